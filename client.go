@@ -1,0 +1,139 @@
+// Package heatsink is the Go client of a Heatsink server's HTTP API. Use it to
+// see what is hot and to create and undo interventions from a program; the
+// heatsink command is built on it. Redis traffic needs no client from here:
+// point any Redis client at the proxy.
+//
+// A Client is safe for concurrent use. It never repeats a request that changes
+// state. A refusal by the server is an [*Error]; after any other error, the
+// request may or may not have taken effect.
+package heatsink
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+const (
+	defaultTimeout = 15 * time.Second
+	maxResponse    = 64 << 20
+)
+
+// Options configure a Client. The zero value suits a server on loopback.
+type Options struct {
+	// Token is the server's API token, if it has one.
+	Token string
+	// Actor is the name under which the history records this client's interventions.
+	Actor string
+	// HTTPClient makes the requests. The default is [http.DefaultClient].
+	HTTPClient *http.Client
+}
+
+// Client talks to one Heatsink node. A call whose context has no deadline gives up after 15 seconds.
+type Client struct {
+	base string
+	opts Options
+}
+
+// NewClient returns a client of the server at a URL such as
+// "http://127.0.0.1:8087"; a bare host and port means http. It makes no request.
+func NewClient(server string, opts Options) (*Client, error) {
+	if !strings.Contains(server, "://") {
+		server = "http://" + server
+	}
+	u, err := url.Parse(server)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" {
+		return nil, errors.New("the server's address must look like http://HOST:PORT or https://HOST:PORT")
+	}
+	opts.HTTPClient = cmp.Or(opts.HTTPClient, http.DefaultClient)
+	opts.Token = strings.TrimSpace(opts.Token)
+	return &Client{base: strings.TrimRight(u.String(), "/"), opts: opts}, nil
+}
+
+// Error is a server's refusal of a request.
+type Error struct {
+	// Status is the HTTP status code, such as 404 for an unknown id.
+	Status int
+	// Detail names the cause.
+	Detail string
+}
+
+func (e *Error) Error() string { return e.Detail }
+
+// do sends in as JSON and decodes a successful reply into out. Either may be nil.
+func (c *Client) do(ctx context.Context, method, path string, in, out any) error {
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
+		defer cancel()
+	}
+	req, err := c.newRequest(ctx, method, path, in)
+	if err != nil {
+		return err
+	}
+	resp, err := c.opts.HTTPClient.Do(req)
+	if err != nil {
+		return fmt.Errorf("cannot reach a Heatsink server at %s: %w", c.base, cmp.Or(errors.Unwrap(err), err))
+	}
+	defer func() { _ = resp.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse))
+	if err != nil {
+		return fmt.Errorf("reading the reply from %s: %w", c.base, err)
+	}
+	if resp.StatusCode/100 != 2 {
+		return c.refusal(resp, body)
+	}
+	if out == nil {
+		return nil
+	}
+	if err := json.Unmarshal(body, out); err != nil {
+		return fmt.Errorf("%s does not answer like a Heatsink server: %w", c.base, err)
+	}
+	return nil
+}
+
+func (c *Client) newRequest(ctx context.Context, method, path string, in any) (*http.Request, error) {
+	var body []byte
+	if in != nil {
+		var err error
+		if body, err = json.Marshal(in); err != nil {
+			return nil, err
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if in != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	if c.opts.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.opts.Token)
+	}
+	if c.opts.Actor != "" {
+		req.Header.Set(apiv1.ActorHeader, url.PathEscape(c.opts.Actor))
+	}
+	return req, nil
+}
+
+func (c *Client) refusal(resp *http.Response, body []byte) *Error {
+	var problem apiv1.Problem
+	if json.Unmarshal(body, &problem) != nil || problem.Detail == "" {
+		return &Error{Status: resp.StatusCode, Detail: c.base + " answered " + resp.Status}
+	}
+	detail := problem.Detail
+	for _, mistake := range problem.Errors {
+		detail += "; " + strings.TrimSpace(mistake.Location+" "+mistake.Message)
+	}
+	return &Error{Status: resp.StatusCode, Detail: detail}
+}

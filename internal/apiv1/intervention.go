@@ -1,0 +1,57 @@
+package apiv1
+
+import "time"
+
+// The kinds of intervention on hot keys.
+const (
+	KindPin     = "pin"     // the target is a key, written as by EscapeKey
+	KindExclude = "exclude" // the target is a Redis glob
+	KindBypass  = "bypass"  // there is no target
+)
+
+// Intervention is something that a person or Heatsink does to traffic.
+type Intervention struct {
+	ID        string            `json:"id"`
+	Kind      string            `json:"kind" example:"pin"`
+	Target    string            `json:"target" doc:"What it acts on; the kind decides whether that is a key, a pattern or a name."`
+	Params    map[string]string `json:"params,omitempty" doc:"Settings particular to the kind."`
+	Actor     string            `json:"actor" doc:"Who made it, by their own account."`
+	Reason    string            `json:"reason"`
+	CreatedAt time.Time         `json:"created_at"`
+	ExpiresAt time.Time         `json:"expires_at,omitzero" required:"false" doc:"Absent if it lasts until undone."`
+}
+
+// InterventionRequest asks for an intervention. It replaces any that has the same kind and target.
+type InterventionRequest struct {
+	Kind       string            `json:"kind" example:"pin"`
+	Target     string            `json:"target,omitempty"`
+	Params     map[string]string `json:"params,omitempty"`
+	Reason     string            `json:"reason,omitempty"`
+	ForSeconds float64           `json:"for_seconds,omitempty" minimum:"0" maximum:"315360000" doc:"Leave out to last until undone."`
+}
+
+// Interventions lists what is in force, oldest first.
+type Interventions struct {
+	Interventions []Intervention `json:"interventions"`
+}
+
+// What can happen to an intervention.
+const (
+	ActionCreated  = "created"
+	ActionReplaced = "replaced"
+	ActionUndone   = "undone"
+	ActionExpired  = "expired"
+)
+
+// Event is one line of the history of interventions.
+type Event struct {
+	At           time.Time    `json:"at"`
+	Action       string       `json:"action" enum:"created,replaced,undone,expired"`
+	Actor        string       `json:"actor" doc:"Who took this action."`
+	Intervention Intervention `json:"intervention"`
+}
+
+// History lists events, newest first.
+type History struct {
+	Events []Event `json:"events"`
+}

@@ -1,0 +1,106 @@
+// Package cli is the heatsink command line.
+//
+// A command is a struct of flags with a method
+//
+//	Run(ctx context.Context, con *console) error
+//
+// and, for its examples, a method Help() string.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+const (
+	exitOK      = 0
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+type commands struct {
+	throttleCommands
+	dataCommands
+
+	Version versionCmd `cmd:"" help:"Print the version."`
+}
+
+const description = `Heatsink keeps one hot key, one big tenant or one runaway job from taking down a shared datastore.
+
+Examples:
+
+  heatsink demo
+  heatsink serve --redis redis://127.0.0.1:6379
+  heatsink top`
+
+// Main runs the process's command line and returns its exit status.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// The first signal asks for an orderly end; a second one gets the default, and kills.
+	context.AfterFunc(ctx, stop)
+	return run(ctx, os.Args[1:], &console{in: os.Stdin, out: os.Stdout, err: os.Stderr})
+}
+
+func run(ctx context.Context, args []string, con *console) int {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	} else if args[0] == "help" {
+		args = append(args[1:len(args):len(args)], "--help")
+	} else if args[0] == "--version" {
+		args = append([]string{"version"}, args[1:]...)
+	}
+
+	helped := false
+	parser := kong.Must(&commands{},
+		kong.Name("heatsink"),
+		kong.Description(description),
+		kong.Writers(con.out, con.err),
+		kong.Exit(func(int) { helped = true }),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Bind(con),
+	)
+	parsed, err := parser.Parse(args)
+	if helped {
+		return exitOK
+	}
+	if err != nil {
+		if bad, ok := errors.AsType[*kong.ParseError](err); ok {
+			parsed = bad.Context
+		}
+		err = usageError{err}
+	} else if err = parsed.Run(); err == nil {
+		return exitOK
+	}
+
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		con.notef("heatsink: %s", line)
+	}
+	if _, ok := errors.AsType[usageError](err); ok {
+		con.notef("Run %q for usage.", helpCommand(parsed))
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func helpCommand(parsed *kong.Context) string {
+	if parsed == nil || parsed.Selected() == nil {
+		return "heatsink --help"
+	}
+	return parsed.Selected().FullPath() + " --help"
+}
+
+type usageError struct{ error }
+
+// usagef returns an error that ends the program with the status for wrong usage.
+func usagef(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}

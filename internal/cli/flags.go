@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"os"
+	"os/user"
+	"time"
+
+	"github.com/heatsink/heatsink"
+)
+
+// jsonFlag is embedded by every command that prints.
+type jsonFlag struct {
+	JSON bool `name:"json" help:"Print JSON."`
+}
+
+// serverFlags is embedded by every command that talks to a server.
+type serverFlags struct {
+	Server string `env:"HEATSINK_SERVER" default:"http://127.0.0.1:8087" placeholder:"URL" help:"The server's HTTP address; default ${default}."`
+	Token  string `env:"HEATSINK_TOKEN" placeholder:"TOKEN" help:"The server's API token, if it has one."`
+	CA     string `name:"ca" env:"HEATSINK_CA" placeholder:"FILE" help:"PEM certificates to trust for an https server."`
+}
+
+func (f serverFlags) client() (*heatsink.Client, error) {
+	opts := heatsink.Options{Token: f.Token, Actor: actor()}
+	if f.CA != "" {
+		pem, err := os.ReadFile(f.CA)
+		if err != nil {
+			return nil, fmt.Errorf("--ca: %w", err)
+		}
+		roots := x509.NewCertPool()
+		if !roots.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--ca: %s holds no PEM certificate", f.CA)
+		}
+		opts.HTTPClient = &http.Client{Transport: &http.Transport{
+			Proxy:           http.ProxyFromEnvironment,
+			TLSClientConfig: &tls.Config{RootCAs: roots},
+		}}
+	}
+	client, err := heatsink.NewClient(f.Server, opts)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return client, nil
+}
+
+// actor names the person at the keyboard, for the history of interventions.
+func actor() string {
+	if name := os.Getenv("HEATSINK_ACTOR"); name != "" {
+		return name
+	}
+	name := "unknown"
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	if host, err := os.Hostname(); err == nil {
+		name += "@" + host
+	}
+	return name
+}
+
+// interventionFlags is embedded by every command that creates an intervention.
+type interventionFlags struct {
+	For    *time.Duration `placeholder:"DURATION" help:"End it after this long, such as 10m; by default it lasts until undone."`
+	Reason string         `placeholder:"TEXT" help:"Why, for whoever reads the history."`
+	serverFlags
+	jsonFlag
+}
+
+// intervene creates the intervention and prints its id.
+func (f interventionFlags) intervene(ctx context.Context, con *console, req heatsink.InterventionRequest) error {
+	if f.For != nil {
+		if *f.For <= 0 {
+			return usagef("--for must be above zero; leave it out to last until undone")
+		}
+		req.For = *f.For
+	}
+	req.Reason = f.Reason
+	client, err := f.client()
+	if err != nil {
+		return err
+	}
+	made, err := client.Intervene(ctx, req)
+	if err != nil {
+		return err
+	}
+	if f.JSON {
+		return con.json(made)
+	}
+	return con.linef("%s", made.ID)
+}

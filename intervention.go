@@ -1,0 +1,66 @@
+package heatsink
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// Intervention is something that a person or Heatsink does to traffic. Its
+// fields are ID, Kind, Target, Params, Actor, Reason, CreatedAt and ExpiresAt,
+// which is zero if it lasts until undone.
+type Intervention = apiv1.Intervention
+
+// Event is one line of the history: At that time, an Actor took an Action
+// ("created", "replaced", "undone" or "expired") on an Intervention.
+type Event = apiv1.Event
+
+// InterventionRequest describes an intervention to create.
+type InterventionRequest struct {
+	// Kind says what to do, such as "pin", "exclude" or "bypass".
+	Kind string
+	// Target is what to do it to: a key for "pin", in which \xNN stands for a
+	// byte; a Redis glob for "exclude"; nothing for "bypass".
+	Target string
+	// Params holds settings particular to the kind.
+	Params map[string]string
+	// Reason is kept for whoever reads the history.
+	Reason string
+	// For is how long it lasts. Zero means until it is undone.
+	For time.Duration
+}
+
+// Intervene creates an intervention, in place of any that has the same kind
+// and target. When it returns, the intervention is stored, in force on this
+// client's node, and on its way to the others.
+func (c *Client) Intervene(ctx context.Context, req InterventionRequest) (Intervention, error) {
+	var made Intervention
+	err := c.do(ctx, http.MethodPost, "/v1/interventions", apiv1.InterventionRequest{
+		Kind: req.Kind, Target: req.Target, Params: req.Params, Reason: req.Reason, ForSeconds: req.For.Seconds(),
+	}, &made)
+	return made, err
+}
+
+// Active lists the interventions in force, oldest first.
+func (c *Client) Active(ctx context.Context) ([]Intervention, error) {
+	var list apiv1.Interventions
+	err := c.do(ctx, http.MethodGet, "/v1/interventions", nil, &list)
+	return list.Interventions, err
+}
+
+// Undo removes an intervention and returns what it was.
+func (c *Client) Undo(ctx context.Context, id string) (Intervention, error) {
+	var undone Intervention
+	err := c.do(ctx, http.MethodDelete, "/v1/interventions/"+url.PathEscape(id), nil, &undone)
+	return undone, err
+}
+
+// History lists what lately happened to interventions, newest first.
+func (c *Client) History(ctx context.Context) ([]Event, error) {
+	var history apiv1.History
+	err := c.do(ctx, http.MethodGet, "/v1/history", nil, &history)
+	return history.Events, err
+}
