@@ -1,0 +1,120 @@
+// Package engine is the seam between package table and its adapters. An engine
+// sees stored keys, salt byte included, and only input that table has checked.
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// The errors that package table exports.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrExists   = errors.New("already exists")
+)
+
+// ErrClosed is the answer to any call after Close.
+var ErrClosed = errors.New("the database is closed")
+
+// ErrUnknown marks a write that was sent and never answered.
+var ErrUnknown = errors.New("the last write got no answer and may have been applied")
+
+// Engine holds tables and their snapshots.
+type Engine interface {
+	// Create makes a table whose regions meet at splits, which are sorted and distinct.
+	Create(ctx context.Context, name, salt string, splits [][]byte) error
+	Open(ctx context.Context, name string) (Table, error)
+	Tables(ctx context.Context) ([]string, error)
+	Drop(ctx context.Context, name string) error
+
+	CreateSnapshot(ctx context.Context, name, table string, ttl time.Duration) error
+	// Snapshots includes those that have expired but are still stored.
+	Snapshots(ctx context.Context) ([]SnapshotInfo, error)
+	OpenSnapshot(ctx context.Context, name string) (Snapshot, error)
+	DeleteSnapshot(ctx context.Context, name string) error
+
+	Close() error
+}
+
+// Source is what a scan reads: a table or a snapshot.
+type Source interface {
+	// Salt is the stored scheme, or empty if none was ever recorded.
+	Salt() string
+	Scan(Span) Cursor
+}
+
+// Table is one ordered table. Each row changes atomically.
+type Table interface {
+	Source
+	SetSalt(ctx context.Context, salt string) error
+	// Put applies rows in order. Their cells are sorted and distinct.
+	Put(ctx context.Context, rows []Row) error
+	// Get returns no cells for a missing row.
+	Get(ctx context.Context, key []byte) ([]Cell, error)
+	Delete(ctx context.Context, keys [][]byte) error
+	Increment(ctx context.Context, key []byte, column string, delta int64) (int64, error)
+	PutIf(ctx context.Context, row Row, column string, want []byte) (bool, error)
+	Regions(ctx context.Context) ([]Region, error)
+	// CanLoad finds what would stop a load, before time is spent on sorting.
+	CanLoad(ctx context.Context) error
+	Load(ctx context.Context, load Load) error
+}
+
+// Span is the stored keys from From up to but excluding To. An empty bound is open.
+type Span struct {
+	From, To []byte
+	Reverse  bool
+	// A page ends with the row that reaches either of these.
+	PageRows, PageBytes int
+}
+
+// Cursor reads a span a page at a time. One goroutine uses it.
+type Cursor interface {
+	// Next returns rows that the caller may keep, and none at the end.
+	Next(ctx context.Context) ([]Row, error)
+	Close()
+}
+
+// Region is a range of stored keys with its request counts.
+type Region struct {
+	Start, End    []byte
+	Server        string
+	Reads, Writes uint64
+}
+
+// Load is a bulk load whose rows have been sorted.
+type Load struct {
+	// Each calls f in key order for the rows in [from, to), with cells as
+	// AppendCells encodes them. Both slices are valid only during the call.
+	// It may be called many times, and concurrently.
+	Each func(ctx context.Context, from, to []byte, f func(key, cells []byte) error) error
+	// Written and Loaded report further rows put in files, and further rows made visible.
+	Written, Loaded func(rows int64)
+}
+
+// SnapshotInfo describes a snapshot.
+type SnapshotInfo struct {
+	Name, Table      string
+	Created, Expires time.Time
+}
+
+// Expired reports whether the snapshot's TTL has passed.
+func (s SnapshotInfo) Expired(now time.Time) bool {
+	return !s.Expires.IsZero() && !now.Before(s.Expires)
+}
+
+// Snapshot is an open snapshot.
+type Snapshot interface {
+	Source
+	Info() SnapshotInfo
+	Usage(ctx context.Context) (Usage, error)
+	Close() error
+}
+
+// Usage is the storage behind a snapshot.
+type Usage struct {
+	Files int
+	// Shared bytes are in the live table too; Exclusive ones are in neither it nor another snapshot.
+	Bytes, Shared, Exclusive int64
+}
