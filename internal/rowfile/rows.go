@@ -1,0 +1,111 @@
+package rowfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// A Row is one record. Its Fields are overwritten by the next read.
+type Row struct {
+	Line   int // where the row begins
+	Key    string
+	Fields []Field // every column but the key
+}
+
+// A Field is one named value of a row.
+type Field struct{ Name, Value string }
+
+// Rows reads the rows of a CSV or JSON Lines file.
+type Rows struct {
+	// KeyColumn is the key column's name, as the file spells it.
+	KeyColumn string
+	// Skipped is the number of lines with text in them above a CSV file's header.
+	Skipped int
+
+	read func(*Row) error
+	row  Row
+}
+
+// Rows starts reading by row. The key column is the first of keyNames that the
+// file has. Names that differ only in case, spaces and punctuation match too.
+func (f *File) Rows(keyNames ...string) (*Rows, error) {
+	start := bytes.TrimSpace(f.head)
+	switch {
+	case bytes.HasPrefix(start, []byte("{")):
+		return jsonRows(f, keyNames)
+	case jsonArray.Match(start):
+		return nil, errors.New("this is one JSON array; write an object a line, as jq -c '.[]' does")
+	}
+	return csvRows(f, keyNames)
+}
+
+var jsonArray = regexp.MustCompile(`^\[\s*[{\]]`)
+
+// Next returns the next row, or io.EOF. Its key may be empty.
+func (r *Rows) Next() (Row, error) {
+	r.row = Row{Fields: r.row.Fields[:0]}
+	err := r.read(&r.row)
+	return r.row, err
+}
+
+// A NoKeyError says that the file has no column with any of the names wanted.
+type NoKeyError struct {
+	Wanted, Found []string
+	Line          int // where Found was read
+}
+
+func (e *NoKeyError) Error() string {
+	return fmt.Sprintf("no column is named %s; line %d has %s", quoted(e.Wanted, " or "), e.Line, quoted(e.Found, ", "))
+}
+
+func quoted(names []string, separator string) string {
+	const most = 12
+	var list []string
+	for _, name := range names[:min(len(names), most)] {
+		list = append(list, fmt.Sprintf("%.40q", name))
+	}
+	if len(names) > most {
+		list = append(list, "...")
+	}
+	return strings.Join(list, separator)
+}
+
+// Find returns the index in columns of the first of wanted that is there, or -1.
+// An exact match beats one that differs in case, spaces or punctuation.
+func Find(columns, wanted []string) int {
+	for _, name := range wanted {
+		if i := slices.Index(columns, name); i >= 0 {
+			return i
+		}
+		if plain := fold(name); plain != "" {
+			if i := slices.IndexFunc(columns, func(c string) bool { return fold(c) == plain }); i >= 0 {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsSpace(r) || strings.ContainsRune("_-.@", r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, name)
+}
+
+// nextText is next for formats that must be text.
+func (l *lines) nextText() (string, error) {
+	text, err := l.next()
+	if err == nil && (!utf8.ValidString(text) || strings.IndexByte(text, 0) >= 0) {
+		return "", fmt.Errorf("line %d is not UTF-8 text; save the file with the encoding UTF-8", l.number)
+	}
+	return text, err
+}
