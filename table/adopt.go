@@ -81,7 +81,7 @@ func checkStoredKey(stored []byte, salt Salt) error {
 	if !salt.locates() {
 		return nil
 	}
-	want, err := salt.bucket(stored[1:])
+	want, err := salt.Bucket(stored[1:])
 	if err == nil && want != found {
 		err = fmt.Errorf("its keys do not have salt %s: %.64q is in bucket %d and would belong in %d", salt, stored[1:], found, want)
 	}

@@ -137,9 +137,12 @@ func (s Salt) appendKey(dst []byte, bucket int, key []byte) []byte {
 	return append(dst, key...)
 }
 
-// bucket returns the bucket for a key. Random gets the hash, which bulk loads
-// use so that a second run replaces the rows of the first.
-func (s Salt) bucket(key []byte) (int, error) {
+// Bucket returns the bucket for a key. For [Random] that is where a bulk load
+// puts it: by hash, so that a second run replaces the rows of the first.
+func (s Salt) Bucket(key []byte) (int, error) {
+	if s.kind != "" && (s.buckets < 1 || s.prefix < 0) {
+		return 0, s.check()
+	}
 	switch s.kind {
 	case "":
 		return 0, nil

@@ -136,7 +136,7 @@ func (s Salt) spans(q Query) []engine.Span {
 	if s.hasPrefix && len(keys.From) >= s.prefix {
 		prefix := keys.From[:s.prefix]
 		if end := prefixEnd(prefix); end == nil || len(keys.To) > 0 && bytes.Compare(keys.To, end) <= 0 {
-			first, _ = s.bucket(prefix) // a hash cannot fail
+			first, _ = s.Bucket(prefix) // a hash cannot fail
 			last = first
 		}
 	}

@@ -51,7 +51,7 @@ func (t *Table) place(row Row) (int, error) {
 	if err := row.check(); err != nil {
 		return 0, err
 	}
-	return t.salt.bucket(row.Key)
+	return t.salt.Bucket(row.Key)
 }
 
 func (t *Table) storedKey(bucket int, key []byte) []byte {
@@ -64,7 +64,7 @@ func (t *Table) places(key []byte) ([][]byte, error) {
 		return nil, err
 	}
 	if t.salt.locates() {
-		bucket, err := t.salt.bucket(key)
+		bucket, err := t.salt.Bucket(key)
 		return [][]byte{t.storedKey(bucket, key)}, err
 	}
 	keys := make([][]byte, t.salt.buckets)

@@ -5,6 +5,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -83,16 +84,6 @@ type Region struct {
 	Reads, Writes uint64
 }
 
-// Load is a bulk load whose rows have been sorted.
-type Load struct {
-	// Each calls f in key order for the rows in [from, to), with cells as
-	// AppendCells encodes them. Both slices are valid only during the call.
-	// It may be called many times, and concurrently.
-	Each func(ctx context.Context, from, to []byte, f func(key, cells []byte) error) error
-	// Written and Loaded report further rows put in files, and further rows made visible.
-	Written, Loaded func(rows int64)
-}
-
 // SnapshotInfo describes a snapshot.
 type SnapshotInfo struct {
 	Name, Table      string
@@ -117,4 +108,9 @@ type Usage struct {
 	Files int
 	// Shared bytes are in the live table too; Exclusive ones are in neither it nor another snapshot.
 	Bytes, Shared, Exclusive int64
+}
+
+// NotACounter is the error for incrementing a cell that holds something else.
+func NotACounter(column string) error {
+	return fmt.Errorf("column %.64q is not a counter, which has exactly 8 bytes", column)
 }

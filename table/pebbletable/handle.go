@@ -1,0 +1,179 @@
+package pebbletable
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/heatsink/heatsink/table/internal/engine"
+)
+
+// handle is a table as it was when opened. It takes the store's lock only on
+// first use, so that heat can be read while another process holds it.
+type handle struct {
+	db   *db
+	name string
+	meta tableMeta
+}
+
+func (h *handle) Salt() string { return h.meta.Salt }
+
+func (h *handle) use(ctx context.Context, f func(*store) error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	s, err := h.db.store(h.name)
+	if err != nil {
+		return err
+	}
+	return s.use(func() error {
+		if s.salt != h.meta.Salt {
+			return fmt.Errorf("it was opened with salt %s and is now stored with salt %s", h.meta.Salt, s.salt)
+		}
+		return f(s)
+	})
+}
+
+func (h *handle) SetSalt(_ context.Context, salt string) error {
+	s, err := h.db.store(h.name)
+	if err != nil {
+		return err
+	}
+	s.life.Lock()
+	defer s.life.Unlock()
+	meta := h.meta
+	meta.Salt = salt
+	if err := writeJSON(s.dir, tableFile, meta); err != nil {
+		return err
+	}
+	s.salt = salt
+	return nil
+}
+
+func (h *handle) Put(ctx context.Context, rows []engine.Row) error {
+	var cells []byte
+	return h.write(ctx, len(rows), func(b *pebble.Batch, i int) ([]byte, error) {
+		cells = engine.AppendCells(cells[:0], rows[i].Cells)
+		return rows[i].Key, b.Merge(rows[i].Key, cells, nil)
+	})
+}
+
+func (h *handle) Delete(ctx context.Context, keys [][]byte) error {
+	return h.write(ctx, len(keys), func(b *pebble.Batch, i int) ([]byte, error) {
+		return keys[i], b.Delete(keys[i], nil)
+	})
+}
+
+// batchBytes is the size at which a long write is cut, well under a memtable.
+const batchBytes = 8 << 20
+
+// write commits n changes. add puts the i-th in the batch and returns its key.
+func (h *handle) write(ctx context.Context, n int, add func(b *pebble.Batch, i int) ([]byte, error)) error {
+	return h.use(ctx, func(s *store) error {
+		s.rows.RLock()
+		defer s.rows.RUnlock()
+		batch := s.pebble.NewBatch()
+		defer batch.Close()
+		for i := range n {
+			key, err := add(batch, i)
+			if err != nil {
+				return err
+			}
+			s.heat.at(key).writes.Add(1)
+			if i == n-1 || batch.Len() >= batchBytes {
+				if err := batch.Commit(pebble.Sync); err != nil {
+					return err
+				}
+				batch.Reset()
+			}
+		}
+		return nil
+	})
+}
+
+func (h *handle) Get(ctx context.Context, key []byte) (cells []engine.Cell, err error) {
+	err = h.use(ctx, func(s *store) error {
+		s.heat.at(key).reads.Add(1)
+		cells, err = s.get(key)
+		return err
+	})
+	return cells, err
+}
+
+func (s *store) get(key []byte) ([]engine.Cell, error) {
+	value, closer, err := s.pebble.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer closer.Close()
+	return engine.DecodeCells(nil, bytes.Clone(value), new(engine.Names))
+}
+
+func (h *handle) Increment(ctx context.Context, key []byte, column string, delta int64) (sum int64, err error) {
+	err = h.update(ctx, key, func(cells []engine.Cell) ([]engine.Cell, error) {
+		sum = delta
+		if value, ok := engine.Find(cells, column); ok {
+			if len(value) != 8 {
+				return nil, engine.NotACounter(column)
+			}
+			sum += int64(binary.BigEndian.Uint64(value))
+		}
+		return []engine.Cell{{Column: column, Value: binary.BigEndian.AppendUint64(nil, uint64(sum))}}, nil
+	})
+	return sum, err
+}
+
+func (h *handle) PutIf(ctx context.Context, row engine.Row, column string, want []byte) (done bool, err error) {
+	err = h.update(ctx, row.Key, func(cells []engine.Cell) ([]engine.Cell, error) {
+		value, _ := engine.Find(cells, column)
+		if done = bytes.Equal(value, want); !done {
+			return nil, nil
+		}
+		return row.Cells, nil
+	})
+	return done && err == nil, err
+}
+
+// update sets the cells that change returns, with no other write since those it was given.
+func (h *handle) update(ctx context.Context, key []byte, change func([]engine.Cell) ([]engine.Cell, error)) error {
+	return h.use(ctx, func(s *store) error {
+		s.heat.at(key).writes.Add(1)
+		if err := s.update(key, change); err != nil {
+			return err
+		}
+		// Syncing outside the lock lets concurrent updates share one sync.
+		return s.pebble.LogData(nil, pebble.Sync)
+	})
+}
+
+func (s *store) update(key []byte, change func([]engine.Cell) ([]engine.Cell, error)) error {
+	s.rows.Lock()
+	defer s.rows.Unlock()
+	cells, err := s.get(key)
+	if err != nil {
+		return err
+	}
+	changed, err := change(cells)
+	if err != nil || len(changed) == 0 {
+		return err
+	}
+	// Setting the whole row spares the next read from merging every earlier update.
+	return s.pebble.Set(key, engine.AppendCells(nil, engine.NormalizeInPlace(append(cells, changed...))), pebble.NoSync)
+}
+
+func (h *handle) Scan(span engine.Span) engine.Cursor { return newCursor(h.use, span) }
+
+func (h *handle) Regions(context.Context) ([]engine.Region, error) {
+	h.db.mu.Lock()
+	defer h.db.mu.Unlock()
+	if s := h.db.stores[h.name]; s != nil {
+		return s.heat.regions(), nil
+	}
+	return loadHeat(h.db.tableDir(h.name), h.meta.Splits).regions(), nil
+}

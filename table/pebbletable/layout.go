@@ -1,0 +1,158 @@
+package pebbletable
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/table/internal/engine"
+)
+
+// A database's directory holds:
+//
+//	tables/NAME/table.json        the salt and the split points
+//	tables/NAME/heat.json         request counts
+//	tables/NAME/data/             a Pebble store
+//	snapshots/NAME/snapshot.json
+//	snapshots/NAME/data/          a checkpoint, made of hard links
+//
+// Names that start with a dot are work in progress.
+const (
+	formatVersion = 1
+
+	tablesDir    = "tables"
+	snapshotsDir = "snapshots"
+	dataDir      = "data"
+	tableFile    = "table.json"
+	heatFile     = "heat.json"
+	snapshotFile = "snapshot.json"
+)
+
+type tableMeta struct {
+	Version int      `json:"version"`
+	Salt    string   `json:"salt"`
+	Splits  [][]byte `json:"splits"`
+}
+
+type snapshotMeta struct {
+	Version int       `json:"version"`
+	Table   string    `json:"table"`
+	Salt    string    `json:"salt"`
+	Created time.Time `json:"created"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// A namespace's colon is stored as a plus sign, which every file system allows.
+func (d *db) tableDir(name string) string {
+	return filepath.Join(d.dir, tablesDir, strings.ReplaceAll(name, ":", "+"))
+}
+
+func (d *db) snapshotDir(name string) string { return filepath.Join(d.dir, snapshotsDir, name) }
+
+// list returns the names of the tables or snapshots in dir.
+func list(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, e := range entries {
+		if e.IsDir() && !strings.HasPrefix(e.Name(), ".") {
+			names = append(names, strings.ReplaceAll(e.Name(), "+", ":"))
+		}
+	}
+	return names, err
+}
+
+// publish has fill make a directory, which then appears at dir whole or not at all.
+func publish(dir string, fill func(dir string) error) error {
+	parent := filepath.Dir(dir)
+	if err := os.MkdirAll(parent, 0o750); err != nil {
+		return err
+	}
+	work, err := os.MkdirTemp(parent, ".new-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	made := filepath.Join(work, "made") // unlike work, with the usual permissions
+	if err := os.Mkdir(made, 0o750); err != nil {
+		return err
+	}
+	if err := fill(made); err != nil {
+		return err
+	}
+	if err := os.Rename(made, dir); errors.Is(err, fs.ErrExist) {
+		return engine.ErrExists
+	} else if err != nil {
+		return err
+	}
+	return syncPath(parent)
+}
+
+// remove makes dir vanish at once, so that a crash cannot leave half of it in use.
+func remove(dir string) error {
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return engine.ErrNotFound
+	}
+	trash, err := os.MkdirTemp(filepath.Dir(dir), ".old-")
+	if err != nil {
+		return err
+	}
+	if err = os.Rename(dir, filepath.Join(trash, "old")); errors.Is(err, fs.ErrNotExist) {
+		err = engine.ErrNotFound
+	}
+	return errors.Join(err, os.RemoveAll(trash))
+}
+
+func readJSON(dir, name string, v any) error {
+	path := filepath.Join(dir, name)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return engine.ErrNotFound
+	} else if err != nil {
+		return err
+	}
+	var header struct {
+		Version int `json:"version"`
+	}
+	if err = json.Unmarshal(data, &header); err == nil && header.Version != formatVersion {
+		return fmt.Errorf("%s has format version %d, and this Heatsink reads version %d", path, header.Version, formatVersion)
+	}
+	if err := json.Unmarshal(data, v); err != nil {
+		return fmt.Errorf("%s is corrupt: %w", path, err)
+	}
+	return nil
+}
+
+// writeJSON replaces a file atomically and durably.
+func writeJSON(dir, name string, v any) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	temp := filepath.Join(dir, "."+name)
+	if err := os.WriteFile(temp, append(data, '\n'), 0o640); err != nil { //nolint:gosec // like the data beside it
+		return err
+	}
+	if err := syncPath(temp); err != nil {
+		return err
+	}
+	if err := os.Rename(temp, filepath.Join(dir, name)); err != nil {
+		return err
+	}
+	return syncPath(dir)
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

@@ -1,0 +1,116 @@
+package pebbletable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/heatsink/heatsink/table/internal/engine"
+)
+
+const (
+	// loadDir is beside the store, so that ingesting a file links it and copies nothing.
+	loadDir = ".load"
+	// fileBytes keeps the files small enough for later compactions to be short.
+	fileBytes = 64 << 20
+)
+
+func (h *handle) CanLoad(ctx context.Context) error {
+	return h.use(ctx, func(*store) error { return nil })
+}
+
+// Load writes each region's SSTables, several regions at a time, and ingests them in one step.
+func (h *handle) Load(ctx context.Context, load engine.Load) error {
+	return h.use(ctx, func(s *store) error {
+		if err := os.MkdirAll(filepath.Join(s.dir, loadDir), 0o750); err != nil {
+			return err
+		}
+		dir, err := os.MkdirTemp(filepath.Join(s.dir, loadDir), "")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+
+		regions := s.heat.regions()
+		writers := make([]regionWriter, len(regions))
+		group, writing := errgroup.WithContext(ctx)
+		group.SetLimit(min(runtime.GOMAXPROCS(0), engine.MaxWriters))
+		for i, r := range regions {
+			w := &writers[i]
+			*w = regionWriter{
+				prefix:  filepath.Join(dir, fmt.Sprint(i)),
+				options: options().MakeWriterOptions(0, s.pebble.TableFormat()),
+				tally:   engine.Tally{Report: load.Written},
+			}
+			group.Go(func() error { return errors.Join(load.Each(writing, r.Start, r.End, w.add), w.finish()) })
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		var paths []string
+		var rows int64
+		for _, w := range writers {
+			paths, rows = slices.Concat(paths, w.paths), rows+w.tally.Rows
+		}
+		if rows == 0 {
+			return nil
+		}
+		s.rows.RLock()
+		defer s.rows.RUnlock()
+		if err := s.pebble.Ingest(ctx, paths); err != nil {
+			return err
+		}
+		load.Loaded(rows)
+		return nil
+	})
+}
+
+// regionWriter puts one region's rows in as many files as they need.
+type regionWriter struct {
+	prefix  string
+	options sstable.WriterOptions
+	tally   engine.Tally
+	paths   []string
+
+	file *sstable.Writer // nil between files
+	size int
+}
+
+func (w *regionWriter) add(key, cells []byte) error {
+	if w.file == nil {
+		path := fmt.Sprintf("%s-%d.sst", w.prefix, len(w.paths))
+		f, err := vfs.Default.Create(path, vfs.WriteCategoryUnspecified)
+		if err != nil {
+			return err
+		}
+		w.file, w.size = sstable.NewWriter(objstorageprovider.NewFileWritable(f), w.options), 0
+		w.paths = append(w.paths, path)
+	}
+	if err := w.file.Merge(key, cells); err != nil {
+		return err
+	}
+	w.tally.Add()
+	if w.size += len(key) + len(cells); w.size >= fileBytes {
+		return w.finish()
+	}
+	return nil
+}
+
+func (w *regionWriter) finish() error {
+	if w.file == nil {
+		return nil
+	}
+	err := w.file.Close()
+	w.file = nil
+	w.tally.Flush()
+	return err
+}

@@ -1,0 +1,137 @@
+// Package pebbletable keeps tables in a local directory, on Pebble. Use it for
+// development, tests, and data that fits one machine; it needs no server.
+//
+// One process at a time can read or write a table. Any number can read its
+// snapshots and its heat meanwhile. Writes are synced to disk before they return.
+//
+// Pebble has no regions of its own. Here they are ranges of keys whose requests
+// are counted, which shows how the same table would behave on HBase.
+package pebbletable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/table"
+	"github.com/heatsink/heatsink/table/internal/engine"
+)
+
+// upkeepEvery is how often request counts are saved and expired snapshots deleted.
+const upkeepEvery = time.Second
+
+// Open opens the tables in dir, which is created with the first of them.
+func Open(dir string) (*table.DB, error) {
+	if dir == "" {
+		return nil, errors.New("the database's directory has no name")
+	}
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("%s is a file, and a database is a directory", dir)
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	d := &db{dir: dir, stop: cancel, stores: map[string]*store{}}
+	d.expire()
+	d.upkeep.Go(func() { d.keepUp(ctx) })
+	return table.NewDB(d), nil
+}
+
+type db struct {
+	dir    string
+	stop   context.CancelFunc
+	upkeep sync.WaitGroup
+
+	mu     sync.Mutex
+	stores map[string]*store // the tables whose lock this process holds; nil after Close
+}
+
+func (d *db) keepUp(ctx context.Context) {
+	ticker := time.NewTicker(upkeepEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		d.expire()
+		d.mu.Lock()
+		for _, s := range d.stores {
+			_ = s.heat.save() // tried again at the next tick, and reported by Close
+		}
+		d.mu.Unlock()
+	}
+}
+
+func (d *db) Close() error {
+	d.stop()
+	d.upkeep.Wait()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var err error
+	for _, s := range d.stores {
+		err = errors.Join(err, s.close())
+	}
+	d.stores = nil
+	return err
+}
+
+// store returns a table's store, opening it at first use.
+func (d *db) store(name string) (*store, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.stores == nil {
+		return nil, engine.ErrClosed
+	}
+	if s := d.stores[name]; s != nil {
+		return s, nil
+	}
+	s, err := openStore(d.tableDir(name))
+	if err == nil {
+		d.stores[name] = s
+	}
+	return s, err
+}
+
+func (d *db) Create(_ context.Context, name, salt string, splits [][]byte) error {
+	return publish(d.tableDir(name), func(dir string) error {
+		p, err := openPebble(dir, create)
+		if err != nil {
+			return err
+		}
+		return errors.Join(p.Close(), writeJSON(dir, tableFile, tableMeta{Version: formatVersion, Salt: salt, Splits: splits}))
+	})
+}
+
+func (d *db) Open(_ context.Context, name string) (engine.Table, error) {
+	var meta tableMeta
+	if err := readJSON(d.tableDir(name), tableFile, &meta); err != nil {
+		return nil, err
+	}
+	return &handle{db: d, name: name, meta: meta}, nil
+}
+
+func (d *db) Tables(context.Context) ([]string, error) {
+	return list(filepath.Join(d.dir, tablesDir))
+}
+
+func (d *db) Drop(_ context.Context, name string) error {
+	s, err := d.store(name) // which fails if another process is using it
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.stores[name] != s {
+		return engine.ErrNotFound
+	}
+	delete(d.stores, name)
+	return errors.Join(s.close(), remove(d.tableDir(name)))
+}

@@ -1,0 +1,145 @@
+package pebbletable
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/heatsink/heatsink/table/internal/engine"
+)
+
+// store is an open Pebble database. Each row is one entry, with its cells
+// encoded by engine.AppendCells.
+type store struct {
+	dir  string
+	heat *heat // nil for a snapshot
+
+	// life is held for reading by every operation, because Pebble panics if used once closed.
+	life   sync.RWMutex
+	pebble *pebble.DB // nil once closed
+	salt   string
+
+	// rows is held by a write that depends on a read, and for reading by every other write.
+	rows sync.RWMutex
+}
+
+func openStore(dir string) (*store, error) {
+	var meta tableMeta
+	if err := readJSON(dir, tableFile, &meta); err != nil {
+		return nil, err
+	}
+	p, err := openPebble(dir, readWrite)
+	if err != nil {
+		return nil, err
+	}
+	// With the lock held, any files of a load are those of one that was killed.
+	_ = os.RemoveAll(filepath.Join(dir, loadDir)) // they only take up room
+	return &store{dir: dir, heat: loadHeat(dir, meta.Splits), pebble: p, salt: meta.Salt}, nil
+}
+
+// use calls f unless the store has been closed.
+func (s *store) use(f func() error) error {
+	s.life.RLock()
+	defer s.life.RUnlock()
+	if s.pebble == nil {
+		return engine.ErrClosed
+	}
+	return f()
+}
+
+func (s *store) close() error {
+	s.life.Lock()
+	defer s.life.Unlock()
+	if s.pebble == nil {
+		return nil
+	}
+	err := errors.Join(s.heat.save(), s.pebble.Close())
+	s.pebble = nil
+	return err
+}
+
+type mode int
+
+const (
+	create mode = iota
+	readWrite
+	readOnly
+)
+
+func openPebble(dir string, m mode) (*pebble.DB, error) {
+	opts := options()
+	opts.ErrorIfNotExists = m != create
+	if m == readOnly {
+		opts.ReadOnly, opts.FS = true, unlocked{vfs.Default}
+	}
+	p, err := pebble.Open(filepath.Join(dir, dataDir), opts)
+	// Pebble has no error value for a lock that this process holds.
+	if errors.Is(err, syscall.EAGAIN) || err != nil && err.Error() == "lock held by current process" {
+		return nil, fmt.Errorf("another program has it open, and a Pebble table has one user at a time; its snapshots can still be read: %w", err)
+	}
+	return p, err
+}
+
+func options() *pebble.Options {
+	opts := &pebble.Options{
+		FormatMajorVersion: pebble.FormatTableFormatV6,
+		MemTableSize:       64 << 20,
+		CacheSize:          256 << 20, // memtables are charged to it
+		Merger:             &pebble.Merger{Name: "heatsink.cells.v1", Merge: newRowMerger},
+		Logger:             quiet{pebble.DefaultLogger},
+		// The default ends the process. The read that met the damage returns an error.
+		EventListener: &pebble.EventListener{DataCorruption: func(pebble.DataCorruptionInfo) {}},
+	}
+	opts.Levels[0] = pebble.LevelOptions{BlockSize: 32 << 10, FilterPolicy: bloom.FilterPolicy(10)}
+	opts.EnsureDefaults()
+	return opts
+}
+
+// quiet keeps Pebble's routine messages out of the program's log.
+type quiet struct{ pebble.Logger }
+
+func (quiet) Infof(string, ...any) {}
+
+// unlocked lets many readers open a checkpoint, which nothing ever writes.
+type unlocked struct{ vfs.FS }
+
+func (unlocked) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+
+// rowMerger joins the writes to a row, so that a put or a load can add cells without reading.
+type rowMerger struct {
+	older, newer [][]byte // outwards from first
+	first        []byte
+}
+
+func newRowMerger(_, value []byte) (pebble.ValueMerger, error) {
+	return &rowMerger{first: bytes.Clone(value)}, nil
+}
+
+func (m *rowMerger) MergeNewer(value []byte) error {
+	m.newer = append(m.newer, bytes.Clone(value))
+	return nil
+}
+
+func (m *rowMerger) MergeOlder(value []byte) error {
+	m.older = append(m.older, bytes.Clone(value))
+	return nil
+}
+
+func (m *rowMerger) Finish(bool) ([]byte, io.Closer, error) {
+	if len(m.older)+len(m.newer) == 0 {
+		return m.first, nil, nil
+	}
+	slices.Reverse(m.older)
+	row, err := engine.Flatten(bytes.Join(append(append(m.older, m.first), m.newer...), nil))
+	return row, nil, err
+}
