@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -56,7 +57,7 @@ func Binary(t T, name string, dirs ...string) string {
 	if path, err := exec.LookPath(name); err == nil {
 		return path
 	}
-	for _, dir := range append(dirs[:len(dirs):len(dirs)], "/usr/sbin") {
+	for _, dir := range append(slices.Clip(dirs), "/usr/sbin") {
 		if paths, _ := filepath.Glob(filepath.Join(dir, name)); len(paths) > 0 {
 			return paths[len(paths)-1]
 		}
