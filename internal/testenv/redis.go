@@ -31,25 +31,36 @@ type Redis struct {
 // StartRedis starts a Redis. It takes at most one RedisOptions.
 func StartRedis(t T, options ...RedisOptions) *Redis {
 	t.Helper()
-	var opts RedisOptions
-	if len(options) > 0 {
-		opts = options[0]
-	}
-	args := []string{"--save", "", "--repl-diskless-sync-delay", "0"}
-	if opts.Password != "" {
-		args = append(args, "--requirepass", opts.Password, "--masterauth", opts.Password)
-	}
+	opts := firstOptions(options)
+	var args []string
 	if primary := opts.ReplicaOf; primary != nil {
-		args = append(args, "--replicaof", "127.0.0.1", strconv.Itoa(primary.Port))
+		args = []string{"--replicaof", "127.0.0.1", strconv.Itoa(primary.Port)}
 	}
-	r := startRedis(t, opts, args)
+	r := startRedis(t, opts, args...)
 	if opts.ReplicaOf != nil {
 		r.AwaitSync()
 	}
 	return r
 }
 
-func startRedis(t T, opts RedisOptions, args []string) *Redis {
+func firstOptions(options []RedisOptions) RedisOptions {
+	if len(options) == 0 {
+		return RedisOptions{}
+	}
+	return options[0]
+}
+
+// startRedis starts a server that holds data.
+func startRedis(t T, opts RedisOptions, args ...string) *Redis {
+	t.Helper()
+	args = append(args, "--save", "", "--repl-diskless-sync-delay", "0")
+	if opts.Password != "" {
+		args = append(args, "--requirepass", opts.Password, "--masterauth", opts.Password)
+	}
+	return launchRedis(t, opts, args)
+}
+
+func launchRedis(t T, opts RedisOptions, args []string) *Redis {
 	t.Helper()
 	path := Binary(t, "redis-server")
 	r := &Redis{Port: Port(t), t: t, opts: opts}
@@ -58,7 +69,7 @@ func startRedis(t T, opts RedisOptions, args []string) *Redis {
 	if c := opts.TLS; c != nil {
 		args = append(args, "--port", "0", "--tls-port", strconv.Itoa(r.Port),
 			"--tls-cert-file", c.CertFile, "--tls-key-file", c.KeyFile, "--tls-ca-cert-file", c.CAFile,
-			"--tls-auth-clients", "optional", "--tls-replication", "yes", "--tls-cluster", "yes")
+			"--tls-auth-clients", "optional", "--tls-replication", "yes")
 	} else {
 		args = append(args, "--port", strconv.Itoa(r.Port))
 	}
@@ -144,16 +155,33 @@ func (r *Redis) AwaitSync() {
 	r.await("master_link_status", "up", "INFO", "replication")
 }
 
+// crashInSync kills a primary at a moment when replica has every write that it
+// acknowledged, so that any loss a test then sees is not Redis's.
+func (r *Redis) crashInSync(replica *Redis) {
+	r.t.Helper()
+	r.Do("CLIENT", "PAUSE", strconv.FormatInt(2*Patience.Milliseconds(), 10), "WRITE")
+	Eventually(r.t, replica.Addr+" to catch up", func() error {
+		want := r.Do("INFO", "replication").Field("master_repl_offset")
+		if got := replica.Do("INFO", "replication").Field("slave_repl_offset"); got != want {
+			return fmt.Errorf("it is at offset %s of %s", got, want)
+		}
+		return nil
+	})
+	r.Kill()
+}
+
 // await waits until a field in a command's reply has the wanted value.
 func (r *Redis) await(field, want string, command ...string) {
 	r.t.Helper()
-	Eventually(r.t, fmt.Sprintf("%s:%s on %s", field, want, r.Addr), func() error {
-		reply, err := r.Try(command...)
-		if got := reply.Field(field); err == nil && got != want {
-			return fmt.Errorf("it is %q", got)
-		}
-		return err
-	})
+	Eventually(r.t, r.Addr, func() error { return r.check(field, want, command...) })
+}
+
+func (r *Redis) check(field, want string, command ...string) error {
+	reply, err := r.Try(command...)
+	if got := reply.Field(field); err == nil && got != want {
+		return fmt.Errorf("%s is %q, not %q", field, got, want)
+	}
+	return err
 }
 
 func succeed(reply Reply, err error) (Reply, error) {
