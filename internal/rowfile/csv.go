@@ -11,11 +11,7 @@ type csvReader struct {
 	records records
 }
 
-func csvRows(f *File, keyNames []string) (*Rows, error) {
-	h, err := findHeader(f, keyNames)
-	if err != nil {
-		return nil, err
-	}
+func csvRows(f *File, h header) (*Rows, error) {
 	if err := h.checkNames(); err != nil {
 		return nil, err
 	}
@@ -25,7 +21,7 @@ func csvRows(f *File, keyNames []string) (*Rows, error) {
 		}
 	}
 	c := &csvReader{header: h, records: records{lines: f.lines, separator: h.separator, trim: h.padded}}
-	return &Rows{KeyColumn: h.names[h.key], Skipped: h.above, read: c.read}, nil
+	return &Rows{Format: "csv", KeyColumn: h.names[h.key], Skipped: h.above, read: c.read}, nil
 }
 
 func (c *csvReader) read(row *Row) error {

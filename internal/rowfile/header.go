@@ -25,7 +25,7 @@ type header struct {
 	line, last int  // the lines it begins and ends on
 	above      int  // rows with text before it
 	padded     bool // typed as "a, b, c", so the spaces in rows are not data either
-	fits       bool // the row below is no wider
+	below      int  // the width of the next row, or 0
 }
 
 // findHeader tries each separator on the top of the file. The header is the row
@@ -41,18 +41,22 @@ func findHeader(f *File, keyNames []string) (header, error) {
 	keyed := slices.DeleteFunc(slices.Clone(all), func(h header) bool { return h.key < 0 })
 	if len(keyed) > 0 {
 		return slices.MinFunc(keyed, func(a, b header) int {
-			return cmp.Or(firstIf(a.fits, b.fits), firstIf(len(a.names) > 1, len(b.names) > 1), a.line-b.line, len(b.names)-len(a.names))
+			return cmp.Or(firstIf(a.fits(), b.fits()), firstIf(len(a.names) > 1, len(b.names) > 1), a.line-b.line, len(b.names)-len(a.names))
 		}), nil
 	}
 	if len(all) == 0 {
 		return header{}, cmp.Or(fault, errors.New("the file has only empty rows"))
 	}
-	likeliest := slices.MinFunc(all, func(a, b header) int { return cmp.Or(len(b.names)-len(a.names), a.line-b.line) })
+	likeliest := slices.MinFunc(all, func(a, b header) int {
+		return cmp.Or(min(len(b.names), b.below)-min(len(a.names), a.below), len(b.names)-len(a.names), a.line-b.line)
+	})
 	if fault != nil && len(likeliest.names) == 1 {
 		return header{}, fault
 	}
 	return header{}, &NoKeyError{Wanted: keyNames, Found: likeliest.names, Line: likeliest.line}
 }
+
+func (h header) fits() bool { return h.below <= len(h.names) }
 
 // firstIf orders true before false.
 func firstIf(a, b bool) int {
@@ -68,7 +72,6 @@ func firstIf(a, b bool) int {
 // topRows describes the first rows, stopping at the first that cannot be read.
 func topRows(r *records, keyNames []string) ([]header, error) {
 	var rows []header
-	widest := 0
 	for len(rows) < headerWithin {
 		fields, err := r.next()
 		if errors.Is(err, io.EOF) {
@@ -76,20 +79,20 @@ func topRows(r *records, keyNames []string) ([]header, error) {
 		} else if err != nil {
 			return rows, err
 		}
-		h := header{key: -1, separator: r.separator, line: r.line, last: r.lines.number, above: len(rows), fits: true}
+		h := header{key: -1, separator: r.separator, line: r.line, last: r.lines.number, above: len(rows)}
 		for i, field := range fields[:width(fields)] {
 			h.names = append(h.names, strings.TrimSpace(field))
 			h.padded = h.padded || i > 0 && strings.HasPrefix(field, " ")
 		}
 		// Below a row as wide as this one, the key's name is a value: taking it
 		// for the header would drop the rows above. Two columns may be "Exported by,Ann".
-		if len(h.names) > widest || len(h.names) == 2 && widest == 2 {
+		if len(h.names) <= 2 || !slices.ContainsFunc(rows, func(above header) bool { return len(above.names) == len(h.names) }) {
 			h.key = Find(h.names, keyNames)
 		}
 		if n := len(rows); n > 0 {
-			rows[n-1].fits = len(h.names) <= len(rows[n-1].names)
+			rows[n-1].below = len(h.names)
 		}
-		rows, widest = append(rows, h), max(widest, len(h.names))
+		rows = append(rows, h)
 	}
 	return rows, nil
 }

@@ -31,7 +31,7 @@ func jsonRows(f *File, keyNames []string) (*Rows, error) {
 	}
 	j.key = names[i]
 
-	return &Rows{KeyColumn: j.key, read: func(row *Row) error {
+	return &Rows{Format: "jsonl", KeyColumn: j.key, read: func(row *Row) error {
 		if first.Line != 0 {
 			*row, first = first, Row{}
 		} else if err := j.object(row); err != nil {

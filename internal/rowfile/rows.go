@@ -2,6 +2,7 @@ package rowfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -23,6 +24,8 @@ type Field struct{ Name, Value string }
 
 // Rows reads the rows of a CSV or JSON Lines file.
 type Rows struct {
+	// Format is "csv" or "jsonl".
+	Format string
 	// KeyColumn is the key column's name, as the file spells it.
 	KeyColumn string
 	// Skipped is the number of lines with text in them above a CSV file's header.
@@ -42,7 +45,15 @@ func (f *File) Rows(keyNames ...string) (*Rows, error) {
 	case jsonArray.Match(start):
 		return nil, errors.New("this is one JSON array; write an object a line, as jq -c '.[]' does")
 	}
-	return csvRows(f, keyNames)
+	h, err := findHeader(f, keyNames)
+	if err == nil {
+		return csvRows(f, h)
+	}
+	// JSON Lines under a stray line should have that line blamed, not its own quotes.
+	if slices.ContainsFunc(f.Head(5), func(line string) bool { return strings.HasPrefix(line, `{"`) && json.Valid([]byte(line)) }) {
+		return jsonRows(f, keyNames)
+	}
+	return nil, err
 }
 
 var jsonArray = regexp.MustCompile(`^\[\s*[{\]]`)
@@ -104,8 +115,11 @@ func fold(name string) string {
 // nextText is next for formats that must be text.
 func (l *lines) nextText() (string, error) {
 	text, err := l.next()
-	if err == nil && (!utf8.ValidString(text) || strings.IndexByte(text, 0) >= 0) {
+	switch {
+	case !utf8.ValidString(text):
 		return "", fmt.Errorf("line %d is not UTF-8 text; save the file with the encoding UTF-8", l.number)
+	case strings.IndexByte(text, 0) >= 0:
+		return "", fmt.Errorf("line %d has a NUL byte; remove it, or if the file is UTF-16, save it as UTF-8", l.number)
 	}
 	return text, err
 }
