@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/heatsink/heatsink/internal/analyze"
+)
+
+type analyzeCmd struct {
+	File      string `arg:"" help:"Redis MONITOR output, an access log, CSV with a header, or JSON Lines; gzip too; - for standard input."`
+	Key       string `placeholder:"COLUMN" help:"The column of keys, if it has no usual name such as key or path."`
+	Time      string `placeholder:"COLUMN" help:"The column of times, if it has no usual name; none takes the file's order."`
+	Tenant    string `placeholder:"COLUMN" xor:"tenant" help:"The column of tenants, if it has no usual name."`
+	TenantKey string `placeholder:"PATTERN" xor:"tenant" help:"Where the tenant is in a key, such as t:<tenant>:*."`
+	Regions   int    `default:"16" placeholder:"N" help:"Predict the balance over this many regions or shards; default ${default}."`
+	SVG       string `name:"svg" placeholder:"FILE" help:"Also draw a heat map of key range against time, in this file."`
+	jsonFlag
+}
+
+func (*analyzeCmd) Help() string {
+	return `It tells one hot key, one hot tenant and keys that follow time apart, and gives the remedy and the balance to expect from it.
+
+Examples:
+
+  heatsink analyze requests.csv --svg heat.svg
+  heatsink analyze export.csv.gz --key row_id --tenant shop
+  timeout 10 redis-cli monitor | heatsink analyze -`
+}
+
+func (c *analyzeCmd) Run(ctx context.Context, con *console) error {
+	opts := analyze.Options{Key: c.Key, Time: c.Time, Tenant: c.Tenant, TenantKey: c.TenantKey}
+	if err := opts.Validate(); err != nil {
+		return usagef("--tenant-key: %w", err)
+	}
+	if c.Regions < 2 || c.Regions > 256 {
+		return usagef("--regions must be from 2 to 256")
+	}
+	if sameFile(c.File, c.SVG) {
+		return usagef("--svg names the log itself, and would overwrite it")
+	}
+	// Ctrl-C ends a live capture, and what came before it is the log.
+	in, err := openInput(ctx, con, c.File, io.EOF)
+	if err != nil {
+		return err
+	}
+	defer in.close()
+	if in.size == 0 {
+		ctx = context.WithoutCancel(ctx)
+	}
+
+	stop := showProgress(con.err, isTerminal(con.err), func() step { return in.step(humanize.IBytes(uint64(in.read.Load()))) })
+	trace, err := analyze.Read(ctx, in, opts)
+	stop()
+	if err != nil {
+		return in.blame(err)
+	}
+	report := trace.Diagnose(c.Regions)
+	for _, note := range report.Notes {
+		con.notef("%s: %s", in.name, note)
+	}
+	if c.JSON {
+		err = con.json(report)
+	} else {
+		err = printReport(con, report)
+	}
+	if err != nil || c.SVG == "" {
+		return err
+	}
+	var picture bytes.Buffer
+	if err := trace.WriteSVG(&picture, report); err != nil {
+		return err
+	}
+	return os.WriteFile(c.SVG, picture.Bytes(), 0o666)
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+func printReport(con *console, r analyze.Report) error {
+	var lines []string
+	if len(r.Findings) == 0 {
+		lines = append(lines, r.Headline())
+		balance := fmt.Sprintf("Placed by hash, the busiest of %d regions gets %.2f times the mean.", r.Regions, r.HashedSkew)
+		if r.Verdict == analyze.Even && r.HashedSkew > 1.5 && r.TopKeys[0].Share*float64(r.Regions) > 0.5 {
+			balance += " Several popular keys add up to that; a cache would even it out."
+		}
+		lines = append(lines, paragraph("Balance", balance)...)
+		lines = append(lines, "")
+	}
+	for _, f := range r.Findings {
+		lines = append(lines, f.Summary)
+		lines = append(lines, paragraph("Remedy", f.Remedy)...)
+		lines = append(lines, paragraph("Balance", fmt.Sprintf("The busiest of %d regions gets %.2f times the mean now, and would get %.2f (%s).",
+			r.Regions, f.SkewNow, f.SkewAfter, f.SkewMethod))...)
+		lines = append(lines, "")
+	}
+	lines = append(lines, r.Extent()+". The busiest:")
+	for _, top := range r.TopKeys {
+		lines = append(lines, fmt.Sprintf("  %6.2f%%  %s", 100*top.Share, top.Key))
+	}
+	for _, line := range lines {
+		if err := con.linef("%s", line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// paragraph wraps text in a column to the right of its label.
+func paragraph(label, text string) []string {
+	const width = 96
+	lines := []string{fmt.Sprintf("  %-8s", label)}
+	for word := range strings.FieldsSeq(text) {
+		if len(lines[len(lines)-1])+len(word) >= width {
+			lines = append(lines, fmt.Sprintf("  %-8s", ""))
+		}
+		lines[len(lines)-1] += " " + word
+	}
+	return lines
+}

@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/spreadid"
+)
+
+type idCmd struct {
+	New     idNewCmd     `cmd:"" help:"Print new IDs, one a line."`
+	Explain idExplainCmd `cmd:"" help:"Take an ID apart."`
+	Splits  idSplitsCmd  `cmd:"" help:"Print the IDs at which to split a table into regions."`
+	Ranges  idRangesCmd  `cmd:"" help:"Print the ranges of IDs made in a span of time."`
+}
+
+type layoutFlag struct {
+	Layout string `env:"HEATSINK_ID_LAYOUT" placeholder:"SETTINGS" help:"Changes to the default layout, counter=8,time=40,machine=10,sequence=5,meta=0,tick=1ms,epoch=2025-01-01."`
+}
+
+func (f layoutFlag) layout() (spreadid.Layout, error) {
+	l, err := spreadid.ParseLayout(f.Layout)
+	if err != nil {
+		return l, usageError{err}
+	}
+	return l, nil
+}
+
+type idNewCmd struct {
+	Count   int    `short:"n" default:"1" placeholder:"N" help:"How many; default ${default}."`
+	Meta    uint32 `placeholder:"N" help:"The value for the layout's meta bits."`
+	Machine *int   `env:"HEATSINK_MACHINE_ID" placeholder:"N" help:"This host's machine ID. It takes precedence over --server."`
+	State   string `env:"HEATSINK_ID_STATE" placeholder:"DIR" help:"Where to keep the last time used, unless leasing; default ~/.local/state/heatsink."`
+	Server  string `env:"HEATSINK_SERVER" placeholder:"URL" help:"Lease a machine ID from this server."`
+	Pool    string `default:"default" placeholder:"NAME" help:"The pool to lease from. IDs are unique within a pool."`
+	Token   string `env:"HEATSINK_TOKEN" placeholder:"TOKEN" help:"The server's API token, if it has one."`
+	CA      string `name:"ca" env:"HEATSINK_CA" placeholder:"FILE" help:"PEM certificates to trust for an https server."`
+	layoutFlag
+	jsonFlag
+}
+
+func (*idNewCmd) Help() string {
+	return `With neither --machine nor --server, the machine ID is derived from the host, and two hosts may get the same one.
+
+Examples:
+
+  heatsink id new -n 5 --machine 7
+  heatsink id new --server http://127.0.0.1:8087
+  heatsink id new --machine 7 --layout machine=5,sequence=2,meta=8 --meta 44`
+}
+
+func (c *idNewCmd) Run(ctx context.Context, con *console) error {
+	layout, err := c.layout()
+	switch {
+	case err != nil:
+		return err
+	case c.Count < 1:
+		return usagef("-n must be at least 1")
+	case uint64(c.Meta)>>layout.MetaBits != 0:
+		return usagef("--meta %d does not fit the layout's %d meta bits; make room with --layout", c.Meta, layout.MetaBits)
+	}
+	source, err := c.source(con, layout)
+	if err != nil {
+		return err
+	}
+	// The machine ID is given back before each batch is printed, so that a slow
+	// reader of the output does not keep other processes waiting for it.
+	const batch = 1 << 20
+	out := bufio.NewWriter(con.out)
+	for left := c.Count; left > 0; left -= batch {
+		ids, err := c.make(ctx, con, source, layout, min(left, batch))
+		if err != nil {
+			return err
+		}
+		if ahead := time.Until(layout.Decode(ids[0]).Time); left == c.Count && ahead > time.Minute {
+			con.notef("The clock is %s behind a time already used, so these IDs carry that later time.", ahead.Round(time.Second))
+		}
+		before, after := "", "\n"
+		if c.JSON {
+			before, after = `{"id":"`, "\"}\n"
+		}
+		for _, id := range ids {
+			line := strconv.AppendInt(append(out.AvailableBuffer(), before...), int64(id), 10)
+			_, _ = out.Write(append(line, after...)) // Flush reports the error
+		}
+		if err := out.Flush(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *idNewCmd) make(ctx context.Context, con *console, source spreadid.Source, layout spreadid.Layout, n int) ([]spreadid.ID, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	g, err := spreadid.New(ctx, source, spreadid.Options{Layout: layout})
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]spreadid.ID, n)
+	for i := 0; i < n && err == nil; i++ {
+		ids[i], err = g.NextWith(ctx, c.Meta)
+	}
+	if err := g.Close(); err != nil {
+		con.notef("%v", err) // the IDs are good all the same
+	}
+	return ids, err
+}
+
+func (c *idNewCmd) source(con *console, layout spreadid.Layout) (spreadid.Source, error) {
+	if c.Machine == nil && c.Server != "" {
+		client, err := serverFlags{Server: c.Server, Token: c.Token, CA: c.CA}.client()
+		if err != nil {
+			return nil, err
+		}
+		return client.MachineIDs(c.Pool), nil
+	}
+	if c.Machine != nil {
+		if most := 1<<layout.MachineBits - 1; *c.Machine < 0 || *c.Machine > most {
+			return nil, usagef("--machine must be from 0 to %d", most)
+		}
+		return spreadid.Fixed(*c.Machine, c.stateDir()), nil
+	}
+	machine, err := layout.HostMachine()
+	if err != nil {
+		return nil, err
+	}
+	con.notef("Machine ID %d is derived from this host, and another host may derive the same; for a fleet, pass --machine or --server.", machine)
+	return spreadid.Fixed(machine, c.stateDir()), nil
+}
+
+func (c *idNewCmd) stateDir() string {
+	if c.State != "" {
+		return c.State
+	}
+	if base := os.Getenv("XDG_STATE_HOME"); base != "" {
+		return filepath.Join(base, "heatsink")
+	}
+	home, err := os.UserHomeDir()
+	if _, missing := os.Stat(home); errors.Join(err, missing) != nil { // as for a service's account
+		return filepath.Join(os.TempDir(), fmt.Sprint("heatsink-", os.Getuid()))
+	}
+	return filepath.Join(home, ".local", "state", "heatsink")
+}
+
+type idExplainCmd struct {
+	ID string `arg:"" help:"The ID, in decimal."`
+	layoutFlag
+	jsonFlag
+}
+
+func (*idExplainCmd) Help() string {
+	return `An ID does not record its layout, so give the --layout that made it.
+
+Examples:
+
+  heatsink id explain 738529527931269425`
+}
+
+func (c *idExplainCmd) Run(con *console) error {
+	layout, err := c.layout()
+	if err != nil {
+		return err
+	}
+	id, err := spreadid.Parse(strings.Trim(c.ID, "\" \t\r\n"))
+	if err != nil {
+		return usageError{err}
+	}
+	p := layout.Decode(id)
+	stamp := p.Time.Format("2006-01-02T15:04:05.000Z")
+	if p.Time.After(time.Now().Add(24 * time.Hour)) {
+		con.notef("Its time is in the future; was it made with another layout?")
+	}
+	if c.JSON {
+		return con.json(map[string]any{
+			"id": id, "counter": p.Counter, "time": stamp, "machine": p.Machine,
+			"sequence": p.Sequence, "meta": p.Meta, "key": idKey(id),
+		})
+	}
+	rows := [][]string{
+		{"id", id.String()}, {"counter", strconv.Itoa(p.Counter)}, {"time", stamp},
+		{"machine", strconv.Itoa(p.Machine)}, {"sequence", strconv.Itoa(p.Sequence)},
+	}
+	if layout.MetaBits > 0 {
+		rows = append(rows, []string{"meta", fmt.Sprint(p.Meta)})
+	}
+	return con.table(nil, append(rows, []string{"key", idKey(id)}))
+}
+
+// idKey spells an ID's row key with every byte escaped, so that it can be pasted anywhere.
+func idKey(id spreadid.ID) string {
+	return `\x` + strings.ReplaceAll(fmt.Sprintf("% x", id.Key()), " ", `\x`)
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+)
+
+const (
+	barCells = 24
+	// A terminal's bar is redrawn often. A log gets a plain line now and then.
+	redrawEvery = 100 * time.Millisecond
+	logEvery    = 5 * time.Second
+)
+
+// A step is how far a long job has come.
+type step struct {
+	name   string
+	done   float64 // from 0 to 1, or negative if the total is not known
+	detail string
+}
+
+func (s step) line(bar bool) string {
+	if s.done < 0 {
+		return fmt.Sprintf("%-8s %s", s.name, s.detail)
+	}
+	done, drawn := min(s.done, 1), ""
+	if bar {
+		full := int(done * barCells)
+		drawn = "[" + strings.Repeat("#", full) + strings.Repeat("-", barCells-full) + "] "
+	}
+	return fmt.Sprintf("%-8s %s%3.0f%%  %s", s.name, drawn, 100*done, s.detail)
+}
+
+// showProgress reports current to w until stop is called, which also clears the
+// bar. A job that is quick shows nothing.
+func showProgress(w io.Writer, terminal bool, current func() step) (stop func()) {
+	const clearLine = "\r\x1b[K"
+	every, before, after := logEvery, "", "\n"
+	if terminal {
+		every, before, after = redrawEvery, clearLine, ""
+	}
+	quit, ended := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(ended)
+		for last := ""; ; last = before {
+			select {
+			case <-time.After(every):
+				_, _ = io.WriteString(w, before+current().line(terminal)+after)
+			case <-quit:
+				_, _ = io.WriteString(w, last)
+				return
+			}
+		}
+	}()
+	return func() {
+		close(quit)
+		<-ended
+	}
+}

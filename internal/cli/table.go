@@ -1,0 +1,235 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/table"
+	"github.com/heatsink/heatsink/table/pebbletable"
+)
+
+type tableCmd struct {
+	Create    tableCreateCmd    `cmd:"" help:"Create a table, split into a region for each bucket."`
+	Adopt     tableAdoptCmd     `cmd:"" help:"Take over an existing table by recording the salt that its keys have."`
+	List      tableListCmd      `cmd:"" help:"List the tables and their salts."`
+	Drop      tableDropCmd      `cmd:"" help:"Delete a table and all its rows."`
+	Put       tablePutCmd       `cmd:"" help:"Set cells of a row."`
+	Get       tableGetCmd       `cmd:"" help:"Print a row."`
+	Delete    tableDeleteCmd    `cmd:"" help:"Delete rows."`
+	Increment tableIncrementCmd `cmd:"" help:"Add to a counter and print the sum."`
+	Scan      tableScanCmd      `cmd:"" help:"Print rows in key order, from the table or a snapshot of it."`
+	Load      tableLoadCmd      `cmd:"" help:"Bulk load a CSV or JSON Lines file."`
+	Heat      tableHeatCmd      `cmd:"" help:"Show the requests that each region got, and the skew."`
+}
+
+// dbFlag is embedded by every command on tables or snapshots.
+type dbFlag struct {
+	DB string `name:"db" env:"HEATSINK_DB" default:"./heatsink-tables" placeholder:"DIR|URL" help:"A directory for the embedded store, or hbase://ZOOKEEPER_HOSTS; default ${default}."`
+}
+
+func (f dbFlag) open() (*table.DB, error) {
+	switch {
+	case f.DB == "" || strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:"):
+		return nil, usagef("--db must be a directory or hbase://ZOOKEEPER_HOSTS")
+	}
+	return pebbletable.Open(f.DB)
+}
+
+// withDB runs use on a database that exists: a mistyped --db must not look like an empty one.
+func (f dbFlag) withDB(use func(*table.DB) error) error {
+	if _, err := os.Stat(f.DB); errors.Is(err, os.ErrNotExist) && f.DB != "" && !strings.Contains(f.DB, ":") {
+		return fmt.Errorf(`there is no database at %s; "heatsink table create" makes one`, f.DB)
+	}
+	return f.withAnyDB(use)
+}
+
+func (f dbFlag) withAnyDB(use func(*table.DB) error) error {
+	db, err := f.open()
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(db), db.Close())
+}
+
+// tableArg is embedded by every command on one table.
+type tableArg struct {
+	Name string `arg:"" help:"The table."`
+	dbFlag
+	jsonFlag
+}
+
+// withTable opens the table with the salt that is stored with it.
+func (a tableArg) withTable(ctx context.Context, use func(*table.Table) error) error {
+	return a.withDB(func(db *table.DB) error {
+		salt, err := db.Salt(ctx, a.Name)
+		if err != nil {
+			return err
+		}
+		t, err := db.Open(ctx, a.Name, salt)
+		if err != nil {
+			return err
+		}
+		return use(t)
+	})
+}
+
+type saltFlag struct {
+	Salt string `required:"" placeholder:"SALT" help:"hash:N, hash:N:prefix=BYTES, mod:N, random:N or none, with N from 1 to 256."`
+}
+
+func (f saltFlag) salt() (table.Salt, error) {
+	salt, err := table.ParseSalt(f.Salt)
+	if err != nil {
+		return salt, usageError{err}
+	}
+	return salt, nil
+}
+
+// tableJSON describes a table. Salt is empty for one that is not adopted.
+type tableJSON struct {
+	Name string `json:"name"`
+	Salt string `json:"salt"`
+}
+
+type tableCreateCmd struct {
+	tableArg
+	saltFlag
+	Split     []string `sep:"none" placeholder:"KEY" xor:"split" help:"With --salt none, split at this key; repeat it for more."`
+	IDRegions int      `name:"id-regions" placeholder:"N" xor:"split" help:"With --salt none, split into N regions for keys that are spreading IDs."`
+	layoutFlag
+}
+
+func (*tableCreateCmd) Help() string {
+	return `hash suits most tables. With prefix=BYTES, keys that begin alike share a bucket. mod is for keys that end in a number, and random for keys written once. The salt cannot be changed later.
+
+Examples:
+
+  heatsink table create events --salt hash:16 --db ./db
+  heatsink table create orders --salt none --id-regions 16 --db hbase://zk1,zk2,zk3`
+}
+
+func (c *tableCreateCmd) Run(ctx context.Context, con *console) error {
+	salt, err := c.salt()
+	if err != nil {
+		return err
+	}
+	splits, err := c.splits()
+	if err != nil {
+		return usageError{err}
+	}
+	if len(splits) > 0 && c.Salt != table.None().String() {
+		return usagef("a salted table is split by bucket; --split and --id-regions need --salt none")
+	}
+	err = c.withAnyDB(func(db *table.DB) error {
+		_, err := db.Create(ctx, c.Name, salt, splits...)
+		return err
+	})
+	return c.done(con, err, tableJSON{c.Name, salt.String()}, "Created table %s with salt %s.", c.Name, salt)
+}
+
+func (c *tableCreateCmd) splits() (keys [][]byte, err error) {
+	for _, key := range c.Split {
+		keys = append(keys, rowKey(key))
+	}
+	if c.IDRegions == 0 {
+		return keys, nil
+	}
+	layout, err := c.layout()
+	if err != nil {
+		return nil, err
+	}
+	ids, err := layout.Splits(c.IDRegions)
+	for _, id := range ids {
+		keys = append(keys, id.Key())
+	}
+	return keys, err
+}
+
+type tableAdoptCmd struct {
+	tableArg
+	saltFlag
+}
+
+func (*tableAdoptCmd) Help() string {
+	return `It moves no rows, and refuses a salt that the keys contradict. Use none for keys with no salt, and phoenix:N for those that Phoenix or HBaseWD salted.
+
+Examples:
+
+  heatsink table adopt legacy --salt none --db hbase://zk1`
+}
+
+func (c *tableAdoptCmd) Run(ctx context.Context, con *console) error {
+	salt, err := c.salt()
+	if err != nil {
+		return err
+	}
+	err = c.withDB(func(db *table.DB) error {
+		_, err := db.Adopt(ctx, c.Name, salt)
+		return err
+	})
+	return c.done(con, err, tableJSON{c.Name, salt.String()}, "Adopted table %s with salt %s.", c.Name, salt)
+}
+
+type tableListCmd struct {
+	dbFlag
+	jsonFlag
+}
+
+func (*tableListCmd) Help() string { return "Examples:\n\n  heatsink table list --db ./db" }
+
+func (c *tableListCmd) Run(ctx context.Context, con *console) error {
+	return c.withDB(func(db *table.DB) error {
+		names, err := db.Tables(ctx)
+		if err != nil {
+			return err
+		}
+		tables, rows := []tableJSON{}, [][]string{}
+		for _, name := range names {
+			stored, shown := "", "-"
+			if salt, err := db.Salt(ctx, name); err != nil {
+				con.notef("%v", err)
+			} else {
+				stored, shown = salt.String(), salt.String()
+			}
+			tables, rows = append(tables, tableJSON{name, stored}), append(rows, []string{name, shown})
+		}
+		if c.JSON {
+			return con.json(map[string]any{"tables": tables})
+		}
+		return con.table([]string{"TABLE", "SALT"}, rows)
+	})
+}
+
+type tableDropCmd struct {
+	tableArg
+	Yes bool `required:"" help:"Confirm that its rows are to be lost."`
+}
+
+func (*tableDropCmd) Help() string {
+	return "Its snapshots stay.\n\nExamples:\n\n  heatsink table drop events --yes --db ./db"
+}
+
+func (c *tableDropCmd) Run(ctx context.Context, con *console) error {
+	if !c.Yes {
+		return usagef("confirm with --yes")
+	}
+	err := c.withDB(func(db *table.DB) error { return db.Drop(ctx, c.Name) })
+	return c.done(con, err, map[string]string{"name": c.Name}, "Dropped table %s.", c.Name)
+}
+
+// done reports a change unless it failed: as result with --json, and otherwise as a sentence.
+func (f jsonFlag) done(con *console, err error, result any, format string, args ...any) error {
+	switch {
+	case err != nil:
+		return err
+	case f.JSON:
+		return con.json(result)
+	}
+	return con.linef(format, args...)
+}
+
+func rowKey(text string) []byte { return []byte(apiv1.UnescapeKey(text)) }

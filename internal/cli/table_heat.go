@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/table"
+)
+
+type tableHeatCmd struct {
+	tableArg
+	For time.Duration `placeholder:"DURATION" help:"Watch for this long instead of showing the totals."`
+}
+
+func (*tableHeatCmd) Help() string {
+	return `Skew is the busiest region's requests over the mean: 1 is even. The totals count from the table's creation, or on HBase from each region's opening.
+
+Examples:
+
+  heatsink table heat events --db ./db
+  heatsink table heat events --for 30s --db hbase://zk1`
+}
+
+type heatJSON struct {
+	Table   string       `json:"table"`
+	Skew    float64      `json:"skew"`
+	Regions []regionJSON `json:"regions"`
+}
+
+type regionJSON struct {
+	Start    string `json:"start"`
+	End      string `json:"end"`
+	Server   string `json:"server,omitempty"`
+	Reads    uint64 `json:"reads"`
+	Writes   uint64 `json:"writes"`
+	Requests uint64 `json:"requests"`
+}
+
+func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
+	if c.For < 0 {
+		return usagef("--for must be above zero")
+	}
+	return c.withTable(ctx, func(t *table.Table) error {
+		heat, err := t.Heat(ctx, c.For)
+		if err != nil {
+			return err
+		}
+		result := heatJSON{Table: c.Name, Skew: heat.Skew}
+		for _, r := range heat.Regions {
+			result.Regions = append(result.Regions, regionJSON{
+				Start: apiv1.EscapeKey(string(r.Start)), End: apiv1.EscapeKey(string(r.End)),
+				Server: r.Server, Reads: r.Reads, Writes: r.Writes, Requests: r.Reads + r.Writes,
+			})
+		}
+		if c.JSON {
+			return con.json(result)
+		}
+		return printHeat(con, result)
+	})
+}
+
+func printHeat(con *console, heat heatJSON) error {
+	var total, busiest uint64
+	for _, r := range heat.Regions {
+		total, busiest = total+r.Requests, max(busiest, r.Requests)
+	}
+	var rows [][]string
+	for _, r := range heat.Regions {
+		share := fmt.Sprintf("%5.1f%% %s", 100*float64(r.Requests)/float64(max(total, 1)), strings.Repeat("#", int(barCells*r.Requests/max(busiest, 1))))
+		rows = append(rows, []string{cmp.Or(r.Start, "(first)"), cmp.Or(r.Server, "local"), fmt.Sprint(r.Reads), fmt.Sprint(r.Writes), strings.TrimRight(share, " ")})
+	}
+	if err := con.table([]string{"REGION FROM", "SERVER", "READS", "WRITES", "SHARE"}, rows); err != nil {
+		return err
+	}
+	if total == 0 {
+		return con.linef("No requests, so no skew. Bulk loads and snapshot scans do not count.")
+	}
+	return con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, count(int64(len(rows)), "region"))
+}

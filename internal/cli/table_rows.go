@@ -1,0 +1,194 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/table"
+)
+
+type tablePutCmd struct {
+	tableArg
+	Key   string   `arg:"" help:"The row's key; \\xNN is a byte."`
+	Cells []string `arg:"" name:"column=value" sep:"none" help:"The cells to set. Values are taken as typed."`
+}
+
+func (*tablePutCmd) Help() string {
+	return `The row's other cells stay as they are.
+
+Examples:
+
+  heatsink table put users user-42 name=Ann city=Oslo --db ./db
+  heatsink table put events '\x80\x00\x00\x01' kind=click --db ./db`
+}
+
+func (c *tablePutCmd) Run(ctx context.Context, con *console) error {
+	row := table.Row{Key: rowKey(c.Key)}
+	for _, cell := range c.Cells {
+		column, value, ok := strings.Cut(cell, "=")
+		if !ok || column == "" {
+			return usagef("%.60q is not COLUMN=VALUE", cell)
+		}
+		row.Cells = append(row.Cells, table.Cell{Column: column, Value: []byte(value)})
+	}
+	err := c.withTable(ctx, func(t *table.Table) error { return t.Put(ctx, row) })
+	if err != nil || !c.JSON {
+		return err
+	}
+	return printRow(con, row, true)
+}
+
+type tableGetCmd struct {
+	tableArg
+	Key string `arg:"" help:"The row's key; \\xNN is a byte."`
+}
+
+func (*tableGetCmd) Help() string {
+	return "A missing row is a failure.\n\nExamples:\n\n  heatsink table get users user-42 --json --db ./db"
+}
+
+func (c *tableGetCmd) Run(ctx context.Context, con *console) error {
+	return c.withTable(ctx, func(t *table.Table) error {
+		row, err := t.Get(ctx, rowKey(c.Key))
+		if err != nil {
+			return err
+		}
+		return printRow(con, row, c.JSON)
+	})
+}
+
+type tableDeleteCmd struct {
+	tableArg
+	Keys []string `arg:"" name:"key" sep:"none" help:"The rows' keys; \\xNN is a byte."`
+}
+
+func (*tableDeleteCmd) Help() string {
+	return "A missing row is no failure.\n\nExamples:\n\n  heatsink table delete users user-42 --db ./db"
+}
+
+func (c *tableDeleteCmd) Run(ctx context.Context, con *console) error {
+	keys := make([][]byte, len(c.Keys))
+	for i, key := range c.Keys {
+		keys[i] = rowKey(key)
+	}
+	err := c.withTable(ctx, func(t *table.Table) error { return t.Delete(ctx, keys...) })
+	if err != nil || !c.JSON {
+		return err
+	}
+	return con.json(map[string]any{"keys": c.Keys})
+}
+
+type tableIncrementCmd struct {
+	tableArg
+	Key    string `arg:"" help:"The row's key; \\xNN is a byte."`
+	Column string `arg:"" help:"The counter's column."`
+	By     int64  `default:"1" placeholder:"N" help:"What to add; default ${default}. Write --by=-1 to subtract."`
+}
+
+func (*tableIncrementCmd) Help() string {
+	return "A counter is eight bytes, as in HBase; --by 0 reads it.\n\nExamples:\n\n  heatsink table increment users user-42 visits --db ./db"
+}
+
+func (c *tableIncrementCmd) Run(ctx context.Context, con *console) error {
+	var sum int64
+	err := c.withTable(ctx, func(t *table.Table) (err error) {
+		sum, err = t.Increment(ctx, rowKey(c.Key), c.Column, c.By)
+		return err
+	})
+	return c.done(con, err, map[string]int64{"value": sum}, "%d", sum)
+}
+
+type tableScanCmd struct {
+	tableArg
+	Prefix   string `placeholder:"KEY" help:"Only keys that begin with this."`
+	From     string `placeholder:"KEY" help:"The lowest key, included."`
+	To       string `placeholder:"KEY" help:"The highest key, not included."`
+	Reverse  bool   `help:"Highest key first. --from is still the lower bound."`
+	Limit    *int   `placeholder:"N" help:"Stop after this many rows."`
+	Snapshot string `placeholder:"NAME" help:"Read this snapshot's files instead of the live table."`
+}
+
+func (*tableScanCmd) Help() string {
+	return `Keys take \xNN escapes. What --json prints, "table load --key key" reads.
+
+Examples:
+
+  heatsink table scan events --prefix user-42: --reverse --limit 10 --db ./db
+  heatsink table scan events --snapshot nightly --json --db hbase://zk1`
+}
+
+func (c *tableScanCmd) Run(ctx context.Context, con *console) error {
+	q := table.Query{Prefix: rowKey(c.Prefix), From: rowKey(c.From), To: rowKey(c.To), Reverse: c.Reverse}
+	if c.Limit != nil {
+		if q.Limit = *c.Limit; q.Limit < 1 {
+			return usagef("--limit must be at least 1")
+		}
+	}
+	if c.To != "" && string(q.From) > string(q.To) {
+		return usagef("--from sorts after --to; it is the lower bound, with --reverse too")
+	}
+	if c.Snapshot == "" {
+		return c.withTable(ctx, func(t *table.Table) error { return c.print(con, t.Scan(ctx, q)) })
+	}
+	return c.withSnapshot(ctx, c.Snapshot, func(s *table.Snapshot) error {
+		if of := s.Info().Table; of != c.Name {
+			return fmt.Errorf("snapshot %q is of table %q, not %q", c.Snapshot, of, c.Name)
+		}
+		return c.print(con, s.Scan(ctx, q))
+	})
+}
+
+func (c *tableScanCmd) print(con *console, rows iter.Seq2[table.Row, error]) error {
+	out := bufio.NewWriterSize(con.out, 64<<10)
+	buffered := &console{out: out, err: con.err}
+	for row, err := range rows {
+		if err == nil {
+			err = printRow(buffered, row, c.JSON)
+		}
+		if err != nil {
+			return errors.Join(err, out.Flush())
+		}
+	}
+	return out.Flush()
+}
+
+type rowJSON struct {
+	Key   string            `json:"key"`
+	Cells map[string]string `json:"cells"`
+}
+
+// printRow prints a row on one line: its key, then each cell as column=value.
+func printRow(con *console, row table.Row, asJSON bool) error {
+	key := apiv1.EscapeKey(string(row.Key))
+	if asJSON {
+		cells := make(map[string]string, len(row.Cells))
+		for _, cell := range row.Cells {
+			cells[jsonText(cell.Column)] = jsonText(string(cell.Value))
+		}
+		return con.json(rowJSON{key, cells})
+	}
+	var line strings.Builder
+	line.WriteString(key)
+	for _, cell := range row.Cells {
+		value := apiv1.Printable(string(cell.Value))
+		if strings.ContainsAny(value, ` "`) {
+			value = `"` + strings.ReplaceAll(value, `"`, `\"`) + `"`
+		}
+		line.WriteString("  " + cell.Column + "=" + value)
+	}
+	return con.linef("%s", line.String())
+}
+
+// jsonText escapes bytes that are not text, which JSON would replace with U+FFFD.
+func jsonText(s string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return apiv1.EscapeKey(s)
+}
