@@ -1,0 +1,57 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Postgres is a primary and a streaming standby. Both have the superuser admin,
+// and trust any password.
+//
+// PostgreSQL's backends leave its process group, so [Process.Freeze] stops only
+// new connections; put a [Relay] in front to freeze the rest.
+type Postgres struct {
+	Primary, Standby *SQLServer
+}
+
+// StartPostgres starts a PostgreSQL primary with a standby.
+func StartPostgres(t T) *Postgres {
+	t.Helper()
+	server, err := filepath.EvalSymlinks(Binary(t, "postgres", "/usr/lib/postgresql/*/bin"))
+	must(t, err)
+	bin := filepath.Dir(server)
+
+	// The server refuses to run as root, and nobody else can enter t.TempDir.
+	dir, err := os.MkdirTemp("", "heatsink-postgres-")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	var user *syscall.Credential
+	if os.Geteuid() == 0 {
+		const nobody = 65534
+		user = &syscall.Credential{Uid: nobody, Gid: nobody}
+		must(t, os.Chown(dir, nobody, nobody))
+	}
+
+	start := func(data string) *SQLServer {
+		port := Port(t)
+		s := &SQLServer{Addr: loopback(port)}
+		s.URL = "postgres://admin:secret@" + s.Addr + "/postgres?sslmode=disable"
+		s.DB = openDB(t, "pgx", s.URL)
+		s.Process = Start(t, Command{
+			Path: server, Dir: dir, User: user, StopSignal: syscall.SIGQUIT, Ready: s.DB.Ping,
+			Args: []string{"-D", data, "-h", "127.0.0.1", "-p", fmt.Sprint(port), "-k", "", "-F",
+				"-c", "shared_buffers=16MB", "-c", "wal_retrieve_retry_interval=100ms", "-c", "wal_keep_size=64MB"},
+		})
+		return s
+	}
+
+	primary, standby := filepath.Join(dir, "primary"), filepath.Join(dir, "standby")
+	runTool(t, user, filepath.Join(bin, "initdb"), "-D", primary, "-U", "admin", "-A", "trust", "--no-sync", "--no-locale", "--wal-segsize=1")
+	p := &Postgres{Primary: start(primary)}
+	runTool(t, user, filepath.Join(bin, "pg_basebackup"), "-D", standby, "-d", p.Primary.URL, "-R", "--no-sync", "--checkpoint=fast")
+	p.Standby = start(standby)
+	p.Primary.Await("SELECT count(*) > 0 FROM pg_stat_replication WHERE state = 'streaming'")
+	return p
+}
