@@ -1,11 +1,6 @@
 package testenv
 
-import (
-	"fmt"
-	"net/http"
-	"runtime"
-	"time"
-)
+import "runtime"
 
 // Etcd is a running one-member etcd. Its data survives [Process.Restart].
 type Etcd struct {
@@ -21,14 +16,11 @@ func StartEtcd(t T, certs *Certs) *Etcd {
 	path := Binary(t, "etcd")
 	e, peer := &Etcd{Addr: Addr(t)}, "http://"+Addr(t)
 	e.URL = "http://" + e.Addr
-	transport := &http.Transport{DisableKeepAlives: true}
 	var args []string
 	if certs != nil {
 		e.URL = "https://" + e.Addr
-		transport.TLSClientConfig = certs.ClientConfig()
 		args = []string{"--cert-file", certs.CertFile, "--key-file", certs.KeyFile, "--trusted-ca-file", certs.CAFile, "--client-cert-auth"}
 	}
-	client := &http.Client{Transport: transport, Timeout: 5 * time.Second}
 	e.Process = Start(t, Command{
 		Path: path,
 		Args: append(args, "--name", "test", "--data-dir", "data",
@@ -37,15 +29,8 @@ func StartEtcd(t T, certs *Certs) *Etcd {
 			"--heartbeat-interval", "20", "--election-timeout", "100"),
 		Env: []string{"ETCD_UNSUPPORTED_ARCH=" + runtime.GOARCH}, // etcd 3.4 refuses Arm without it
 		Ready: func() error {
-			resp, err := client.Get(e.URL + "/health")
-			if err != nil {
-				return err
-			}
-			defer resp.Body.Close()
-			if resp.StatusCode != http.StatusOK {
-				return fmt.Errorf("/health: %s", resp.Status)
-			}
-			return nil
+			_, err := httpGet(certs, e.URL+"/health")
+			return err
 		},
 	})
 	return e

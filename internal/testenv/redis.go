@@ -149,6 +149,14 @@ func (r *Redis) Calls(command string) int {
 	return calls
 }
 
+// Processed returns how many commands of any kind the server has run.
+func (r *Redis) Processed() int {
+	r.t.Helper()
+	n, err := strconv.Atoi(r.Do("INFO", "stats").Field("total_commands_processed"))
+	must(r.t, err)
+	return n
+}
+
 // AwaitSync waits until a replica has its primary's data and follows it.
 func (r *Redis) AwaitSync() {
 	r.t.Helper()
