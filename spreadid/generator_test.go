@@ -78,7 +78,7 @@ func TestNoRepeatUnderAnyClockAndRestarts(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			dir, seen := t.TempDir(), ledger{}
 			opts := spreadid.Options{Layout: tinyLayout(), Now: c.now}
-			opts.Layout.Tick = []time.Duration{1, 7, 250, 1000}[seed] * time.Millisecond
+			opts.Layout.Tick = time.Duration([]int{1, 7, 250, 1000}[seed]) * time.Millisecond
 			g := open(t, spreadid.Fixed(0, dir), opts)
 			for range 200 {
 				switch random.IntN(20) {

@@ -15,17 +15,17 @@ import (
 )
 
 // files runs "table load" and "analyze" on a CSV file, and on one a tenth its size.
-func files(ctx context.Context, dir string, most int) error {
+func files(ctx context.Context, heatsink, dir string, most int) error {
 	for _, rows := range []int{most / 10, most} {
 		file, db := filepath.Join(dir, "rows.csv"), filepath.Join(dir, fmt.Sprint("db", rows))
 		if err := writeRows(file, rows); err != nil {
 			return err
 		}
-		if _, _, err := heatsink(ctx, "table", "create", "t", "--salt", "hash:16", "--db", db); err != nil {
+		if _, _, err := measure(ctx, heatsink, "table", "create", "t", "--salt", "hash:16", "--db", db); err != nil {
 			return err
 		}
 		for _, args := range [][]string{{"table", "load", "t", file, "--key", "key", "--db", db}, {"analyze", file}} {
-			took, peak, err := heatsink(ctx, args...)
+			took, peak, err := measure(ctx, heatsink, args...)
 			if err != nil {
 				return err
 			}
@@ -50,14 +50,9 @@ func writeRows(path string, rows int) error {
 	return errors.Join(out.Flush(), file.Close())
 }
 
-// heatsink runs a command, and returns how long it took and its peak memory in bytes.
-func heatsink(ctx context.Context, args ...string) (time.Duration, int64, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return 0, 0, err
-	}
-	cmd := exec.CommandContext(ctx, self, args...)
-	cmd.Env = append(os.Environ(), asCommand+"=1")
+// measure runs a command, and returns how long it took and its peak memory in bytes.
+func measure(ctx context.Context, program string, args ...string) (time.Duration, int64, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
 	start := time.Now()
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return 0, 0, fmt.Errorf("%v: %w: %s", args, err, out)

@@ -6,46 +6,36 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
-	"os"
 	"runtime"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/heatsink/heatsink/internal/cli"
+	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/spreadid"
 )
 
-// asCommand makes this program act as heatsink, so that a command's memory is measured alone.
-const asCommand = "HEATSINK_BENCH_AS_COMMAND"
-
 func main() {
-	if os.Getenv(asCommand) != "" {
-		os.Exit(cli.Main())
-	}
 	rows := flag.Int("rows", 10_000_000, "rows in the larger file; 0 leaves the files out")
 	flag.Parse()
-	if err := run(context.Background(), *rows); err != nil {
-		log.Fatal(err)
-	}
+	testenv.Main(func(t testenv.T) {
+		err := generator(context.Background(), t.TempDir())
+		if err == nil && *rows > 0 {
+			err = files(context.Background(), testenv.BuildHeatsink(t), t.TempDir(), *rows)
+		}
+		if err != nil {
+			t.Fatalf("%v", err)
+		}
+	})
 }
 
-func run(ctx context.Context, rows int) (err error) {
-	dir, err := os.MkdirTemp("", "heatsink-bench")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+func generator(ctx context.Context, dir string) error {
 	g, err := spreadid.New(ctx, spreadid.Fixed(1, dir), spreadid.Options{})
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(speed(ctx, g, 1), speed(ctx, g, 4), balance(ctx, g), g.Close()); err != nil || rows == 0 {
-		return err
-	}
-	return files(ctx, dir, rows)
+	return errors.Join(speed(ctx, g, 1), speed(ctx, g, 4), balance(ctx, g), g.Close())
 }
 
 // speed reports the median of five runs, and the allocations of all five.

@@ -32,8 +32,7 @@ type dbFlag struct {
 }
 
 func (f dbFlag) open() (*table.DB, error) {
-	switch {
-	case f.DB == "" || strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:"):
+	if f.DB == "" || strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:") {
 		return nil, usagef("--db must be a directory or hbase://ZOOKEEPER_HOSTS")
 	}
 	return pebbletable.Open(f.DB)
