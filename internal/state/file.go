@@ -1,0 +1,134 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+// The file has two buckets: meta holds one fileHeader, and records holds a fileRecord for each key.
+const (
+	fileName      = "state.db"
+	fileFormat    = 1
+	metaBucket    = "meta"
+	headerKey     = "header"
+	recordsBucket = "records"
+
+	// lockWait covers a process that is just exiting.
+	lockWait = 500 * time.Millisecond
+)
+
+type fileHeader struct {
+	Format int   `json:"format"`
+	Rev    int64 `json:"rev"`
+	// Fleet identifies the etcd state that the file copies. It is empty if the file is the original.
+	Fleet string `json:"fleet,omitempty"`
+}
+
+type fileRecord struct {
+	Rev   int64         `json:"rev"`
+	TTL   time.Duration `json:"ttl_ns,omitempty"`
+	Value []byte        `json:"value"`
+}
+
+type file struct{ db *bbolt.DB }
+
+type fileContents struct {
+	entries []entry
+	rev     int64
+	fleet   string
+}
+
+func openFile(dir string) (*file, fileContents, error) {
+	var saved fileContents
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, saved, fmt.Errorf("cannot create the data directory: %w", err)
+	}
+	path := filepath.Join(dir, fileName)
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, saved, fmt.Errorf("another process is using the data directory %s: give each node its own --data", dir)
+	}
+	if err != nil {
+		return nil, saved, fmt.Errorf("cannot open the state file %s: %w", path, err)
+	}
+	if err := db.View(saved.read); err != nil {
+		return nil, saved, errors.Join(fmt.Errorf("cannot use the state file %s: %w", path, err), db.Close())
+	}
+	return &file{db}, saved, nil
+}
+
+func (c *fileContents) read(tx *bbolt.Tx) error {
+	if first, _ := tx.Cursor().First(); first == nil {
+		return nil // nothing has been saved yet
+	}
+	var header fileHeader
+	if meta := tx.Bucket([]byte(metaBucket)); meta == nil || json.Unmarshal(meta.Get([]byte(headerKey)), &header) != nil {
+		return errors.New("it was not written by Heatsink")
+	}
+	if header.Format > fileFormat {
+		return fmt.Errorf("it was written by a later Heatsink (format %d; this one reads up to %d)", header.Format, fileFormat)
+	}
+	c.rev, c.fleet = header.Rev, header.Fleet
+	records := tx.Bucket([]byte(recordsBucket))
+	if records == nil {
+		return errors.New("its records are missing")
+	}
+	return records.ForEach(func(key, data []byte) error {
+		var r fileRecord
+		if err := json.Unmarshal(data, &r); err != nil {
+			return fmt.Errorf("record %q is damaged: %w", key, err)
+		}
+		c.entries = append(c.entries, entry{key: string(key), value: r.Value, rev: r.Rev, ttl: r.TTL})
+		return nil
+	})
+}
+
+// save writes the durable ones among changes, if there are any, in one synced transaction.
+func (f *file) save(changes []entry, rev int64, fleet string) error {
+	if !slices.ContainsFunc(changes, func(e entry) bool { return durable(e.key) }) {
+		return nil
+	}
+	err := f.db.Update(func(tx *bbolt.Tx) error {
+		meta, err := tx.CreateBucketIfNotExists([]byte(metaBucket))
+		if err != nil {
+			return err
+		}
+		records, err := tx.CreateBucketIfNotExists([]byte(recordsBucket))
+		if err != nil {
+			return err
+		}
+		for _, e := range changes {
+			if e.value == nil {
+				err = records.Delete([]byte(e.key))
+			} else if durable(e.key) {
+				err = putJSON(records, e.key, fileRecord{Rev: e.rev, TTL: e.ttl, Value: e.value})
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return putJSON(meta, headerKey, fileHeader{Format: fileFormat, Rev: rev, Fleet: fleet})
+	})
+	if err != nil {
+		return fmt.Errorf("cannot write the state file %s: %w", f.db.Path(), err)
+	}
+	return nil
+}
+
+func putJSON(b *bbolt.Bucket, key string, v any) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return b.Put([]byte(key), data)
+}
+
+func (f *file) close() error { return f.db.Close() }

@@ -1,0 +1,193 @@
+package state
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+)
+
+// fleetKey holds a fleetRecord. It tells a node whether etcd has the state that its file copies.
+const (
+	fleetKey    = "meta/fleet"
+	fleetFormat = 1
+	readPage    = 2000
+)
+
+type fleetRecord struct {
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+}
+
+// refusal is a reason not to join that waiting will not cure.
+type refusal struct{ error }
+
+// connect returns a client once the mirror equals etcd.
+func (e *etcd) connect(ctx context.Context) (*clientv3.Client, error) {
+	client, err := e.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.load(ctx, client); err != nil {
+		_ = client.Close()
+		return nil, err
+	}
+	return client, nil
+}
+
+func (e *etcd) dial(ctx context.Context) (*clientv3.Client, error) {
+	// The client must outlive ctx, but signing in must not.
+	life, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, abort)()
+	cfg := clientv3.Config{
+		Context:     life,
+		Endpoints:   e.opts.Endpoints,
+		TLS:         e.opts.TLS,
+		Logger:      zap.NewNop(),
+		Username:    e.opts.Username,
+		Password:    e.opts.Password,
+		DialTimeout: requestTimeout,
+		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(failFast)},
+	}
+	client, err := clientv3.New(cfg)
+	return client, plain(err)
+}
+
+// failFast makes a call fail with the reason why no member can be reached,
+// such as a bad certificate. The client's default is to wait, and then report a timeout.
+func failFast(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	return invoke(ctx, method, req, reply, conn, append(opts, grpc.WaitForReady(false))...)
+}
+
+// plain strips gRPC's wrapping from an error's text.
+func plain(err error) error {
+	if s, ok := status.FromError(err); ok && err != nil {
+		return errors.New(strings.Trim(strings.TrimPrefix(s.Message(), "connection error: desc = "), `"`))
+	}
+	return err
+}
+
+// readFleet returns the id of the fleet in etcd, empty if there is none, and etcd's revision.
+func (e *etcd) readFleet(ctx context.Context, client *clientv3.Client) (string, int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(e.opts.Prefix + fleetKey)})
+	if err != nil {
+		return "", 0, plain(err)
+	}
+	var fleet fleetRecord
+	if len(resp.Kvs) > 0 {
+		if err := json.Unmarshal(resp.Kvs[0].Value, &fleet); err != nil || fleet.ID == "" && fleet.Format <= fleetFormat {
+			return "", 0, refusal{fmt.Errorf("etcd key %s was not written by Heatsink: choose another etcd_prefix", e.opts.Prefix+fleetKey)}
+		}
+	}
+	if fleet.Format > fleetFormat {
+		return "", 0, refusal{fmt.Errorf("the state in etcd was written by a later Heatsink (format %d; this one reads up to %d)", fleet.Format, fleetFormat)}
+	}
+	return fleet.ID, resp.Header.Revision, nil
+}
+
+// load makes the mirror equal to etcd, having first joined the fleet if it is new to this node.
+func (e *etcd) load(ctx context.Context, client *clientv3.Client) error {
+	fleet, _, err := e.readFleet(ctx, client)
+	if err != nil {
+		return err
+	}
+	if fleet == "" || fleet != e.fleet {
+		if fleet, err = e.join(ctx, client); err != nil {
+			return err
+		}
+	}
+	theirs, rev, err := e.readAll(ctx, client)
+	if err != nil {
+		return err
+	}
+	e.fleet = fleet
+	e.record(append(e.mirror.changesTo(theirs), theirs[fleetKey]), rev)
+	return nil
+}
+
+// join gives etcd the records that only this node has. So a single node grows
+// into a fleet, and a fleet refills an etcd that lost its data.
+func (e *etcd) join(ctx context.Context, client *clientv3.Client) (fleet string, err error) {
+	theirs, _, err := e.readAll(ctx, client)
+	if err != nil {
+		return "", err
+	}
+	var offers []Op
+	for _, ours := range e.mirror.list("") {
+		other, exists := theirs[ours.key]
+		if exists && slices.Contains(e.agreed, groupOf(ours.key)) && !bytes.Equal(other.value, ours.value) {
+			return "", refusal{fmt.Errorf("this node brings a different %s than the fleet in etcd has (%s): "+
+				"to join that fleet as it is, start with an empty --data", groupOf(ours.key), e.opts.Prefix+ours.key)}
+		}
+		if !exists && durable(ours.key) && ours.key != fleetKey {
+			offers = append(offers, Op{key: ours.key, value: ours.value, ttl: ours.ttl}.IfRev(0))
+		}
+	}
+	for _, offer := range offers {
+		stored, err := e.offer(ctx, client, offer)
+		if err != nil {
+			return "", err
+		}
+		if !stored && slices.Contains(e.agreed, groupOf(offer.key)) {
+			return e.join(ctx, client) // another node was quicker; compare with its record
+		}
+	}
+	if len(offers) > 0 {
+		e.log.Info("copied this node's records to etcd", "records", len(offers))
+	}
+
+	// A refilled etcd keeps the old id, so that nodes which come later follow it
+	// and do not bring back what was undone while they were down.
+	record, err := json.Marshal(fleetRecord{Format: fleetFormat, ID: cmp.Or(e.fleet, rand.Text())})
+	if err != nil {
+		return "", err
+	}
+	if _, err := e.offer(ctx, client, Op{key: fleetKey, value: record}.IfRev(0)); err != nil {
+		return "", err
+	}
+	fleet, _, err = e.readFleet(ctx, client)
+	return fleet, err
+}
+
+func (e *etcd) offer(ctx context.Context, client *clientv3.Client, op Op) (stored bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := e.send(ctx, client, []Op{op})
+	return err == nil && resp.Succeeded, plain(err)
+}
+
+// readAll returns every record at one revision.
+func (e *etcd) readAll(ctx context.Context, client *clientv3.Client) (all map[string]entry, rev int64, err error) {
+	all = map[string]entry{}
+	from, end := e.opts.Prefix, clientv3.GetPrefixRangeEnd(e.opts.Prefix)
+	for {
+		request, cancel := context.WithTimeout(ctx, requestTimeout)
+		page, err := client.Get(request, from, clientv3.WithRange(end), clientv3.WithLimit(readPage), clientv3.WithRev(rev))
+		cancel()
+		if err != nil {
+			return nil, 0, plain(err)
+		}
+		rev = cmp.Or(rev, page.Header.Revision)
+		for _, kv := range page.Kvs {
+			key := strings.TrimPrefix(string(kv.Key), e.opts.Prefix)
+			all[key] = entry{key: key, value: kv.Value, rev: kv.ModRevision}
+			from = string(kv.Key) + "\x00"
+		}
+		if !page.More {
+			return all, rev, nil
+		}
+	}
+}
