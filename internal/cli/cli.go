@@ -26,6 +26,12 @@ const (
 )
 
 type commands struct {
+	Serve  serveCmd  `cmd:"" help:"Run a node: the Redis proxy, the throttler and the HTTP API."`
+	Config configCmd `cmd:"" help:"Work with configuration files."`
+	Hot    hotCmd    `cmd:"" help:"Overrule what is done about hot keys."`
+	Active activeCmd `cmd:"" help:"List the interventions in force, or their history."`
+	Undo   undoCmd   `cmd:"" help:"Remove an intervention."`
+
 	throttleCommands
 	dataCommands
 

@@ -3,14 +3,13 @@ package cli
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"net/http"
 	"os"
 	"os/user"
 	"time"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/config"
 )
 
 // jsonFlag is embedded by every command that prints.
@@ -28,13 +27,9 @@ type serverFlags struct {
 func (f serverFlags) client() (*heatsink.Client, error) {
 	opts := heatsink.Options{Token: f.Token, Actor: actor()}
 	if f.CA != "" {
-		pem, err := os.ReadFile(f.CA)
+		roots, err := config.LoadCAs(f.CA)
 		if err != nil {
-			return nil, fmt.Errorf("--ca: %w", err)
-		}
-		roots := x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--ca: %s holds no PEM certificate", f.CA)
+			return nil, err
 		}
 		opts.HTTPClient = &http.Client{Transport: &http.Transport{
 			Proxy:           http.ProxyFromEnvironment,

@@ -99,6 +99,21 @@ func (r *Registry) Active(kinds ...string) []apiv1.Intervention {
 	return inForce(records, kinds, time.Now())
 }
 
+// Counts returns how many interventions are in force, for each registered kind.
+func (r *Registry) Counts() map[string]int {
+	counts := map[string]int{}
+	for _, iv := range r.Active() {
+		counts[iv.Kind]++
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	registered := make(map[string]int, len(r.kinds))
+	for kind := range r.kinds {
+		registered[kind] = counts[kind]
+	}
+	return registered
+}
+
 // History returns the latest events, newest first.
 func (r *Registry) History() []apiv1.Event {
 	records, _ := r.history.List("") // events of a later version are left out

@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+type activeCmd struct {
+	History bool `help:"List who lately did what, newest first."`
+	serverFlags
+	jsonFlag
+}
+
+func (*activeCmd) Help() string {
+	return `Examples:
+
+  heatsink active
+  heatsink active --history`
+}
+
+func (c *activeCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	if c.History {
+		return c.printHistory(ctx, con, client)
+	}
+	active, err := client.Active(ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(apiv1.Interventions{Interventions: active})
+	case len(active) == 0:
+		con.notef("No intervention is in force.")
+		return nil
+	}
+	var rows [][]string
+	for _, iv := range active {
+		ends := "when undone"
+		if !iv.ExpiresAt.IsZero() {
+			ends = "in " + shortDuration(time.Until(iv.ExpiresAt))
+		}
+		rows = append(rows, []string{iv.ID, iv.Kind, describeTarget(iv), shortDuration(time.Since(iv.CreatedAt)), ends, iv.Actor, iv.Reason})
+	}
+	return con.table([]string{"ID", "KIND", "TARGET", "AGE", "ENDS", "ACTOR", "REASON"}, rows)
+}
+
+func (c *activeCmd) printHistory(ctx context.Context, con *console, client *heatsink.Client) error {
+	events, err := client.History(ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(apiv1.History{Events: events})
+	case len(events) == 0:
+		con.notef("No intervention has been made yet.")
+		return nil
+	}
+	var rows [][]string
+	for _, e := range events {
+		iv := e.Intervention
+		rows = append(rows, []string{e.At.Local().Format(time.RFC3339), e.Actor, e.Action, iv.ID, iv.Kind, describeTarget(iv), iv.Reason})
+	}
+	return con.table([]string{"TIME", "ACTOR", "ACTION", "ID", "KIND", "TARGET", "REASON"}, rows)
+}
+
+func describeTarget(iv heatsink.Intervention) string {
+	parts := []string{cmp.Or(iv.Target, "-")}
+	for _, name := range slices.Sorted(maps.Keys(iv.Params)) {
+		parts = append(parts, name+"="+iv.Params[name])
+	}
+	return strings.Join(parts, " ")
+}
+
+// shortDuration prints at most two units, as in 45s, 9m59s and 2h5m.
+func shortDuration(d time.Duration) string {
+	if d = max(d, 0).Round(time.Second); d < time.Hour {
+		return d.String()
+	}
+	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
+}
+
+type undoCmd struct {
+	ID string `arg:"" help:"The id that active lists."`
+	serverFlags
+	jsonFlag
+}
+
+func (*undoCmd) Help() string {
+	return `Examples:
+
+  id=$(heatsink hot bypass)
+  heatsink undo "$id"`
+}
+
+func (c *undoCmd) Run(ctx context.Context, con *console) error {
+	id := strings.TrimSpace(c.ID)
+	if id == "" {
+		return usagef("the id is empty")
+	}
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	undone, err := client.Undo(ctx, id)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return con.json(undone)
+	}
+	return con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
+}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+type hotCmd struct {
+	Pin     hotPinCmd     `cmd:"" help:"Treat a key as hot, whatever its rate."`
+	Exclude hotExcludeCmd `cmd:"" help:"Leave keys that match a pattern alone, however hot."`
+	Bypass  hotBypassCmd  `cmd:"" help:"Switch off caching, combining and leases; pass everything to Redis."`
+}
+
+type hotPinCmd struct {
+	Key string `arg:"" help:"The key, as top prints it: \\xNN stands for a byte."`
+	interventionFlags
+}
+
+func (*hotPinCmd) Help() string {
+	return `Prints the intervention's id.
+
+Examples:
+
+  heatsink hot pin link:launch --for 2h --reason "announcement at noon"`
+}
+
+func (c *hotPinCmd) Run(ctx context.Context, con *console) error {
+	// JSON would replace bytes that are not UTF-8.
+	key := apiv1.EscapeKey(apiv1.UnescapeKey(c.Key))
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindPin, Target: key})
+}
+
+type hotExcludeCmd struct {
+	Pattern string `arg:"" help:"A Redis glob, as for KEYS."`
+	interventionFlags
+}
+
+func (*hotExcludeCmd) Help() string {
+	return `Prints the intervention's id. An exclusion wins over a pin.
+
+Examples:
+
+  heatsink hot exclude 'session:*' --reason "logouts must show at once"`
+}
+
+func (c *hotExcludeCmd) Run(ctx context.Context, con *console) error {
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindExclude, Target: c.Pattern})
+}
+
+type hotBypassCmd struct{ interventionFlags }
+
+func (*hotBypassCmd) Help() string {
+	return `Prints the intervention's id. Hot keys are still measured and shown.
+
+Examples:
+
+  heatsink hot bypass --for 15m --reason "ruling out the cache"`
+}
+
+func (c *hotBypassCmd) Run(ctx context.Context, con *console) error {
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindBypass})
+}

@@ -1,0 +1,116 @@
+// Package config reads a node's configuration: strict YAML with ${VAR}, in
+// which every mistake is reported with its line and key.
+//
+// A section is a struct with yaml tags. It may have the methods
+//
+//	setDefaults()        called before its keys are read
+//	check(p *problems)   called once the whole file and the flags are in
+//
+// A field tagged reload:"live" takes effect on SIGHUP; others need a restart.
+package config
+
+import (
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Config is everything that a node is told. Once loaded, it is not changed.
+type Config struct {
+	Listen      Addr     `yaml:"listen"`
+	HTTP        Addr     `yaml:"http"`
+	HTTPHosts   []string `yaml:"http_hosts" reload:"live"`
+	Token       Secret   `yaml:"token"      reload:"live"`
+	Data        string   `yaml:"data"`
+	Node        string   `yaml:"node"`
+	Etcd        []URL    `yaml:"etcd"`
+	EtcdPrefix  string   `yaml:"etcd_prefix"`
+	EtcdCompact bool     `yaml:"etcd_compact"`
+	TLS         TLS      `yaml:"tls"`
+	Log         Log      `yaml:"log"`
+	Drain       Drain    `yaml:"drain"      reload:"live"`
+	Redis       *Redis   `yaml:"redis"`
+	Hot         Hot      `yaml:"hot"        reload:"live"`
+
+	Throttler `yaml:",inline"`
+
+	lines map[string]int // of each key that the file gave
+}
+
+func (c *Config) setDefaults() {
+	c.Listen, c.HTTP, c.Data = "127.0.0.1:6380", "127.0.0.1:8087", "./heatsink-data"
+	c.EtcdPrefix, c.EtcdCompact = "/heatsink", true
+}
+
+// Given reports whether the file has a key, such as "http" or "hot.mode".
+func (c *Config) Given(key string) bool { return c.lines[key] > 0 }
+
+const minToken = 16
+
+func (c *Config) check(p *problems) {
+	if !c.HTTP.Loopback() && c.Token == "" && !p.failed("token") {
+		p.add("http", "%s is not loopback, so the API needs a token: set token, or HEATSINK_TOKEN", c.HTTP)
+	}
+	if token := c.Token.Reveal(); token != "" && (len(token) < minToken || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })) {
+		p.add("token", "must be at least %d printable ASCII characters with no spaces; `openssl rand -hex 16` makes one", minToken)
+	}
+	if c.Redis != nil && c.Listen == c.HTTP && !strings.HasSuffix(string(c.HTTP), ":0") {
+		p.add("http", "%s is also the listen address; the two need different ports", c.HTTP)
+	}
+	for i, host := range c.HTTPHosts {
+		if strings.ContainsAny(host, "/:* ") {
+			p.add(item("http_hosts", i), "must be a bare host name, such as heatsink.internal")
+		}
+	}
+	if c.Data == "" {
+		p.add("data", "must name a directory")
+	}
+	if c.Node != "" {
+		p.checkName("node", c.Node)
+	}
+	c.checkEtcd(p)
+	if c.Redis != nil && c.TLS.Redis != nil && !slices.ContainsFunc(c.Redis.URLs(), func(u URL) bool { return u.Scheme() == "rediss" }) {
+		p.add("tls.redis", "has no effect, because no Redis URL starts with rediss://")
+	}
+}
+
+func (c *Config) checkEtcd(p *problems) {
+	for i, u := range c.Etcd {
+		key := item("etcd", i)
+		switch {
+		case p.failed(key) || p.failed(item("etcd", 0)):
+		case u.Scheme() != "http" && u.Scheme() != "https":
+			p.add(key, "must start with http:// or https://")
+		case u.Scheme() != c.Etcd[0].Scheme():
+			p.add(key, "mixes http and https; all members must use the same")
+		case u.Scheme() == "http" && c.TLS.Etcd != nil:
+			p.add(key, "must start with https://, since tls.etcd is set")
+		}
+	}
+	if strings.Trim(c.EtcdPrefix, "/") == "" {
+		p.add("etcd_prefix", "must name a prefix, such as /heatsink")
+	}
+}
+
+// Log says what goes to stderr.
+type Log struct {
+	Level  slog.Level `yaml:"level" reload:"live"`
+	Format string     `yaml:"format"`
+}
+
+func (l *Log) setDefaults() { l.Format = "text" }
+
+func (l *Log) check(p *problems) { p.oneOf("format", l.Format, "text", "json") }
+
+// Drain says how a node stops.
+type Drain struct {
+	// Delay is how long the node goes on accepting clients after /readyz turns false.
+	Delay time.Duration `yaml:"delay"`
+	// Timeout bounds the wait for requests in flight after that.
+	Timeout time.Duration `yaml:"timeout"`
+}
+
+func (d *Drain) setDefaults() { d.Timeout = 10 * time.Second }
+
+func (d *Drain) check(p *problems) { p.positive("timeout", d.Timeout) }

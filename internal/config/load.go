@@ -1,0 +1,113 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFile = 1 << 20
+
+// Load reads a file, or starts from the defaults if path is empty. adjust, if
+// not nil, applies flags before the result is checked. Mistakes in the
+// configuration come as an [*Error].
+func Load(path string, adjust func(*Config) error) (*Config, error) {
+	var data []byte
+	if path != "" {
+		f, err := os.Open(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the configuration: %w", err)
+		}
+		defer func() { _ = f.Close() }()
+		if data, err = io.ReadAll(io.LimitReader(f, maxFile+1)); err != nil {
+			return nil, fmt.Errorf("cannot read the configuration: %w", err)
+		}
+	}
+	return parse(path, data, os.LookupEnv, adjust)
+}
+
+// parse is Load for a file's contents, with lookup as the environment.
+func parse(name string, data []byte, lookup func(string) (string, bool), adjust func(*Config) error) (*Config, error) {
+	root, mistake := readDocument(data)
+	if mistake != nil {
+		return nil, &Error{name, []Mistake{*mistake}}
+	}
+	found := &findings{lines: map[string]int{}, faulty: map[string]bool{}}
+	cfg := &Config{lines: found.lines}
+	value := reflect.ValueOf(cfg).Elem()
+	setDefaults(value)
+	if token, ok := lookup("HEATSINK_TOKEN"); ok {
+		cfg.Token = Secret(strings.TrimSpace(token))
+	}
+	if root != nil {
+		(&decoder{findings: found, lookup: lookup}).decode(root, value, "")
+	}
+	if adjust != nil {
+		if err := adjust(cfg); err != nil {
+			return nil, err
+		}
+	}
+	checkAll(found, value, "")
+
+	if len(found.mistakes) > 0 {
+		slices.SortFunc(found.mistakes, func(a, b Mistake) int {
+			return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Key, b.Key))
+		})
+		return nil, &Error{name, found.mistakes}
+	}
+	return cfg, nil
+}
+
+// readDocument returns the root of the file's one document, or nil if it is empty.
+func readDocument(data []byte) (*yaml.Node, *Mistake) {
+	if len(data) > maxFile {
+		return nil, &Mistake{Message: "the file is over the limit of 1 MB"}
+	}
+	var root *yaml.Node
+	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		switch err := documents.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxMistake(err)
+		case doc.Content[0].ShortTag() == "!!null":
+		case root != nil:
+			return nil, &Mistake{Line: doc.Line, Message: "a second YAML document starts here; the file must hold one"}
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+
+// syntaxMistake adds the usual cause to the parser's account.
+func syntaxMistake(err error) *Mistake {
+	parts := syntaxError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1])
+	message := parts[2]
+	switch {
+	case strings.Contains(message, "unknown anchor"): // which may be a password
+		message = "an alias has no anchor; put a value that starts with * in quotes"
+	case strings.Contains(message, "alphabetic or numeric"):
+		message += "; put a value that starts with * or & in quotes"
+	case strings.Contains(message, "expected ','"):
+		message += "; inside [ ] or { }, put a value with ${VAR} or brackets in quotes"
+	case strings.Contains(message, "cannot start any token"):
+		message += "; indent with spaces, not tabs, and put a value that starts with @ or % in quotes"
+	case strings.Contains(message, "UTF-8"):
+		message += "; save the file as UTF-8"
+	}
+	return &Mistake{Line: line, Message: "not valid YAML: " + message}
+}

@@ -1,0 +1,135 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Redis says what the proxy stands in front of. Exactly one of Shards, Cluster and Sentinel is set.
+type Redis struct {
+	Shards   map[string]URL `yaml:"shards"`
+	Cluster  []URL          `yaml:"cluster"`
+	Sentinel *Sentinel      `yaml:"sentinel"`
+	Timeout  time.Duration  `yaml:"timeout"`
+}
+
+func (r *Redis) setDefaults() { r.Timeout = 2 * time.Second }
+
+// UseShards puts standalone shards in place of whatever backend the file gave.
+func (c *Config) UseShards(shards map[string]URL) {
+	if c.Redis == nil {
+		c.Redis = &Redis{}
+		c.Redis.setDefaults()
+	}
+	c.Redis.Shards, c.Redis.Cluster, c.Redis.Sentinel = shards, nil, nil
+}
+
+// URLs returns every server named in the section.
+func (r *Redis) URLs() []URL {
+	urls := slices.AppendSeq(slices.Clone(r.Cluster), maps.Values(r.Shards))
+	if r.Sentinel != nil {
+		urls = append(urls, r.Sentinel.Addrs...)
+	}
+	return urls
+}
+
+func (r *Redis) check(p *problems) {
+	var given []string
+	for kind, set := range map[string]bool{"shards": len(r.Shards) > 0, "cluster": len(r.Cluster) > 0, "sentinel": r.Sentinel != nil} {
+		if set || p.failed(kind) {
+			given = append(given, kind)
+		}
+	}
+	slices.Sort(given)
+	if len(given) == 0 {
+		p.add("", "needs one of shards, cluster and sentinel")
+	} else if len(given) > 1 {
+		p.add("", "has %s; keep one", strings.Join(given, " and "))
+	}
+
+	owners := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(r.Shards)) {
+		key, u := join("shards", name), r.Shards[name]
+		p.checkName(key, name)
+		if !p.checkRedisURL(key, u) {
+			continue
+		}
+		if other, taken := owners[u.Parsed().Host]; taken {
+			p.add(key, "is the same server as shard %s", other)
+		}
+		owners[u.Parsed().Host] = name
+	}
+	for i, u := range r.Cluster {
+		p.checkRedisURL(item("cluster", i), u)
+	}
+	p.positive("timeout", r.Timeout)
+}
+
+func (p *problems) checkRedisURL(key string, u URL) bool {
+	switch parsed := u.Parsed(); {
+	case p.failed(key):
+	case parsed.Scheme != "" && parsed.Scheme != "redis" && parsed.Scheme != "rediss":
+		p.add(key, "must start with redis:// or, for TLS, rediss://")
+	case !slices.Contains([]string{"", "/", "/0"}, parsed.Path):
+		p.add(key, "must not name a database: each client selects its own, in its URL for Heatsink")
+	case parsed.RawQuery != "":
+		p.add(key, "takes no options after the ?")
+	}
+	return !p.failed(key)
+}
+
+// Sentinel finds a primary through Redis Sentinel.
+type Sentinel struct {
+	Name  string `yaml:"name"`
+	Addrs []URL  `yaml:"addrs"`
+	// Username and Password sign in to the primary; those in Addrs sign in to the sentinels.
+	Username string `yaml:"username"`
+	Password Secret `yaml:"password"`
+}
+
+func (s *Sentinel) check(p *problems) {
+	if s.Name == "" {
+		p.add("name", "is missing: give the master's name, as in sentinel.conf")
+	}
+	if len(s.Addrs) == 0 {
+		p.add("addrs", "is missing: list at least one sentinel")
+	}
+	for i, u := range s.Addrs {
+		p.checkRedisURL(item("addrs", i), u)
+	}
+}
+
+// The values of hot.mode.
+const (
+	ModeProtect = "protect"
+	ModeObserve = "observe"
+)
+
+// Hot says which keys are hot and what is done about them.
+type Hot struct {
+	Mode      string        `yaml:"mode"`
+	Threshold Rate          `yaml:"threshold"`
+	MaxStale  time.Duration `yaml:"max_stale"`
+	CacheSize Size          `yaml:"cache_size"`
+	Allow     []Pattern     `yaml:"allow"`
+	Exclude   []Pattern     `yaml:"exclude"`
+	Strict    []Pattern     `yaml:"strict"`
+	Lease     []Pattern     `yaml:"lease"`
+	LeaseWait time.Duration `yaml:"lease_wait"`
+}
+
+func (h *Hot) setDefaults() {
+	*h = Hot{Mode: ModeProtect, Threshold: 1000, MaxStale: time.Second, CacheSize: 64 << 20, LeaseWait: time.Second}
+}
+
+func (h *Hot) check(p *problems) {
+	p.oneOf("mode", h.Mode, ModeProtect, ModeObserve)
+	p.positive("max_stale", h.MaxStale)
+	p.positive("lease_wait", h.LeaseWait)
+	// Removing the last pattern to back out must not switch everything on.
+	if p.given("allow") && len(h.Allow) == 0 {
+		p.add("allow", "is empty: to protect no key set mode to observe, and to protect all leave allow out")
+	}
+}

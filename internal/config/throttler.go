@@ -1,0 +1,4 @@
+package config
+
+// Throttler holds the throttler's top-level sections.
+type Throttler struct{}

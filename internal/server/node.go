@@ -1,0 +1,53 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/intervention"
+	"github.com/heatsink/heatsink/internal/state"
+)
+
+// node is what features are built from.
+type node struct {
+	cfg     *config.Config // as it was at the start; later ones come through reload
+	log     *slog.Logger
+	version string
+	name    string // for people; two nodes may share one
+	id      string // unique to this process
+
+	state         *state.Store
+	interventions *intervention.Registry
+	metrics       *prometheus.Registry
+
+	// api takes the routes under /v1. A GET reads, any other method changes, and
+	// an operation with `Security: noToken()` is open.
+	api   huma.API
+	mux   *http.ServeMux
+	guard *guard
+}
+
+// feature is one part of a node. Its constructor registers routes, metrics and
+// kinds of intervention, and fails on whatever should stop the node from
+// starting. Any of the functions may be nil.
+type feature struct {
+	// run works until ctx ends, which is after the drain. An error stops the node.
+	run func(ctx context.Context) error
+	// reload checks a new configuration and returns what applies it. Nothing is
+	// applied unless every feature accepts.
+	reload func(next *config.Config) (apply func(), err error)
+	// drain finishes work in flight, until ctx ends. HTTP is still served meanwhile.
+	drain func(ctx context.Context)
+	// close frees what the constructor took, whether or not run was called.
+	close func()
+}
+
+// handle serves a route that is not in the OpenAPI document. The pattern is [http.ServeMux]'s.
+func (n *node) handle(pattern string, a access, h http.Handler) {
+	n.mux.Handle(pattern, n.guard.protect(a, h))
+}
