@@ -36,7 +36,7 @@ func (f layoutFlag) layout() (spreadid.Layout, error) {
 type idNewCmd struct {
 	Count   int    `short:"n" default:"1" placeholder:"N" help:"How many; default ${default}."`
 	Meta    uint32 `placeholder:"N" help:"The value for the layout's meta bits."`
-	Machine *int   `env:"HEATSINK_MACHINE_ID" placeholder:"N" help:"This host's machine ID. It takes precedence over --server."`
+	Machine string `env:"HEATSINK_MACHINE_ID" placeholder:"N" help:"This host's machine ID. It takes precedence over --server."`
 	State   string `env:"HEATSINK_ID_STATE" placeholder:"DIR" help:"Where to keep the last time used, unless leasing; default ~/.local/state/heatsink."`
 	Server  string `env:"HEATSINK_SERVER" placeholder:"URL" help:"Lease a machine ID from this server."`
 	Pool    string `default:"default" placeholder:"NAME" help:"The pool to lease from. IDs are unique within a pool."`
@@ -116,18 +116,19 @@ func (c *idNewCmd) make(ctx context.Context, con *console, source spreadid.Sourc
 }
 
 func (c *idNewCmd) source(con *console, layout spreadid.Layout) (spreadid.Source, error) {
-	if c.Machine == nil && c.Server != "" {
+	if c.Machine == "" && c.Server != "" {
 		client, err := serverFlags{Server: c.Server, Token: c.Token, CA: c.CA}.client()
 		if err != nil {
 			return nil, err
 		}
 		return client.MachineIDs(c.Pool), nil
 	}
-	if c.Machine != nil {
-		if most := 1<<layout.MachineBits - 1; *c.Machine < 0 || *c.Machine > most {
-			return nil, usagef("--machine must be from 0 to %d", most)
+	if c.Machine != "" {
+		machine, err := strconv.Atoi(c.Machine) // in decimal: host 010 must not collide with host 8
+		if most := 1<<layout.MachineBits - 1; err != nil || machine < 0 || machine > most {
+			return nil, usagef("--machine must be from 0 to %d, not %q", most, c.Machine)
 		}
-		return spreadid.Fixed(*c.Machine, c.stateDir()), nil
+		return spreadid.Fixed(machine, c.stateDir()), nil
 	}
 	machine, err := layout.HostMachine()
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -21,7 +22,7 @@ type tableLoadCmd struct {
 	File    string `arg:"" help:"CSV with a header, or JSON Lines; gzip too; - for standard input."`
 	Key     string `required:"" placeholder:"COLUMN" help:"The column that holds the row key. It is not stored as a cell."`
 	IDKeys  bool   `name:"id-keys" help:"The keys are decimal IDs: store each as eight bytes, to suit --id-regions."`
-	TempDir string `placeholder:"DIR" help:"Where to sort; it needs room for all the rows. The default is the system's."`
+	TempDir string `type:"existingdir" placeholder:"DIR" help:"Where to sort; it needs room for all the rows. The default is the system's."`
 }
 
 func (*tableLoadCmd) Help() string {
@@ -69,7 +70,8 @@ func (c *tableLoadCmd) load(ctx context.Context, con *console, t *table.Table, i
 		TempDir:  c.TempDir,
 		Progress: func(s table.LoadStats) { latest.Store(&s) },
 	})
-	if err != nil && source.refused > 0 && ctx.Err() == nil {
+	// A full disk or a signal also stops a load at some line, through no fault of that line.
+	if _, disk := errors.AsType[*fs.PathError](err); err != nil && source.refused > 0 && !disk && ctx.Err() == nil {
 		err = in.blame(fmt.Errorf("line %d: %w", source.refused, err))
 	}
 	return stats, err
