@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/spreadid"
+)
+
+func TestMachineIDsLeasedFromAServer(t *testing.T) {
+	program, err := exec.LookPath("heatsink")
+	if err != nil {
+		t.Fatal(err)
+	}
+	node := testenv.StartNode(t, program, nil)
+	client, err := heatsink.NewClient(node.URL, heatsink.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantMachine := func(want int, flags ...string) {
+		t.Helper()
+		status, out := runData(t.Context(), nil, append([]string{"id", "new", "--server", node.URL}, flags...)...)
+		id, err := spreadid.Parse(strings.TrimSpace(out))
+		if got := spreadid.DefaultLayout().Decode(id).Machine; status != 0 || err != nil || got != want {
+			t.Fatalf("status %d, machine %d, want %d: %s", status, got, want, out)
+		}
+	}
+	wantFailure := func(want string, flags ...string) {
+		t.Helper()
+		status, out := runData(t.Context(), nil, append([]string{"id", "new", "--server", node.URL}, flags...)...)
+		if status != 1 || !strings.Contains(out, want) {
+			t.Errorf("status %d, want a failure with %q: %s", status, want, out)
+		}
+	}
+
+	service, err := spreadid.New(t.Context(), client.MachineIDs(""), spreadid.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantMachine(1)
+	wantMachine(1)
+	wantMachine(0, "--pool", "other")
+	wantFailure(`all 1 in pool "default" are leased`, "--layout", "machine=0,meta=10")
+	wantFailure("1 to 64 letters", "--pool", "a/b")
+
+	node.Kill()
+	if _, err := service.Next(t.Context()); err != nil {
+		t.Errorf("a running generator stopped with the server: %v", err)
+	}
+	wantFailure("cannot reach")
+
+	node.Restart()
+	wantMachine(1)
+	if err := service.Close(); err != nil {
+		t.Fatal(err)
+	}
+	wantMachine(0)
+}
