@@ -4,6 +4,7 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"reflect"
@@ -175,6 +176,10 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, key string) {
 
 func setScalar(v reflect.Value, text string) error {
 	switch target := v.Addr().Interface().(type) {
+	case *slog.Level:
+		if target.UnmarshalText([]byte(text)) != nil {
+			return errors.New("must be debug, info, warn or error")
+		}
 	case encoding.TextUnmarshaler:
 		return target.UnmarshalText([]byte(text))
 	case *time.Duration:
@@ -184,9 +189,11 @@ func setScalar(v reflect.Value, text string) error {
 		}
 		*target = d
 	case *bool:
-		if text == "" || yaml.Unmarshal([]byte(strings.ToLower(text)), target) != nil {
+		at := slices.Index([]string{"false", "true", "no", "yes", "off", "on"}, strings.ToLower(text))
+		if at < 0 {
 			return errors.New("must be true or false")
 		}
+		*target = at%2 == 1
 	default:
 		return setPlain(v, text)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -46,12 +47,18 @@ type fileContents struct {
 	fleet   string
 }
 
-func openFile(dir string) (*file, fileContents, error) {
-	var saved fileContents
+func openFile(dir string) (_ *file, saved fileContents, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, saved, fmt.Errorf("cannot create the data directory: %w", err)
 	}
 	path := filepath.Join(dir, fileName)
+	// bbolt maps the file, and on one that was cut short it faults or panics.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = fmt.Errorf("the state file %s is damaged: restore it from a backup", path)
+		}
+	}()
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait})
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, saved, fmt.Errorf("another process is using the data directory %s: give each node its own --data", dir)
