@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"reflect"
 	"strings"
 	"syscall"
 
@@ -28,9 +29,11 @@ const (
 type commands struct {
 	Serve  serveCmd  `cmd:"" help:"Run a node: the Redis proxy, the throttler and the HTTP API."`
 	Config configCmd `cmd:"" help:"Work with configuration files."`
+	Top    topCmd    `cmd:"" help:"Show the hottest keys, each shard's load, and what Heatsink does about them."`
 	Hot    hotCmd    `cmd:"" help:"Overrule what is done about hot keys."`
 	Active activeCmd `cmd:"" help:"List the interventions in force, or their history."`
 	Undo   undoCmd   `cmd:"" help:"Remove an intervention."`
+	Shard  shardCmd  `cmd:"" help:"Work with the Redis shards behind the proxy."`
 
 	throttleCommands
 	dataCommands
@@ -71,6 +74,9 @@ func run(ctx context.Context, args []string, con *console) int {
 		kong.Writers(con.out, con.err),
 		kong.Exit(func(int) { helped = true }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
+		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
+		kong.TypeMapper(reflect.TypeFor[int](), kong.MapperFunc(decodeInt)),
+		kong.TypeMapper(reflect.TypeFor[int64](), kong.MapperFunc(decodeInt)),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(con),
 	)

@@ -3,14 +3,42 @@ package cli
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net/http"
 	"os"
 	"os/user"
+	"reflect"
+	"strconv"
 	"time"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/config"
 )
+
+// decodeString keeps an argument's bytes. Kong's own mapper replaces those that are not UTF-8.
+func decodeString(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("string")
+	if err == nil {
+		target.SetString(fmt.Sprint(token.Value))
+	}
+	return err
+}
+
+// decodeInt reads decimal. Kong's own mapper takes 010 for 8.
+func decodeInt(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("number")
+	if err != nil {
+		return err
+	}
+	n, err := strconv.ParseInt(fmt.Sprint(token.Value), 10, target.Type().Bits())
+	if err != nil {
+		return fmt.Errorf("%q is not a whole number", token.Value)
+	}
+	target.SetInt(n)
+	return nil
+}
 
 // jsonFlag is embedded by every command that prints.
 type jsonFlag struct {

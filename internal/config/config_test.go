@@ -81,7 +81,8 @@ redis:
     c: redis://127.0.0.1:7003/4
     d: redis://127.0.0.1:7004
     e: redis://127.0.0.1:7004
-    d: redis://127.0.0.1:7005
+    f: redis://127.0.0.1:7005
+    f: redis://127.0.0.1:7006
   timeout: 2
 hot:
   treshold: 5/s
@@ -101,15 +102,15 @@ colour: red
 		`f:6: redis.shards.b: must start with redis://`,
 		`f:7: redis.shards.c: must not name a database`,
 		`f:9: redis.shards.e: is the same server as shard d`,
-		`f:10: redis.shards.d: is given twice; the first is on line 8`,
-		`f:11: redis.timeout: "2" must be a length of time with its unit`,
-		`f:13: hot.treshold: is not a setting; did you mean threshold?`,
-		`f:14: hot.mode: must be protect or observe`,
-		`f:15: hot.strict: must be a list`,
-		`f:18: hot.lease[1]: has no value`,
-		`f:19: hot.allow: is empty`,
-		`f:20: hot.max_stale: must be above zero`,
-		`f:21: colour: is not a setting; the settings here are`,
+		`f:11: redis.shards.f: is given twice; the first is on line 10`,
+		`f:12: redis.timeout: "2" must be a length of time with its unit`,
+		`f:14: hot.treshold: is not a setting; did you mean threshold?`,
+		`f:15: hot.mode: must be protect or observe`,
+		`f:16: hot.strict: must be a list`,
+		`f:19: hot.lease[1]: has no value`,
+		`f:20: hot.allow: is empty`,
+		`f:21: hot.max_stale: must be above zero`,
+		`f:22: colour: is not a setting; the settings here are`,
 	}
 	if got := strings.Split(fmt.Sprint(err), "\n"); !slices.EqualFunc(got, want, strings.HasPrefix) {
 		t.Errorf("got:\n%v", err)

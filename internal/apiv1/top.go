@@ -1,0 +1,74 @@
+package apiv1
+
+import "time"
+
+// Load is traffic over the last second.
+type Load struct {
+	Requests  float64 `json:"requests_per_second" doc:"Reads and writes from clients, counted once for each key named."`
+	Reads     float64 `json:"reads_per_second"`
+	Writes    float64 `json:"writes_per_second"`
+	Bytes     float64 `json:"bytes_per_second"`
+	Saved     float64 `json:"saved_per_second" doc:"Requests that never reached Redis."`
+	WouldSave float64 `json:"would_save_per_second" doc:"Requests that protection would have saved, on nodes that only observe."`
+}
+
+// Top is who is hot, summed over the nodes.
+type Top struct {
+	At     time.Time   `json:"at"`
+	Total  Load        `json:"total"`
+	Skew   float64     `json:"skew" doc:"What reaches the busiest shard, over the mean of all shards: 1 is even, and 0 is no load."`
+	Shards []ShardLoad `json:"shards"`
+	Keys   []KeyLoad   `json:"keys"`
+	Nodes  []Node      `json:"nodes"`
+}
+
+// ShardLoad is the traffic for one shard's keys.
+type ShardLoad struct {
+	Name string `json:"name"`
+	Load
+}
+
+// KeyLoad is the traffic for one key.
+type KeyLoad struct {
+	Key       string   `json:"key" doc:"Bytes that are not printable are written \\xNN."`
+	Truncated bool     `json:"truncated,omitempty" doc:"Only the start of a very long key is given."`
+	Shard     string   `json:"shard"`
+	Hot       bool     `json:"hot"`
+	Actions   []string `json:"actions" doc:"What Heatsink does about the key, or why it does nothing."`
+	Load
+}
+
+// What a node does about hot keys.
+const (
+	ModeProtect = "protect"
+	ModeObserve = "observe"
+	ModeBypass  = "bypass"
+)
+
+// Node is one proxy of the fleet.
+type Node struct {
+	Name       string   `json:"name"`
+	Version    string   `json:"version"`
+	Mode       string   `json:"mode" enum:"protect,observe,bypass"`
+	Threshold  float64  `json:"threshold_per_second"`
+	Clients    int      `json:"clients"`
+	SavedTotal uint64   `json:"saved_total" doc:"Requests that never reached Redis, since the node started."`
+	AgeSeconds float64  `json:"age_seconds" doc:"How old its report is."`
+	Notices    []string `json:"notices" doc:"What its operator should know."`
+	Load
+}
+
+// Shards is where keys are placed.
+type Shards struct {
+	Backend string  `json:"backend" enum:"shards,cluster,sentinel"`
+	Shards  []Shard `json:"shards"`
+}
+
+// Shard is one Redis primary.
+type Shard struct {
+	Name  string `json:"name"`
+	Addr  string `json:"addr"`
+	Slots int    `json:"slots" doc:"How many of the 16,384 it owns."`
+	Error string `json:"error,omitempty" doc:"Why this node cannot use it now."`
+	Load
+}

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+)
+
+type shardCmd struct {
+	List shardListCmd `cmd:"" help:"List the Redis primaries, with their slots and load."`
+}
+
+type shardListCmd struct {
+	serverFlags
+	jsonFlag
+}
+
+func (*shardListCmd) Help() string {
+	return `A shard added after the first start owns no slot, so that no key moves.
+
+Examples:
+
+  heatsink shard list`
+}
+
+func (c *shardListCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	list, err := client.Shards(ctx)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return con.json(list)
+	}
+	var rows [][]string
+	for _, s := range list.Shards {
+		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), shortCount(s.Requests), shortCount(max(s.Requests-s.Saved, 0)), cmp.Or(s.Error, "up")})
+	}
+	return con.table([]string{"SHARD", "ADDRESS", "SLOTS", "REQ/S", "TO REDIS/S", "STATE"}, rows)
+}

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/heatsink/heatsink"
+)
+
+type topCmd struct {
+	Once  bool   `help:"Print once and exit; also the case with --json, or when output is not a terminal."`
+	Sort  string `enum:"requests,reads,writes,bytes" default:"requests" help:"Rank keys by requests, reads, writes or bytes."`
+	Limit int    `default:"100" help:"How many keys to list, up to 200."`
+	serverFlags
+	jsonFlag
+}
+
+func (*topCmd) Help() string {
+	return `Rates are over the last second, and summed over every node that shares this one's etcd.
+
+Examples:
+
+  heatsink top
+  heatsink top --once --sort bytes --limit 10
+  heatsink top --json | jq -r '.keys[] | select(.hot) | .key'`
+}
+
+func (c *topCmd) Run(ctx context.Context, con *console) error {
+	if c.Limit < 1 || c.Limit > 200 {
+		return usagef("--limit must be from 1 to 200")
+	}
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	opts := heatsink.TopOptions{Sort: c.Sort, Limit: c.Limit}
+	top, err := client.Top(ctx, opts)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(top)
+	case c.Once || !isTerminal(con.out) || !isTerminal(con.in):
+		page := topPage{top: top, width: math.MaxInt}
+		_, err := fmt.Fprintln(con.out, strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n"))
+		return err
+	}
+	return watchTop(ctx, con, client, opts, top)
+}

@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// topPage lays out a Top as lines of text. All that came from the server is escaped here.
+type topPage struct {
+	top    heatsink.Top
+	width  int
+	styled bool
+}
+
+// summary returns what stands above the keys, with at most maxRows nodes, notices and shards.
+func (p topPage) summary(maxRows int) []string {
+	lines := []string{p.style(ansi.Style{}.Bold(), p.headline())}
+	for _, notice := range clipRows(p.notices(), maxRows) {
+		for line := range strings.SplitSeq(ansi.Wordwrap("! "+apiv1.Printable(notice), p.width, ""), "\n") {
+			lines = append(lines, p.style(ansi.Style{}.ForegroundColor(ansi.Yellow), line))
+		}
+	}
+	lines = append(lines, "")
+	if len(p.top.Nodes) > 1 {
+		lines = append(append(lines, p.nodes(maxRows)...), "")
+	}
+	return append(append(lines, p.shards(maxRows)...), "")
+}
+
+func (p topPage) headline() string {
+	total := p.top.Total
+	var modes []string
+	var savedTotal uint64
+	for _, node := range p.top.Nodes {
+		if !slices.Contains(modes, node.Mode) {
+			modes = append(modes, node.Mode)
+		}
+		savedTotal += node.SavedTotal
+	}
+	parts := []string{apiv1.Printable(strings.Join(modes, "+")), shortCount(total.Requests) + " requests/s"}
+	if !p.onlyObserves() {
+		parts = append(parts, fmt.Sprintf("%s/s saved (%s), %s in all", shortCount(total.Saved), percentOf(total.Saved, total.Requests), shortCount(float64(savedTotal))))
+	}
+	if slices.Contains(modes, apiv1.ModeObserve) {
+		parts = append(parts, fmt.Sprintf("would save %s/s (%s)", shortCount(total.WouldSave), percentOf(total.WouldSave, total.Requests)))
+	}
+	if len(p.top.Shards) > 1 && p.top.Skew > 0 {
+		parts = append(parts, fmt.Sprintf("skew %.1f", p.top.Skew))
+	}
+	return strings.Join(parts, "   ")
+}
+
+func (p topPage) onlyObserves() bool {
+	return !slices.ContainsFunc(p.top.Nodes, func(n heatsink.Node) bool { return n.Mode != apiv1.ModeObserve })
+}
+
+// notices gives each notice once, and names the nodes unless it is true of all.
+func (p topPage) notices() []string {
+	var order []string
+	nodes := map[string][]string{}
+	for _, node := range p.top.Nodes {
+		for _, notice := range node.Notices {
+			if nodes[notice] == nil {
+				order = append(order, notice)
+			}
+			nodes[notice] = append(nodes[notice], node.Name)
+		}
+	}
+	for i, notice := range order {
+		if len(nodes[notice]) < len(p.top.Nodes) {
+			order[i] = strings.Join(nodes[notice], ", ") + ": " + notice
+		}
+	}
+	return order
+}
+
+func (p topPage) nodes(maxRows int) []string {
+	rows := [][]string{{"NODE", "MODE", "CLIENTS", "REQ/S", "SAVED/S"}}
+	for _, n := range p.top.Nodes {
+		rows = append(rows, []string{n.Name, n.Mode, fmt.Sprint(n.Clients), shortCount(n.Requests), shortCount(n.Saved)})
+	}
+	lines := p.grid("llrrr", rows)
+	return append(lines[:1], clipRows(lines[1:], maxRows)...)
+}
+
+func (p topPage) shards(maxRows int) []string {
+	reaching := func(s heatsink.ShardLoad) float64 { return max(s.Requests-s.Saved, 0) }
+	shards := slices.Clone(p.top.Shards)
+	if len(shards) > maxRows { // those left out must be the quiet ones
+		slices.SortStableFunc(shards, func(a, b heatsink.ShardLoad) int { return cmp.Compare(reaching(b), reaching(a)) })
+	}
+	most := 0.0
+	for _, s := range shards {
+		most = max(most, s.Requests)
+	}
+	rows := [][]string{{"SHARD", "REQ/S", "TO REDIS/S", "█ to Redis  ░ saved"}}
+	for _, s := range shards {
+		rows = append(rows, []string{s.Name, shortCount(s.Requests), shortCount(reaching(s)), loadBar(reaching(s), s.Requests, most)})
+	}
+	lines := p.grid("lrrl", rows)
+	return append(lines[:1], clipRows(lines[1:], maxRows)...)
+}
+
+// keys returns a heading and a line for each key. The key comes last, so that a long one pushes nothing away.
+func (p topPage) keys() []string {
+	if len(p.top.Keys) == 0 {
+		return []string{"No key was read or written in the last second."}
+	}
+	savedHeading, saved := "SAVED/S", func(l heatsink.Load) float64 { return l.Saved }
+	if p.onlyObserves() {
+		savedHeading, saved = "WOULD SAVE/S", func(l heatsink.Load) float64 { return l.WouldSave }
+	}
+	rows := [][]string{{"READS/S", "WRITES/S", "BYTES/S", savedHeading, "SHARD", "ACTION", "KEY"}}
+	for _, k := range p.top.Keys {
+		action := strings.Join(k.Actions, ", ")
+		if action == "" && k.Hot {
+			action = "hot"
+		}
+		if k.Truncated {
+			k.Key += "…"
+		}
+		rows = append(rows, []string{shortCount(k.Reads), shortCount(k.Writes), shortCount(k.Bytes), shortCount(saved(k.Load)), k.Shard, cmp.Or(action, "-"), cmp.Or(k.Key, `""`)})
+	}
+	lines := p.grid("rrrrlll", rows)
+	for i, k := range p.top.Keys {
+		if k.Hot {
+			lines[i+1] = p.style(ansi.Style{}.Bold().ForegroundColor(ansi.Red), lines[i+1])
+		}
+	}
+	return lines
+}
+
+// grid aligns rows, the first being the heading. align has an l or an r for each column.
+func (p topPage) grid(align string, rows [][]string) []string {
+	widths := make([]int, len(align))
+	for _, row := range rows {
+		for i := range row {
+			row[i] = apiv1.Printable(row[i])
+			widths[i] = max(widths[i], ansi.StringWidth(row[i]))
+		}
+	}
+	lines := make([]string, len(rows))
+	for n, row := range rows {
+		for i, cell := range row {
+			padding := strings.Repeat(" ", widths[i]-ansi.StringWidth(cell))
+			if align[i] == 'r' {
+				row[i] = padding + cell
+			} else if i < len(row)-1 {
+				row[i] = cell + padding
+			}
+		}
+		lines[n] = ansi.Truncate(strings.TrimRight(strings.Join(row, "  "), " "), p.width, "…")
+	}
+	lines[0] = p.style(ansi.Style{}.Faint(), lines[0])
+	return lines
+}
+
+func (p topPage) style(s ansi.Style, text string) string {
+	if !p.styled {
+		return text
+	}
+	return s.Styled(text)
+}
+
+func clipRows(rows []string, limit int) []string {
+	if len(rows) <= limit {
+		return rows
+	}
+	return append(rows[:limit-1:limit-1], fmt.Sprintf("and %d more", len(rows)-limit+1))
+}
+
+// loadBar draws all of a shard's requests, solid for those that reach it, on a scale up to most.
+func loadBar(reaching, all, most float64) string {
+	const width = 40
+	if most <= 0 {
+		return ""
+	}
+	cells := func(n float64) int { return int(math.Ceil(width * min(max(n/most, 0), 1))) }
+	return strings.Repeat("█", cells(reaching)) + strings.Repeat("░", max(cells(all)-cells(reaching), 0))
+}
+
+// shortCount prints a number in at most five characters: 950, 9950, 12.3k, 123k, 1.2M.
+func shortCount(n float64) string {
+	if n < 9999.5 {
+		return fmt.Sprintf("%.0f", n)
+	}
+	unit := 0
+	for n /= 1000; n >= 999.5 && unit < 3; n /= 1000 {
+		unit++
+	}
+	if n >= 99.95 {
+		return fmt.Sprintf("%.0f%c", n, "kMGT"[unit])
+	}
+	return fmt.Sprintf("%.1f%c", n, "kMGT"[unit])
+}
+
+// percentOf rounds down, so that 100% means all.
+func percentOf(part, whole float64) string {
+	if whole <= 0 {
+		return "0%"
+	}
+	return fmt.Sprintf("%.0f%%", math.Floor(100*part/whole))
+}

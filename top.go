@@ -1,0 +1,57 @@
+package heatsink
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+type (
+	// Top is who is hot, summed over the nodes: the Total load, its Skew over the Shards, the top Keys, and the Nodes.
+	Top = apiv1.Top
+	// Load is traffic a second: Requests, Reads, Writes, Bytes, and the requests
+	// that were Saved or, on a node that only observes, that it WouldSave.
+	Load = apiv1.Load
+	// KeyLoad is a Key's Load, its Shard, whether it is Hot, and the Actions taken.
+	KeyLoad = apiv1.KeyLoad
+	// ShardLoad is a shard's Name and Load.
+	ShardLoad = apiv1.ShardLoad
+	// Node is a proxy's Name, Mode, Clients, Load and Notices.
+	Node = apiv1.Node
+	// Shards is the kind of Backend and its Shards.
+	Shards = apiv1.Shards
+	// Shard is a primary's Name, Addr, number of Slots and Load, and any Error that keeps it out of use.
+	Shard = apiv1.Shard
+)
+
+// TopOptions choose the keys that [Client.Top] returns.
+type TopOptions struct {
+	// Sort is "requests", the default, "reads", "writes" or "bytes".
+	Sort string
+	// Limit is the number of keys, up to 200. The default is 100.
+	Limit int
+}
+
+// Top returns the hottest keys and each shard's load, over the whole fleet.
+func (c *Client) Top(ctx context.Context, opts TopOptions) (Top, error) {
+	query := url.Values{}
+	if opts.Sort != "" {
+		query.Set("sort", opts.Sort)
+	}
+	if opts.Limit != 0 {
+		query.Set("limit", strconv.Itoa(opts.Limit))
+	}
+	var top Top
+	err := c.do(ctx, http.MethodGet, "/v1/top?"+query.Encode(), nil, &top)
+	return top, err
+}
+
+// Shards returns the Redis primaries behind the proxy.
+func (c *Client) Shards(ctx context.Context) (Shards, error) {
+	var shards Shards
+	err := c.do(ctx, http.MethodGet, "/v1/shards", nil, &shards)
+	return shards, err
+}
