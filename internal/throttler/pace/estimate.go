@@ -11,6 +11,8 @@ const (
 	ramp = 0.4
 	// overshoot takes back what a ramp added before its effect could be seen.
 	overshoot = 0.8
+	// handover is the seconds in which capacity follows callers between nodes.
+	handover = 8
 )
 
 // estimate updates capacity, and for lag the backlog, after dt more seconds in
@@ -73,7 +75,10 @@ func (l *law) estimateQueue(now, dt, mine float64) {
 	modelled := max(l.backlog+admitted-l.work.at(now-dt)-mine*dt, 0)
 	l.backlog = min(max(modelled, least), most)
 
+	l.capacity += (modelled - l.backlog) / (dt + queueMemory*l.scale())
+
 	// Drifting towards mine leaves each node with the right figure should it lose
-	// touch with the others.
-	l.capacity += (modelled - l.backlog + (mine-l.capacity)*dt) / (dt + queueMemory*l.scale())
+	// touch with the others. It is slow, since what one node gains counts twice
+	// until it hears that another has given it up.
+	l.capacity += (mine - l.capacity) * dt / (dt + handover)
 }

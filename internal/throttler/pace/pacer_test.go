@@ -40,7 +40,7 @@ func TestHoldsLagAcrossStores(t *testing.T) {
 		{0.5, 20, 1}, {0.5, 200, 4}, {1, 20, 1}, {1, 20, 2}, {1, 200, 1}, {1, 200, 20}, {1, 2000, 1}, {10, 2, 1}, {10, 200, 4},
 	}
 	// A late signal costs some of both aims.
-	delays := []struct{ share, peak, used float64 }{{0, 1.5, 0.85}, {0.2, 2.5, 0.75}}
+	delays := []struct{ share, peak, used float64 }{{0, 1.5, 0.85}, {0.2, 3, 0.75}}
 	for _, s := range stores {
 		for _, workers := range []float64{1, 8, 200} {
 			for _, delay := range delays {
@@ -98,7 +98,7 @@ func TestPacesOnAHeartbeat(t *testing.T) {
 		w.settle()
 		peak, used := w.measure(60)
 		expect(t, "peak over threshold", peak/tc.threshold, 0, 1.3)
-		expect(t, "capacity used", used, 0.8, 1.01)
+		expect(t, "capacity used", used, 0.75, 1.01)
 	}
 }
 
@@ -189,7 +189,7 @@ func TestRampsUpAfterAnOutage(t *testing.T) {
 					outage(w, false)
 					w.run(20.01)
 					peak, _ := w.measure(20)
-					expect(t, "peak during the ramp", peak, 0, 1)
+					expect(t, "peak during the ramp", peak, 0, 1.1)
 					_, used := w.measure(10)
 					expect(t, "capacity used after it", used, 0.95, 1.01)
 				})

@@ -90,7 +90,7 @@ func TestNodesTogetherAdmitOneRate(t *testing.T) {
 		w.gossip = !gossip
 		peak, used = w.measure(30)
 		expect(t, "peak after reports come or go", peak, 0, 1.2)
-		expect(t, "capacity used then", used, 0.95, 1.01)
+		expect(t, "capacity used then", used, 0.9, 1.01)
 	}
 }
 
@@ -113,7 +113,7 @@ func TestRateFollowsCallersToAnotherNode(t *testing.T) {
 	w.run(30)
 	w.workers(8, onNode(job("a", 1, 0.005), 2))
 	peak, used := w.measure(20)
-	expect(t, "peak", peak, 0, 1.5)
+	expect(t, "peak", peak, 0, 2)
 	expect(t, "capacity used", used, 0.85, 1.01)
 }
 
