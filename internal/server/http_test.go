@@ -1,0 +1,203 @@
+package server
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/testenv"
+)
+
+const testToken = "a-token-for-these-tests"
+
+func TestGuard(t *testing.T) {
+	const bearer = "Authorization: Bearer " + testToken
+	for _, c := range []struct {
+		token   config.Secret
+		needs   access
+		headers string
+		want    int
+	}{
+		{"", changes, "", 200},
+		{"", changes, "Host: LOCALHOST:8087", 200},
+		{"", changes, "Host: [::1]:8087", 200},
+		{"", changes, "Host: heatsink.test.", 200},
+		{"", changes, "Host: other.test", 403},
+		{"", reads, "Host: other.test", 403},
+		{"", open, "Host: other.test", 200},
+		{"", changes, "Origin: http://127.0.0.1:8087", 200},
+		{"", changes, "Origin: http://127.0.0.1:3000", 403},
+		{"", changes, "Origin: null", 403},
+		{"", changes, "Sec-Fetch-Site: cross-site", 403},
+		{"", changes, "Sec-Fetch-Site: same-origin", 200},
+		{testToken, open, "", 200},
+		{testToken, reads, "", 401},
+		{testToken, reads, bearer + "x", 401},
+		{testToken, reads, "Authorization: Bearer", 401},
+		{testToken, reads, bearer + "|Host: other.test", 200},
+		{testToken, changes, bearer, 200},
+		{testToken, changes, bearer + "|Host: other.test", 403},
+		{testToken, changes, bearer + "|Origin: https://other.test", 403},
+		{testToken, changesState, "", 200},
+		{testToken, changesState, "Origin: https://other.test", 403},
+	} {
+		g, err := newGuard(&config.Config{HTTP: "127.0.0.1:8087", Token: c.token, HTTPHosts: []string{"Heatsink.test"}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		req := httptest.NewRequest(http.MethodGet, "http://127.0.0.1:8087/", nil)
+		for header := range strings.SplitSeq(c.headers, "|") {
+			if name, value, _ := strings.Cut(header, ": "); name == "Host" {
+				req.Host = value
+			} else {
+				req.Header.Set(name, value)
+			}
+		}
+		reply, served := httptest.NewRecorder(), false
+		g.protect(c.needs, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served = true })).ServeHTTP(reply, req)
+		if reply.Code != c.want || served != (c.want == 200) {
+			t.Errorf("%+v: status %d, served %v", c, reply.Code, served)
+		}
+	}
+}
+
+func TestReloadCannotOpenAPublicAddress(t *testing.T) {
+	g, err := newGuard(&config.Config{HTTP: "0.0.0.0:8087", Token: testToken})
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = g.reload(&config.Config{HTTP: "127.0.0.1:8087"})
+	wantText(t, err, "0.0.0.0:8087 is not loopback")
+}
+
+func TestEveryDocumentedRouteNeedsTheToken(t *testing.T) {
+	t.Parallel()
+	n := startTestNode(t, "token: "+testToken)
+	var doc struct {
+		Paths map[string]map[string]struct{ Security *[]any }
+	}
+	if err := json.Unmarshal([]byte(n.request("GET /v1/openapi.json", "", "Authorization", "Bearer "+testToken).body), &doc); err != nil {
+		t.Fatal(err)
+	}
+	if len(doc.Paths["/v1/interventions"]) != 2 {
+		t.Fatalf("the document has %v", doc.Paths)
+	}
+	routes := []string{"GET /metrics", "GET /v1/openapi.json"}
+	for path, methods := range doc.Paths {
+		for method, op := range methods {
+			if op.Security == nil {
+				routes = append(routes, strings.ToUpper(method)+" "+path)
+			} else if !strings.HasPrefix(path, "/v1/check") {
+				t.Errorf("%s %s is open", method, path)
+			}
+		}
+	}
+	for _, route := range routes {
+		if got := n.request(route, "{}"); got.status != http.StatusUnauthorized {
+			t.Errorf("%s: %v", route, got)
+		}
+	}
+	for _, route := range []string{"GET /healthz", "GET /readyz"} {
+		if got := n.request(route, ""); got.status != http.StatusOK {
+			t.Errorf("%s: %v", route, got)
+		}
+	}
+}
+
+func TestErrorsAreProblems(t *testing.T) {
+	t.Parallel()
+	n := startTestNode(t, "")
+	for _, c := range []struct {
+		route, body string
+		want        int
+	}{
+		{"GET /v1/nothing", "", 404},
+		{"PUT /v1/interventions", "", 405},
+		{"DELETE /v1/interventions/nosuchid", "", 404},
+		{"POST /v1/interventions", `{"kind":`, 400},
+		{"POST /v1/interventions", `{"kind":"nosuchkind"}`, 422},
+		{"POST /v1/interventions", `{"kind":"bypass","for":"10m"}`, 422},
+		{"POST /v1/interventions", `{"kind":"bypass","for_seconds":-1}`, 422},
+		{"POST /v1/interventions", `{"kind":"bypass","for_seconds":1e30}`, 422},
+	} {
+		got := n.request(c.route, c.body)
+		var problem apiv1.Problem
+		if err := json.Unmarshal([]byte(got.body), &problem); err != nil || got.status != c.want || problem.Status != c.want ||
+			problem.Detail == "" || got.header.Get("Content-Type") != "application/problem+json" {
+			t.Errorf("%s %s: %v", c.route, c.body, got)
+		}
+	}
+	wantText(t, n.request("GET /v1/history", "").body, `{"events":[]}`)
+}
+
+func TestReload(t *testing.T) {
+	t.Parallel()
+	n := startTestNode(t, "token: "+testToken)
+	status := func(token string) int { return n.request("GET /v1/history", "", "Authorization", "Bearer "+token).status }
+	metrics := func(token string) string { return n.request("GET /metrics", "", "Authorization", "Bearer "+token).body }
+
+	const next = "the-token-that-comes-next"
+	if n.reload("token: "+next+"\nhot: {mode: nope}") || status(testToken) != 200 || status(next) != 401 {
+		t.Error("part of a bad file was applied")
+	}
+	wantText(t, &n.logs, "the old one stays", "heatsink.yaml:2: hot.mode")
+	wantText(t, metrics(testToken), "heatsink_config_reload_ok 0")
+
+	if !n.reload("token: "+next+"\nnode: other") || status(testToken) != 401 || status(next) != 200 {
+		t.Error("the new token is not in force")
+	}
+	wantText(t, &n.logs, `need a restart" settings=node`)
+	wantText(t, metrics(next), "heatsink_config_reload_ok 1")
+	for _, line := range regexp.MustCompile(`(?m)^[^#].*`).FindAllString(metrics(next), -1) {
+		if !strings.HasPrefix(line, "heatsink_") {
+			t.Errorf("metric %s", line)
+		}
+	}
+}
+
+func TestReloadReplacesTheCertificate(t *testing.T) {
+	t.Parallel()
+	yaml := func(c *testenv.Certs) string {
+		return fmt.Sprintf("tls: {http: {cert: %q, key: %q, client_ca: %q}}", c.CertFile, c.KeyFile, c.CAFile)
+	}
+	first, second := testenv.NewCerts(t), testenv.NewCerts(t)
+	n := startTestNode(t, yaml(first))
+	call := func(cfg *tls.Config) error {
+		client, err := heatsink.NewClient(n.URL(), heatsink.Options{
+			HTTPClient: &http.Client{Transport: &http.Transport{TLSClientConfig: cfg, DisableKeepAlives: true}},
+		})
+		if err == nil {
+			_, err = client.Active(t.Context())
+		}
+		return err
+	}
+	if err := call(first.ClientConfig()); err != nil {
+		t.Fatal(err)
+	}
+	if call(&tls.Config{RootCAs: first.ClientConfig().RootCAs}) == nil {
+		t.Error("a client with no certificate was served")
+	}
+	n.reload(yaml(second))
+	wantText(t, call(first.ClientConfig()), "unknown authority")
+	if err := call(second.ClientConfig()); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestPortInUse(t *testing.T) {
+	t.Parallel()
+	taken, dir := startTestNode(t, "").listener.Addr().String(), t.TempDir()
+	_, err := tryTestNode(t, dir, "http: "+taken)
+	wantText(t, err, taken+" is already in use", "--http")
+	if _, err := tryTestNode(t, dir, ""); err != nil {
+		t.Errorf("the failed start kept the directory: %v", err)
+	}
+}
