@@ -119,21 +119,22 @@ colour: red
 
 func TestOneMistakeGivesOneMessage(t *testing.T) {
 	for text, want := range map[string]string{
-		"hot:\n\tmode: observe":                         "f:2: not valid YAML: found character that cannot start any token; indent with spaces",
-		"data: d\nhot:\n  strict: [*:lock]":             "f:3: not valid YAML",
-		"data: d\netcd: [${ETCD}]":                      "put a value with ${VAR} or brackets in quotes",
-		"data: a\n---\ndata: b":                         "f:2: a second YAML document",
-		"data: caf\xe9\n\n\n":                           "save the file as UTF-8",
-		"- a":                                           "f:1: must hold lines of the form",
-		"hot:\n  mode:observe":                          "f:2: hot: must hold lines of the form `key: value`, with a space",
-		"data: ${1}":                                    "f:1: data: has a ${ that is not",
-		"data: !secret x":                               "f:1: data: starts with !",
-		"data: ''":                                      "f:1: data: must name a directory",
-		"token: short":                                  "f:1: token: must be at least 16",
-		"http: ':80'\ntoken: ${UNSET}":                  "f:2: token: needs the environment variable",
-		"redis:":                                        "f:1: redis: needs one of shards, cluster and sentinel",
-		"redis: redis://h:1":                            "f:1: redis: must hold lines",
-		"redis: {shards: [h:1]}":                        "f:1: redis.shards: must hold lines",
+		"hot:\n\tmode: observe":             "f:2: not valid YAML: found character that cannot start any token; indent with spaces",
+		"data: d\nhot:\n  strict: [*:lock]": "f:3: not valid YAML",
+		"data: d\netcd: [${ETCD}]":          "put a value with ${VAR} or brackets in quotes",
+		"data: a\n---\ndata: b":             "f:2: a second YAML document",
+		"data: caf\xe9\n\n\n":               "save the file as UTF-8",
+		"# nothing\n":                       "f: the file holds no setting",
+		"- a":                               "f:1: must hold lines of the form",
+		"hot:\n  mode:observe":              "f:2: hot: must hold lines of the form `key: value`, with a space",
+		"data: ${1}":                        "f:1: data: has a ${ that is not",
+		"data: !secret x":                   "f:1: data: starts with !",
+		"data: ''":                          "f:1: data: must name a directory",
+		"token: short":                      "f:1: token: must be at least 16",
+		"http: ':80'\ntoken: ${UNSET}":      "f:2: token: needs the environment variable",
+		"redis:":                            "f:1: redis: needs one of shards, cluster and sentinel",
+		"redis: redis://h:1":                "f:1: redis: must hold lines",
+		"redis: {shards: [h:1]}":            "f:1: redis.shards: must hold lines",
 		"redis: {shards: {a: h:1}, cluster: [h:2]}":     "f:1: redis: has cluster and shards; keep one",
 		"redis: {shards: {a b: h:1}}":                   "f:1: redis.shards.a b: a name is up to",
 		"redis: {cluster: [h:99999]}":                   "f:1: redis.cluster[0]: is not a valid URL: the port",
@@ -199,7 +200,7 @@ func TestNeedRestart(t *testing.T) {
 	if got := old.NeedRestart(next); !slices.Equal(got, []string{"listen", "log.format", "redis.shards"}) {
 		t.Errorf("got %v", got)
 	}
-	if got := old.NeedRestart(mustParse(t, "", nil)); !slices.Equal(got, []string{"redis"}) {
+	if got := old.NeedRestart(mustParse(t, "{}", nil)); !slices.Equal(got, []string{"redis"}) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -39,6 +39,10 @@ func Load(path string, adjust func(*Config) error) (*Config, error) {
 // parse is Load for a file's contents, with lookup as the environment.
 func parse(name string, data []byte, lookup func(string) (string, bool), adjust func(*Config) error) (*Config, error) {
 	root, mistake := readDocument(data)
+	// Reloading a file that a failed deploy left empty would turn observe into protect.
+	if mistake == nil && root == nil && name != "" {
+		mistake = &Mistake{Message: "the file holds no setting; write {} to mean the defaults"}
+	}
 	if mistake != nil {
 		return nil, &Error{name, []Mistake{*mistake}}
 	}
@@ -105,7 +109,10 @@ func syntaxMistake(err error) *Mistake {
 	case strings.Contains(message, "expected ','"):
 		message += "; inside [ ] or { }, put a value with ${VAR} or brackets in quotes"
 	case strings.Contains(message, "cannot start any token"):
-		message += "; indent with spaces, not tabs, and put a value that starts with @ or % in quotes"
+		message += "; indent with spaces, not tabs, and put a value that starts with @, % or ` in quotes"
+		line = max(line, 1) // the parser gives no number for the first line
+	case strings.Contains(message, "mapping values are not allowed"):
+		message += "; check the indentation here, and that the line above has a plain space after its colon"
 	case strings.Contains(message, "UTF-8"):
 		message += "; save the file as UTF-8"
 	}

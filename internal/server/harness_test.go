@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -65,7 +66,7 @@ func tryTestNode(t *testing.T, dir, yaml string) (*testNode, error) {
 
 func (n *testNode) load(yaml string) (*config.Config, error) {
 	path := filepath.Join(n.dir, "heatsink.yaml")
-	if err := os.WriteFile(path, []byte(yaml), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte(cmp.Or(yaml, "{}")), 0o600); err != nil {
 		return nil, err
 	}
 	return config.Load(path, func(cfg *config.Config) error {

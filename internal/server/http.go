@@ -35,8 +35,8 @@ func (s *Server) buildHTTP() {
 	}))
 	n.handle("/", open, http.HandlerFunc(n.noRoute))
 
+	n.front = n.mux
 	s.http = &http.Server{
-		Handler:           n.mux,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,

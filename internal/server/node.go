@@ -30,6 +30,8 @@ type node struct {
 	api   huma.API
 	mux   *http.ServeMux
 	guard *guard
+	// front sees every request before mux does. A feature may wrap it.
+	front http.Handler
 }
 
 // feature is one part of a node. Its constructor registers routes, metrics and

@@ -77,6 +77,7 @@ func New(ctx context.Context, opts Options) (_ *Server, err error) {
 		}
 		s.features = append(s.features, f)
 	}
+	s.http.Handler = n.front
 	return s, nil
 }
 
