@@ -1,0 +1,135 @@
+// Package fleet lets nodes see each other's load: it carries their reports
+// through the shared state, adds them up, and finds keys that are hot only in sum.
+package fleet
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/heat"
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// Report is one node's view of the last second.
+type Report struct {
+	// Node lacks its Load, which Top works out.
+	Node apiv1.Node `json:"node"`
+	// Load has its keys escaped as by [apiv1.EscapeKey]. On a node that
+	// observes, Saved is what would have been saved.
+	Load heat.Summary `json:"load"`
+	// Actions is what the node does about each key that it does something about.
+	Actions map[string][]string `json:"actions,omitempty"`
+}
+
+// rank returns the figure that keys are sorted by.
+func rank(by string) func(heat.Load) float64 {
+	switch by {
+	case "reads":
+		return func(l heat.Load) float64 { return l.Reads }
+	case "writes":
+		return func(l heat.Load) float64 { return l.Writes }
+	case "bytes":
+		return func(l heat.Load) float64 { return l.Bytes }
+	}
+	return heat.Load.Requests
+}
+
+// best returns at most limit keys, the highest first, without those that rank at zero.
+func best(keys []heat.KeyLoad, by string, limit int) []heat.KeyLoad {
+	figure := rank(by)
+	keys = slices.DeleteFunc(slices.Clone(keys), func(k heat.KeyLoad) bool { return figure(k.Load) == 0 })
+	slices.SortFunc(keys, func(a, b heat.KeyLoad) int {
+		return cmp.Or(cmp.Compare(figure(b.Load), figure(a.Load)), strings.Compare(a.Key, b.Key))
+	})
+	return keys[:min(limit, len(keys))]
+}
+
+// Top adds up reports, and keeps the first limit keys by "requests", "reads", "writes" or "bytes".
+func Top(reports []Report, by string, limit int) apiv1.Top {
+	top := apiv1.Top{Shards: []apiv1.ShardLoad{}, Keys: []apiv1.KeyLoad{}}
+	var summaries []heat.Summary
+	keyWouldSave, shardWouldSave := map[string]float64{}, map[string]float64{}
+	for _, r := range reports {
+		summary, node := r.Load, r.Node
+		if node.Mode == apiv1.ModeObserve {
+			summary = heat.Summary{Keys: slices.Clone(summary.Keys), Shards: slices.Clone(summary.Shards)}
+			for i, k := range summary.Keys {
+				keyWouldSave[k.Key] += k.Saved
+				summary.Keys[i].Saved = 0
+			}
+			for i, s := range summary.Shards {
+				shardWouldSave[s.Name] += s.Saved
+				node.WouldSave += s.Saved
+				summary.Shards[i].Saved = 0
+			}
+		}
+		for _, s := range summary.Shards {
+			add(&node.Load, wire(s.Load, 0))
+		}
+		add(&top.Total, node.Load)
+		node.Notices = append([]string{}, node.Notices...)
+		top.Nodes, summaries = append(top.Nodes, node), append(summaries, summary)
+	}
+	slices.SortStableFunc(top.Nodes, func(a, b apiv1.Node) int { return strings.Compare(a.Name, b.Name) })
+
+	sum := heat.Merge(summaries...)
+	top.Skew = sum.Skew()
+	for _, s := range sum.Shards {
+		top.Shards = append(top.Shards, apiv1.ShardLoad{Name: s.Name, Load: wire(s.Load, shardWouldSave[s.Name])})
+	}
+	for _, k := range best(sum.Keys, by, limit) {
+		top.Keys = append(top.Keys, apiv1.KeyLoad{
+			Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot,
+			Actions: actionsOn(k.Key, reports), Load: wire(k.Load, keyWouldSave[k.Key]),
+		})
+	}
+	return top
+}
+
+func actionsOn(key string, reports []Report) []string {
+	actions := []string{}
+	for _, r := range reports {
+		actions = append(actions, r.Actions[key]...)
+	}
+	slices.Sort(actions)
+	return slices.Compact(actions)
+}
+
+func wire(l heat.Load, wouldSave float64) apiv1.Load {
+	return apiv1.Load{Requests: l.Requests(), Reads: l.Reads, Writes: l.Writes, Bytes: l.Bytes, Saved: l.Saved, WouldSave: wouldSave}
+}
+
+func add(sum *apiv1.Load, l apiv1.Load) {
+	sum.Requests += l.Requests
+	sum.Reads += l.Reads
+	sum.Writes += l.Writes
+	sum.Bytes += l.Bytes
+	sum.Saved += l.Saved
+	sum.WouldSave += l.WouldSave
+}
+
+// HotInSum returns the keys, unescaped and sorted, that reach the threshold over
+// all reports together. Those in before stay until they fall below half of it,
+// as a node's own hot keys do.
+func HotInSum(reports []Report, threshold float64, before []string) []string {
+	if len(reports) < 2 {
+		return nil
+	}
+	summaries := make([]heat.Summary, len(reports))
+	for i, r := range reports {
+		summaries[i] = r.Load
+	}
+	var hot []string
+	for _, k := range heat.Merge(summaries...).Keys {
+		if k.Truncated || k.Requests() < threshold/2 {
+			continue
+		}
+		key := apiv1.UnescapeKey(k.Key)
+		if _, was := slices.BinarySearch(before, key); was || k.Requests() >= threshold {
+			hot = append(hot, key)
+		}
+	}
+	slices.Sort(hot)
+	return hot
+}
