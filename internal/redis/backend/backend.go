@@ -1,0 +1,267 @@
+// Package backend connects to Redis: it knows which shard owns each slot, and
+// keeps the links to them.
+//
+// Clients with the same protocol, database and user share a link, which fills
+// each write and merges the requests that are marked for it. A command that
+// blocks or alters its connection gets a link to itself.
+package backend
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/shard"
+)
+
+// Options configure a Backend. Set exactly one of Shards, Cluster and Sentinel.
+// The credentials in a URL serve only Heatsink's own work.
+type Options struct {
+	// Shards has the URLs of standalone servers, by name.
+	Shards map[string]string
+	// Slots places keys on Shards. The default divides them evenly.
+	Slots *shard.Map
+	// Cluster has the URLs of some nodes of a Redis Cluster.
+	Cluster  []string
+	Sentinel *SentinelOptions
+
+	// Timeout is how long a shard may be silent while it owes a reply. The default is 2s.
+	Timeout time.Duration
+	// TLS is used for rediss:// URLs. The default trusts the system's authorities.
+	TLS    *tls.Config
+	Logger *slog.Logger
+}
+
+// A Backend is the Redis behind the proxy. It is safe for concurrent use.
+type Backend struct {
+	timeout time.Duration
+	// suspectAfter is the silence after which a shard is avoided where there is
+	// a choice, and a failover is looked for.
+	suspectAfter time.Duration
+	log          *slog.Logger
+	started      time.Time
+	commands     *command.Table
+	cluster      *cluster // nil unless it is one
+	topology     atomic.Pointer[Topology]
+	refresh      chan struct{}
+
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	mu      sync.Mutex
+	running int // goroutines
+	idle    *sync.Cond
+	notices []string
+}
+
+// A finder learns the topology from the servers and publishes it.
+type finder func(context.Context) error
+
+// Open connects to Redis. It fails if a shard refuses the credentials or none
+// can be reached; it logs a shard that is down while others are up.
+func Open(ctx context.Context, opts Options) (*Backend, error) {
+	b := &Backend{
+		timeout:  cmp.Or(opts.Timeout, 2*time.Second),
+		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		started:  time.Now(),
+		commands: command.NewTable(),
+		refresh:  make(chan struct{}, 1),
+	}
+	b.suspectAfter = min(b.timeout/2, 200*time.Millisecond)
+	b.idle = sync.NewCond(&b.mu)
+	b.ctx, b.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+
+	find, err := b.configure(opts)
+	if err == nil && find != nil {
+		err = find(ctx)
+	}
+	if err == nil {
+		err = b.greet(ctx)
+	}
+	if err != nil {
+		b.Close()
+		return nil, err
+	}
+	b.spawn(b.tend)
+	if find != nil {
+		b.spawn(func() { b.follow(find) })
+	}
+	return b, nil
+}
+
+func (b *Backend) configure(opts Options) (finder, error) {
+	switch {
+	case len(opts.Cluster) > 0:
+		seeds, err := parseURLs("cluster node", opts.Cluster, opts.TLS)
+		b.cluster = &cluster{backend: b, seeds: seeds, strays: map[string]*Shard{}}
+		return b.cluster.find, err
+	case opts.Sentinel != nil:
+		s, err := newSentinels(b, opts.Sentinel, opts.TLS)
+		return s.find, err
+	}
+	slots, err := shard.NewMap(slices.Collect(maps.Keys(opts.Shards))...)
+	if err == nil && opts.Slots != nil {
+		slots, err = opts.Slots.Reconcile(slots.Names()...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var shards []*Shard
+	for _, name := range slots.Names() {
+		e, err := parseURL(opts.Shards[name], opts.TLS)
+		if err != nil {
+			return nil, fmt.Errorf("shard %s: %w", name, err)
+		}
+		shards = append(shards, b.newShard(name, e))
+	}
+	var owners *[shard.Slots]uint16
+	if len(shards) > 1 {
+		owners = new([shard.Slots]uint16)
+		for slot := range owners {
+			owners[slot] = uint16(slots.Index(slot))
+		}
+	}
+	b.publish(shards, owners)
+	return nil, nil
+}
+
+// Close ends every link, and waits for the backend's goroutines.
+func (b *Backend) Close() {
+	b.cancel(errClosed)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.running > 0 {
+		b.idle.Wait()
+	}
+}
+
+// spawn runs f on a goroutine that Close waits for. A WaitGroup would not do,
+// because a straggler may still ask for a link during Close.
+func (b *Backend) spawn(f func()) {
+	b.mu.Lock()
+	b.running++
+	b.mu.Unlock()
+	go func() {
+		defer func() {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			if b.running--; b.running == 0 {
+				b.idle.Broadcast()
+			}
+		}()
+		f()
+	}()
+}
+
+// Topology returns the current owners of the slots.
+func (b *Backend) Topology() *Topology { return b.topology.Load() }
+
+// Commands returns the commands that the servers know.
+func (b *Backend) Commands() *command.Table { return b.commands }
+
+// IsCluster reports whether the servers are a Redis Cluster.
+func (b *Backend) IsCluster() bool { return b.cluster != nil }
+
+// Timeout is how long a shard may be silent.
+func (b *Backend) Timeout() time.Duration { return b.timeout }
+
+// Notice tells the operator, once, of something that Redis does not allow.
+func (b *Backend) Notice(text string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !slices.Contains(b.notices, text) {
+		b.notices = append(b.notices, text)
+		b.log.Warn(text)
+	}
+}
+
+// Notices returns what Notice has been told.
+func (b *Backend) Notices() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.notices)
+}
+
+// clock is monotonic nanoseconds, which fit an atomic.
+func (b *Backend) clock() int64 { return int64(time.Since(b.started)) }
+
+// ask sends requests of Heatsink's own on a connection made for them.
+func (b *Backend) ask(ctx context.Context, e *endpoint, requests ...[]byte) ([]resp.Raw, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, b.timeout, errTimeout)
+	defer cancel()
+	c, err := dial(ctx, e, Identity{Credentials: e.credentials}.handshake())
+	if err != nil {
+		return nil, err
+	}
+	defer c.close()
+	return c.exchange(ctx, requests...)
+}
+
+// idleAfter is how long an unused link is kept, at least.
+const idleAfter = time.Minute
+
+// tend closes idle links, and finds out when a shard in trouble has recovered.
+func (b *Backend) tend() {
+	probe, sweep := time.NewTicker(time.Second), time.NewTicker(idleAfter)
+	defer probe.Stop()
+	defer sweep.Stop()
+	for {
+		select {
+		case <-b.ctx.Done():
+			return
+		case <-sweep.C:
+			for _, s := range b.Topology().Shards {
+				s.closeIdle()
+			}
+		case <-probe.C:
+			for _, s := range b.Topology().Shards {
+				if s.suspected.Load() {
+					s.Send(s.Own(2, 0), Ordinary, &Request{Wire: ping, Owner: make(Signal, 1)})
+				}
+			}
+		}
+	}
+}
+
+// Refresh asks for a prompt look at the topology, because it may have changed.
+func (b *Backend) Refresh() {
+	select {
+	case b.refresh <- struct{}{}:
+	default:
+	}
+}
+
+// How often the topology is read: always, and while a shard is in trouble.
+const (
+	calmPoll     = 500 * time.Millisecond
+	troubledPoll = 50 * time.Millisecond
+)
+
+func (b *Backend) follow(find finder) {
+	failing := false
+	for b.ctx.Err() == nil {
+		sleep(b.ctx, troubledPoll)
+		if !slices.ContainsFunc(b.Topology().Shards, func(s *Shard) bool { return s.suspected.Load() }) {
+			select {
+			case <-b.refresh:
+			case <-time.After(calmPoll - troubledPoll):
+			case <-b.ctx.Done():
+			}
+		}
+		err := find(b.ctx)
+		if err != nil && !failing && !errors.Is(context.Cause(b.ctx), errClosed) {
+			b.log.Error("cannot read the topology; serving on the last known one", "error", err)
+		}
+		failing = err != nil
+	}
+}

@@ -1,0 +1,137 @@
+package backend
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A conn is a socket to Redis that has signed in.
+type conn struct {
+	net.Conn
+	tcp *net.TCPConn
+	in  resp.Buffer
+	// kill is the request that ends this connection from another, if Redis has
+	// told us enough to write one.
+	kill []byte
+}
+
+// A RefusalError is Redis turning down a step of a new connection, such as AUTH.
+type RefusalError struct{ Reply resp.Raw }
+
+func (e *RefusalError) Error() string { return string(e.Reply.Bytes()) }
+
+var errHandshake = errors.New("handshake failed")
+
+// dial connects and sends the handshake. ctx bounds both.
+func dial(ctx context.Context, e *endpoint, handshake [][]byte) (*conn, error) {
+	var d net.Dialer
+	raw, err := d.DialContext(ctx, "tcp", e.addr)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{Conn: raw}
+	c.tcp, _ = raw.(*net.TCPConn)
+	if e.tls != nil {
+		c.Conn = tls.Client(raw, e.tls)
+	}
+	replies, err := c.exchange(ctx, append(handshake, resp.Command("CLIENT", "INFO"))...)
+	for _, r := range replies[:min(len(replies), len(handshake))] {
+		if r.IsError() {
+			c.close()
+			return nil, &RefusalError{r}
+		}
+	}
+	if err != nil {
+		c.close()
+		if len(replies) > 0 { // A full server says so, and closes.
+			err = cmp.Or(replies[0].Err(), err)
+		}
+		return nil, fmt.Errorf("%w: %w", errHandshake, err)
+	}
+	c.kill = killRequest(replies[len(handshake)])
+	return c, nil
+}
+
+// killRequest names a connection by id and address, since ids start again when
+// Redis does.
+func killRequest(clientInfo resp.Raw) []byte {
+	fields := strings.Fields(string(clientInfo.Bytes()))
+	if len(fields) < 2 {
+		return nil
+	}
+	id, hasID := strings.CutPrefix(fields[0], "id=")
+	addr, hasAddr := strings.CutPrefix(fields[1], "addr=")
+	if !hasID || !hasAddr {
+		return nil
+	}
+	return resp.Command("CLIENT", "KILL", "ID", id, "ADDR", addr)
+}
+
+// handshake returns the requests that give a new connection this identity.
+func (id Identity) handshake() [][]byte {
+	var steps [][]byte
+	if id.Credentials != "" {
+		steps = append(steps, []byte(id.Credentials))
+	}
+	if id.Protocol == 3 {
+		steps = append(steps, resp.Command("HELLO", "3"))
+	}
+	if id.DB != 0 {
+		steps = append(steps, resp.Command("SELECT", strconv.Itoa(id.DB)))
+	}
+	return steps
+}
+
+// exchange is a round trip on a connection that no link is using. It returns
+// the replies that arrived, even with an error.
+func (c *conn) exchange(ctx context.Context, requests ...[]byte) (replies []resp.Raw, err error) {
+	stop := context.AfterFunc(ctx, c.interrupt)
+	defer func() {
+		if !stop() {
+			err = context.Cause(ctx)
+		}
+	}()
+	if _, err := c.Write(slices.Concat(requests...)); err != nil {
+		return nil, err
+	}
+	var s resp.Scanner
+	for len(replies) < len(requests) {
+		n, err := s.Scan(c.in.Bytes())
+		if n > 0 {
+			replies = append(replies, slices.Clone(c.in.Bytes()[:n]))
+			c.in.Use(n)
+		} else if err == nil {
+			err = c.in.Fill(c)
+		}
+		if err != nil {
+			return replies, err
+		}
+	}
+	return replies, nil
+}
+
+// interrupt fails reads and writes, and leaves the socket open.
+func (c *conn) interrupt() { _ = c.tcp.SetDeadline(time.Unix(1, 0)) }
+
+// Errors in closing are dropped: the connection is unusable either way.
+func (c *conn) closeWrite() { _ = c.tcp.CloseWrite() }
+func (c *conn) close()      { _ = c.tcp.Close() }
+
+// abort closes the socket and discards what the kernel has yet to deliver.
+func (c *conn) abort() {
+	_ = c.tcp.SetLinger(0)
+	c.close()
+}
+
+func isEOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }

@@ -1,0 +1,94 @@
+package backend
+
+import (
+	"errors"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A reader matches a link's replies to its requests.
+type reader struct {
+	slots []slot
+	next  int // slots[next] is owed the next reply
+
+	scanner resp.Scanner
+	// The replies that slots[next] has so far, if it draws several.
+	partial resp.Raw
+	seen    int
+
+	listening listening
+}
+
+var errUnasked = errors.New("a reply came that nothing had asked for")
+
+// maxPartial is the largest buffer for several replies that is kept for reuse.
+const maxPartial = 64 << 10
+
+func (in *reader) read(l *Link, c *conn) error {
+	for {
+		for {
+			n, err := in.scanner.Scan(c.in.Bytes())
+			if err != nil {
+				return err
+			}
+			if n == 0 {
+				break
+			}
+			if err := in.take(l, c.in.Bytes()[:n]); err != nil {
+				return err
+			}
+			c.in.Use(n)
+		}
+		if err := c.in.Fill(c); err != nil {
+			return err
+		}
+		l.heard.Store(l.shard.backend.clock())
+		l.shard.trust()
+	}
+}
+
+func (in *reader) take(l *Link, frame resp.Raw) error {
+	if in.next == len(in.slots) {
+		clear(in.slots)
+		l.mu.Lock()
+		in.slots, l.sent, in.next = l.sent, in.slots[:0], 0
+		l.mu.Unlock()
+	}
+	var s *slot
+	var sub Subscription
+	if in.next < len(in.slots) {
+		s = &in.slots[in.next]
+		sub = s.first.Subscription
+	}
+	if (frame[0] == '>' || in.listening.any()) && in.listening.isPush(frame, int(l.protocol.Load()), sub.Command) {
+		if to := l.listener.Load(); to != nil {
+			(*to).Push(frame)
+		}
+		return nil
+	}
+	if s == nil {
+		return errUnasked
+	}
+
+	in.seen++
+	last := in.seen == s.replies()
+	if sub.Command != "" {
+		last = in.listening.ends(sub, frame, in.seen)
+		l.listening.Store(in.listening.any())
+	}
+	if !last || in.seen > 1 {
+		in.partial = append(in.partial, frame...)
+		frame = in.partial
+	}
+	if !last {
+		return nil
+	}
+	in.next++
+	l.pending.Add(-1)
+	s.share(frame)
+	in.partial, in.seen = in.partial[:0], 0
+	if cap(in.partial) > maxPartial {
+		in.partial = nil
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package backend
+
+import (
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// An Identity is the part of a client's state that a shared link must have too.
+type Identity struct {
+	Protocol int // 2 or 3
+	DB       int
+	// Credentials is the AUTH request that signs in, or empty for none.
+	Credentials string
+}
+
+// An Outcome says what is known of a request that has ended.
+type Outcome uint8
+
+const (
+	// Replied means that Reply is Redis's.
+	Replied Outcome = iota
+	// NotSent means that the request had no effect and never will.
+	NotSent
+	// Unknown means that the request may have taken effect, or may yet.
+	Unknown
+)
+
+// A Cause says why a request has no reply from Redis.
+type Cause uint8
+
+const (
+	// Unreachable means that no connection could be made.
+	Unreachable Cause = iota + 1
+	// Refused means that Redis turned down the link's Identity; Reply is its error.
+	Refused
+	// TimedOut means that the shard said nothing for too long.
+	TimedOut
+	// Broken means that the connection ended.
+	Broken
+	// Unmerged means that Redis refused a sum whose parts it might accept.
+	Unmerged
+)
+
+// A Request is one trip to Redis. From Link.Send until Owner.Finish it belongs
+// to the link.
+type Request struct {
+	Wire    []byte
+	Replies int  // how many replies Wire draws, if more than one
+	Write   bool // it may change data
+	// Wait is how long Redis may rightly hold back the reply.
+	Wait  time.Duration
+	Merge Merge
+	// Subscription marks a request that is answered by confirmations.
+	Subscription Subscription
+	Owner        Owner
+
+	// Reply holds every reply, or an error if the Outcome is not Replied. The
+	// link appends to it, so a reused request allocates nothing.
+	Reply   resp.Raw
+	Outcome Outcome
+	Cause   Cause
+	// Merged means that the request rode on another, or in a dry run could have.
+	Merged bool
+
+	next *Request // in its slot
+}
+
+// An Owner is told that a request has ended, once, on the link's reader. It must
+// not block.
+type Owner interface{ Finish(*Request) }
+
+// Fail ends r without Redis's reply.
+func (r *Request) Fail(o Outcome, why Cause, reply resp.Raw) {
+	r.Reply, r.Outcome, r.Cause, r.Merged = append(r.Reply[:0], reply...), o, why, false
+	r.Owner.Finish(r)
+}
+
+func (r *Request) succeed() {
+	r.Outcome, r.Cause = Replied, 0
+	r.Owner.Finish(r)
+}
+
+// Signal is an Owner for callers that wait. It needs room for every request.
+type Signal chan *Request
+
+// Finish implements Owner.
+func (s Signal) Finish(r *Request) { s <- r }

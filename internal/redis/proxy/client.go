@@ -1,0 +1,220 @@
+package proxy
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A profile is how a client appears in CLIENT LIST. It never changes once stored.
+type profile struct {
+	name, libName, libVersion string
+	user                      string
+	protocol, db              int
+}
+
+func (s *session) editProfile(edit func(*profile)) {
+	p := *s.profile.Load()
+	edit(&p)
+	s.profile.Store(&p)
+}
+
+// rename edits the client's names, here and on its own links.
+func (s *session) rename(edit func(*profile)) {
+	s.editProfile(edit)
+	for _, l := range s.private.links {
+		if !l.kept {
+			continue
+		}
+		l.Do(resp.Command("CLIENT", "SETNAME", ""))
+		for _, request := range s.profile.Load().requests() {
+			l.Do(request)
+		}
+	}
+}
+
+// requests returns the commands that give a link the client's names.
+func (p *profile) requests() (list [][]byte) {
+	for _, args := range [][]string{
+		{"CLIENT", "SETNAME", p.name},
+		{"CLIENT", "SETINFO", "LIB-NAME", p.libName},
+		{"CLIENT", "SETINFO", "LIB-VER", p.libVersion},
+	} {
+		if args[len(args)-1] != "" {
+			list = append(list, resp.Command(args...))
+		}
+	}
+	return list
+}
+
+const errName = "ERR %s cannot contain spaces, newlines or special characters."
+
+func isName(b []byte) bool {
+	return !slices.ContainsFunc(b, func(c byte) bool { return c < '!' || c > '~' })
+}
+
+// client runs the CLIENT subcommands that concern the connection.
+func (s *session) client(j *job) resp.Raw {
+	last := j.Args[len(j.Args)-1]
+	switch j.Cmd.Name {
+	case "client|getname":
+		if name := s.profile.Load().name; name != "" {
+			return resp.AppendBulk(nil, name)
+		}
+		return resp.Null(s.identity.Protocol, '$')
+	case "client|setname":
+		if !isName(last) {
+			return resp.Errorf(errName, "Client names")
+		}
+		s.rename(func(p *profile) { p.name = string(last) })
+	case "client|setinfo":
+		return s.setInfo(j.Args[2], last)
+	case "client|reply":
+		return s.setReplies(j, last)
+	case "client|capa":
+	case "client|maint_notifications": // Its pushes would name servers that the client cannot use.
+		return resp.Errorf("ERR unknown subcommand '%s'. Try CLIENT HELP.", j.Args[1])
+	case "client|list":
+		return s.listClients(j)
+	case "client|kill":
+		return s.killClients(j)
+	case "client|tracking":
+		return s.track(j)
+	default:
+		return s.onOwnLink(j)
+	}
+	return ackOK
+}
+
+// onOwnLink runs a command for which the client needs a connection of its own to Redis.
+func (s *session) onOwnLink(j *job) resp.Raw {
+	own := s.privateLink(j.Shard, true)
+	reply := own.Do(j.Wire)
+	if !reply.IsError() && len(j.Args) > 2 && j.Cmd.Name != "client|caching" {
+		s.inform(j.Wire, own)
+		s.absorb(j)
+	}
+	return reply
+}
+
+func (s *session) setInfo(attribute, value []byte) resp.Raw {
+	switch {
+	case !resp.Is(attribute, "lib-name") && !resp.Is(attribute, "lib-ver"):
+		return resp.Errorf("ERR Unrecognized option '%s'", attribute)
+	case !isName(value):
+		return resp.Errorf(errName, attribute)
+	case resp.Is(attribute, "lib-name"):
+		s.rename(func(p *profile) { p.libName = string(value) })
+	default:
+		s.rename(func(p *profile) { p.libVersion = string(value) })
+	}
+	return ackOK
+}
+
+func (s *session) setReplies(j *job, mode []byte) resp.Raw {
+	switch {
+	case resp.Is(mode, "on"):
+		s.replies, j.round.muted = replyOn, false
+		return ackOK
+	case resp.Is(mode, "off"):
+		s.replies = replyOff
+	case !resp.Is(mode, "skip"):
+		return resp.Errorf("ERR syntax error")
+	case s.replies != replyOff:
+		s.replies = replySkip
+	}
+	return nil
+}
+
+// track runs CLIENT TRACKING. Across shards there is no one "next command" for
+// CLIENT CACHING to apply to, so OPTIN and OPTOUT become plain tracking, which
+// only invalidates more.
+func (s *session) track(j *job) resp.Raw {
+	t := j.round.topology
+	if !s.sharded(t) {
+		return s.onOwnLink(j)
+	}
+	args, broadcast := slices.Clone(j.Args[:3]), false
+	for rest := j.Args[3:]; len(rest) > 0; rest = rest[1:] {
+		switch {
+		case resp.Is(rest[0], "redirect"):
+			return resp.Errorf("ERR heatsink: REDIRECT needs a single shard; use RESP3 to get invalidations")
+		case resp.Is(rest[0], "optin"), resp.Is(rest[0], "optout"):
+			continue
+		case resp.Is(rest[0], "bcast"):
+			broadcast = true
+		case resp.Is(rest[0], "prefix") && len(rest) > 1:
+			args, rest = append(args, rest[0]), rest[1:]
+		}
+		args = append(args, rest[0])
+	}
+	j.Rewrite(args...)
+	reply := s.onOwnLink(j)
+	if broadcast && !reply.IsError() {
+		for _, sh := range t.Shards {
+			s.privateLink(sh, true)
+		}
+	}
+	return reply
+}
+
+// administer runs a command that is about other connections.
+func (s *session) administer(j *job) resp.Raw {
+	if own := s.private.to(j.Shard); own != nil {
+		return own.Do(j.Wire)
+	}
+	l := j.Shard.Borrow(s.identity)
+	defer l.Return()
+	return l.Do(j.Wire)
+}
+
+// listClients adds the proxy's clients to Redis's, which are mostly links.
+func (s *session) listClients(j *job) resp.Raw {
+	reply := s.administer(j)
+	if reply.IsError() {
+		return reply
+	}
+	filter := j.Args[2:]
+	if len(filter) == 2 && resp.Is(filter[0], "type") && resp.Is(filter[1], "normal") {
+		filter = nil
+	}
+	var lines []string
+	s.server.each(func(c *session) {
+		id := strconv.FormatInt(c.id, 10)
+		if len(filter) > 0 && (!resp.Is(filter[0], "id") || !slices.ContainsFunc(filter, func(a []byte) bool { return string(a) == id })) {
+			return
+		}
+		p := c.profile.Load()
+		lines = append(lines, fmt.Sprintf("id=%s addr=%s laddr=%s fd=-1 name=%s age=%d idle=0 flags=N db=%d sub=0 psub=0 "+
+			"multi=-1 cmd=NULL user=%s resp=%d lib-name=%s lib-ver=%s\n", id, c.conn.RemoteAddr(), c.conn.LocalAddr(),
+			p.name, int(time.Since(c.since).Seconds()), p.db, p.user, p.protocol, p.libName, p.libVersion))
+	})
+	slices.Sort(lines)
+	return resp.AppendText(nil, s.identity.Protocol, string(reply.Bytes())+strings.Join(lines, ""))
+}
+
+// killClients also closes a client of the proxy that is named by id or address.
+// Redis goes first, and so decides whether this user may.
+func (s *session) killClients(j *job) resp.Raw {
+	reply, filter := s.administer(j), j.Args[2:]
+	byAddr := len(filter) == 1 && reply.IsErrorWith("ERR No such client")
+	byField := len(filter) == 2 && reply.Kind() == ':' && (resp.Is(filter[0], "id") || resp.Is(filter[0], "addr"))
+	if !byAddr && !byField {
+		return reply
+	}
+	target := string(filter[len(filter)-1])
+	s.server.each(func(c *session) {
+		if c == s || target != strconv.FormatInt(c.id, 10) && target != c.conn.RemoteAddr().String() {
+			return
+		}
+		c.conn.cut()
+		if reply = ackOK; byField {
+			reply = resp.AppendInt(nil, 1)
+		}
+	})
+	return reply
+}

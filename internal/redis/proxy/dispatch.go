@@ -1,0 +1,249 @@
+package proxy
+
+import (
+	"context"
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A group is a round's requests for one shard, in order.
+type group struct {
+	shard    *backend.Shard
+	requests []*backend.Request
+	write    bool
+	borrowed *backend.Link
+	link     *backend.Link // if it is not the shared one
+}
+
+// run gets a reply for every call of a round that the stages have admitted.
+func (s *session) run(ctx context.Context, r *round) {
+	jobs := r.jobs[:len(r.Calls)]
+	takeOver := slices.IndexFunc(jobs, func(j *job) bool { return j.Fate() == call.TakenOver })
+	if takeOver >= 0 {
+		last := r.steps[jobs[takeOver].step].last
+		r.cut(jobs[takeOver].step + 1)
+		for _, j := range jobs[last+1:] {
+			j.Outcome = backend.NotSent
+			j.tell()
+		}
+		jobs = jobs[:last+1]
+	}
+
+	for _, j := range jobs {
+		switch {
+		case j.InTx && j.block == nil: // Its EXEC carries it.
+		case j.block != nil && j.Fate() == call.Pass:
+			s.packBlock(j)
+			r.enlist(j)
+		case j.Fate() == call.Answered:
+			j.conclude()
+		case j.Fate() == call.TakenOver:
+		case r.kind == local:
+			s.control(ctx, j)
+		case r.kind == together && j.Cmd.Is(command.Stateful|command.Blocking) && s.kindOf(j) != together:
+			j.Answer(resp.Errorf("ERR heatsink: a stage made '%s' of a command that shares its link", j.Cmd.Name))
+			j.conclude()
+		default:
+			r.enlist(j)
+		}
+	}
+	s.exchange(ctx, r)
+	if last := jobs[len(jobs)-1]; r.kind == apart && last.block != nil {
+		s.absorbBlock(last)
+	}
+
+	if takeOver >= 0 {
+		for _, j := range jobs[takeOver:] {
+			if j.Fate() == call.TakenOver {
+				s.handOver(ctx, j)
+			}
+		}
+	}
+}
+
+// enlist puts j in its shard's group.
+func (r *round) enlist(j *job) {
+	i := len(r.groups) - 1
+	for i >= 0 && r.groups[i].shard != j.Shard {
+		i--
+	}
+	if i < 0 {
+		i = len(r.groups)
+		r.groups = slices.Grow(r.groups, 1)[:i+1]
+		r.groups[i] = group{shard: j.Shard, requests: r.groups[i].requests[:0]}
+	}
+	g := &r.groups[i]
+	g.requests = append(g.requests, &j.Request)
+	if j.Write && !g.write {
+		g.write = true
+		r.session.noteWrite(j)
+	}
+	if r.kind != together && j.block == nil {
+		j.Wait, j.Subscription = j.Cmd.Blocks(j.Args), subscription(j)
+	}
+}
+
+// exchange sends the enlisted jobs and waits for them, as often as it takes.
+func (s *session) exchange(ctx context.Context, r *round) {
+	for len(r.groups) > 0 {
+		n := 0
+		for i := range r.groups {
+			n += len(r.groups[i].requests)
+		}
+		blocks := r.groups[0].requests[0].Wait > 0
+		r.pending.Store(int32(n))
+		for i := range r.groups {
+			s.send(r, &r.groups[i])
+		}
+		if blocks {
+			s.block(ctx, r)
+		} else {
+			<-r.done
+		}
+		for i := range r.groups {
+			r.groups[i].giveBack()
+		}
+		r.groups = r.groups[:0]
+		if r.again.Load() {
+			r.again.Store(false)
+			s.reenlist(ctx, r)
+		}
+	}
+}
+
+func (s *session) send(r *round, g *group) {
+	if g.write && g.shard.Fenced() && !g.shard.Admit(s.backend.Timeout(), g.requests) {
+		return
+	}
+	first, _ := g.requests[0].Owner.(*job)
+	switch own := s.privateFor(g.shard, first); {
+	case own != nil:
+		for _, request := range g.requests {
+			j, _ := request.Owner.(*job)
+			j.link = own
+		}
+		g.link = own.Link
+	case r.kind == together:
+		g.shard.Send(s.identity, r.lane, g.requests...)
+		return
+	default:
+		g.borrowed = g.shard.Borrow(s.identity)
+		g.link = g.borrowed
+	}
+	g.link.SendOrFail(g.requests...)
+}
+
+// giveBack returns a borrowed link, unless the command may have altered it.
+func (g *group) giveBack() {
+	if g.borrowed == nil {
+		return
+	}
+	j, _ := g.requests[0].Owner.(*job)
+	switch {
+	case j.Reply.IsErrorWith("ERR Protocol error"):
+		j.round.session.ending = true
+		g.borrowed.Close()
+	case j.Outcome != backend.Replied,
+		!j.Reply.IsError() && (j.Cmd.Is(command.Unknown) || j.Cmd.Name == "client" && !j.isHarmlessClient()):
+		g.borrowed.Close()
+	default:
+		g.borrowed.Return()
+	}
+	g.borrowed, g.link = nil, nil
+}
+
+func (j *job) isHarmlessClient() bool {
+	return len(j.Args) > 1 && (resp.Is(j.Args[1], "pause") || resp.Is(j.Args[1], "unpause") || resp.Is(j.Args[1], "unblock"))
+}
+
+// block waits for a command that may take for ever. It withdraws the command if
+// the client leaves, so that a dead worker cannot swallow a job, or if its key
+// gets a new owner.
+func (s *session) block(ctx context.Context, r *round) {
+	g := &r.groups[0]
+	j, _ := g.requests[0].Owner.(*job)
+	s.conn.watch()
+	s.conn.watchIfFull = false
+	s.writing.Unlock() // Pushes need not wait.
+	defer func() {
+		s.writing.Lock()
+		s.conn.watchIfFull = true
+	}()
+
+	for t := r.topology; ; {
+		select {
+		case <-r.done:
+			return
+		case <-t.Replaced:
+			old := t.Owner(max(j.Slot, 0))
+			if t = s.backend.Topology(); old == t.Owner(max(j.Slot, 0)) || t.Owner(max(j.Slot, 0)) == g.shard {
+				continue
+			}
+		case <-ctx.Done():
+		}
+		if g.link != nil {
+			g.link.HangUp()
+		}
+		<-r.done
+		if ctx.Err() != nil && j.Outcome != backend.Replied && s.conn.ctx.Err() != nil {
+			// Say nothing, as Redis does when it stops: clients then reconnect.
+			s.ending, r.muted = true, true
+		}
+		return
+	}
+}
+
+// handOver runs the handler of a call that a stage has taken over.
+func (s *session) handOver(ctx context.Context, j *job) {
+	r := j.round
+	if last := r.jobs[r.steps[j.step].last]; !j.InTx || j == last || last.ran() {
+		s.conn.watch()
+		s.handing = j
+		reply, outcome := j.Handler()(ctx, &j.Call)
+		s.handing = nil
+		j.SetReply(reply)
+		j.Outcome = outcome
+	}
+	j.conclude()
+}
+
+// ID implements call.Client.
+func (s *session) ID() int64 { return s.id }
+
+// Input implements call.Client.
+func (s *session) Input() <-chan struct{} {
+	input := s.conn.watch()
+	if len(s.in.Bytes()) > s.round.parsed {
+		now := make(chan struct{})
+		close(now)
+		return now
+	}
+	return input
+}
+
+// Do implements call.Client.
+func (s *session) Do(ctx context.Context, args ...[]byte) (resp.Raw, backend.Outcome) {
+	outer, handing := s.round, s.handing
+	r := s.newRound()
+	defer func() {
+		s.round, s.handing = outer, handing
+		outer.muted = outer.muted || r.muted
+		r.release()
+	}()
+	s.round, r.stages = r, outer.stages[handing.stage+1:]
+
+	j := r.add()
+	j.Args = append(j.Args, args...)
+	j.Encode()
+	s.Resolve(&j.Call)
+	if r.kind = s.kindOf(j); r.kind == local {
+		return resp.Errorf("ERR heatsink: a stage may not send '%s'", j.Cmd.Name), backend.NotSent
+	}
+	r.steps, r.ReadsFrom = append(r.steps, step{}), 1
+	s.execute(ctx, r)
+	return slices.Clone(j.Reply), j.Outcome
+}

@@ -1,0 +1,206 @@
+package proxy
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A round is a batch, and what the proxy needs to run and answer it. Rounds are
+// pooled, so an idle client holds none.
+type round struct {
+	call.Batch
+	session  *session
+	stages   []call.Stage
+	topology *backend.Topology
+
+	jobs  []*job // jobs[i] holds Calls[i]; those past len(Calls) are spare
+	steps []step
+	order []int // for the steps that split an MGET: each key's piece
+	// multiKey has, in a Cluster, the slots of commands with several keys.
+	multiKey map[int]bool
+	pieces   map[place]*job // for the command being split
+	args     [][]byte
+	kind     roundKind
+	lane     backend.Lane
+
+	// parsed is how much input the round has looked at, and used is how much it has answered.
+	parsed, used int
+	commands     int
+
+	groups   []group
+	pending  atomic.Int32
+	done     chan struct{}
+	again    atomic.Bool // some job wants another try
+	giveUpAt time.Time
+	bytes    atomic.Int64 // of replies from links
+
+	out   []byte
+	muted bool
+}
+
+type roundKind uint8
+
+const (
+	together roundKind = iota // any number of commands that can share a link
+	apart                     // one command that needs a link to itself
+	local                     // one command that the session handles
+)
+
+// A step is one command or transaction of the client's.
+type step struct {
+	first, last int // its jobs, inclusive
+	start, end  int // its bytes in the input
+	join        join
+	order       int // where its keys start in round.order
+}
+
+// A job is a call and the proxy's notes on it.
+type job struct {
+	call.Call
+	round *round
+	step  int
+	stage int // the stage that took it over
+
+	// block holds, for an EXEC, the jobs from its MULTI up to it.
+	block []*job
+	ack   resp.Raw // what a job in a block was told when it was queued
+	buf   []byte
+
+	link   *privateLink // if it was sent on one
+	tries  int
+	asking bool // ASKING went first
+	retry  bool
+	shed   bool // its reply was dropped for lack of room
+}
+
+func newRound() *round {
+	return &round{done: make(chan struct{}, 1), multiKey: map[int]bool{}, pieces: map[place]*job{}}
+}
+
+func (s *session) newRound() *round {
+	r, _ := s.server.rounds.Get().(*round)
+	r.session, r.stages, r.topology = s, s.server.opts.Stages, s.backend.Topology()
+	return r
+}
+
+// keepJobs is the size past which a round is not worth keeping.
+const keepJobs = 4 * maxWindow
+
+func (r *round) release() {
+	pool := &r.session.server.rounds
+	if len(r.jobs) > keepJobs || cap(r.order) > 16*keepJobs || cap(r.out) > 4*flushAt {
+		return
+	}
+	r.truncate(0)
+	r.Reset()
+	r.session, r.steps, r.order = nil, r.steps[:0], r.order[:0]
+	r.kind, r.lane, r.parsed, r.used, r.commands, r.muted = together, backend.Ordinary, 0, 0, 0, false
+	r.bytes.Store(0)
+	r.giveUpAt = time.Time{}
+	clear(r.multiKey)
+	clear(r.args)
+	r.args = r.args[:0]
+	pool.Put(r)
+}
+
+// add appends an empty job.
+func (r *round) add() *job {
+	i := len(r.Calls)
+	if i == len(r.jobs) {
+		j := &job{round: r}
+		j.Batch, j.Index, j.Owner = &r.Batch, i, j
+		j.Reset()
+		r.jobs = append(r.jobs, j)
+	}
+	j := r.jobs[i]
+	j.step, j.stage = len(r.steps), 0
+	r.Calls = append(r.Calls, &j.Call)
+	return j
+}
+
+// truncate takes back the jobs from n on.
+func (r *round) truncate(n int) {
+	for _, j := range r.jobs[n:len(r.Calls)] {
+		j.Reset()
+		j.block, j.ack, j.link, j.tries, j.asking, j.retry, j.shed = nil, nil, nil, 0, false, false, false
+		if cap(j.buf) > flushAt {
+			j.buf = nil
+		}
+	}
+	r.Calls = r.Calls[:n]
+}
+
+// execute takes a round from admission to its final replies.
+func (s *session) execute(ctx context.Context, r *round) {
+	r.Client, r.Identity, r.Now, r.Repeats = s, s.identity, time.Now(), s.repeats
+	r.Fresh = s.watch != nil || s.private.always || s.listening()
+	for i, stage := range r.stages {
+		if i > 0 {
+			r.noteStage(i)
+		}
+		stage.Admit(ctx, &r.Batch)
+	}
+	s.run(ctx, r)
+	for i := len(r.stages) - 1; i >= 0; i-- {
+		r.stages[i].Settle(ctx, &r.Batch)
+	}
+}
+
+// noteStage records, for the calls still to be had, that this stage is next to see them.
+func (r *round) noteStage(stage int) {
+	for _, j := range r.jobs[:len(r.Calls)] {
+		if j.Fate() != call.TakenOver {
+			j.stage = stage
+		}
+	}
+}
+
+// The replies that a round may hold. Past the first limit, reads are dropped and
+// run again later; past the second, the client is disconnected.
+const (
+	shedBytes = 16 << 20
+	maxBytes  = 1 << 30
+)
+
+// Finish implements backend.Owner.
+func (j *job) Finish(*backend.Request) {
+	r := j.round
+	if j.asking && j.Outcome == backend.Replied {
+		_, rest := j.Reply.Cut()
+		j.Reply = append(j.Reply[:0], rest...)
+	}
+	if j.link != nil {
+		j.link.after.Store(int32(j.step))
+	}
+	if j.retry = j.mayRetry(); j.retry {
+		r.again.Store(true)
+	} else {
+		j.conclude()
+		held := r.bytes.Add(int64(len(j.Reply))) - int64(len(j.Reply))
+		if held > maxBytes || held > shedBytes && j.step > 0 && r.steps[j.step].first >= r.ReadsFrom {
+			j.Reply, j.shed = nil, true
+		}
+	}
+	if r.pending.Add(-1) == 0 {
+		r.done <- struct{}{}
+	}
+}
+
+// conclude tells the stages that the job, and any block it carries, is done.
+func (j *job) conclude() {
+	if j.block != nil {
+		j.concludeBlock()
+	}
+	j.tell()
+}
+
+func (j *job) tell() {
+	for _, stage := range j.round.stages {
+		stage.Done(&j.Call)
+	}
+}

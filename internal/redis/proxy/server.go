@@ -1,0 +1,182 @@
+// Package proxy serves Redis's protocol to clients, and makes many of them on
+// shared links, and many shards, look like one connection to one Redis.
+//
+// Each client has one goroutine, which works in rounds: parse all that one read
+// returned, show it to the stages, hand it to the links, wait for every reply,
+// answer with one write. A client never has two rounds in flight. That one rule
+// is what keeps its commands in order across links, merges and cache hits.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/call"
+)
+
+// Options configure a Server.
+type Options struct {
+	Backend *backend.Backend
+	// Stages see every command, in this order.
+	Stages []call.Stage
+	// TLS, if set, is required of clients. Give Serve a plain listener.
+	TLS *tls.Config
+	// MaxClients is the most connections at once. The default is 50,000.
+	MaxClients int
+	// Advertise is the host:port that cluster clients are sent to. The default
+	// is the address that each of them reached.
+	Advertise string
+	Logger    *slog.Logger
+}
+
+// A Server is the proxy.
+type Server struct {
+	opts    Options
+	backend *backend.Backend
+	log     *slog.Logger
+	rounds  sync.Pool
+
+	draining context.Context
+	drain    context.CancelFunc
+	running  sync.WaitGroup
+
+	commands, rejected, malformed atomic.Uint64
+
+	mu       sync.Mutex
+	sessions map[int64]*session
+	lastID   int64
+}
+
+// Stats are a Server's counts since it started.
+type Stats struct {
+	Clients     int    // connected now
+	Connections uint64 // accepted
+	Rejected    uint64 // connections over MaxClients
+	Commands    uint64
+	Malformed   uint64 // connections closed for a protocol error
+}
+
+// firstID keeps the proxy's client ids clear of Redis's.
+const firstID = 1 << 40
+
+// New returns a Server that is ready to Serve.
+func New(opts Options) *Server {
+	opts.MaxClients = cmp.Or(opts.MaxClients, 50_000)
+	s := &Server{
+		opts:     opts,
+		backend:  opts.Backend,
+		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		sessions: map[int64]*session{},
+		lastID:   firstID,
+	}
+	s.rounds.New = func() any { return newRound() }
+	s.draining, s.drain = context.WithCancel(context.Background())
+	return s
+}
+
+// Serve accepts clients until Shutdown, and then returns nil. It closes ln.
+func (s *Server) Serve(ln net.Listener) error {
+	defer ln.Close()
+	defer context.AfterFunc(s.draining, func() { _ = ln.Close() })()
+	for {
+		nc, err := ln.Accept()
+		switch {
+		case err == nil:
+			if err := s.accept(nc); err != nil {
+				return err
+			}
+		case s.draining.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default: // Usually out of file descriptors, which passes.
+			s.log.Error("cannot accept a client", "error", err)
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+func (s *Server) accept(nc net.Conn) error {
+	sock, ok := nc.(socket)
+	if !ok {
+		_ = nc.Close()
+		return fmt.Errorf("the listener gives %T, not sockets", nc)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining.Err() != nil {
+		_ = nc.Close()
+		return nil
+	}
+	if len(s.sessions) >= s.opts.MaxClients {
+		s.rejected.Add(1)
+		_, _ = nc.Write([]byte("-ERR max number of clients reached\r\n")) // A new socket has room.
+		_ = nc.Close()
+		return nil
+	}
+	s.lastID++
+	client := newSession(s, s.lastID, sock)
+	s.sessions[client.id] = client
+	s.running.Go(func() {
+		client.serve()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.sessions, client.id)
+	})
+	return nil
+}
+
+// A socket is a TCP or Unix connection.
+type socket interface {
+	net.Conn
+	syscall.Conn
+	CloseWrite() error
+}
+
+// drainGrace lets requests that are on their way arrive.
+const drainGrace = 100 * time.Millisecond
+
+// Shutdown stops accepting, lets each client finish the commands or transaction
+// that it has begun, and closes it. Blocked commands are withdrawn. When ctx
+// ends, the clients that remain are cut off, and ctx's error is returned.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.drain()
+	s.each(func(c *session) { c.conn.stopReadingAt(time.Now().Add(drainGrace)) })
+	stop := context.AfterFunc(ctx, func() { s.each(func(c *session) { c.conn.cut() }) })
+	s.running.Wait()
+	if !stop() {
+		return ctx.Err()
+	}
+	return nil
+}
+
+func (s *Server) each(visit func(*session)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.sessions {
+		visit(c)
+	}
+}
+
+// Stats returns the current counts.
+func (s *Server) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Stats{
+		Clients:     len(s.sessions),
+		Connections: uint64(s.lastID - firstID),
+		Rejected:    s.rejected.Load(),
+		Commands:    s.commands.Load(),
+		Malformed:   s.malformed.Load(),
+	}
+}

@@ -1,0 +1,200 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A session is one client. Its goroutine owns every field that does not say otherwise.
+type session struct {
+	server  *Server
+	backend *backend.Backend
+	id      int64
+	since   time.Time
+	conn    *conn
+	stream  io.ReadWriter // conn, or TLS over it
+
+	in     resp.Buffer
+	parser resp.Parser
+	// last spares a pipeline of one command from looking it up each time.
+	last *command.Info
+	// window is how many calls the next round may have; see resize.
+	window  int
+	repeats int
+	round   *round // in flight
+	handing *job   // whose Handler is running
+	// ending closes the connection after this round's replies.
+	ending bool
+
+	identity backend.Identity
+	access   access
+	// profile is read by other sessions, for CLIENT LIST.
+	profile atomic.Pointer[profile]
+	replies replyMode
+	tx      *transaction
+	watch   *watch
+	private private
+	// wrote holds a slot for each shard that the client has written to, for WAIT.
+	wrote []written
+
+	// writing is held while a round is in flight, which keeps pushes from
+	// overtaking its replies.
+	writing sync.Mutex
+	outbox  *outbox // nil until the client has a link of its own
+}
+
+func newSession(server *Server, id int64, sock socket) *session {
+	s := &session{
+		server: server, backend: server.backend, id: id, since: time.Now(),
+		conn: newConn(server.draining, sock), window: firstWindow,
+	}
+	s.stream = s.conn
+	if server.opts.TLS != nil {
+		s.stream = tls.Server(s.conn, server.opts.TLS)
+	}
+	s.reset()
+	return s
+}
+
+// reset gives the session the state of a new connection.
+func (s *session) reset() {
+	s.dropTransaction()
+	s.closePrivate()
+	s.identity, s.replies, s.watch = backend.Identity{Protocol: 2}, replyOn, nil
+	s.setAccess(unchecked)
+	s.profile.Store(&profile{user: "default", protocol: 2})
+}
+
+func (s *session) serve() {
+	defer s.close()
+	for !s.ending {
+		if len(s.in.Bytes()) == 0 || !s.turn() {
+			s.read()
+		}
+	}
+}
+
+func (s *session) close() {
+	s.dropTransaction()
+	s.closePrivate()
+	if s.outbox != nil {
+		s.outbox.close()
+	}
+	s.conn.part()
+}
+
+// read waits for more input.
+func (s *session) read() {
+	err := errInputLimit
+	if len(s.in.Bytes()) < maxInput {
+		err = s.in.Fill(s.stream)
+	}
+	switch {
+	case err == nil:
+		return
+	case errors.Is(err, os.ErrDeadlineExceeded) && s.server.draining.Err() != nil && s.midway():
+		s.conn.stopReadingAt(time.Now().Add(drainGrace))
+		return
+	case errors.Is(err, errInputLimit):
+		s.disconnect(err)
+	case errors.As(err, new(tls.RecordHeaderError)):
+		s.disconnect(errors.New("it does not speak TLS"))
+	}
+	s.ending = true
+}
+
+// midway reports whether the client has begun something that a drain should let it finish.
+func (s *session) midway() bool { return len(s.in.Bytes()) > 0 || s.tx != nil || s.watch != nil }
+
+// disconnect ends a client that is at fault. Any goroutine may call it.
+func (s *session) disconnect(why error) {
+	s.server.log.Warn("disconnected a client", "client", s.conn.RemoteAddr().String(), "reason", why.Error())
+	s.conn.cut()
+}
+
+// turn runs one round, and reports false if that needs more input.
+func (s *session) turn() bool {
+	r := s.newRound()
+	s.writing.Lock()
+	s.round, s.conn.watchIfFull = r, true
+	r.muted = s.replies != replyOn
+	window := s.window
+	if s.replies == replySkip {
+		window = 1
+	}
+
+	var err error
+	if s.tx != nil {
+		err = s.queue(r, window)
+	} else {
+		err = s.gather(r, window)
+	}
+	if r.commands > 0 && s.replies == replySkip {
+		s.replies = replyOn
+	}
+	if len(r.steps) > 0 {
+		s.execute(s.conn.ctx, r)
+		s.resize(r)
+		r.emit()
+	}
+	if err != nil && !s.ending && r.Repeated() == nil && r.used == r.parsed {
+		s.server.malformed.Add(1)
+		r.write(resp.Errorf("ERR %v", err))
+		s.ending = true
+	}
+	r.flush()
+	s.tidyPrivate()
+	s.server.commands.Add(uint64(r.commands))
+
+	s.round, s.conn.watchIfFull = nil, false
+	s.writing.Unlock()
+	if r.used != r.parsed {
+		s.parser.Forget()
+	}
+	s.in.Use(r.used)
+	progress := r.parsed > 0 || s.ending
+	r.release()
+	return progress
+}
+
+// A round is at most this many calls, unless one command or transaction needs more.
+const (
+	firstWindow = 16
+	maxWindow   = 512
+	// roundBytes is the size of replies that the window aims for.
+	roundBytes = 1 << 20
+)
+
+// resize fits the window to the client's replies. Those must be taken off a
+// shared link whether or not the client reads, so the window is what bounds the
+// memory that a slow reader holds.
+func (s *session) resize(r *round) {
+	switch bytes := int(r.bytes.Load()); {
+	case bytes > roundBytes:
+		s.window = max(1, len(r.Calls)*roundBytes/bytes)
+	case len(r.Calls) >= s.window && bytes <= roundBytes/2:
+		s.window = min(2*s.window, maxWindow)
+	}
+}
+
+type replyMode uint8
+
+const (
+	replyOn replyMode = iota
+	replyOff
+	replySkip
+)
+
+// sharded reports whether keys can be in different places.
+func (s *session) sharded(t *backend.Topology) bool {
+	return len(t.Shards) > 1 || s.backend.IsCluster()
+}

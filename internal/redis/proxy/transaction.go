@@ -1,0 +1,233 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A transaction is a MULTI whose EXEC has yet to come.
+//
+// Its commands are kept here and run as one block at EXEC, so that the stages see
+// it whole and the keys can choose the shard. With one shard they are also queued
+// on a rehearsal link, which is discarded: that is how the client gets Redis's
+// own verdict on each, such as NOPERM or OOM, at the time that it expects it.
+type transaction struct {
+	wire      []byte
+	route     route
+	rehearsal *backend.Link
+	aborted   bool
+	special   bool // some command needs a link to itself
+}
+
+func (s *session) multi(j *job) resp.Raw {
+	tx := &transaction{wire: append([]byte(nil), j.Wire...), route: route{slot: -1}}
+	if !s.sharded(j.round.topology) {
+		tx.rehearsal = j.Shard.Borrow(s.identity)
+		if reply := tx.rehearsal.Do(j.Wire); reply.IsError() {
+			tx.rehearsal.Return()
+			if reply.IsErrorWith("NOPERM") || reply.IsErrorWith("NOAUTH") {
+				return reply
+			}
+			// Refusing MULTI would let the commands behind it run one by one.
+			tx.rehearsal = nil
+		}
+	}
+	s.tx = tx
+	return ackOK
+}
+
+func (s *session) dropTransaction() {
+	if s.tx == nil {
+		return
+	}
+	if l := s.tx.rehearsal; l != nil {
+		if l.Do(resp.Command("DISCARD")).IsError() {
+			l.Close()
+		} else {
+			l.Return()
+		}
+	}
+	s.tx = nil
+}
+
+// queue is gather for a client that is inside MULTI.
+func (s *session) queue(r *round, window int) error {
+	buf := s.in.Bytes()
+	var err error
+	for r.parsed < len(buf) && len(r.Calls) < window {
+		var j *job
+		var end int
+		if j, end, err = s.parse(r, &s.parser, buf, r.parsed); end == r.parsed {
+			break
+		}
+		if j != nil && endsQueue(j) {
+			if j.Index == 0 {
+				s.endTransaction(r, j, end)
+				return nil
+			}
+			r.truncate(j.Index)
+			break
+		}
+		r.parsed, r.used = end, end
+	}
+	s.rehearse(r)
+	r.commands = len(r.Calls)
+	return err
+}
+
+func endsQueue(j *job) bool {
+	switch j.Cmd.Name {
+	case "exec", "quit", "post", "host:":
+		return true
+	case "discard", "reset":
+		return len(j.Args) == 1
+	}
+	return false
+}
+
+// rehearse acknowledges the round's commands, and keeps those that were accepted.
+func (s *session) rehearse(r *round) {
+	tx, jobs := s.tx, r.jobs[:len(r.Calls)]
+	verdicts := make([]backend.Request, len(jobs))
+	done := make(backend.Signal, len(jobs))
+	var asked []*backend.Request
+	for i, j := range jobs {
+		v := &verdicts[i]
+		if v.Reply = s.vet(r, j); v.Reply == nil {
+			v.Wire, v.Owner = j.Wire, done
+			asked = append(asked, v)
+		}
+	}
+	if len(asked) > 0 {
+		tx.rehearsal.SendOrFail(asked...)
+		for range asked {
+			<-done
+		}
+	}
+	for i, j := range jobs {
+		verdict := verdicts[i].Reply
+		r.write(verdict)
+		tx.aborted = tx.aborted || verdict.IsError() && (!isNested(j) || verdicts[i].Cause != 0)
+		if !tx.aborted {
+			tx.wire = append(tx.wire, j.Wire...)
+			tx.special = tx.special || j.Cmd.Is(command.Stateful|command.Admin|command.Blocking)
+		}
+	}
+	if len(tx.wire) > maxInput {
+		s.disconnect(errInputLimit)
+		s.ending = true
+	}
+}
+
+// vet returns the verdict on a command inside MULTI, or nil to leave it to the rehearsal.
+func (s *session) vet(r *round, j *job) resp.Raw {
+	name := j.Cmd.Name
+	stateful := j.Cmd.Is(command.Stateful) && !isNested(j) && name != "unwatch"
+	switch {
+	case isSubscription(name), isUnsupported(name), name == "client|reply", stateful && s.sharded(r.topology):
+		return resp.Errorf("ERR heatsink: '%s' cannot be used inside MULTI", name)
+	case s.tx.rehearsal != nil:
+		return nil
+	case j.Cmd.Is(command.Unknown):
+		return unknownCommand(j.Args)
+	case !j.Cmd.Accepts(len(j.Args)):
+		return resp.Errorf("ERR wrong number of arguments for '%s' command", name)
+	case name == "multi":
+		return resp.Errorf("ERR MULTI calls can not be nested")
+	case name == "watch":
+		return resp.Errorf("ERR WATCH inside MULTI is not allowed")
+	}
+	if refusal := s.place(r, &s.tx.route, j); refusal != nil {
+		return refusal
+	}
+	return ackQueued
+}
+
+func unknownCommand(args [][]byte) resp.Raw {
+	const most = 128
+	var rest strings.Builder
+	for _, a := range args[1:] {
+		if rest.Len() >= most {
+			break
+		}
+		fmt.Fprintf(&rest, "'%s' ", a[:min(len(a), most-rest.Len())])
+	}
+	return resp.Errorf("ERR unknown command '%s', with args beginning with: %s", args[0][:min(len(args[0]), most)], &rest)
+}
+
+// endTransaction plans the round for a command that leaves MULTI.
+func (s *session) endTransaction(r *round, j *job, end int) {
+	tx := s.tx
+	s.dropTransaction()
+	st := step{start: r.parsed, end: end}
+	r.parsed, r.used, r.commands, r.kind = end, end, 1, local
+	switch name := j.Cmd.Name; {
+	case name == "discard":
+		j.Answer(ackOK)
+		s.unwatch(false)
+	case name != "exec":
+	case len(j.Args) > 1:
+		j.Answer(resp.Errorf("EXECABORT Transaction discarded because of: wrong number of arguments for 'exec' command"))
+		s.unwatch(false)
+	case tx.aborted:
+		j.Answer(resp.Errorf("EXECABORT Transaction discarded because of previous errors."))
+		s.unwatch(false)
+	default:
+		wire := append(tx.wire, j.Wire...)
+		r.truncate(0)
+		for at, p := 0, new(resp.Parser); at < len(wire); {
+			_, at, _ = s.parse(r, p, wire, at)
+		}
+		if r.kind = together; tx.special || s.watch != nil || len(wire) > bigRequest {
+			r.kind = apart
+		}
+		s.sealBlock(r, r.jobs[0], &tx.route)
+		st.join, st.last = joinExec, len(r.Calls)-1
+	}
+	r.steps, r.ReadsFrom = append(r.steps, st), len(r.Calls)
+}
+
+// A watch is a client's WATCH, which lives on its own link to one shard.
+type watch struct {
+	shard  *backend.Shard
+	slot   int
+	asking bool
+	// broken means that a key went elsewhere, so EXEC must fail.
+	broken bool
+}
+
+func (s *session) startWatch(ctx context.Context, j *job) {
+	t := j.round.topology
+	if s.watch != nil && s.sharded(t) && t.Owner(s.watch.slot) != j.Shard {
+		j.Answer(resp.Raw(errCrossSlot))
+		j.conclude()
+		return
+	}
+	j.round.enlist(j)
+	s.exchange(ctx, j.round)
+	switch {
+	case j.Reply.IsError():
+	case s.watch == nil:
+		s.watch = &watch{shard: j.Shard, slot: j.Slot, asking: j.asking}
+	case s.watch.shard != j.Shard:
+		s.watch.broken = true
+	}
+}
+
+// unwatch ends the watch. ended says whether an EXEC has told Redis already.
+func (s *session) unwatch(ended bool) {
+	if s.watch == nil {
+		return
+	}
+	for _, p := range s.private.links {
+		if (!ended || p.shard != s.watch.shard) && p.Do(resp.Command("UNWATCH")).IsError() {
+			p.Close()
+		}
+	}
+	s.watch = nil
+}
