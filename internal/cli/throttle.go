@@ -1,7 +1,191 @@
 package cli
 
-// throttleCommands are the throttler's commands.
-type throttleCommands struct{}
+import (
+	"context"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
 
-// frenoFlags are the throttler's flags of the serve command.
-type frenoFlags struct{}
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/throttler"
+)
+
+// throttleCommands are the throttler's commands.
+type throttleCommands struct {
+	Throttle struct {
+		Status throttleStatusCmd `cmd:"" help:"Show each store, its worst host, and who is waiting."`
+		Deny   throttleDenyCmd   `cmd:"" help:"Refuse an app's checks, or a share of them."`
+		Skip   throttleSkipCmd   `cmd:"" help:"Stop counting a host, such as one being rebuilt."`
+	} `cmd:"" help:"Watch and steer the throttler."`
+}
+
+type throttleDenyCmd struct {
+	App   string  `arg:"" help:"The app, as it names itself in checks."`
+	Ratio float64 `default:"1" placeholder:"R" help:"The share of checks to refuse, from 0 to 1; default ${default}."`
+	Store string  `placeholder:"NAME" help:"Deny it on this store only."`
+	interventionFlags
+}
+
+func (*throttleDenyCmd) Help() string {
+	return `Prints the id that "heatsink undo" takes.
+
+Examples:
+
+  heatsink throttle deny archiver --for 10m --reason "checkout is slow"
+  heatsink throttle deny backfill --ratio 0.9 --store main`
+}
+
+func (c *throttleDenyCmd) Run(ctx context.Context, con *console) error {
+	if err := throttler.CheckAppName(c.App); err != nil {
+		return usageError{err}
+	}
+	if !(c.Ratio >= 0 && c.Ratio <= 1) {
+		return usagef("--ratio must be from 0 to 1; 0.9 refuses nine checks in ten")
+	}
+	return c.intervene(ctx, con, heatsink.InterventionRequest{
+		Kind: apiv1.KindDeny, Target: strings.TrimSuffix(c.App+"/"+c.Store, "/"),
+		Params: map[string]string{"ratio": strconv.FormatFloat(c.Ratio, 'f', -1, 64)},
+	})
+}
+
+type throttleSkipCmd struct {
+	Host string `arg:"" help:"HOST or HOST:PORT, as the status shows it."`
+	interventionFlags
+}
+
+func (*throttleSkipCmd) Help() string {
+	return `Prints the id that "heatsink undo" takes.
+
+Examples:
+
+  heatsink throttle skip db7.internal:3306 --for 2h --reason "rebuilding"`
+}
+
+func (c *throttleSkipCmd) Run(ctx context.Context, con *console) error {
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindSkipHost, Target: c.Host})
+}
+
+type throttleStatusCmd struct {
+	Hosts bool `help:"Also list every host."`
+	serverFlags
+	jsonFlag
+}
+
+func (*throttleStatusCmd) Help() string {
+	return `The sparkline has a mark for the peak of every two seconds: a full block is at
+or over the threshold, and ? is unknown.
+
+Examples:
+
+  heatsink throttle status
+  heatsink throttle status --hosts`
+}
+
+func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	stores, err := client.Stores(ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(apiv1.Stores{Stores: stores})
+	case len(stores) == 0:
+		con.notef("The server watches no store. Add `stores:` to its configuration, or start it with --freno-config.")
+		return nil
+	}
+
+	var signals, faults, hosts, apps [][]string
+	for _, store := range stores {
+		for _, s := range store.Signals {
+			state := s.State
+			if state == throttler.Paced.String() {
+				state = fmt.Sprintf("paced to %s/s", roughly(s.Rate))
+			}
+			signals = append(signals, []string{store.Name, s.Name, state, signalValue(s, s.Value), signalValue(s, &s.Threshold), lagSparkline(s), s.Host})
+			for _, fault := range []string{s.Error, s.Warning} {
+				if fault != "" && (fault == s.Error || !strings.Contains(s.Error, fault)) {
+					faults = append(faults, []string{store.Name, s.Name, fault})
+				}
+			}
+			for _, h := range s.Hosts {
+				if c.Hosts || h.Ignored != "" {
+					hosts = append(hosts, []string{store.Name, s.Name, h.Addr, signalValue(s, h.Value), strings.Trim(h.Ignored+"; "+h.Error, "; ")})
+				}
+			}
+		}
+		for _, a := range store.Apps {
+			waiting := ""
+			if a.Reason != "" {
+				waiting = fmt.Sprintf("%v: %s", time.Duration(math.Ceil(a.WaitingSeconds))*time.Second, a.Reason)
+			}
+			apps = append(apps, []string{store.Name, a.Name, roughly(a.Admitted) + "/s", roughly(a.Refused) + "/s", waiting})
+		}
+	}
+
+	if err := con.table([]string{"STORE", "SIGNAL", "STATE", "VALUE", "MAX", "LAST MINUTE", "WORST HOST"}, signals); err != nil {
+		return err
+	}
+	for _, section := range []struct {
+		header []string
+		rows   [][]string
+	}{
+		{[]string{"STORE", "SIGNAL", "PROBLEM"}, faults},
+		{[]string{"STORE", "SIGNAL", "HOST", "VALUE", "NOTE"}, hosts},
+		{[]string{"STORE", "APP", "ADMITTED", "REFUSED", "WAITING"}, apps},
+	} {
+		if len(section.rows) == 0 {
+			continue
+		}
+		if err := con.linef(""); err != nil {
+			return err
+		}
+		if err := con.table(section.header, section.rows); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// roughly gives about three digits.
+func roughly(n float64) string {
+	scale := 100.0
+	if math.Abs(n) >= 10 {
+		scale = 1
+	}
+	return strconv.FormatFloat(math.Round(n*scale)/scale, 'f', -1, 64)
+}
+
+func signalValue(s apiv1.Signal, value *float64) string {
+	switch {
+	case value == nil:
+		return "?"
+	case s.Lag:
+		return roughly(*value) + "s"
+	}
+	return roughly(*value)
+}
+
+func lagSparkline(s apiv1.Signal) string {
+	bars := []rune("▁▂▃▄▅▆▇█")
+	var line []rune
+	for i := 0; i < len(s.History); i += 2 {
+		a, b := s.History[i], s.History[min(i+1, len(s.History)-1)]
+		switch {
+		case a == nil || b == nil:
+			line = append(line, '?')
+		case max(*a, *b) <= 0:
+			line = append(line, bars[0])
+		case max(*a, *b) >= s.Threshold:
+			line = append(line, bars[len(bars)-1])
+		default:
+			line = append(line, bars[int(max(*a, *b)/s.Threshold*float64(len(bars)-1))])
+		}
+	}
+	return string(line)
+}

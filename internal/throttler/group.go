@@ -1,0 +1,117 @@
+package throttler
+
+import (
+	"context"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/throttler/inventory"
+	"github.com/heatsink/heatsink/internal/throttler/probe"
+)
+
+const (
+	refreshEvery = 2 * time.Second
+	retryEvery   = 500 * time.Millisecond
+)
+
+// group keeps the list of a set of replicas current.
+type group struct {
+	Group
+	store  *store
+	roster atomic.Pointer[roster] // nil until the first attempt to find hosts has ended
+}
+
+// roster is a group's hosts at one time. It is never changed.
+type roster struct {
+	hosts     map[string]*url.URL
+	withdrawn map[string]bool
+	err       error // why the list may be out of date
+}
+
+func newGroup(s *store, o Group) *group {
+	g := &group{Group: o, store: s}
+	if o.Discover == (inventory.Options{}) {
+		g.roster.Store(&roster{hosts: g.hosts(nil)})
+	}
+	return g
+}
+
+// hosts returns the listed replicas and those found, less the ones to ignore.
+func (g *group) hosts(found []string) map[string]*url.URL {
+	hosts := make(map[string]*url.URL)
+	for _, addr := range found {
+		hosts[addr] = withHost(g.Login, addr)
+	}
+	for _, u := range g.Replicas {
+		hosts[probe.Addr(g.store.options.Type, u)] = u
+	}
+	maps.DeleteFunc(hosts, func(addr string, _ *url.URL) bool { return g.store.ignores(addr) })
+	return hosts
+}
+
+func (s *store) ignores(addr string) bool {
+	return slices.ContainsFunc(s.options.Ignore.Hosts, func(part string) bool { return part != "" && strings.Contains(addr, part) })
+}
+
+func withHost(u *url.URL, addr string) *url.URL {
+	other := *u
+	other.Host = addr
+	return &other
+}
+
+func (g *group) run(ctx context.Context) {
+	var attached func(context.Context) ([]string, error)
+	if g.Discover.Primary != nil {
+		primary, _ := g.store.open(g.store.options.Primary) // newStore has tried the URL
+		defer primary.Close()
+		attached = primary.Replicas
+	}
+	finder := inventory.NewFinder(g.Discover, g.store.throttler.client, attached)
+
+	last := new(roster)
+	for wait := time.Duration(0); pause(ctx, wait); {
+		found, err := finder.Find(ctx, time.Now())
+		if ctx.Err() != nil {
+			return
+		}
+		next := roster{hosts: g.hosts(found), withdrawn: last.withdrawn, err: err}
+		if err != nil && last.err == nil {
+			g.store.log.Warn("cannot refresh the list of replicas; keeping the last", "error", err)
+		}
+		// Probing need not wait for the HTTP checks.
+		g.roster.Store(&next)
+		last = &roster{hosts: next.hosts, withdrawn: g.withdrawn(ctx, next.hosts), err: err}
+		g.roster.Store(last)
+
+		if wait = refreshEvery; err != nil || len(next.hosts) == 0 {
+			wait = retryEvery
+		}
+	}
+}
+
+func (g *group) withdrawn(ctx context.Context, hosts map[string]*url.URL) map[string]bool {
+	check := g.store.options.Ignore.HTTPCheck
+	if check.Port == 0 {
+		return nil
+	}
+	var (
+		wg        sync.WaitGroup
+		mu        sync.Mutex
+		withdrawn = make(map[string]bool)
+	)
+	for addr := range hosts {
+		wg.Go(func() {
+			out := check.Withdrawn(ctx, g.store.throttler.client, addr)
+			mu.Lock()
+			defer mu.Unlock()
+			withdrawn[addr] = out
+		})
+	}
+	wg.Wait()
+	return withdrawn
+}

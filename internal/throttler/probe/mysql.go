@@ -1,0 +1,202 @@
+package probe
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+type mysqlServer struct {
+	sqlServer
+	// who is learned on first use and forgotten on any error, since the next
+	// connection may reach another server.
+	who      *mysqlIdentity
+	receipts map[string]receipts // by stream
+}
+
+type mysqlIdentity struct {
+	id      string
+	mariaDB bool
+}
+
+// OpenMySQL returns a pool of connections to mysql://user:password@host:port/database.
+// The URL's query holds the driver's parameters, such as tls=true.
+func OpenMySQL(u *url.URL) (*sql.DB, error) {
+	config, err := mysql.ParseDSN("/?" + u.Query().Encode())
+	if err != nil {
+		return nil, err
+	}
+	config.Net, config.Addr = "tcp", Addr(MySQL, u)
+	config.User, config.DBName = u.User.Username(), strings.TrimPrefix(u.Path, "/")
+	config.Passwd, _ = u.User.Password()
+	config.Logger = &mysql.NopLogger{}
+	if config.TLS != nil && !config.TLS.InsecureSkipVerify {
+		config.TLS.ServerName = u.Hostname()
+	}
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
+}
+
+func openMySQL(u *url.URL) (Server, error) {
+	db, err := OpenMySQL(u)
+	if err != nil {
+		return nil, err
+	}
+	s := new(mysqlServer)
+	s.sqlServer = newSQLServer(db, s.explain)
+	return s, nil
+}
+
+func (s *mysqlServer) identify(ctx context.Context) (mysqlIdentity, error) {
+	if s.who == nil {
+		var id, version string
+		if err := s.db.QueryRowContext(ctx, "SELECT @@server_id, VERSION()").Scan(&id, &version); err != nil {
+			return mysqlIdentity{}, s.explain(ctx, "", err)
+		}
+		s.who = &mysqlIdentity{id: id, mariaDB: strings.Contains(version, "MariaDB")}
+	}
+	return *s.who, nil
+}
+
+// show runs a statement, or its older spelling on a server that lacks it.
+func (s *mysqlServer) show(ctx context.Context, statement, older string) (table, error) {
+	const syntaxError = 1064
+	t, err := s.read(ctx, statement)
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok && e.Number == syntaxError {
+		return s.table(ctx, older)
+	} else if err != nil {
+		return t, s.explain(ctx, statement, err)
+	}
+	return t, nil
+}
+
+var (
+	missingPrivilege = regexp.MustCompile(`([A-Z_][A-Z_ ]*) privilege\(s\)`)
+	deniedTable      = regexp.MustCompile(`^SELECT command denied .* table (\S+)$`)
+	deniedDatabase   = regexp.MustCompile(`for user (\S+) to database '(.*)'`)
+)
+
+// explain adds the GRANT that would let a refused query through.
+func (s *mysqlServer) explain(ctx context.Context, query string, err error) error {
+	s.who = nil
+	e, ok := errors.AsType[*mysql.MySQLError](err)
+	if !ok {
+		return err
+	}
+	var grant string
+	if m := missingPrivilege.FindStringSubmatch(e.Message); m != nil {
+		// The server lists the widest privilege first; this is the last.
+		grant = m[1] + " ON *.*"
+	} else if m := deniedTable.FindStringSubmatch(e.Message); m != nil {
+		// MySQL leaves out the database.
+		name := strings.Trim(m[1], "'")
+		if full := regexp.MustCompile("[\\w`]+\\.`?" + regexp.QuoteMeta(name) + "\\b`?").FindString(query); full != "" {
+			name = full
+		}
+		grant = "SELECT ON " + name
+	} else if m := deniedDatabase.FindStringSubmatch(e.Message); m != nil {
+		return fmt.Errorf("%w; run GRANT SELECT ON `%s`.* TO %s", err, m[2], m[1])
+	} else {
+		return err
+	}
+	var account string
+	if s.db.QueryRowContext(ctx, "SELECT CONCAT(QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', 1)), '@', QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', -1)))").Scan(&account) != nil {
+		return err
+	}
+	return fmt.Errorf("a privilege is missing; run GRANT %s TO %s", grant, account)
+}
+
+func (s *mysqlServer) Head(ctx context.Context) (Head, error) {
+	who, err := s.identify(ctx)
+	if err != nil {
+		return Head{}, err
+	}
+	var file, offset string
+	if who.mariaDB {
+		// Unlike SHOW MASTER STATUS, this needs no privilege.
+		t, err := s.table(ctx, "SHOW GLOBAL STATUS LIKE 'Binlog_snapshot_%'")
+		if err != nil {
+			return Head{}, err
+		}
+		if len(t.rows) == 2 {
+			file, offset = t.rows[0][1].String, t.rows[1][1].String
+		}
+	} else {
+		t, err := s.show(ctx, "SHOW BINARY LOG STATUS", "SHOW MASTER STATUS")
+		if err != nil {
+			return Head{}, err
+		}
+		if len(t.rows) == 1 {
+			file, offset = t.rows[0][0].String, t.rows[0][1].String
+		}
+	}
+	if file == "" {
+		return Head{}, errors.New("it has no binary log, so it cannot be a primary")
+	}
+	position, err := binlogPosition(file, offset)
+	return Head{Stream: who.id, Position: position, At: time.Now()}, err
+}
+
+func (s *mysqlServer) Replicas(ctx context.Context) ([]string, error) {
+	t, err := s.show(ctx, "SHOW REPLICAS", "SHOW SLAVE HOSTS")
+	if err != nil {
+		return nil, err
+	}
+	var addrs, ports []string
+	unnamed := false
+	for _, row := range t.rows {
+		host, port := row[1].String, row[slices.Index(t.columns, "Port")].String
+		addrs, ports = append(addrs, net.JoinHostPort(host, port)), append(ports, port)
+		unnamed = unnamed || host == ""
+	}
+	if !unnamed {
+		return addrs, nil
+	}
+
+	// MySQL names only replicas that set report_host. The connections have the
+	// addresses, but nothing says which goes with which port.
+	t, err = s.table(ctx, "SELECT DISTINCT REGEXP_REPLACE(host, ':[0-9]+$', '') FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'")
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(ports)
+	ports = slices.Compact(ports)
+	if len(t.rows) == 0 || (len(t.rows) > 1 && len(ports) > 1) {
+		return nil, errors.New("a replica gives no address; set report_host on each or, if all use one port, run GRANT PROCESS ON *.* for this user")
+	}
+	addrs = nil
+	for _, row := range t.rows {
+		for _, port := range ports {
+			addrs = append(addrs, net.JoinHostPort(row[0].String, port))
+		}
+	}
+	return addrs, nil
+}
+
+func (s *mysqlServer) Running(ctx context.Context) (float64, error) {
+	return s.Query(ctx, "SHOW GLOBAL STATUS LIKE 'Threads_running'")
+}
+
+func (s *mysqlServer) UndoBacklog(ctx context.Context) (float64, error) {
+	return s.Query(ctx, "SELECT `count` FROM information_schema.innodb_metrics WHERE name = 'trx_rseg_history_len'")
+}
+
+func (s *mysqlServer) HeartbeatAge(ctx context.Context, h Heartbeat) (float64, error) {
+	now := "NOW(6)"
+	if h.UTC {
+		now = "UTC_TIMESTAMP(6)"
+	}
+	return s.heartbeatAge(ctx, h, "TIMESTAMPDIFF(MICROSECOND, MAX(ts), "+now+") / 1e6")
+}

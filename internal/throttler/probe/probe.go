@@ -1,0 +1,111 @@
+// Package probe reads lag and load from MySQL, MariaDB, PostgreSQL, Redis and
+// Prometheus.
+//
+// A probe returns a true figure or an error that names the cause. Nothing that
+// is missing, NULL or hidden by a privilege comes back as zero. Every call ends
+// with its context.
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The types of store.
+const (
+	MySQL    = "mysql"
+	Postgres = "postgres"
+	Redis    = "redis"
+)
+
+// Server is one database host. It connects when first used, and again after a
+// failure. It is not safe for concurrent use.
+type Server interface {
+	// Head returns how far the server has written its replication stream.
+	Head(ctx context.Context) (Head, error)
+	// Links returns a replica's progress on each stream that it follows. A link
+	// that is down, or having none, is an error.
+	Links(ctx context.Context) ([]Link, error)
+	// Replicas returns the addresses of the replicas that are attached now.
+	Replicas(ctx context.Context) ([]string, error)
+	// Query returns the number that an SQL query selects, or a field of Redis's INFO.
+	Query(ctx context.Context, query string) (float64, error)
+	// Running returns the number of sessions that are at work.
+	Running(ctx context.Context) (float64, error)
+	// UndoBacklog returns the length of InnoDB's history list.
+	UndoBacklog(ctx context.Context) (float64, error)
+	// HeartbeatAge returns the age in seconds of a heartbeat.
+	HeartbeatAge(ctx context.Context, h Heartbeat) (float64, error)
+	Close()
+}
+
+// Head is a position in a replication stream, and a time by which it had been written.
+type Head struct {
+	Stream   string
+	Position uint64
+	At       time.Time
+}
+
+// Link is a replica's progress on one stream.
+type Link struct {
+	Stream            string
+	Source            string // the address that it reads from
+	Received, Applied uint64
+	// Estimate is the server's own idea of its lag in seconds, or negative if it
+	// has none. It is coarse, and serves only until we have watched long enough.
+	Estimate float64
+}
+
+// Heartbeat is a table in which something keeps writing the time to the column
+// ts, as pt-heartbeat does.
+type Heartbeat struct {
+	Table string
+	// UTC says that ts has no zone and is in UTC, not in the server's time.
+	UTC bool
+	// ServerIDs are the rows to judge, each by itself. Without any, the newest counts.
+	ServerIDs []int
+}
+
+// Open prepares to probe the server at u, without connecting. Timeout bounds the
+// steps that a driver takes outside any call's context.
+func Open(storeType string, u *url.URL, timeout time.Duration) (Server, error) {
+	switch storeType {
+	case MySQL:
+		return openMySQL(u)
+	case Postgres:
+		return openPostgres(u)
+	case Redis:
+		return openRedis(u, timeout)
+	}
+	return nil, fmt.Errorf("unknown type of store %q", storeType)
+}
+
+// Addr returns the host and port of u, with the usual port if it has none.
+func Addr(storeType string, u *url.URL) string {
+	if u.Port() != "" {
+		return u.Host
+	}
+	port := map[string]string{MySQL: "3306", Postgres: "5432", Redis: "6379"}[storeType]
+	return net.JoinHostPort(u.Hostname(), port)
+}
+
+// Unreachable reports whether err means that no connection could be made.
+func Unreachable(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+func parseNumber(text string) (float64, error) {
+	value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || math.IsNaN(value) || math.IsInf(value, 0) {
+		return 0, fmt.Errorf("the query returned %.40q, which is not a number", text)
+	}
+	return value, nil
+}

@@ -1,0 +1,195 @@
+package throttler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net/url"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/throttler/pace"
+	"github.com/heatsink/heatsink/internal/throttler/probe"
+)
+
+// signal follows one figure over its hosts.
+type signal struct {
+	Signal
+	store *store
+
+	// The store's goroutine alone uses these.
+	running crew[*watcher]
+	failing bool
+	// watchers is replaced by that goroutine, and read by watchers too.
+	watchers atomic.Pointer[map[target]*watcher]
+
+	// The store's mutex guards the rest.
+	state     state
+	pacer     *pace.Pacer // nil if pacing is off
+	sample    pace.Sample // the latest that the pacer was given
+	stoppedAt time.Time   // when a write above low priority last found it exceeded
+	history   []peak
+}
+
+// peak is the highest value in one second, or NaN if the signal was unknown in it.
+type peak struct {
+	second int64
+	value  float64
+}
+
+const historyLength = 60
+
+func (sig *signal) isLag() bool { return sig.kind() != pace.Load }
+
+func (sig *signal) currentWatchers() map[target]*watcher {
+	if watchers := sig.watchers.Load(); watchers != nil {
+		return *watchers
+	}
+	return nil
+}
+
+// awaitsPrimary reports whether the configured primary has yet to be probed.
+func (sig *signal) awaitsPrimary() bool {
+	o := sig.store.options
+	if o.Primary == nil {
+		return false
+	}
+	w := sig.currentWatchers()[target{probe.Addr(o.Type, o.Primary), primary}]
+	return w == nil || w.latest.Load() == nil
+}
+
+// headOf returns the latest position of the primary that a replica follows.
+func (sig *signal) headOf(link probe.Link) (probe.Head, bool) {
+	from := target{link.Source, source}
+	if u := sig.store.options.Primary; u != nil {
+		from = target{probe.Addr(sig.store.options.Type, u), primary}
+	}
+	if w := sig.currentWatchers()[from]; w != nil {
+		if s := w.latest.Load(); s != nil && s.err == nil {
+			return s.head, true
+		}
+	}
+	return probe.Head{}, false
+}
+
+// targets returns the hosts to probe, given the signal's replicas.
+func (sig *signal) targets(replicas map[string]*url.URL, rules *rules) map[target]*url.URL {
+	o := sig.store.options
+	switch {
+	case sig.Measure == Prometheus:
+		return map[target]*url.URL{{sig.Prometheus.Host, measured}: sig.Prometheus}
+	case sig.Group == OnPrimary:
+		return map[target]*url.URL{{probe.Addr(o.Type, o.Primary), measured}: o.Primary}
+	}
+	targets := make(map[target]*url.URL)
+	for addr, u := range replicas {
+		replica := target{addr, measured}
+		targets[replica] = u
+		w := sig.currentWatchers()[replica]
+		if o.Primary != nil || w == nil || rules.skips(addr) {
+			continue
+		}
+		if s := w.latest.Load(); s != nil {
+			for _, from := range s.Sources {
+				if !sig.store.ignores(from) {
+					targets[target{from, source}] = withHost(u, from)
+				}
+			}
+		}
+	}
+	if o.Primary != nil && (sig.Measure == Lag || sig.Measure == Heartbeat) {
+		targets[target{probe.Addr(o.Type, o.Primary), primary}] = o.Primary
+	}
+	return targets
+}
+
+// gather keeps a watcher on each host, and folds their samples into one state.
+func (sig *signal) gather(ctx context.Context, rules *rules) state {
+	list, minReplicas := new(roster), 1
+	if g := sig.store.groups[sig.Group]; g != nil {
+		list, minReplicas = g.roster.Load(), max(g.MinReplicas, 1)
+	}
+	if list == nil {
+		return state{err: errMeasuring}
+	}
+
+	watchers := make(map[target]*watcher)
+	for t, u := range sig.targets(list.hosts, rules) {
+		if watchers[t] = sig.currentWatchers()[t]; watchers[t] == nil {
+			watchers[t] = &watcher{target: t, signal: sig, url: u}
+		}
+	}
+	sig.watchers.Store(&watchers)
+	sig.running.keep(ctx, slices.Collect(maps.Values(watchers)), func(w *watcher) func(context.Context) { return w.run })
+
+	now := time.Now()
+	var hosts []hostState
+	for t, w := range watchers {
+		h := hostState{state: w.read(now), role: t.role}
+		switch {
+		case t.role == source && errors.Is(h.err, errMeasuring):
+			continue
+		case rules.skips(t.addr):
+			h.ignored = skipped
+		case t.role == measured && list.withdrawn[t.addr]:
+			h.ignored = withdrawn
+		}
+		hosts = append(hosts, h)
+	}
+	ignore := sig.store.options.Ignore
+	if sig.Group == OnPrimary {
+		ignore = Ignore{}
+	}
+	st := worst(hosts, ignore)
+	st.warning = list.err
+	switch n := len(list.hosts); {
+	case sig.Group == OnPrimary:
+	case n == 0 && list.err != nil:
+		st = state{err: fmt.Errorf("%w: %w", ErrNoHosts, list.err), hosts: st.hosts}
+	case n > 0 && n < minReplicas:
+		st = state{err: fmt.Errorf("%d of at least %d replicas found", n, minReplicas), hosts: st.hosts}
+	}
+	return st
+}
+
+// publish makes a state the one that checks see. The store's mutex is held.
+func (sig *signal) publish(now time.Time, st state) {
+	sig.state = st
+	// A host that has only just joined is no outage.
+	measuring := errors.Is(st.err, errMeasuring) || (st.err == nil && st.atLeast && st.value <= sig.Max)
+	if !measuring {
+		sig.sample = pace.Sample{At: st.sampledAt, Value: st.value, Failed: st.err != nil}
+	}
+	if sig.pacer != nil && sig.sample != (pace.Sample{}) {
+		sig.pacer.Tick(now, sig.sample)
+	}
+	if measuring {
+		return
+	}
+
+	p := peak{now.Unix(), st.value}
+	if st.err != nil {
+		p.value = math.NaN()
+	}
+	if n := len(sig.history); n > 0 && sig.history[n-1].second == p.second {
+		sig.history[n-1].value = max(sig.history[n-1].value, p.value)
+	} else {
+		sig.history = append(sig.history[max(n-historyLength+1, 0):], p)
+	}
+}
+
+// logChange logs when the signal becomes unreadable, and when it is read again.
+func (sig *signal) logChange(st state) {
+	switch {
+	case errors.Is(st.err, errMeasuring):
+	case st.err != nil && !sig.failing:
+		sig.failing = true
+		sig.store.log.Warn("signal unknown; checks are refused", "signal", sig.Name, "host", st.host, "error", st.err)
+	case st.err == nil && sig.failing:
+		sig.failing = false
+		sig.store.log.Info("signal known again", "signal", sig.Name)
+	}
+}

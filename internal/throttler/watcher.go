@@ -1,0 +1,134 @@
+package throttler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/throttler/probe"
+)
+
+// role is why a signal probes a host.
+type role uint8
+
+const (
+	// measured hosts give the signal its value.
+	measured role = iota
+	// primary is the configured primary of a lag signal. Replicas of a frozen
+	// primary look caught up, so it must answer too.
+	primary
+	// source is the host that a replica says it follows, when no primary is
+	// configured. We may not be meant to reach it, so it counts as a primary only
+	// once it has answered.
+	source
+)
+
+// sourceRetry spaces out attempts to sign in to a source that has never answered.
+const sourceRetry = 30 * time.Second
+
+type target struct {
+	addr string
+	role role
+}
+
+// sample is the outcome of one probe. It is never changed.
+type sample struct {
+	at time.Time // when the probe began
+	probe.Reading
+	head probe.Head
+	// instance names the worst series of a Prometheus query.
+	instance string
+	err      error
+}
+
+// watcher probes one host for one signal.
+type watcher struct {
+	target
+	signal *signal
+	url    *url.URL
+	latest atomic.Pointer[sample]
+	lag    probe.Lag
+}
+
+func (w *watcher) run(ctx context.Context) {
+	var server probe.Server
+	if w.signal.Measure != Prometheus {
+		var err error
+		if server, err = w.signal.store.open(w.url); err != nil {
+			w.latest.Store(&sample{at: time.Now(), err: err})
+			return
+		}
+		defer server.Close()
+	}
+	for wait := time.Duration(0); pause(ctx, wait); {
+		s := w.probe(ctx, server)
+		if s.err != nil && w.role == source && w.latest.Load() == nil {
+			wait = sourceRetry
+			continue
+		}
+		w.latest.Store(&s)
+		w.signal.store.throttler.probes.Add(1)
+		wait = w.signal.interval() - time.Since(s.at)
+		if s.err != nil {
+			w.signal.store.throttler.failedProbes.Add(1)
+			// Spare a sick server a new connection ten times a second.
+			wait = max(wait, retryEvery-time.Since(s.at))
+		}
+	}
+}
+
+func (w *watcher) probe(ctx context.Context, server probe.Server) sample {
+	sig, timeout := w.signal, w.signal.store.timeout()
+	s := sample{at: time.Now()}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	switch sig.Measure {
+	case Lag:
+		if w.role == measured {
+			blind := sig.awaitsPrimary()
+			s.Reading, s.err = w.lag.Measure(ctx, server, sig.headOf)
+			s.AtLeast = s.AtLeast || blind
+		} else {
+			s.head, s.err = server.Head(ctx)
+		}
+	case Heartbeat:
+		s.Value, s.err = server.HeartbeatAge(ctx, sig.Heartbeat)
+		if s.err == nil && w.role == primary && s.Value > sig.Max {
+			s.err = fmt.Errorf("the heartbeat is %.1f s old on the primary itself, so its writer has stopped", s.Value)
+		}
+	case Running:
+		s.Value, s.err = server.Running(ctx)
+	case UndoBacklog:
+		s.Value, s.err = server.UndoBacklog(ctx)
+	case Query:
+		s.Value, s.err = server.Query(ctx, sig.Query)
+	case Prometheus:
+		s.Value, s.instance, s.err = probe.Prometheus(ctx, sig.store.throttler.client, w.url, sig.Query)
+	}
+	if s.err != nil && time.Since(s.at) >= timeout && !probe.Unreachable(s.err) {
+		s.err = fmt.Errorf("no answer within %v", timeout)
+	}
+	return s
+}
+
+var errStale = errors.New("its last sample is too old")
+
+// read returns the host's latest sample as a state.
+func (w *watcher) read(now time.Time) state {
+	s := w.latest.Load()
+	if s == nil {
+		return state{host: w.addr, err: errMeasuring}
+	}
+	// By then the next probe has answered or timed out, unless it is stuck.
+	expires := s.at.Add(w.signal.interval() + w.signal.store.timeout() + retryEvery)
+	st := state{host: cmp.Or(s.instance, w.addr), sampledAt: s.at, expires: expires, err: s.err}
+	if s.err == nil {
+		st.value, st.atLeast = s.Value, s.AtLeast
+	}
+	return st.at(now)
+}
