@@ -11,7 +11,6 @@ package config
 
 import (
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 )
@@ -19,6 +18,8 @@ import (
 // Config is everything that a node is told. Once loaded, it is not changed.
 type Config struct {
 	Listen      Addr     `yaml:"listen"`
+	Advertise   Addr     `yaml:"advertise"`
+	MaxClients  int      `yaml:"max_clients"`
 	HTTP        Addr     `yaml:"http"`
 	HTTPHosts   []string `yaml:"http_hosts" reload:"live"`
 	Token       Secret   `yaml:"token"      reload:"live"`
@@ -63,6 +64,9 @@ func (c *Config) check(p *problems) {
 			p.add(item("http_hosts", i), "must be a bare host name, such as heatsink.internal")
 		}
 	}
+	if p.given("max_clients") && c.MaxClients <= 0 {
+		p.add("max_clients", "must be above zero")
+	}
 	if c.Data == "" {
 		p.add("data", "must name a directory")
 	}
@@ -70,7 +74,7 @@ func (c *Config) check(p *problems) {
 		p.checkName("node", c.Node)
 	}
 	c.checkEtcd(p)
-	if c.Redis != nil && c.TLS.Redis != nil && !slices.ContainsFunc(c.Redis.URLs(), func(u URL) bool { return u.Scheme() == "rediss" }) {
+	if c.Redis != nil && c.TLS.Redis != nil && !c.Redis.usesTLS() {
 		p.add("tls.redis", "has no effect, because no Redis URL starts with rediss://")
 	}
 }

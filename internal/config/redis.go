@@ -26,14 +26,15 @@ func (c *Config) UseShards(shards map[string]URL) {
 	c.Redis.Shards, c.Redis.Cluster, c.Redis.Sentinel = shards, nil, nil
 }
 
-// URLs returns every server named in the section.
-func (r *Redis) URLs() []URL {
+func (r *Redis) usesTLS() bool {
 	urls := slices.AppendSeq(slices.Clone(r.Cluster), maps.Values(r.Shards))
 	if r.Sentinel != nil {
-		urls = append(urls, r.Sentinel.Addrs...)
+		return r.Sentinel.PrimaryTLS() || slices.ContainsFunc(r.Sentinel.Addrs, isRediss)
 	}
-	return urls
+	return slices.ContainsFunc(urls, isRediss)
 }
+
+func isRediss(u URL) bool { return u.Scheme() == "rediss" }
 
 func (r *Redis) check(p *problems) {
 	var given []string
@@ -74,8 +75,8 @@ func (p *problems) checkRedisURL(key string, u URL) bool {
 		p.add(key, "must start with redis:// or, for TLS, rediss://")
 	case !slices.Contains([]string{"", "/", "/0"}, parsed.Path):
 		p.add(key, "must not name a database: each client selects its own, in its URL for Heatsink")
-	case parsed.RawQuery != "":
-		p.add(key, "takes no options after the ?")
+	case parsed.RawQuery != "" || parsed.Fragment != "":
+		p.add(key, "takes no options after a ? or #")
 	}
 	return !p.failed(key)
 }
@@ -87,6 +88,15 @@ type Sentinel struct {
 	// Username and Password sign in to the primary; those in Addrs sign in to the sentinels.
 	Username string `yaml:"username"`
 	Password Secret `yaml:"password"`
+	TLS      *bool  `yaml:"tls"`
+}
+
+// PrimaryTLS reports whether the primary speaks TLS. Unless told, it does if the sentinels do.
+func (s *Sentinel) PrimaryTLS() bool {
+	if s.TLS != nil {
+		return *s.TLS
+	}
+	return slices.ContainsFunc(s.Addrs, isRediss)
 }
 
 func (s *Sentinel) check(p *problems) {

@@ -13,7 +13,7 @@ import (
 	"github.com/heatsink/heatsink/internal/config"
 )
 
-// listener is a port whose certificates, if it has any, can be replaced while it serves.
+// listener is a plain TCP port, whose certificates, if it has any, can be replaced while it serves.
 type listener struct {
 	net.Listener
 	tls atomic.Pointer[tls.Config]
@@ -37,12 +37,15 @@ func listen(ctx context.Context, setting string, addr config.Addr, certs *config
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s (--%s): %w", addr, setting, cmp.Or(errors.Unwrap(err), err))
 	}
-	if certs != nil {
-		l.Listener = tls.NewListener(l.Listener, &tls.Config{
-			GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return l.tls.Load(), nil },
-		})
-	}
 	return l, nil
+}
+
+// tlsConfig returns what the port must be served with, or nil if it is plain.
+func (l *listener) tlsConfig() *tls.Config {
+	if l.tls.Load() == nil {
+		return nil
+	}
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return l.tls.Load(), nil }}
 }
 
 // reload reads the certificates again. Switching TLS on or off takes a restart.

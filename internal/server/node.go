@@ -21,6 +21,8 @@ type node struct {
 	name    string // for people; two nodes may share one
 	id      string // unique to this process
 
+	redisAddr string // where the proxy listens, if there is one
+
 	state         *state.Store
 	interventions *intervention.Registry
 	metrics       *prometheus.Registry

@@ -3,8 +3,10 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -69,7 +71,7 @@ func New(ctx context.Context, opts Options) (_ *Server, err error) {
 	s.buildHTTP()
 
 	for _, build := range []func(context.Context, *node) (feature, error){
-		newInterventions, newThrottler, newMachineIDs,
+		newInterventions, newThrottler, newMachineIDs, newProxy,
 	} {
 		f, err := build(ctx, n)
 		if err != nil {
@@ -98,6 +100,9 @@ func (s *Server) URL() string {
 	return "http://" + s.listener.Addr().String()
 }
 
+// RedisAddr returns where the node serves Redis clients, or "" if it runs no proxy.
+func (s *Server) RedisAddr() string { return s.node.redisAddr }
+
 // Run serves until ctx ends or a feature fails, then drains and frees everything.
 func (s *Server) Run(ctx context.Context) error {
 	defer s.close()
@@ -110,12 +115,16 @@ func (s *Server) Run(ctx context.Context) error {
 		}
 	}
 	group.Go(func() error {
-		if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+		var l net.Listener = s.listener
+		if certs := s.listener.tlsConfig(); certs != nil {
+			l = tls.NewListener(l, certs)
+		}
+		if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 			return fmt.Errorf("serving HTTP: %w", err)
 		}
 		return nil
 	})
-	s.node.log.Info("ready", "node", s.node.name, "http", s.URL(), "version", s.node.version)
+	s.node.log.Info("ready", "node", s.node.name, "listen", cmp.Or(s.RedisAddr(), "off"), "http", s.URL(), "version", s.node.version)
 
 	select {
 	case <-ctx.Done():

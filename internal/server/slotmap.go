@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 
@@ -14,37 +13,34 @@ const (
 	slotMapKey   = "redis"
 )
 
-// loadSlotMap returns the stored placement of keys on the named shards. The
-// first node to ask stores an even one. A shard that the stored map lacks owns
-// nothing, so it can be added and dropped without any node having to agree.
-func loadSlotMap(ctx context.Context, store *state.Store, names []string) (*shard.Map, error) {
+// planSlots returns the stored placement of keys on the named shards or, if there
+// is none, an even one and the write that stores it. A shard that the stored map
+// lacks owns nothing, so it can come and go without any node having to agree.
+func planSlots(store *state.Store, names []string) (*shard.Map, []state.Op, error) {
 	table := state.NewTable[json.RawMessage](store, slotMapTable, 1)
-	var slots *shard.Map
-	err := store.Update(ctx, func() ([]state.Op, error) {
-		stored, err := table.Get(slotMapKey)
+	stored, err := table.Get(slotMapKey)
+	if err != nil {
+		return nil, nil, err
+	}
+	if stored.Rev == 0 {
+		slots, err := shard.NewMap(names...)
 		if err != nil {
-			return nil, err
-		}
-		if stored.Rev != 0 {
-			slots, err = shard.ParseMap(stored.Value)
-			return nil, err
-		}
-		if slots, err = shard.NewMap(names...); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		data, err := slots.MarshalJSON()
-		return []state.Op{table.Put(slotMapKey, data).IfRev(0)}, err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("slot map: %w", err)
+		return slots, []state.Op{table.Put(slotMapKey, data).IfRev(0)}, err
 	}
-	placed, err := slots.Reconcile(names...)
-	if err != nil {
-		where := "this node's data directory"
-		if store.Shared() {
-			where = "etcd"
-		}
-		return nil, fmt.Errorf("the shards differ from the slot map stored in %s: %w", where, err)
+
+	where, afresh := "the data directory", "--data"
+	if store.Shared() {
+		where, afresh = "etcd", "etcd_prefix and --data"
 	}
-	return placed, nil
+	slots, err := shard.ParseMap(stored.Value)
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot read the slot map stored in %s: %w", where, err)
+	}
+	if slots, err = slots.Reconcile(names...); err != nil {
+		return nil, nil, fmt.Errorf("the shards differ from the slot map stored in %s: %w; to place all keys afresh, use a new %s", where, err, afresh)
+	}
+	return slots, nil, nil
 }
