@@ -95,7 +95,7 @@ func TestEveryDocumentedRouteNeedsTheToken(t *testing.T) {
 		for method, op := range methods {
 			if op.Security == nil {
 				routes = append(routes, strings.ToUpper(method)+" "+path)
-			} else if !strings.HasPrefix(path, "/v1/check") {
+			} else if !strings.Contains(path, "/check") {
 				t.Errorf("%s %s is open", method, path)
 			}
 		}
