@@ -62,7 +62,7 @@ func defineReads(define definer) {
 	define(Read|Cacheable, span(1, 2, 1), `lcs/-3`)
 	define(Read|Cacheable, counted(1, 1), `sintercard/-3 zdiff/-3 zinter/-3 zintercard/-3 zunion/-3`)
 
-	define(Read, span(1, 1, 1), `dump/2 hpttl/-5 hrandfield/-2 hscan/-3 httl/-5 pttl/2 sort_ro/-2 srandmember/-2
+	define(Read, span(1, 1, 1), `dump/2 hrandfield/-2 hscan/-3 pttl/2 sort_ro/-2 srandmember/-2
 		sscan/-3 ttl/2 xpending/-3 zrandmember/-2 zscan/-3`)
 	define(Read, span(1, -1, 1), `touch/-2`)
 	define(Read, span(2, 2, 1), `memory|usage/-3 object|encoding/3 object|freq/3 object|idletime/3 object|refcount/3

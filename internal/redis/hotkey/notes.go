@@ -1,0 +1,109 @@
+package hotkey
+
+import (
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// notes is what the stage remembers of a batch. Admit writes it; Done and Settle read it.
+type notes struct {
+	table *table
+	calls []note
+
+	stripes []uint16 // the stripes that each write holds, one call after another
+	reads   []read   // likewise for hot keys that are read
+	holds   []hold
+	// passed has, for each shard, the latest call so far that goes to Redis.
+	passed []*call.Call
+	waits  int
+	// committed means that others may be waiting for this batch, so it must not wait.
+	committed bool
+
+	synced  []*tracker
+	barrier *barrier
+	args    [][]byte
+	spliced []byte
+}
+
+// A note is about one call.
+type note struct {
+	stripes, reads span
+	holds          int // the first that its end releases, from 1; 0 for none
+	sweeping       bool
+
+	key *key // if it is a hot one that the call reads or adds to
+	hit bool // the cache answered, or in observe mode could have
+
+	// For an increment that may prove its counter.
+	proving  bool
+	rewrites uint64
+}
+
+type span struct{ from, to int32 }
+
+// A read is a call's dealings with the cache for one key.
+type read struct {
+	key  *key
+	view *view
+	at   int // its position in the arguments of an MGET of several keys; otherwise 0
+	// Either fill is to receive the reply, or the cache had this one.
+	fill  *entry
+	reply resp.Raw
+	// behind means that the hit stands only if the view outlasts calls that go to Redis.
+	behind bool
+}
+
+// A hold keeps writes to a key waiting until a call is done.
+type hold struct {
+	key  *key
+	next int
+}
+
+func (n *notes) reset(calls int) {
+	clear(n.reads)
+	clear(n.holds)
+	clear(n.args)
+	*n = notes{
+		calls: n.calls[:0], stripes: n.stripes[:0], reads: n.reads[:0], holds: n.holds[:0], passed: n.passed[:0],
+		args: n.args[:0], spliced: n.spliced[:0], synced: n.synced[:0], barrier: n.barrier,
+	}
+	if cap(n.spliced) > 64<<10 {
+		n.spliced = nil
+	}
+	n.calls = slices.Grow(n.calls, calls)[:calls]
+	clear(n.calls)
+}
+
+func (n *notes) readsOf(c *call.Call) []read {
+	s := n.calls[c.Index].reads
+	return n.reads[s.from:s.to]
+}
+
+// ahead returns the latest call before this point that goes to the shard, or nil.
+func (n *notes) ahead(sh *backend.Shard) *call.Call {
+	for _, c := range n.passed {
+		if c.Shard == sh {
+			return c
+		}
+	}
+	return nil
+}
+
+func (n *notes) pass(c *call.Call) {
+	for i := range n.passed {
+		if n.passed[i].Shard == c.Shard {
+			n.passed[i] = c
+			return
+		}
+	}
+	n.passed = append(n.passed, c)
+}
+
+// hold has the end of c release one hold on k.
+func (n *notes) hold(k *key, c *call.Call) {
+	n.holds = append(n.holds, hold{k, n.calls[c.Index].holds})
+	n.calls[c.Index].holds, n.committed = len(n.holds), true
+}
