@@ -131,9 +131,9 @@ func (c *Client) refusal(resp *http.Response, body []byte) *Error {
 	if json.Unmarshal(body, &problem) != nil || problem.Detail == "" {
 		return &Error{Status: resp.StatusCode, Detail: c.base + " answered " + resp.Status}
 	}
-	detail := problem.Detail
+	details := []string{problem.Detail}
 	for _, mistake := range problem.Errors {
-		detail += "; " + strings.TrimSpace(mistake.Location+" "+mistake.Message)
+		details = append(details, strings.TrimSpace(mistake.Location+" "+mistake.Message))
 	}
-	return &Error{Status: resp.StatusCode, Detail: detail}
+	return &Error{Status: resp.StatusCode, Detail: strings.Join(details, "; ")}
 }

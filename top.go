@@ -23,7 +23,7 @@ type (
 	Node = apiv1.Node
 	// Shards is the kind of Backend and its Shards.
 	Shards = apiv1.Shards
-	// Shard is a primary's Name, Addr, number of Slots and Load, and any Error that keeps it out of use.
+	// Shard is a primary's Name, Addr, number of Slots and Load, and whether it is Up.
 	Shard = apiv1.Shard
 )
 

@@ -69,6 +69,6 @@ type Shard struct {
 	Name  string `json:"name"`
 	Addr  string `json:"addr"`
 	Slots int    `json:"slots" doc:"How many of the 16,384 it owns."`
-	Error string `json:"error,omitempty" doc:"Why this node cannot use it now."`
+	Up    bool   `json:"up" doc:"False from this node's failure to reach it until its next reply."`
 	Load
 }

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -27,6 +28,7 @@ const (
 )
 
 type commands struct {
+	Demo   demoCmd   `cmd:"" help:"Watch a link go viral, with and without protection. It needs no Redis."`
 	Serve  serveCmd  `cmd:"" help:"Run a node: the Redis proxy, the throttler and the HTTP API."`
 	Config configCmd `cmd:"" help:"Work with configuration files."`
 	Top    topCmd    `cmd:"" help:"Show the hottest keys, each shard's load, and what Heatsink does about them."`
@@ -59,11 +61,12 @@ func Main() int {
 }
 
 func run(ctx context.Context, args []string, con *console) int {
-	if len(args) == 0 {
+	switch {
+	case len(args) == 0:
 		args = []string{"--help"}
-	} else if args[0] == "help" {
+	case args[0] == "help":
 		args = append(args[1:len(args):len(args)], "--help")
-	} else if args[0] == "--version" {
+	case args[0] == "--version":
 		args = append([]string{"version"}, args[1:]...)
 	}
 
@@ -88,7 +91,7 @@ func run(ctx context.Context, args []string, con *console) int {
 		if bad, ok := errors.AsType[*kong.ParseError](err); ok {
 			parsed = bad.Context
 		}
-		err = usageError{err}
+		err = usagef("%s", credentials.ReplaceAllString(err.Error(), "://xxxxx@"))
 	} else if err = parsed.Run(); err == nil {
 		return exitOK
 	}
@@ -102,6 +105,9 @@ func run(ctx context.Context, args []string, con *console) int {
 	}
 	return exitFailure
 }
+
+// credentials finds the password in a URL that the parser quotes back.
+var credentials = regexp.MustCompile(`://\S*@`)
 
 func helpCommand(parsed *kong.Context) string {
 	if parsed == nil || parsed.Selected() == nil {

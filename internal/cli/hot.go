@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -27,13 +28,14 @@ Examples:
 }
 
 func (c *hotPinCmd) Run(ctx context.Context, con *console) error {
-	// JSON would replace bytes that are not UTF-8.
-	key := apiv1.EscapeKey(apiv1.UnescapeKey(c.Key))
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindPin, Target: key})
+	if strings.Contains(c.Key, "*") {
+		con.notef("A pin takes one key, not a pattern: the * is part of its name.")
+	}
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindPin, Target: apiv1.Printable(c.Key)})
 }
 
 type hotExcludeCmd struct {
-	Pattern string `arg:"" help:"A Redis glob, as for KEYS."`
+	Pattern string `arg:"" help:"A Redis glob, as for KEYS; \\xNN stands for a byte."`
 	interventionFlags
 }
 
@@ -46,7 +48,7 @@ Examples:
 }
 
 func (c *hotExcludeCmd) Run(ctx context.Context, con *console) error {
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindExclude, Target: c.Pattern})
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindExclude, Target: apiv1.Printable(c.Pattern)})
 }
 
 type hotBypassCmd struct{ interventionFlags }

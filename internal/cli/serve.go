@@ -49,6 +49,9 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 	var level slog.LevelVar
 	level.Set(cfg.Log.Level)
 	log := newLogger(con, cfg.Log.Format, &level)
+	if cfg.Redis == nil && c.Config == "" && c.FrenoConfig == "" {
+		warnings = append(warnings, "there is no Redis to stand in front of: give --redis URL or --config FILE")
+	}
 	for _, warning := range warnings {
 		log.Warn(warning)
 	}
@@ -88,7 +91,7 @@ func (c *serveCmd) load() (cfg *config.Config, warnings []string, err error) {
 		return nil, nil, err
 	}
 	cfg, err = config.Load(c.Config, func(cfg *config.Config) (err error) {
-		if warnings, err = c.frenoFlags.apply(cfg); err != nil {
+		if warnings, err = c.apply(cfg); err != nil {
 			return err
 		}
 		if len(shards) > 0 {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"strconv"
 )
@@ -37,7 +36,11 @@ func (c *shardListCmd) Run(ctx context.Context, con *console) error {
 	}
 	var rows [][]string
 	for _, s := range list.Shards {
-		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), shortCount(s.Requests), shortCount(max(s.Requests-s.Saved, 0)), cmp.Or(s.Error, "up")})
+		state := "down"
+		if s.Up {
+			state = "up"
+		}
+		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), shortCount(s.Requests), shortCount(max(s.Requests-s.Saved, 0)), state})
 	}
 	return con.table([]string{"SHARD", "ADDRESS", "SLOTS", "REQ/S", "TO REDIS/S", "STATE"}, rows)
 }

@@ -147,6 +147,7 @@ func TestOneMistakeGivesOneMessage(t *testing.T) {
 		"tls: {http: {cert: no.pem}}":                   "f:1: tls.http: needs both cert and key",
 		"hot: {threshold: 1000}":                        `"1000" must be a rate above zero, such as 1000/s`,
 		"hot: {threshold: '1,000/s'}":                   "must be a rate",
+		"hot: {lease: ['a[0-9']}":                       `f:1: hot.lease[0]: "a[0-9" has a [ with no ]`,
 		"hot: {cache_size: 64}":                         "must be a size",
 		"etcd_compact: maybe":                           "must be true or false",
 		"etcd_compact: '~'":                             "must be true or false",

@@ -8,6 +8,9 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
 // The errors of these types do not quote the text, which may have come from a
@@ -97,11 +100,11 @@ func (s *Size) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Pattern is a Redis glob.
+// Pattern is a Redis glob, in which \xNN stands for a byte, as it does in the keys that top prints.
 type Pattern string
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (p *Pattern) UnmarshalText(text []byte) error {
-	*p = Pattern(text)
-	return nil
+	*p = Pattern(apiv1.UnescapeKey(string(text)))
+	return errors.Unwrap(glob.Check(string(*p)))
 }

@@ -45,7 +45,7 @@ func setDefaults(v reflect.Value) {
 			setDefaults(value)
 		}
 	}
-	if section, ok := v.Addr().Interface().(interface{ setDefaults() }); ok {
+	if section, ok := reflect.TypeAssert[interface{ setDefaults() }](v.Addr()); ok {
 		section.setDefaults()
 	}
 }
@@ -78,7 +78,7 @@ func checkAll(f *findings, v reflect.Value, key string) {
 				checkAll(f, value, join(key, name))
 			}
 		}
-		if section, ok := v.Addr().Interface().(interface{ check(*problems) }); ok {
+		if section, ok := reflect.TypeAssert[interface{ check(*problems) }](v.Addr()); ok {
 			section.check(&problems{f, key})
 		}
 	}

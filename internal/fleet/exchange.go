@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -47,7 +48,11 @@ func (e *Exchange) Publish(ctx context.Context, r Report) error {
 			kept[k.Key] = true
 		}
 	}
-	r.Load.Keys = slices.DeleteFunc(slices.Clone(r.Load.Keys), func(k heat.KeyLoad) bool { return !kept[k.Key] })
+	dropped := func(k heat.KeyLoad) bool { return !kept[k.Key] }
+	r.Load.Keys = slices.DeleteFunc(slices.Clone(r.Load.Keys), dropped)
+	r.WouldSave.Keys = slices.DeleteFunc(slices.Clone(r.WouldSave.Keys), dropped)
+	r.Actions = maps.Clone(r.Actions)
+	maps.DeleteFunc(r.Actions, func(key string, _ []string) bool { return !kept[key] })
 
 	var packed bytes.Buffer
 	zip := gzip.NewWriter(&packed)

@@ -24,9 +24,10 @@ func report(name, mode string, keys map[string]heat.Load) Report {
 
 func TestTopKeepsSavedApartFromWouldSave(t *testing.T) {
 	reports := []Report{
-		report("two", apiv1.ModeObserve, map[string]heat.Load{"both": {Reads: 60, Saved: 50}, "counter": {Writes: 70}}),
+		report("two", apiv1.ModeObserve, map[string]heat.Load{"both": {Reads: 60}, "counter": {Writes: 70}}),
 		report("one", apiv1.ModeProtect, map[string]heat.Load{"both": {Reads: 40, Saved: 30}, "rare": {Reads: 1}}),
 	}
+	reports[0].WouldSave = report("", "", map[string]heat.Load{"both": {Reads: 50, Saved: 50}}).Load
 	reports[0].Actions, reports[1].Actions = map[string][]string{"both": {"pinned"}}, map[string][]string{"both": {"pinned", "cached"}}
 	for range 2 { // the reports are not changed
 		top := Top(reports, "requests", 2)

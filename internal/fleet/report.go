@@ -15,9 +15,10 @@ import (
 type Report struct {
 	// Node lacks its Load, which Top works out.
 	Node apiv1.Node `json:"node"`
-	// Load has its keys escaped as by [apiv1.EscapeKey]. On a node that
-	// observes, Saved is what would have been saved.
+	// Load has its keys escaped as by [apiv1.EscapeKey], like the fields below.
 	Load heat.Summary `json:"load"`
+	// WouldSave has, as Saved, what a node that observes would have saved.
+	WouldSave heat.Summary `json:"would_save"`
 	// Actions is what the node does about each key that it does something about.
 	Actions map[string][]string `json:"actions,omitempty"`
 }
@@ -51,25 +52,20 @@ func Top(reports []Report, by string, limit int) apiv1.Top {
 	var summaries []heat.Summary
 	keyWouldSave, shardWouldSave := map[string]float64{}, map[string]float64{}
 	for _, r := range reports {
-		summary, node := r.Load, r.Node
-		if node.Mode == apiv1.ModeObserve {
-			summary = heat.Summary{Keys: slices.Clone(summary.Keys), Shards: slices.Clone(summary.Shards)}
-			for i, k := range summary.Keys {
-				keyWouldSave[k.Key] += k.Saved
-				summary.Keys[i].Saved = 0
-			}
-			for i, s := range summary.Shards {
-				shardWouldSave[s.Name] += s.Saved
-				node.WouldSave += s.Saved
-				summary.Shards[i].Saved = 0
-			}
+		node := r.Node
+		for _, k := range r.WouldSave.Keys {
+			keyWouldSave[k.Key] += k.Saved
 		}
-		for _, s := range summary.Shards {
+		for _, s := range r.WouldSave.Shards {
+			shardWouldSave[s.Name] += s.Saved
+			node.WouldSave += s.Saved
+		}
+		for _, s := range r.Load.Shards {
 			add(&node.Load, wire(s.Load, 0))
 		}
 		add(&top.Total, node.Load)
 		node.Notices = append([]string{}, node.Notices...)
-		top.Nodes, summaries = append(top.Nodes, node), append(summaries, summary)
+		top.Nodes, summaries = append(top.Nodes, node), append(summaries, r.Load)
 	}
 	slices.SortStableFunc(top.Nodes, func(a, b apiv1.Node) int { return strings.Compare(a.Name, b.Name) })
 

@@ -141,22 +141,21 @@ func TestErrorsAreProblems(t *testing.T) {
 func TestReload(t *testing.T) {
 	t.Parallel()
 	n := startTestNode(t, "token: "+testToken)
-	status := func(token string) int { return n.request("GET /v1/history", "", "Authorization", "Bearer "+token).status }
-	metrics := func(token string) string { return n.request("GET /metrics", "", "Authorization", "Bearer "+token).body }
+	scrape := func(token string) testReply { return n.request("GET /metrics", "", "Authorization", "Bearer "+token) }
 
 	const next = "the-token-that-comes-next"
-	if n.reload("token: "+next+"\nhot: {mode: nope}") || status(testToken) != 200 || status(next) != 401 {
+	if n.reload("token: "+next+"\nhot: {mode: nope}") || scrape(testToken).status != 200 || scrape(next).status != 401 {
 		t.Error("part of a bad file was applied")
 	}
 	wantText(t, &n.logs, "the old one stays", "heatsink.yaml:2: hot.mode")
-	wantText(t, metrics(testToken), "heatsink_config_reload_ok 0")
+	wantText(t, scrape(testToken).body, "heatsink_config_reload_ok 0")
 
-	if !n.reload("token: "+next+"\nnode: other") || status(testToken) != 401 || status(next) != 200 {
+	if !n.reload("token: "+next+"\nnode: other") || scrape(testToken).status != 401 || scrape(next).status != 200 {
 		t.Error("the new token is not in force")
 	}
 	wantText(t, &n.logs, `need a restart" settings=node`)
-	wantText(t, metrics(next), "heatsink_config_reload_ok 1")
-	for _, line := range regexp.MustCompile(`(?m)^[^#].*`).FindAllString(metrics(next), -1) {
+	wantText(t, scrape(next).body, "heatsink_config_reload_ok 1")
+	for _, line := range regexp.MustCompile(`(?m)^[^#].*`).FindAllString(scrape(next).body, -1) {
 		if !strings.HasPrefix(line, "heatsink_") {
 			t.Errorf("metric %s", line)
 		}

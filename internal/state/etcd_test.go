@@ -1,8 +1,10 @@
 package state_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -170,12 +172,43 @@ func TestHistoryIsCompacted(t *testing.T) {
 	commit(t, s, numbers(s).Put("x", 3))
 }
 
-func TestOneDeadMemberDoesNotMatter(t *testing.T) {
+// startLeaderless returns the URL of an etcd member that has lost its only peer.
+func startLeaderless(t *testing.T) string {
+	binary := testenv.Binary(t, "etcd")
+	peers := []string{"http://" + testenv.Addr(t), "http://" + testenv.Addr(t)}
+	var url string
+	var members []*testenv.Process
+	for i, peer := range peers {
+		url = "http://" + testenv.Addr(t)
+		members = append(members, testenv.Start(t, testenv.Command{Path: binary, Env: []string{"ETCD_UNSUPPORTED_ARCH=" + runtime.GOARCH}, Args: []string{
+			"--name", fmt.Sprint(i), "--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", peer,
+			"--initial-advertise-peer-urls", peer, "--initial-cluster", "0=" + peers[0] + ",1=" + peers[1],
+		}}))
+	}
+	raw := rawClient(t, url)
+	awaitLeader := func(want bool) {
+		testenv.Eventually(t, "an election", func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			status, err := raw.Status(ctx, url)
+			if err == nil && (status.Leader != 0) != want {
+				return fmt.Errorf("the leader is %x", status.Leader)
+			}
+			return err
+		})
+	}
+	awaitLeader(true)
+	members[0].Kill()
+	awaitLeader(false)
+	return url
+}
+
+func TestDeadAndLeaderlessMembersArePassedOver(t *testing.T) {
 	t.Parallel()
 	opts := nodeOf(t, "http://"+testenv.Addr(t))
-	opts.Etcd.Endpoints = append(opts.Etcd.Endpoints, testenv.StartEtcd(t, nil).URL)
+	opts.Etcd.Endpoints = append(opts.Etcd.Endpoints, startLeaderless(t), testenv.StartEtcd(t, nil).URL)
 	s := open(t, opts)
-	for i := range 5 {
+	for i := range 10 {
 		commit(t, s, numbers(s).Put("x", i))
 	}
 }

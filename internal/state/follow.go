@@ -46,7 +46,21 @@ func (e *etcd) follow(ctx context.Context, client *clientv3.Client) {
 	}
 }
 
+// watch feeds the mirror. A member that has no leader refuses, and the next try goes to another.
 func (e *etcd) watch(ctx context.Context, client *clientv3.Client) error {
+	for {
+		if err := e.watchMember(ctx, client); !errors.Is(err, rpctypes.ErrNoLeader) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(retryEvery / 5):
+		}
+	}
+}
+
+func (e *etcd) watchMember(ctx context.Context, client *clientv3.Client) error {
 	rev, _ := e.mirror.revision()
 	// A member cut off from its leader would otherwise look like a quiet one.
 	events := client.Watch(clientv3.WithRequireLeader(ctx), e.opts.Prefix, clientv3.WithPrefix(), clientv3.WithRev(rev+1))

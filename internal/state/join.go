@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -58,7 +59,7 @@ func (e *etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 		Username:    e.opts.Username,
 		Password:    e.opts.Password,
 		DialTimeout: requestTimeout,
-		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(failFast)},
+		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(e.failFast)},
 	}
 	client, err := clientv3.New(cfg)
 	return client, plain(err)
@@ -66,8 +67,14 @@ func (e *etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 
 // failFast makes a call fail with the reason why no member can be reached,
 // such as a bad certificate. The client's default is to wait, and then report a timeout.
-func failFast(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	return invoke(ctx, method, req, reply, conn, append(opts, grpc.WaitForReady(false))...)
+// It also passes over a member that has no leader, which refuses a call without acting on it.
+func (e *etcd) failFast(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	ctx, opts = clientv3.WithRequireLeader(ctx), append(opts, grpc.WaitForReady(false))
+	for tries := 3 * len(e.opts.Endpoints); ; tries-- {
+		if err := invoke(ctx, method, req, reply, conn, opts...); tries == 1 || !errors.Is(err, rpctypes.ErrGRPCNoLeader) {
+			return err
+		}
+	}
 }
 
 // plain strips gRPC's wrapping from an error's text.
