@@ -18,12 +18,6 @@ type endpoint struct {
 	tls         *tls.Config
 }
 
-// CheckURL says what is wrong with a Redis URL, without repeating its password.
-func CheckURL(raw string) error {
-	_, err := parseURL(raw, nil)
-	return err
-}
-
 func parseURL(raw string, base *tls.Config) (*endpoint, error) {
 	u, err := url.Parse(raw)
 	switch {

@@ -84,6 +84,9 @@ func (s *session) sealBlock(r *round, multi *job, to *route) {
 
 // packBlock writes the request, once the stages have had their say.
 func (s *session) packBlock(exec *job) {
+	if slices.ContainsFunc(exec.block, func(j *job) bool { return j.Slot >= 0 && j.Shard != exec.Shard }) {
+		s.reroute(exec)
+	}
 	wire, sent := exec.buf[:0], 0
 	for i, j := range exec.block {
 		if i == 0 || j.Fate() == call.Pass {
@@ -105,6 +108,23 @@ func (s *session) packBlock(exec *job) {
 		exec.Merge = inner[0].Merge
 		exec.Merge.Kind, exec.Merge.Expire = backend.MergeTransaction, inner[1].Merge.Expire
 		exec.Merge.OnlyFirst = inner[1].Merge.OnlyFirst
+	}
+}
+
+// reroute follows the keys of a block in which a stage has rewritten some.
+func (s *session) reroute(exec *job) {
+	to := route{slot: -1}
+	for _, j := range exec.block {
+		if j.Fate() != call.Pass {
+			continue
+		}
+		if refusal := s.place(exec.round, &to, j); refusal != nil {
+			exec.Answer(refusal)
+			return
+		}
+	}
+	if to.placed && s.watch == nil {
+		exec.Slot, exec.Shard = to.slot, exec.round.topology.Owner(to.slot)
 	}
 }
 

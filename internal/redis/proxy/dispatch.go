@@ -34,17 +34,17 @@ func (s *session) run(ctx context.Context, r *round) {
 	}
 
 	for _, j := range jobs {
+		if j.block != nil && j.Fate() == call.Pass {
+			s.packBlock(j)
+		}
 		switch {
 		case j.InTx && j.block == nil: // Its EXEC carries it.
-		case j.block != nil && j.Fate() == call.Pass:
-			s.packBlock(j)
-			r.enlist(j)
 		case j.Fate() == call.Answered:
 			j.conclude()
 		case j.Fate() == call.TakenOver:
 		case r.kind == local:
 			s.control(ctx, j)
-		case r.kind == together && j.Cmd.Is(command.Stateful|command.Blocking) && s.kindOf(j) != together:
+		case r.kind == together && !j.InTx && j.Cmd.Is(command.Stateful|command.Blocking) && s.kindOf(j) != together:
 			j.Answer(resp.Errorf("ERR heatsink: a stage made '%s' of a command that shares its link", j.Cmd.Name))
 			j.conclude()
 		default:

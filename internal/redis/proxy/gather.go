@@ -33,7 +33,7 @@ func (s *session) parse(r *round, p *resp.Parser, buf []byte, at int) (*job, int
 // Resolve implements call.Client.
 func (s *session) Resolve(c *call.Call) {
 	s.resolve(s.round.topology, c)
-	if c.Shard == nil && !c.InTx {
+	if c.Shard == nil {
 		c.Shard = s.round.topology.Owner(max(c.Slot, 0))
 		c.Answer(resp.Raw(errCrossSlot))
 	}
