@@ -9,7 +9,7 @@ import (
 // formats that add to its end. The key is the path, without the query:
 //
 //	10.0.0.7 - ann [01/Mar/2026:12:00:00 +0000] "GET /items/7?ref=mail HTTP/1.1" 200 512
-func parseAccessLog(line string, add func(entry)) bool {
+func (in *reading) parseAccessLog(line string, add func(entry)) bool {
 	who, rest, _ := strings.Cut(line, " [")
 	stamp, rest, _ := strings.Cut(rest, `] "`)
 	asked, _, closed := strings.Cut(rest, `"`)
@@ -20,7 +20,7 @@ func parseAccessLog(line string, add func(entry)) bool {
 	}
 	e := entry{ownerName: names[len(names)-3]} // a virtual host may come before it
 	e.keyName, _, _ = strings.Cut(words[1], "?")
-	e.at, e.access = at.UnixNano(), accessOf(words[0])
+	e.at, e.access = at.UnixNano(), in.accessOf(words[0])
 	add(e)
 	return true
 }

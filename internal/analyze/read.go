@@ -7,6 +7,7 @@ import (
 	"io"
 	"regexp"
 
+	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/rowfile"
 )
 
@@ -29,8 +30,9 @@ func (o Options) Validate() error {
 // A reading is a Trace in the making.
 type reading struct {
 	Trace
-	sampler *sampler
-	tenant  *regexp.Regexp
+	sampler  *sampler
+	commands *command.Table
+	tenant   *regexp.Regexp
 
 	lines, skipped int
 	firstSkipped   int
@@ -46,13 +48,13 @@ func readSample(ctx context.Context, r io.Reader, opts Options, size int) (*Trac
 	if err != nil {
 		return nil, err
 	}
-	in := &reading{sampler: newSampler(size)}
+	in := &reading{sampler: newSampler(size), commands: command.NewTable()}
 	if opts.TenantKey != "" {
 		if in.tenant, err = tenantPattern(opts.TenantKey); err != nil {
 			return nil, err
 		}
 	}
-	if format, ok := sniff(file.Head(10)); ok {
+	if format, ok := in.sniff(file.Head(10)); ok {
 		err = in.readLog(ctx, file, format, opts)
 	} else {
 		err = in.readRows(ctx, file, opts)
@@ -113,9 +115,9 @@ type logFormat struct {
 	parse func(line string, add func(entry)) bool
 }
 
-func sniff(head []string) (logFormat, bool) {
+func (in *reading) sniff(head []string) (logFormat, bool) {
 	for _, line := range head {
-		for _, format := range []logFormat{{"monitor", "", parseMonitor}, {"access_log", "client", parseAccessLog}} {
+		for _, format := range []logFormat{{"monitor", "", in.parseMonitor}, {"access_log", "client", in.parseAccessLog}} {
 			if format.parse(line, func(entry) {}) {
 				return format, true
 			}

@@ -55,7 +55,7 @@ func (in *reading) readRows(ctx context.Context, file *rowfile.File, opts Option
 			continue
 		}
 		e := entry{keyName: apiv1.UnescapeKey(row.Key), ownerName: value(row, cols.owner)}
-		e.line, e.access = row.Line, accessOf(value(row, cols.op))
+		e.line, e.access = row.Line, in.accessOf(value(row, cols.op))
 		if in.timed {
 			text := value(row, cols.time)
 			if cols.date != "" && isTimeOfDay(text) {
@@ -112,13 +112,12 @@ func value(row rowfile.Row, column string) string {
 }
 
 // accessOf knows the usual names of operations in HTTP, SQL, HBase and Redis.
-func accessOf(op string) access {
-	op = strings.ToLower(op)
-	switch op {
-	case "r", "read", "select", "head", "scan", "gets":
+func (in *reading) accessOf(op string) access {
+	switch strings.ToLower(op) {
+	case "r", "read", "select", "head", "gets":
 		return read
 	case "w", "write", "put", "post", "patch", "insert", "update", "upsert", "delete", "increment", "add":
 		return write
 	}
-	return redisAccess(op)
+	return redisAccess(in.commands.Lookup([][]byte{[]byte(op)}))
 }
