@@ -1,0 +1,122 @@
+package hfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// The trailer's numbers for compression codecs.
+const (
+	codecLZO = iota
+	codecGzip
+	codecNone
+	codecSnappy
+	codecLZ4
+	codecBzip2
+	codecZstd
+	codecLZMA
+	codecBrotli
+)
+
+// decompressor returns the contents of src, which should have size bytes, and never many more.
+type decompressor func(src []byte, size int) ([]byte, error)
+
+func newDecompressor(codec uint64) (decompressor, error) {
+	switch codec {
+	case codecNone:
+		return func(src []byte, _ int) ([]byte, error) { return src, nil }, nil
+	case codecGzip:
+		return gunzip, nil
+	case codecSnappy:
+		return framed(unsnappy), nil
+	case codecLZ4:
+		return framed(lz4.UncompressBlock), nil
+	case codecZstd:
+		return unzstd, nil
+	}
+	name, known := map[uint64]string{codecLZO: "LZO", codecBzip2: "BZIP2", codecLZMA: "LZMA", codecBrotli: "BROTLI"}[codec]
+	if !known {
+		name = fmt.Sprint("number ", codec)
+	}
+	return nil, fmt.Errorf("compression %s is not supported; NONE, GZ, SNAPPY, LZ4 and ZSTD are", name)
+}
+
+var errFrame = errors.New("a compressed frame has the wrong size")
+
+// framed undoes Hadoop's block framing: a raw length, then chunks that add up
+// to it, each behind its compressed length; and so on to the end.
+func framed(chunk func(src, dst []byte) (int, error)) decompressor {
+	return func(src []byte, size int) ([]byte, error) {
+		dst := make([]byte, size)
+		for done := 0; done < size; {
+			if len(src) < 4 || uint64(binary.BigEndian.Uint32(src)) > uint64(size-done) {
+				return nil, errFrame
+			}
+			end := done + int(binary.BigEndian.Uint32(src))
+			for src = src[4:]; done < end; {
+				if len(src) < 4 || uint64(binary.BigEndian.Uint32(src)) > uint64(len(src)-4) {
+					return nil, errFrame
+				}
+				stop := 4 + binary.BigEndian.Uint32(src)
+				n, err := chunk(src[4:stop], dst[done:end:end])
+				if err != nil {
+					return nil, err
+				}
+				done, src = done+n, src[stop:]
+			}
+		}
+		return dst, nil
+	}
+}
+
+func unsnappy(src, dst []byte) (int, error) {
+	if n, err := s2.DecodedLen(src); err != nil || n > len(dst) {
+		return 0, errFrame
+	}
+	out, err := s2.Decode(dst, src)
+	return len(out), err
+}
+
+// Decoders are costly to make and keep nothing from one block to the next.
+var (
+	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
+	zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+		return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0))
+	})
+)
+
+func gunzip(src []byte, size int) ([]byte, error) {
+	r, _ := gzipReaders.Get().(*gzip.Reader)
+	defer gzipReaders.Put(r)
+	if err := r.Reset(bytes.NewReader(src)); err != nil {
+		return nil, err
+	}
+	dst := make([]byte, size)
+	_, err := io.ReadFull(r, dst)
+	return dst, err
+}
+
+// unzstd reads both forms: Hadoop's native codec writes bare frames, and HBase's
+// own codecs put them in Hadoop's block framing.
+func unzstd(src []byte, size int) ([]byte, error) {
+	decoder, err := zstdDecoder()
+	if err != nil {
+		return nil, err
+	}
+	if bytes.HasPrefix(src, []byte("\x28\xb5\x2f\xfd")) {
+		return decoder.DecodeAll(src, make([]byte, 0, size))
+	}
+	return framed(func(src, dst []byte) (int, error) {
+		out, err := decoder.DecodeAll(src, dst[:0])
+		return copy(dst, out), err
+	})(src, size)
+}
