@@ -1,0 +1,62 @@
+package hbasetable
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/tsuna/gohbase/pb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/heatsink/heatsink/table/internal/engine"
+	"github.com/heatsink/heatsink/table/internal/hbase"
+	"github.com/heatsink/heatsink/table/internal/wire"
+)
+
+// Regions asks the region servers for their counts. The master's are seconds old.
+func (h *handle) Regions(ctx context.Context) (counted []engine.Region, err error) {
+	err = h.client.Retry(ctx, h.name, func() error {
+		regions, err := h.client.Regions(ctx, h.name)
+		if err != nil {
+			return err
+		}
+		counted = nil
+		loads := map[string]map[string]*pb.RegionLoad{} // by server, then by region
+		for _, r := range regions {
+			if loads[r.Server] == nil {
+				if loads[r.Server], err = h.loads(ctx, r.Server); err != nil {
+					return err
+				}
+			}
+			load := loads[r.Server][string(r.Name)]
+			if load == nil {
+				return hbase.Transient(fmt.Errorf("region %q is not open on %s", r.Name, r.Server))
+			}
+			counted = append(counted, engine.Region{
+				Start: bytes.Clone(r.Start), End: bytes.Clone(r.End), Server: r.Server,
+				Reads: load.GetReadRequestsCount(), Writes: load.GetWriteRequestsCount(),
+			})
+		}
+		return nil
+	})
+	return counted, err
+}
+
+func (h *handle) loads(ctx context.Context, server string) (map[string]*pb.RegionLoad, error) {
+	call := &hbase.Call{
+		Service: hbase.AdminService, Method: "GetRegionLoad",
+		Request: hbase.Raw(wire.Builder(nil).Bytes(1, hbase.Encode(hbase.TableName(h.name)))), Response: hbase.Raw(nil),
+	}
+	if err := h.client.Send(ctx, server, call); err != nil {
+		return nil, err
+	}
+	loads := map[string]*pb.RegionLoad{}
+	for _, b := range hbase.Extra(call.Response).All(1) {
+		load := new(pb.RegionLoad)
+		if err := proto.Unmarshal(b, load); err != nil {
+			return nil, fmt.Errorf("the request counts from %s: %w", server, err)
+		}
+		loads[string(load.GetRegionSpecifier().GetValue())] = load
+	}
+	return loads, nil
+}

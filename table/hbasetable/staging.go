@@ -1,0 +1,90 @@
+package hbasetable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/table/internal/dfs"
+	"github.com/heatsink/heatsink/table/internal/hbase"
+	"github.com/heatsink/heatsink/table/internal/wire"
+)
+
+// staging is a directory that a region server has made for the files of a bulk
+// load: ROOT/staging/ and a name that cannot be guessed.
+type staging struct {
+	location string // as HBase writes it; also the load's token
+	fs       dfs.FS
+	path     string
+}
+
+// withStaging calls f with a new staging directory, and then has HBase delete it.
+func (h *handle) withStaging(ctx context.Context, f func(staging) error) error {
+	var location string
+	err := h.at(ctx, nil, func(r hbase.Region) (err error) {
+		location, err = h.db.stage(ctx, h.name, r)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer h.db.unstage(ctx, location)
+	fs, path, err := dfs.Connect(location, h.db.config.User, h.db.config.Timeout)
+	if err != nil {
+		return err
+	}
+	defer fs.Close()
+	if _, err := fs.Stat(path); err != nil {
+		return fmt.Errorf("a bulk load needs HBase's own file system, and this machine cannot reach it: %w", err)
+	}
+	return f(staging{location: location, fs: fs, path: path})
+}
+
+// stage has a region's server make a staging directory.
+func (d *db) stage(ctx context.Context, table string, r hbase.Region) (location string, err error) {
+	call := &hbase.Call{
+		Service: hbase.ClientService, Method: "PrepareBulkLoad", Response: hbase.Raw(nil),
+		Request: hbase.Raw(wire.Builder(nil).Bytes(1, hbase.Encode(hbase.TableName(table))).Bytes(2, hbase.Encode(r.Specifier()))),
+	}
+	err = d.client.Send(ctx, r.Server, call)
+	return string(hbase.Extra(call.Response).Bytes(1)), err
+}
+
+// unstage deletes a staging directory. Any region will do for that, and hbase:meta's never splits.
+func (d *db) unstage(ctx context.Context, location string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(d.config.Timeout, 30*time.Second))
+	defer cancel()
+	// A failure leaves some files behind, and does not change what was loaded.
+	_ = d.client.Retry(ctx, "", func() error {
+		meta, err := d.client.Meta(ctx)
+		if err != nil {
+			return err
+		}
+		return d.client.Send(ctx, meta.Server, &hbase.Call{
+			Service: hbase.ClientService, Method: "CleanupBulkLoad", Response: hbase.Raw(nil),
+			Request: hbase.Raw(wire.Builder(nil).Bytes(1, []byte(location)).Bytes(2, hbase.Encode(meta.Specifier()))),
+		})
+	})
+}
+
+// askRoot learns hbase.rootdir from where a staging directory is made, since no
+// call returns it. It gives nothing if HBase refuses.
+func (d *db) askRoot(ctx context.Context) (string, error) {
+	var location string
+	err := d.client.Retry(ctx, "", func() error {
+		meta, err := d.client.Meta(ctx)
+		if err == nil {
+			location, err = d.stage(ctx, "hbase:meta", meta)
+		}
+		return err
+	})
+	if _, refused := errors.AsType[*hbase.Exception](err); refused {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	d.unstage(ctx, location)
+	return location[:max(strings.LastIndex(location, "/staging/"), 0)], nil
+}

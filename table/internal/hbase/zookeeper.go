@@ -1,0 +1,110 @@
+package hbase
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"github.com/tsuna/gohbase/pb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/heatsink/heatsink/table/internal/engine"
+	"github.com/heatsink/heatsink/table/internal/wire"
+)
+
+// The znodes that name a server.
+const (
+	masterNode = "master"
+	metaNode   = "meta-region-server"
+)
+
+// server returns the address in a znode. Callers hold c.lookup.
+func (c *Client) server(ctx context.Context, node string) (string, error) {
+	c.mu.Lock()
+	addr, closed, reached := c.servers[node], c.conns == nil, c.reached
+	c.mu.Unlock()
+	if closed {
+		return "", engine.ErrClosed
+	}
+	if addr != "" {
+		return addr, nil
+	}
+	name, quorum := path.Join(c.config.ZNode, node), strings.Join(c.config.ZooKeeper, ",")
+	data, err := c.readZNode(ctx, name)
+	switch {
+	case ctx.Err() != nil:
+		return "", context.Cause(ctx)
+	case errors.Is(err, zk.ErrNoNode):
+		err = fmt.Errorf("ZooKeeper at %s has no %s: HBase is not running, or uses another parent znode", quorum, name)
+	case err != nil:
+		err = fmt.Errorf("cannot reach ZooKeeper at %s: %w", quorum, err)
+	default:
+		if addr, err = parseZNode(data); err != nil {
+			err = fmt.Errorf("%s in ZooKeeper at %s: %w", name, quorum, err)
+		}
+	}
+	if err != nil && reached {
+		return "", Transient(err)
+	} else if err != nil {
+		return "", err // more likely a wrong address than an outage, so say so at once
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.servers[node], c.reached = addr, true
+	return addr, nil
+}
+
+func (c *Client) readZNode(ctx context.Context, name string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.config.Timeout)
+	defer cancel()
+	// The library takes no context, but gives up once its socket is closed and it cannot dial again.
+	dial := func(network, addr string, _ time.Duration) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: 3 * time.Second}).DialContext(ctx, network, addr)
+		if err == nil {
+			context.AfterFunc(ctx, func() { _ = conn.Close() })
+		}
+		return conn, err
+	}
+	conn, _, err := zk.Connect(c.config.ZooKeeper, 30*time.Second, zk.WithDialer(dial), zk.WithLogger(log.New(io.Discard, "", 0)))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	data, _, err := conn.Get(name)
+	return data, err
+}
+
+// parseZNode reads 0xFF, metadata behind its length, "PBUF", and a message whose first field is a server.
+func parseZNode(data []byte) (string, error) {
+	errFormat := errors.New("it does not name a server")
+	if len(data) < 5 || data[0] != 0xff || uint64(binary.BigEndian.Uint32(data[1:])) > uint64(len(data)-5) {
+		return "", errFormat
+	}
+	data, ok := bytes.CutPrefix(data[5+binary.BigEndian.Uint32(data[1:]):], []byte("PBUF"))
+	message, err := wire.Parse(data)
+	var server pb.ServerName
+	if !ok || err != nil || proto.Unmarshal(message.Bytes(1), &server) != nil {
+		return "", errFormat
+	}
+	return net.JoinHostPort(server.GetHostName(), fmt.Sprint(server.GetPort())), nil
+}
+
+// locked calls f with c.lookup held.
+func (c *Client) locked(ctx context.Context, f func() error) error {
+	select {
+	case c.lookup <- struct{}{}:
+		defer func() { <-c.lookup }()
+		return f()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
