@@ -111,6 +111,9 @@ func (s *mysqlServer) explain(ctx context.Context, query string, err error) erro
 	} else {
 		return err
 	}
+	// A global GRANT reaches only new connections, so let go of this one.
+	s.db.SetMaxIdleConns(0)
+	defer s.db.SetMaxIdleConns(1)
 	var account string
 	if s.db.QueryRowContext(ctx, "SELECT CONCAT(QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', 1)), '@', QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', -1)))").Scan(&account) != nil {
 		return err
