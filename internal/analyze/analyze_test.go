@@ -242,3 +242,28 @@ func TestRealTrafficRaisesNoFalseAlarm(t *testing.T) {
 		}
 	}
 }
+
+func TestIncidentsAreFoundInRealTraffic(t *testing.T) {
+	file, err := os.Open(testenv.Corpus(t, "traces/nasa-http.csv.gz"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	trace, err := Read(t.Context(), file, Options{})
+	if err := errors.Join(err, file.Close()); err != nil {
+		t.Fatal(err)
+	}
+	usual := func(i int, _ *rand.Rand) string {
+		r := trace.requests[i]
+		return fmt.Sprintf("%s,%q", trace.owners[r.owner], trace.keys[r.key])
+	}
+	for want, incident := range map[string]workload{
+		"hot_key /launch":  keys("%d,/launch", 900),
+		"hot_tenant robot": keys("robot,/archive/page-%d", 300),
+		"sequential_keys":  func(i int, r *rand.Rand) string { return fmt.Sprintf("%d,/upload/%d", r.IntN(900), 50_000+i) },
+	} {
+		log := during(logLength/2, logLength, mix(0.5, incident, usual), usual).log("client,key")
+		if got := findings(mustRead(t, log, Options{}).Diagnose(16)); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
