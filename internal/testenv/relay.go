@@ -29,7 +29,8 @@ type Relay struct {
 	links    map[*link]bool
 	refusing bool
 	held     Direction // for new links
-	trap     []byte    // see DropReplyTo
+	trap     []byte    // spring is applied to the next link whose client writes this
+	spring   func(*link)
 }
 
 // A link is one relayed connection. Relay.mu guards all but its sockets.
@@ -97,9 +98,17 @@ func (r *Relay) Blackhole() { r.each(func(l *link) { l.lost = true }) }
 
 // DropReplyTo waits for the next write by a client that contains text, passes
 // it on, and cuts that connection in place of the server's answer.
-func (r *Relay) DropReplyTo(text string) { r.locked(func() { r.trap = []byte(text) }) }
+func (r *Relay) DropReplyTo(text string) { r.setTrap(text, func(l *link) { l.doomed = true }) }
 
-// Restore ends Refuse, Hold and HoldOpen.
+// HoldReplyTo is like [Relay.DropReplyTo], but holds what the server sends on
+// that connection until [Relay.Restore].
+func (r *Relay) HoldReplyTo(text string) { r.setTrap(text, func(l *link) { l.held |= ToClient }) }
+
+func (r *Relay) setTrap(text string, spring func(*link)) {
+	r.locked(func() { r.trap, r.spring = []byte(text), spring })
+}
+
+// Restore ends Refuse and every kind of hold.
 func (r *Relay) Restore() {
 	r.locked(func() { r.refusing, r.held = false, 0 })
 	r.each(func(l *link) { l.held = 0 })
@@ -181,7 +190,8 @@ func (r *Relay) admit(l *link, d Direction, data []byte) bool {
 	l.waiting &^= d
 	switch {
 	case d == ToServer && r.trap != nil && bytes.Contains(data, r.trap):
-		r.trap, l.doomed = nil, true
+		r.trap = nil
+		r.spring(l)
 	case d == ToClient && l.doomed:
 		r.cut(l)
 	}
