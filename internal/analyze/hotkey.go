@@ -66,8 +66,8 @@ func keysOver(requests []request, share float64) []tally {
 
 func hotKeyRemedy(requests []request, key int32) string {
 	const (
-		cache   = "cache it: heatsink serve does so in front of Redis, and package shield in a Go program"
-		combine = "combine the writes or split the key: heatsink serve merges increments, and package counter splits a row"
+		cache   = "cache it near its readers, as heatsink serve does in front of Redis"
+		combine = "combine the writes, as heatsink serve does with increments, or split the key into several"
 		noSalt  = " More shards or a salt cannot divide one key."
 	)
 	var counts [write + 1]int

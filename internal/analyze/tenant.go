@@ -90,8 +90,8 @@ func (t *Trace) tenantFinding(g grouping, hog tally, part, whole []request, regi
 	}
 	f := &Finding{
 		Kind: HotTenant, Subject: apiv1.EscapeKey(g.names[hog.id]), Share: fraction(hog.count, len(part)) * scale,
-		Remedy: "Place its rows by a finer key than the tenant, such as a hash of the whole key, " +
-			"or give it a shard of its own (package shard). Until then, cap its rate.",
+		Remedy: "Place its rows by a finer key than the tenant, such as a hash of the whole key " +
+			fmt.Sprintf("(--salt hash:%d, with no prefix), or give it a shard of its own. Until then, limit its rate.", regions),
 		SkewNow: now.skew(), SkewAfter: after.skew(),
 		SkewMethod: "each " + g.kind + " on one region, then this one spread by key",
 		weight:     fraction(hog.count, len(t.requests)),
