@@ -9,6 +9,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/table"
+	"github.com/heatsink/heatsink/table/hbasetable"
 	"github.com/heatsink/heatsink/table/pebbletable"
 )
 
@@ -32,6 +33,13 @@ type dbFlag struct {
 }
 
 func (f dbFlag) open() (*table.DB, error) {
+	if strings.HasPrefix(f.DB, "hbase://") {
+		db, err := hbasetable.Open(f.DB) // which only reads the URL
+		if err != nil {
+			return nil, usageError{err}
+		}
+		return db, nil
+	}
 	if f.DB == "" || strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:") {
 		return nil, usagef("--db must be a directory or hbase://ZOOKEEPER_HOSTS")
 	}

@@ -1,0 +1,31 @@
+package table_test
+
+import (
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/heatsink/heatsink/internal/testenv"
+)
+
+// The command line's own tests run this transcript on Pebble. It runs on HBase
+// here, where the server is already started.
+func TestCommandsOnHBase(t *testing.T) {
+	t.Parallel()
+	url := sharedHBase(t).URL
+	program := testenv.BuildHeatsink(t)
+	testscript.Run(t, testscript.Params{
+		Dir: "../internal/cli/testdata/engine",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("DB", url)
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"heatsink": func(ts *testscript.TestScript, wantFailure bool, args []string) {
+				if err := ts.Exec(program, args...); (err != nil) != wantFailure {
+					ts.Fatalf("got %v; failure wanted: %v", err, wantFailure)
+				}
+			},
+		},
+	})
+}
