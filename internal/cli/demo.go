@@ -59,7 +59,7 @@ func (c *demoCmd) Run(ctx context.Context, con *console) error {
 	cfg, err := config.Load("", func(cfg *config.Config) error {
 		cfg.UseShards(urls)
 		cfg.Listen, cfg.HTTP, cfg.Data = cmp.Or(c.Listen, freeOrAny(cfg.Listen)), cmp.Or(c.HTTP, freeOrAny(cfg.HTTP)), dir
-		cfg.Hot.Threshold = demoThreshold
+		cfg.Hot.Threshold, cfg.Redis.Timeout = demoThreshold, demoTimeout
 		return nil
 	})
 	if err != nil {
@@ -75,7 +75,7 @@ func (c *demoCmd) Run(ctx context.Context, con *console) error {
 	group.Go(func() error { return node.Run(serving) })
 	result, err := c.play(ctx, show, node, cfg.Token)
 	stop()
-	if ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil {
 		return group.Wait() // interrupted, which is a normal way to leave
 	}
 	if err := errors.Join(err, group.Wait()); err != nil {

@@ -21,6 +21,7 @@ const (
 	viralVisits    = 25 // 10,000 a second
 	demoPeak       = 2 * demoWorkers * (ordinaryVisits + viralVisits) * float64(time.Second/demoTick)
 	demoThreshold  = 200
+	demoTimeout    = time.Minute // the shards share the machine with everything else
 
 	viralLink = "viral"
 )
@@ -40,7 +41,7 @@ type demoApp struct {
 
 func newDemoApp(addr string) *demoApp {
 	return &demoApp{redis: redis.NewClient(&redis.Options{
-		Addr: addr, PoolSize: demoWorkers, ReadTimeout: 30 * time.Second,
+		Addr: addr, PoolSize: demoWorkers, ReadTimeout: demoTimeout,
 		MaxRetries: -1, // a repeated INCR would count twice
 	})}
 }

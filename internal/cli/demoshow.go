@@ -104,7 +104,8 @@ func (s *demoShow) phases(ctx context.Context, length time.Duration, result *dem
 	if left := time.Until(end); left > time.Second {
 		s.con.notef("The traffic goes on for %s more; Ctrl-C ends it.", left.Round(time.Second))
 	}
-	return pause(ctx, time.Until(end))
+	_ = pause(ctx, time.Until(end)) // the results stand, even if this is cut short
+	return nil
 }
 
 // measure prints what the shards themselves counted over a time.

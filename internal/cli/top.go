@@ -43,7 +43,7 @@ func (c *topCmd) Run(ctx context.Context, con *console) error {
 	case c.JSON:
 		return con.json(top)
 	case c.Once || !isTerminal(con.out) || !isTerminal(con.in):
-		page := topPage{top: top, width: math.MaxInt}
+		page := topPage{top: top, sort: c.Sort, width: math.MaxInt}
 		_, err := fmt.Fprintln(con.out, strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n"))
 		return err
 	}

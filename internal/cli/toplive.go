@@ -103,7 +103,7 @@ func (s *topScreen) press(key string) tea.Cmd {
 
 // layout returns the lines that stay in place, those that scroll, and how many of the latter fit.
 func (s *topScreen) layout() (fixed, keys []string, room int) {
-	page := topPage{top: s.top, width: s.width, styled: true}
+	page := topPage{top: s.top, sort: s.opts.Sort, width: s.width, styled: true}
 	if s.err != nil {
 		alarm := ansi.Style{}.Reverse(true).ForegroundColor(ansi.Red)
 		fixed = []string{alarm.Styled("DISCONNECTED; showing " + s.top.At.Local().Format(time.TimeOnly)), apiv1.Printable(s.err.Error())}

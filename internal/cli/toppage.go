@@ -16,6 +16,7 @@ import (
 // topPage lays out a Top as lines of text. All that came from the server is escaped here.
 type topPage struct {
 	top    heatsink.Top
+	sort   string
 	width  int
 	styled bool
 }
@@ -114,12 +115,17 @@ func (p topPage) keys() []string {
 	if len(p.top.Keys) == 0 {
 		return []string{"No key was read or written in the last second."}
 	}
-	savedHeading, saved := "SAVED/S", func(l heatsink.Load) float64 { return l.Saved }
-	if p.onlyObserves() {
-		savedHeading, saved = "WOULD SAVE/S", func(l heatsink.Load) float64 { return l.WouldSave }
+	figures := p.keyFigures()
+	var heading []string
+	for _, f := range figures {
+		heading = append(heading, f.heading)
 	}
-	rows := [][]string{{"READS/S", "WRITES/S", "BYTES/S", savedHeading, "SHARD", "ACTION", "KEY"}}
+	rows := [][]string{append(heading, "SHARD", "ACTION", "KEY")}
 	for _, k := range p.top.Keys {
+		var row []string
+		for _, f := range figures {
+			row = append(row, shortCount(f.of(k.Load)))
+		}
 		action := strings.Join(k.Actions, ", ")
 		if action == "" && k.Hot {
 			action = "hot"
@@ -127,15 +133,38 @@ func (p topPage) keys() []string {
 		if k.Truncated {
 			k.Key += "…"
 		}
-		rows = append(rows, []string{shortCount(k.Reads), shortCount(k.Writes), shortCount(k.Bytes), shortCount(saved(k.Load)), k.Shard, cmp.Or(action, "-"), cmp.Or(k.Key, `""`)})
+		rows = append(rows, append(row, k.Shard, cmp.Or(action, "-"), cmp.Or(k.Key, `""`)))
 	}
-	lines := p.grid("rrrrlll", rows)
+	lines := p.grid(strings.Repeat("r", len(figures))+"lll", rows)
 	for i, k := range p.top.Keys {
 		if k.Hot {
 			lines[i+1] = p.style(ansi.Style{}.Bold().ForegroundColor(ansi.Red), lines[i+1])
 		}
 	}
 	return lines
+}
+
+type keyFigure struct {
+	heading string
+	of      func(heatsink.Load) float64
+}
+
+// keyFigures returns the columns of numbers. On a narrow screen the sorted one stands for the rest, to leave room for the key.
+func (p topPage) keyFigures() []keyFigure {
+	bySort := map[string]keyFigure{
+		"requests": {"REQ/S", func(l heatsink.Load) float64 { return l.Requests }},
+		"reads":    {"READS/S", func(l heatsink.Load) float64 { return l.Reads }},
+		"writes":   {"WRITES/S", func(l heatsink.Load) float64 { return l.Writes }},
+		"bytes":    {"BYTES/S", func(l heatsink.Load) float64 { return l.Bytes }},
+	}
+	saved := keyFigure{"SAVED/S", func(l heatsink.Load) float64 { return l.Saved }}
+	if p.onlyObserves() {
+		saved = keyFigure{"WOULD SAVE/S", func(l heatsink.Load) float64 { return l.WouldSave }}
+	}
+	if p.width < 100 {
+		return []keyFigure{bySort[p.sort], saved}
+	}
+	return []keyFigure{bySort["reads"], bySort["writes"], bySort["bytes"], saved}
 }
 
 // grid aligns rows, the first being the heading. align has an l or an r for each column.

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +36,12 @@ func (r *Redis) usesTLS() bool {
 	return slices.ContainsFunc(urls, isRediss)
 }
 
+// RedisAddr returns the host and port of a Redis URL, in one spelling.
+func RedisAddr(u URL) string {
+	parsed := u.Parsed()
+	return net.JoinHostPort(strings.ToLower(parsed.Hostname()), cmp.Or(parsed.Port(), "6379"))
+}
+
 func isRediss(u URL) bool { return u.Scheme() == "rediss" }
 
 func (r *Redis) check(p *problems) {
@@ -57,10 +65,10 @@ func (r *Redis) check(p *problems) {
 		if !p.checkRedisURL(key, u) {
 			continue
 		}
-		if other, taken := owners[u.Parsed().Host]; taken {
+		if other, taken := owners[RedisAddr(u)]; taken {
 			p.add(key, "is the same server as shard %s", other)
 		}
-		owners[u.Parsed().Host] = name
+		owners[RedisAddr(u)] = name
 	}
 	for i, u := range r.Cluster {
 		p.checkRedisURL(item("cluster", i), u)

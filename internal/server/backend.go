@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,35 +28,48 @@ func openBackend(ctx context.Context, n *node) (*backend.Backend, error) {
 	if len(redis.Shards) == 0 {
 		return backend.Open(ctx, opts)
 	}
+	return openShards(ctx, n.state, redis.Shards, opts)
+}
 
+// openShards connects to standalone shards under the stored slot map. It stores
+// a new one only once Redis has answered, so that a first start that fails
+// leaves nothing behind, and starts over if another node was quicker.
+func openShards(ctx context.Context, store *state.Store, shards map[string]config.URL, opts backend.Options) (*backend.Backend, error) {
 	opts.Shards = map[string]string{}
-	for name, u := range redis.Shards {
+	for name, u := range shards {
 		opts.Shards[name] = u.Reveal("redis")
 	}
-	// A new slot map is stored only once Redis has answered, so that a first
-	// start that fails leaves nothing behind. Another node may store one meanwhile.
-	var b *backend.Backend
-	err = n.state.Update(ctx, func() (ops []state.Op, err error) {
-		if b != nil {
-			b.Close()
+	for {
+		slots, storeSlots, err := planSlots(store, slices.Collect(maps.Keys(shards)))
+		if err != nil {
+			return nil, err
 		}
-		if opts.Slots, ops, err = planSlots(n.state, slices.Collect(maps.Keys(opts.Shards))); err == nil {
-			b, err = backend.Open(ctx, opts)
+		storeAddrs, warnings, err := planAddresses(store, shards)
+		if err != nil {
+			return nil, err
 		}
-		return ops, err
-	})
-	if err != nil {
-		if b != nil {
-			b.Close()
+		opts.Slots = slots
+		b, err := backend.Open(ctx, opts)
+		if err != nil {
+			return nil, err
 		}
-		return nil, err
+		if err := store.Commit(ctx, append(storeSlots, storeAddrs...)...); err != nil {
+			if b.Close(); errors.Is(err, state.ErrConflict) {
+				continue
+			}
+			return nil, fmt.Errorf("cannot store the slot map: %w", err)
+		}
+
+		for _, warning := range warnings {
+			b.Notice(warning)
+		}
+		for _, name := range slots.Names() {
+			if slots.Owned(name) == 0 {
+				b.Notice("shard " + name + " was added after the slot map was stored, so it holds no keys")
+			}
+		}
+		return b, nil
 	}
-	for _, name := range opts.Slots.Names() {
-		if opts.Slots.Owned(name) == 0 {
-			b.Notice("shard " + name + " was added after the slot map was stored, so it holds no keys")
-		}
-	}
-	return b, nil
 }
 
 func revealAll(urls []config.URL) []string {

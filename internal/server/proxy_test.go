@@ -158,7 +158,14 @@ func TestSlotMapIsKept(t *testing.T) {
 	wantText(t, slots("b", b, "c", c), "b=8192 c=8192")
 	wantText(t, slots("c", c, "a", a, "b", b), "a=0 b=8192 c=8192")
 	wantText(t, slots("a", a, "b", b), "differ from the slot map", `"c"`)
+	wantText(t, slots("b", c, "c", b), "holds the keys of shard c, but is given as shard b")
 	wantText(t, slots("b", b, "c", c), "b=8192 c=8192")
+
+	moved, err := tryTestNode(t, dir, shardsYAML("b", a, "c", c))
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantText(t, moved.top().Nodes[0].Notices, "shard b is at "+strings.TrimPrefix(a, "redis://"))
 }
 
 func TestNodeWithOtherShardsIsRefused(t *testing.T) {
