@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
 // A conn is a socket to Redis that has signed in.
@@ -40,10 +41,14 @@ func dial(ctx context.Context, e *endpoint, handshake [][]byte) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: raw}
+	c := &conn{}
 	c.tcp, _ = raw.(*net.TCPConn)
+	if c.Conn, err = socket.New(c.tcp); err != nil {
+		c.close()
+		return nil, err
+	}
 	if e.tls != nil {
-		c.Conn = tls.Client(raw, e.tls)
+		c.Conn = tls.Client(c.Conn, e.tls)
 	}
 	replies, err := c.exchange(ctx, append(handshake, resp.Command("CLIENT", "INFO"))...)
 	for _, r := range replies[:min(len(replies), len(handshake))] {

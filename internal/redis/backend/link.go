@@ -27,9 +27,9 @@ type Link struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	listener  atomic.Pointer[Listener]
-	protocol  atomic.Int32
-	listening atomic.Bool
+	listener   atomic.Pointer[Listener]
+	protocol   atomic.Int32
+	subscribed atomic.Bool
 	// heard is when the shard last showed progress, by Backend.clock.
 	heard atomic.Int64
 	// pending counts the slots that have yet to be answered.
@@ -145,8 +145,8 @@ func (l *Link) Close() { l.cancel(errClosed) }
 // Failed reports whether the link takes no more requests.
 func (l *Link) Failed() bool { return l.ctx.Err() != nil }
 
-// Listening reports whether the link has subscriptions or is a monitor.
-func (l *Link) Listening() bool { return l.listening.Load() }
+// Subscribed reports whether the link has subscriptions.
+func (l *Link) Subscribed() bool { return l.subscribed.Load() }
 
 // SetProtocol notes that a HELLO has changed the link's protocol.
 func (l *Link) SetProtocol(protocol int) { l.protocol.Store(int32(protocol)) }

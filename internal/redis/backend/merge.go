@@ -224,8 +224,8 @@ func (s *slot) parts(reply resp.Raw) (head, sum, expiry resp.Raw) {
 // unmerge hands the members back if the sum's error need not be theirs: some of
 // them may fit below the maximum, and a user who may INCR need not have INCRBY.
 func (s *slot) unmerge(reply, sum resp.Raw) bool {
-	if !sum.IsErrorWith("ERR increment or decrement would overflow") && !bytes.Contains(reply, []byte("-NOPERM")) &&
-		!bytes.Contains(reply, []byte("-EXECABORT")) {
+	if !sum.IsErrorWith("ERR increment or decrement would overflow") && !sum.IsErrorWith("NOPERM") &&
+		!bytes.Contains(reply, []byte("\r\n-EXECABORT")) {
 		return false
 	}
 	s.each(func(r *Request) {

@@ -61,6 +61,7 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 		sub = s.first.Subscription
 	}
 	if (frame[0] == '>' || in.listening.any()) && in.listening.isPush(frame, int(l.protocol.Load()), sub.Command) {
+		l.subscribed.Store(in.listening.subscribed())
 		if to := l.listener.Load(); to != nil {
 			(*to).Push(frame)
 		}
@@ -74,7 +75,7 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 	last := in.seen == s.replies()
 	if sub.Command != "" {
 		last = in.listening.ends(sub, frame, in.seen)
-		l.listening.Store(in.listening.any())
+		l.subscribed.Store(in.listening.subscribed())
 	}
 	if !last || in.seen > 1 {
 		in.partial = append(in.partial, frame...)

@@ -123,9 +123,14 @@ func (s *Shard) Borrow(id Identity) *Link {
 func (l *Link) Return() {
 	s, id := l.shard, l.id
 	l.listener.Store(nil)
+	l.mu.Lock()
+	spent := l.hungUp || l.Failed()
+	l.used = true
+	l.mu.Unlock()
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l.Failed() || len(s.spare[id]) == maxSpare {
+	if spent || len(s.spare[id]) == maxSpare {
 		l.Close()
 		return
 	}

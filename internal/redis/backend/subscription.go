@@ -18,7 +18,8 @@ type listening struct {
 	monitor                           bool
 }
 
-func (l *listening) any() bool { return l.channels+l.patterns+l.shardChannels > 0 || l.monitor }
+func (l *listening) subscribed() bool { return l.channels+l.patterns+l.shardChannels > 0 }
+func (l *listening) any() bool        { return l.subscribed() || l.monitor }
 
 // isPush reports whether Redis sent frame of its own accord. awaited is the
 // subscription command at the head of the queue, if there is one.
@@ -26,7 +27,7 @@ func (l *listening) isPush(frame resp.Raw, protocol int, awaited string) bool {
 	switch {
 	case frame[0] == '+':
 		return l.monitor && frame[1]-'0' < 10
-	case frame[0] == '*' && protocol == 2 && l.channels+l.patterns+l.shardChannels > 0:
+	case frame[0] == '*' && protocol == 2 && l.subscribed():
 	case frame[0] != '>':
 		return false
 	}

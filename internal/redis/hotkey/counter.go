@@ -22,6 +22,7 @@ type proofKey struct {
 	identity backend.Identity
 	cmd      *command.Info
 	field    string
+	inTx     bool
 }
 
 const (
@@ -44,11 +45,11 @@ func (k *key) admitWrite(c *call.Call, n *notes) {
 	}
 	note.key = k
 	if m.Kind == backend.MergeAdd {
-		p, proven := k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(m.Field)}]
+		p, proven := k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(m.Field), c.InTx}]
 		age := c.Batch.Now.Sub(p.at)
 		if stale := !proven || age >= n.table.MaxStale; stale || age >= n.table.MaxStale/2 && !p.renewing {
 			if !stale {
-				k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(m.Field)}] = proof{p.at, true}
+				k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(m.Field), c.InTx}] = proof{p.at, true}
 			}
 			note.proving, note.rewrites = true, k.rewrites
 			return
@@ -102,7 +103,9 @@ func expiryOf(c *call.Call) backend.Merge {
 func (k *key) prove(c *call.Call, rewrites uint64) {
 	m, _ := mergeOf(c)
 	total, ok := c.Reply.Int()
-	id := proofKey{c.Batch.Identity, c.Cmd, string(m.Field)}
+	// For a user who may not use MULTI, the commands behind it run one by one.
+	ok = ok && (!c.InTx || !c.Batch.Calls[c.Index-1].Reply.IsError())
+	id := proofKey{c.Batch.Identity, c.Cmd, string(m.Field), c.InTx}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if !ok || total > safeCounter || total < -safeCounter || rewrites != k.rewrites {

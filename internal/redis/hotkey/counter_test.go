@@ -63,6 +63,12 @@ func TestCombiningKeepsToTheACL(t *testing.T) {
 	up, by := r.dial(), r.dial()
 	up.do("AUTH up pw; INCR n", "OK; 1")
 	up.do("INCR n; INCR n", "2; 3")
+	r.redis.Do("ACL", "SETUSER", "up", "-multi", "+incrby")
+	up.ask("MULTI; INCR n; EXEC")
+	if got := up.ask(repeat("MULTI; INCR n; EXEC", 2)); !strings.Contains(got, "; 5; ") || !strings.Contains(got, "; 6; ") {
+		t.Errorf("a user without MULTI got %s", got)
+	}
+	r.redis.Do("SET", "n", "3")
 	by.do("AUTH by pw; INCRBY n 1", "OK; 4")
 	if got := by.ask("INCRBY n 1; INCR n"); !strings.HasPrefix(got, "5; (error) NOPERM") {
 		t.Errorf("a user without INCR got %s", got)

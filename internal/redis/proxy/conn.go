@@ -7,8 +7,9 @@ import (
 	"io"
 	"os"
 	"sync"
-	"syscall"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
 // maxInput bounds what a client may have sent that has yet to run. It is Redis's
@@ -24,8 +25,7 @@ var errInputLimit = errors.New("more than 1 GiB of requests are waiting")
 // pipeline before it reads: Redis would buffer the replies, but the requests
 // are smaller, so we buffer those.
 type conn struct {
-	socket
-	raw syscall.RawConn
+	*socket.Socket
 	// ctx ends when the client is seen to leave, or the server drains.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -37,21 +37,21 @@ type conn struct {
 	watching chan struct{} // closed when the watcher has ended; nil if there is none
 	input    chan struct{} // closed when the watcher has something
 
-	// Whoever writes owns these; they are fields so that writing allocates nothing.
-	unsent      []byte
-	writeErr    error
-	writeSome   func(fd uintptr) bool
+	// watchIfFull is set by the session while it is the one that writes.
 	watchIfFull bool
 
 	mu       sync.Mutex
 	deadline time.Time
 }
 
-func newConn(parent context.Context, sock socket) *conn {
-	c := &conn{socket: sock}
-	c.raw, c.aheadErr = sock.SyscallConn()
+func newConn(parent context.Context, sock *socket.Socket) *conn {
+	c := &conn{Socket: sock}
 	c.ctx, c.cancel = context.WithCancel(parent)
-	c.writeSome = c.write
+	c.OnFull = func() {
+		if c.watchIfFull {
+			c.watch()
+		}
+	}
 	return c
 }
 
@@ -67,38 +67,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.aheadErr != nil {
 		return 0, c.aheadErr
 	}
-	return c.socket.Read(p)
-}
-
-func (c *conn) Write(p []byte) (int, error) {
-	c.unsent, c.writeErr = p, nil
-	err := c.raw.Write(c.writeSome)
-	n := len(p) - len(c.unsent)
-	c.unsent = nil
-	if err == nil {
-		err = c.writeErr
-	}
-	return n, err
-}
-
-// write reports false to wait until the socket has room.
-func (c *conn) write(fd uintptr) bool {
-	for len(c.unsent) > 0 {
-		n, err := syscall.Write(int(fd), c.unsent)
-		switch {
-		case err == nil:
-			c.unsent = c.unsent[n:]
-		case errors.Is(err, syscall.EAGAIN):
-			if c.watchIfFull {
-				c.watch()
-			}
-			return false
-		case !errors.Is(err, syscall.EINTR):
-			c.writeErr = err
-			return true
-		}
-	}
-	return true
+	return c.Socket.Read(p)
 }
 
 // watch reads ahead until the next Read, and returns a channel that is closed
@@ -118,7 +87,7 @@ func (c *conn) watch() <-chan struct{} {
 			}
 			c.ahead.Grow(bytes.MinRead)
 			room := c.ahead.AvailableBuffer()
-			n, err := c.socket.Read(room[:cap(room)])
+			n, err := c.Socket.Read(room[:cap(room)])
 			c.ahead.Write(room[:n])
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				return
@@ -156,7 +125,7 @@ func (c *conn) stopReadingAt(t time.Time) {
 // cut closes the socket under the session. Any goroutine may call it.
 func (c *conn) cut() {
 	c.cancel()
-	_ = c.socket.Close()
+	_ = c.Socket.Close()
 }
 
 // part closes gently. Closing a socket with unread input resets it, and a reset
@@ -165,7 +134,7 @@ func (c *conn) part() {
 	c.unwatch()
 	if c.CloseWrite() == nil {
 		c.stopReadingAt(time.Now().Add(drainGrace))
-		_, _ = io.Copy(io.Discard, struct{ io.Reader }{c.socket})
+		_, _ = io.Copy(io.Discard, c.Socket)
 	}
 	c.cut()
 }

@@ -14,7 +14,7 @@ func (s *session) control(ctx context.Context, j *job) {
 	name := j.Cmd.Name
 	switch {
 	case name == "quit" || name == "post" || name == "host:" || name == "reset" && len(j.Args) == 1:
-	case s.identity.Protocol == 2 && s.listening(), !j.Cmd.Accepts(len(j.Args)) && s.access == granted:
+	case s.onlyListening(), !j.Cmd.Accepts(len(j.Args)) && s.access == granted:
 		// Redis will refuse it.
 		j.round.enlist(j)
 		s.exchange(ctx, j.round)

@@ -237,13 +237,13 @@ func (s *session) Do(ctx context.Context, args ...[]byte) (resp.Raw, backend.Out
 	s.round, r.stages = r, outer.stages[handing.stage+1:]
 
 	j := r.add()
+	r.steps, r.ReadsFrom = append(r.steps, step{}), 1
 	j.Args = append(j.Args, args...)
 	j.Encode()
 	s.Resolve(&j.Call)
 	if r.kind = s.kindOf(j); r.kind == local {
 		return resp.Errorf("ERR heatsink: a stage may not send '%s'", j.Cmd.Name), backend.NotSent
 	}
-	r.steps, r.ReadsFrom = append(r.steps, step{}), 1
 	s.execute(ctx, r)
 	return slices.Clone(j.Reply), j.Outcome
 }

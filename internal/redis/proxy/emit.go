@@ -21,7 +21,7 @@ func (r *round) emit() {
 	steps := r.steps
 	for _, j := range r.jobs[:len(r.Calls)] {
 		switch {
-		case j.shed && j.Index < r.ReadsFrom:
+		case j.shed && (j.Index < r.ReadsFrom || j.step == 0):
 			s.disconnect(errReplyLimit)
 			s.ending = true
 			return

@@ -32,9 +32,13 @@ func (s *session) parse(r *round, p *resp.Parser, buf []byte, at int) (*job, int
 
 // Resolve implements call.Client.
 func (s *session) Resolve(c *call.Call) {
-	s.resolve(s.round.topology, c)
+	r := s.round
+	s.resolve(r.topology, c)
+	if !c.Cmd.Is(command.Read) {
+		r.ReadsFrom = max(r.ReadsFrom, r.steps[r.jobs[c.Index].step].last+1)
+	}
 	if c.Shard == nil {
-		c.Shard = s.round.topology.Owner(max(c.Slot, 0))
+		c.Shard = r.topology.Owner(max(c.Slot, 0))
 		c.Answer(resp.Raw(errCrossSlot))
 	}
 }
@@ -119,7 +123,7 @@ func (s *session) plan(r *round, j *job, end int) int {
 	kind := together
 	if j.Cmd.Is(command.Stateful|command.Admin|command.Blocking) || len(j.Wire) > bigRequest {
 		kind = s.kindOf(j)
-		if j.Cmd.Name == "multi" && s.replies != replySkip {
+		if j.Cmd.Name == "multi" && s.replies != replySkip && !s.onlyListening() {
 			if blockEnd := s.gatherBlock(r, j, end); blockEnd > 0 {
 				kind, end, st.join = together, blockEnd, joinBlock
 			}

@@ -96,8 +96,9 @@ func (s *session) inform(wire []byte, except *privateLink) {
 	}
 }
 
-func (s *session) listening() bool {
-	return slices.ContainsFunc(s.private.links, func(p *privateLink) bool { return p.Listening() })
+// onlyListening reports whether the client is a RESP2 subscriber, which may do little else.
+func (s *session) onlyListening() bool {
+	return s.identity.Protocol == 2 && slices.ContainsFunc(s.private.links, func(p *privateLink) bool { return p.Subscribed() })
 }
 
 // tidyPrivate ends a round: it gives back the links that have no state, and ends

@@ -138,7 +138,7 @@ func (r *round) truncate(n int) {
 // execute takes a round from admission to its final replies.
 func (s *session) execute(ctx context.Context, r *round) {
 	r.Client, r.Identity, r.Now, r.Repeats = s, s.identity, time.Now(), s.repeats
-	r.Fresh = s.watch != nil || s.private.always || s.listening()
+	r.Fresh = s.watch != nil || s.private.always || s.onlyListening()
 	for i, stage := range r.stages {
 		if i > 0 {
 			r.noteStage(i)

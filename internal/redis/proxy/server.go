@@ -17,11 +17,11 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
 // Options configure a Server.
@@ -107,10 +107,15 @@ func (s *Server) Serve(ln net.Listener) error {
 }
 
 func (s *Server) accept(nc net.Conn) error {
-	sock, ok := nc.(socket)
+	stream, ok := nc.(socket.Stream)
 	if !ok {
 		_ = nc.Close()
 		return fmt.Errorf("the listener gives %T, not sockets", nc)
+	}
+	sock, err := socket.New(stream)
+	if err != nil {
+		_ = nc.Close()
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -134,13 +139,6 @@ func (s *Server) accept(nc net.Conn) error {
 		delete(s.sessions, client.id)
 	})
 	return nil
-}
-
-// A socket is a TCP or Unix connection.
-type socket interface {
-	net.Conn
-	syscall.Conn
-	CloseWrite() error
 }
 
 // drainGrace lets requests that are on their way arrive.

@@ -12,6 +12,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
 // A session is one client. Its goroutine owns every field that does not say otherwise.
@@ -52,7 +53,7 @@ type session struct {
 	outbox  *outbox // nil until the client has a link of its own
 }
 
-func newSession(server *Server, id int64, sock socket) *session {
+func newSession(server *Server, id int64, sock *socket.Socket) *session {
 	s := &session{
 		server: server, backend: server.backend, id: id, since: time.Now(),
 		conn: newConn(server.draining, sock), window: firstWindow,
@@ -127,8 +128,8 @@ func (s *session) turn() bool {
 	s.writing.Lock()
 	s.round, s.conn.watchIfFull = r, true
 	r.muted = s.replies != replyOn
-	window := s.window
-	if s.replies == replySkip {
+	window, skipping := s.window, s.replies == replySkip
+	if skipping {
 		window = 1
 	}
 
@@ -138,13 +139,16 @@ func (s *session) turn() bool {
 	} else {
 		err = s.gather(r, window)
 	}
-	if r.commands > 0 && s.replies == replySkip {
+	if skipping {
 		s.replies = replyOn
 	}
 	if len(r.steps) > 0 {
 		s.execute(s.conn.ctx, r)
 		s.resize(r)
 		r.emit()
+	}
+	if skipping && r.commands == 0 {
+		s.replies = replySkip
 	}
 	if err != nil && !s.ending && r.Repeated() == nil && r.used == r.parsed {
 		s.server.malformed.Add(1)

@@ -64,6 +64,11 @@ func (s *session) everyShard(j *job) join {
 // spread fits a command to several shards: it splits it, repeats it or refuses it.
 func (s *session) spread(r *round, j *job, st *step) {
 	switch name := j.Cmd.Name; {
+	case s.onlyListening() && !isSubscription(name) && name != "ping" && name != "quit" && name != "reset":
+		// Its key may be on a shard that does not know of the subscription.
+		j.Shard = s.keyless(r.topology, j.Cmd)
+		j.Answer(resp.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET "+
+			"are allowed in this context", name))
 	case j.Shard == nil:
 		s.split(r, j, st)
 	case len(j.Keys) > 0 && !isSubscription(name):
