@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -192,7 +193,7 @@ func (l *Link) run() {
 
 	l.mu.Lock()
 	l.failed = true
-	sent, unsent, hungUp := append(in.slots[in.next:], l.sent...), l.out.slots, l.hungUp
+	sent, unsent, hungUp := slices.Concat(in.slots[in.next:], l.sent), l.out.slots, l.hungUp
 	l.sent, l.out = nil, outgoing{}
 	l.watchdog.Stop()
 	l.mu.Unlock()

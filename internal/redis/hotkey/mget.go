@@ -94,7 +94,8 @@ func (s *Stage) splice(b *call.Batch, n *notes) {
 			}
 			out, next = append(out, rd.reply...), next+1
 		}
-		n.spliced = append(out, values...)
+		out = append(out, values...)
+		n.spliced = out
 		c.SetReply(n.spliced[start:])
 	}
 }

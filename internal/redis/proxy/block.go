@@ -94,8 +94,8 @@ func (s *session) packBlock(exec *job) {
 			exec.Write = exec.Write || j.Write
 		}
 	}
-	exec.buf = append(wire, exec.Wire...)
-	exec.Wire, exec.Replies = exec.buf, sent+1
+	wire = append(wire, exec.Wire...)
+	exec.buf, exec.Wire, exec.Replies = wire, wire, sent+1
 
 	switch inner := exec.block[1:]; {
 	case s.watch != nil:

@@ -125,7 +125,7 @@ func (c *conn) stopReadingAt(t time.Time) {
 // cut closes the socket under the session. Any goroutine may call it.
 func (c *conn) cut() {
 	c.cancel()
-	_ = c.Socket.Close()
+	_ = c.Close()
 }
 
 // part closes gently. Closing a socket with unread input resets it, and a reset

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -146,8 +147,8 @@ func (s *session) execute(ctx context.Context, r *round) {
 		stage.Admit(ctx, &r.Batch)
 	}
 	s.run(ctx, r)
-	for i := len(r.stages) - 1; i >= 0; i-- {
-		r.stages[i].Settle(ctx, &r.Batch)
+	for _, stage := range slices.Backward(r.stages) {
+		stage.Settle(ctx, &r.Batch)
 	}
 }
 

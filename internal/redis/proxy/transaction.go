@@ -178,7 +178,8 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 		j.Answer(resp.Errorf("EXECABORT Transaction discarded because of previous errors."))
 		s.unwatch(false)
 	default:
-		wire := append(tx.wire, j.Wire...)
+		tx.wire = append(tx.wire, j.Wire...)
+		wire := tx.wire
 		r.truncate(0)
 		for at, p := 0, new(resp.Parser); at < len(wire); {
 			_, at, _ = s.parse(r, p, wire, at)
