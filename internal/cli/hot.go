@@ -2,6 +2,9 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/heatsink/heatsink"
@@ -62,5 +65,9 @@ Examples:
 }
 
 func (c *hotBypassCmd) Run(ctx context.Context, con *console) error {
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindBypass})
+	err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindBypass})
+	if refusal, ok := errors.AsType[*heatsink.Error](err); ok && refusal.Status == http.StatusServiceUnavailable {
+		return fmt.Errorf("%w\nto switch protection off without etcd, set hot.mode to observe and send each node SIGHUP", err)
+	}
+	return err
 }

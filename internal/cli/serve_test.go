@@ -112,8 +112,8 @@ func TestFleetSurvivesLosingEverything(t *testing.T) {
 	etcd.Kill()
 	awaitText(t, "etcd is unavailable", top(b))
 	click(b)
-	if out, status := command(t, b, "undo", bypass); status != exitFailure || !strings.Contains(out, "nothing was changed") {
-		t.Errorf("undo without etcd: status %d: %s", status, out)
+	if out, status := command(t, b, "hot", "bypass"); status != exitFailure || !strings.Contains(out, "nothing was changed") || !strings.Contains(out, "SIGHUP") {
+		t.Errorf("a bypass without etcd: status %d: %s", status, out)
 	}
 	b.Kill()
 	a.Restart()

@@ -32,6 +32,7 @@ type etcd struct {
 	fleet       string           // whose state the mirror copies
 	unsaved     map[string]entry // changes that the file lacks
 	diskFailing bool
+	warnedAt    time.Time
 
 	stop context.CancelFunc
 	done chan struct{}
@@ -84,7 +85,8 @@ func (e *etcd) setClient(client *clientv3.Client, why error) {
 	switch {
 	case why == nil && was != nil:
 		e.log.Info("etcd is back", "etcd", e.name())
-	case why != nil && !errors.Is(why, errClosed) && (was == nil || was.Error() != why.Error()):
+	case why != nil && !errors.Is(why, errClosed) && (was == nil || time.Since(e.warnedAt) >= time.Minute):
+		e.warnedAt = time.Now()
 		e.log.Warn("cannot use etcd; serving on the last known state", "etcd", e.name(), "error", why)
 	}
 }

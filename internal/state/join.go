@@ -80,7 +80,8 @@ func (e *etcd) failFast(ctx context.Context, method string, req, reply any, conn
 // plain strips gRPC's wrapping from an error's text.
 func plain(err error) error {
 	if s, ok := status.FromError(err); ok && err != nil {
-		return errors.New(strings.Trim(strings.TrimPrefix(s.Message(), "connection error: desc = "), `"`))
+		text := strings.Trim(strings.TrimPrefix(s.Message(), "connection error: desc = "), `"`)
+		return errors.New(strings.TrimPrefix(strings.TrimPrefix(text, "transport: "), "Error while dialing: "))
 	}
 	return err
 }
