@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"fmt"
 	"strings"
 
@@ -21,6 +20,7 @@ type transaction struct {
 	route     route
 	rehearsal *backend.Link
 	aborted   bool
+	refused   bool // by Redis, so the rehearsal can no longer run
 	special   bool // some command needs a link to itself
 }
 
@@ -46,13 +46,32 @@ func (s *session) dropTransaction() {
 		return
 	}
 	if l := s.tx.rehearsal; l != nil {
-		if l.Do(resp.Command("DISCARD")).IsError() {
-			l.Close()
-		} else {
-			l.Return()
-		}
+		l.SendOrFail(&backend.Request{Wire: resp.Command("DISCARD"), Owner: discarding{l}})
 	}
 	s.tx = nil
+}
+
+// discarding gives a rehearsal link back once it is clean, so that nobody waits for that.
+type discarding struct{ link *backend.Link }
+
+func (d discarding) Finish(r *backend.Request) {
+	if r.Reply.IsError() {
+		d.link.Close()
+	}
+	d.link.Return()
+}
+
+// abortion returns EXEC's reply to an aborted transaction, in Redis's words if it has some.
+func (tx *transaction) abortion(exec []byte) resp.Raw {
+	if tx.refused {
+		defer func() { tx.rehearsal = nil }()
+		if reply := tx.rehearsal.Do(exec); reply.IsErrorWith("EXECABORT") {
+			tx.rehearsal.Return()
+			return reply
+		}
+		tx.rehearsal.Close()
+	}
+	return resp.Errorf("EXECABORT Transaction discarded because of previous errors.")
 }
 
 // queue is gather for a client that is inside MULTI.
@@ -113,6 +132,7 @@ func (s *session) rehearse(r *round) {
 		verdict := verdicts[i].Reply
 		r.write(verdict)
 		tx.aborted = tx.aborted || verdict.IsError() && (!isNested(j) || verdicts[i].Cause != 0)
+		tx.refused = tx.refused || verdict.IsError() && !isNested(j) && verdicts[i].Owner != nil
 		if !tx.aborted {
 			tx.wire = append(tx.wire, j.Wire...)
 			tx.special = tx.special || j.Cmd.Is(command.Stateful|command.Admin|command.Blocking)
@@ -163,7 +183,7 @@ func unknownCommand(args [][]byte) resp.Raw {
 // endTransaction plans the round for a command that leaves MULTI.
 func (s *session) endTransaction(r *round, j *job, end int) {
 	tx := s.tx
-	s.dropTransaction()
+	defer s.dropTransaction()
 	st := step{start: r.parsed, end: end}
 	r.parsed, r.used, r.commands, r.kind = end, end, 1, local
 	switch name := j.Cmd.Name; {
@@ -175,7 +195,7 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 		j.Answer(resp.Errorf("EXECABORT Transaction discarded because of: wrong number of arguments for 'exec' command"))
 		s.unwatch(false)
 	case tx.aborted:
-		j.Answer(resp.Errorf("EXECABORT Transaction discarded because of previous errors."))
+		j.Answer(tx.abortion(j.Wire))
 		s.unwatch(false)
 	default:
 		tx.wire = append(tx.wire, j.Wire...)
@@ -191,44 +211,4 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 		st.join, st.last = joinExec, len(r.Calls)-1
 	}
 	r.steps, r.ReadsFrom = append(r.steps, st), len(r.Calls)
-}
-
-// A watch is a client's WATCH, which lives on its own link to one shard.
-type watch struct {
-	shard  *backend.Shard
-	slot   int
-	asking bool
-	// broken means that a key went elsewhere, so EXEC must fail.
-	broken bool
-}
-
-func (s *session) startWatch(ctx context.Context, j *job) {
-	t := j.round.topology
-	if s.watch != nil && s.sharded(t) && t.Owner(s.watch.slot) != j.Shard {
-		j.Answer(resp.Raw(errCrossSlot))
-		j.conclude()
-		return
-	}
-	j.round.enlist(j)
-	s.exchange(ctx, j.round)
-	switch {
-	case j.Reply.IsError():
-	case s.watch == nil:
-		s.watch = &watch{shard: j.Shard, slot: j.Slot, asking: j.asking}
-	case s.watch.shard != j.Shard:
-		s.watch.broken = true
-	}
-}
-
-// unwatch ends the watch. ended says whether an EXEC has told Redis already.
-func (s *session) unwatch(ended bool) {
-	if s.watch == nil {
-		return
-	}
-	for _, p := range s.private.links {
-		if (!ended || p.shard != s.watch.shard) && p.Do(resp.Command("UNWATCH")).IsError() {
-			p.Close()
-		}
-	}
-	s.watch = nil
 }

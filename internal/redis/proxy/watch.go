@@ -1,0 +1,48 @@
+package proxy
+
+import (
+	"context"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A watch is a client's WATCH, which lives on its own link to one shard.
+type watch struct {
+	shard  *backend.Shard
+	slot   int
+	asking bool
+	// broken means that a key went elsewhere, so EXEC must fail.
+	broken bool
+}
+
+func (s *session) startWatch(ctx context.Context, j *job) {
+	t := j.round.topology
+	if s.watch != nil && s.sharded(t) && t.Owner(s.watch.slot) != j.Shard {
+		j.Answer(resp.Raw(errCrossSlot))
+		j.conclude()
+		return
+	}
+	j.round.enlist(j)
+	s.exchange(ctx, j.round)
+	switch {
+	case j.Reply.IsError():
+	case s.watch == nil:
+		s.watch = &watch{shard: j.Shard, slot: j.Slot, asking: j.asking}
+	case s.watch.shard != j.Shard:
+		s.watch.broken = true
+	}
+}
+
+// unwatch ends the watch. ended says whether an EXEC has told Redis already.
+func (s *session) unwatch(ended bool) {
+	if s.watch == nil {
+		return
+	}
+	for _, p := range s.private.links {
+		if (!ended || p.shard != s.watch.shard) && p.Do(resp.Command("UNWATCH")).IsError() {
+			p.Close()
+		}
+	}
+	s.watch = nil
+}
