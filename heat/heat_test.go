@@ -276,6 +276,16 @@ func TestRecordingDoesNotAllocate(t *testing.T) {
 	}
 }
 
+func TestSummaryDoesNotAllocateForEachKey(t *testing.T) {
+	r := newRig(t, heat.Options{})
+	for range 300 {
+		r.millisecond(0, 50)
+	}
+	if n := testing.AllocsPerRun(3, func() { r.Summary(r.now) }); n > 200 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
 func BenchmarkRecord(b *testing.B) {
 	for name, batch := range map[string]func(){
 		"hot":           recorder(b, 1, "a"),

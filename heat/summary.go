@@ -3,6 +3,7 @@ package heat
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -68,9 +69,12 @@ func (t *Tracker) everything(at time.Duration) Summary {
 		return Load{float64(c.reads) / seconds, float64(c.writes) / seconds, float64(c.bytes) / seconds, float64(c.saved) / seconds}
 	}
 	s := Summary{Keys: make([]KeyLoad, 0, len(t.window.keys))}
+	var names strings.Builder // a few allocations, not one for each key
 	for _, k := range t.window.keys {
 		if k.total != (counts{}) {
-			name := string(k.key[:min(len(k.key), maxKeyLen)])
+			start := names.Len()
+			names.Write(k.key[:min(len(k.key), maxKeyLen)])
+			name := names.String()[start:]
 			s.Keys = append(s.Keys, KeyLoad{name, len(k.key) > maxKeyLen, k.shard, k.hot, load(k.total)})
 		}
 	}

@@ -10,7 +10,7 @@ import (
 const (
 	coldKeys = 100_000
 	// noAllocation stands for none. The count is the whole process's, so it
-	// includes timers and the scrape that reads it.
+	// includes timers and reports.
 	noAllocation = 0.01
 )
 
@@ -81,6 +81,9 @@ func incrExpire(b *bench) {
 func combining(b *bench) {
 	backend := testenv.StartRedis(b)
 	on, off := b.heatsink(nil, backend), b.heatsink(testenv.Settings{"hot": testenv.Settings{"mode": "observe"}}, backend)
+	// With few clients, throughput swings with the cores that the processes land
+	// on. Many short runs see more placements than a few long ones.
+	b.duration, b.repeats = b.duration/10, b.repeats*7
 	for _, clients := range []int{1, 2, 8, 50} {
 		l := incrs(1)
 		l.clients = clients

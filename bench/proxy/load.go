@@ -117,8 +117,10 @@ func (b *bench) measure(s subject, l load) result {
 		return time.Since(start)
 	}
 
-	run(warmUp)
+	run(min(warmUp, b.duration))
+	beforeScrape := s.allocations()
 	processed, allocations, cpu := s.processed(), s.allocations(), s.process.CPU()
+	scrape := allocations - beforeScrape // what reading the count adds to it
 	elapsed := run(b.duration)
 	cpu, allocations, processed = s.process.CPU()-cpu, s.allocations()-allocations, s.processed()-processed
 
@@ -133,7 +135,7 @@ func (b *bench) measure(s subject, l load) result {
 		p50:         milliseconds(quantile(latencies, 0.5)),
 		p99:         milliseconds(quantile(latencies, 0.99)),
 		reached:     float64(processed) / requests,
-		allocations: allocations / requests,
+		allocations: max(0, allocations-scrape) / requests,
 	}
 }
 
