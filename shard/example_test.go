@@ -40,3 +40,23 @@ func ExampleMap_Reconcile() {
 	// true 0
 	// shard "b" owns 8192 slots, so it cannot be dropped or renamed
 }
+
+// A program usually gets its directory from a server, with the root package's client.
+func ExampleDirectory() {
+	d, err := shard.NewDirectory(map[string]shard.Home{
+		"acme": {Shell: "eu", Store: "main"},
+		"42":   {Store: "big"},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, tenant := range []string{"acme", "acme2", "42", "042"} {
+		home, ok := d.Lookup(tenant)
+		fmt.Printf("%s %q %t\n", tenant, home.Store, ok)
+	}
+	// Output:
+	// acme "main" true
+	// acme2 "" false
+	// 42 "big" true
+	// 042 "" false
+}

@@ -1,5 +1,5 @@
 // Package shard places keys: a key belongs to a slot, and a [Map] gives each
-// slot to a shard.
+// slot to a shard. A [Directory] says where each tenant lives.
 //
 // Use it to spread keys over several servers when a key must never move unless
 // someone moves it. Slots are Redis Cluster's, {tags} included. A stored Map
