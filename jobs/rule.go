@@ -1,0 +1,141 @@
+// Package jobs decides what happens to a background job: whether it runs, or is
+// quarantined, rerouted, postponed or limited.
+//
+// Use it to judge jobs as a Heatsink server does. It does no I/O and reads no
+// clock, and a Set answers as quickly with thousands of rules as with one.
+//
+// # Precedence
+//
+// Of the rules that match a job, quarantine comes first, then reroute, then
+// postpone, then limit. A postpone rule counts only while its store is unhealthy,
+// and a reroute only if it takes the job somewhere else.
+//
+// Among rules with one action the most specific decides: one that names a tenant,
+// then an exact class, then a class pattern, then a queue. Between equals, keeping
+// a job beats dropping it, and then the newest rule wins.
+package jobs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"strings"
+)
+
+// A Job is what rules can see of a job. Tenant is empty if it has none.
+type Job struct {
+	ID     string `json:"id"`
+	Class  string `json:"class"`
+	Tenant string `json:"tenant"`
+	Queue  string `json:"queue"`
+}
+
+// An Action is what a rule does to the jobs that it matches.
+type Action string
+
+// The actions, in order of precedence.
+const (
+	Quarantine Action = "quarantine" // hold the job until a person decides
+	Reroute    Action = "reroute"    // send it to another queue or shell
+	Postpone   Action = "postpone"   // park it while a store is unhealthy
+	Limit      Action = "limit"      // park it until its turn
+)
+
+// AutoStore, as a rule's Store, means the store that holds the job's tenant.
+const AutoStore = "auto"
+
+// A Rule matches the jobs that have its Class, Tenant and Queue. One that is
+// empty matches any.
+type Rule struct {
+	ID     string `json:"id"`
+	Action Action `json:"action"`
+
+	// Class is a name, or a pattern with *, ? and [a-z].
+	Class  string `json:"class,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+	Queue  string `json:"queue,omitempty"`
+	// All confirms a rule that matches every job.
+	All bool `json:"all,omitempty"`
+
+	// Drop makes a quarantine discard its jobs.
+	Drop bool `json:"drop,omitempty"`
+
+	// ToQueue and Shell are where a reroute leads. It needs one or both.
+	ToQueue string `json:"to_queue,omitempty"`
+	Shell   string `json:"shell,omitempty"`
+
+	// Store is what a postpone rule waits for: a name, or AutoStore.
+	Store string `json:"store,omitempty"`
+
+	// Rate is how many jobs may start in a second, and Concurrency how many may
+	// run at once. A limit needs one or both.
+	Rate        float64 `json:"rate,omitempty"`
+	Concurrency int     `json:"concurrency,omitempty"`
+	// PerTenant gives each tenant the whole limit. Jobs with no tenant share one.
+	PerTenant bool `json:"per_tenant,omitempty"`
+}
+
+// The range of a Rate: from about one job a year.
+const (
+	minRate = 3e-8
+	maxRate = 1e9
+)
+
+// Validate names everything that is wrong with the rule. It does not look at ID.
+func (r Rule) Validate() error {
+	var problems []error
+	refuse := func(wrong bool, format string, args ...any) {
+		if wrong {
+			problems = append(problems, fmt.Errorf(format, args...))
+		}
+	}
+	_, err := path.Match(r.Class, "")
+	refuse(err != nil, "the class pattern %q is malformed", r.Class)
+	refuse(r.anyClass() && r.Tenant == "" && r.Queue == "" && !r.All,
+		"the rule would match every job: name a class, tenant or queue, or confirm with --all")
+
+	switch r.Action {
+	case Quarantine:
+	case Reroute:
+		refuse(r.ToQueue == "" && r.Shell == "", "a reroute needs a queue or a shell to lead to")
+		refuse(r.Shell == "" && r.ToQueue != "" && r.ToQueue == r.Queue, "the jobs are in queue %q already", r.Queue)
+	case Postpone:
+		refuse(r.Store == "", "a postpone rule needs a store, or %q", AutoStore)
+	case Limit:
+		refuse(r.Rate == 0 && r.Concurrency == 0, "a limit needs a rate or a concurrency")
+		refuse(r.Rate != 0 && (math.IsNaN(r.Rate) || r.Rate < minRate || r.Rate > maxRate),
+			"the rate %g a second is not between one a year and a billion a second", r.Rate)
+		refuse(r.Concurrency < 0, "the concurrency %d is negative", r.Concurrency)
+	default:
+		refuse(true, "the action %q is not quarantine, reroute, postpone or limit", r.Action)
+	}
+	refuse(r.Action != Quarantine && r.Drop, "only a quarantine can drop jobs")
+	refuse(r.Action != Reroute && (r.ToQueue != "" || r.Shell != ""), "only a reroute leads to a queue or a shell")
+	refuse(r.Action != Postpone && r.Store != "", "only a postpone rule has a store")
+	refuse(r.Action != Limit && (r.Rate != 0 || r.Concurrency != 0 || r.PerTenant),
+		"only a limit has a rate or a concurrency, or applies to each tenant")
+	return errors.Join(problems...)
+}
+
+// Matches reports whether the job has the rule's class, tenant and queue.
+func (r Rule) Matches(j Job) bool {
+	return (r.Tenant == "" || r.Tenant == j.Tenant) && (r.Queue == "" || r.Queue == j.Queue) &&
+		(r.anyClass() || matchClass(r.Class, j.Class))
+}
+
+func (r Rule) anyClass() bool {
+	rest := strings.ReplaceAll(r.Class, "*", "")
+	return rest == "" || rest == "?" && r.Class != "?"
+}
+
+func isPattern(class string) bool { return strings.ContainsAny(class, `*?[\`) }
+
+func matchClass(pattern, class string) bool {
+	if !isPattern(pattern) {
+		return pattern == class
+	}
+	// A slash is nothing special in a class.
+	ok, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(class, "/", "\x00"))
+	return ok
+}

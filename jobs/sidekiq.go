@@ -1,0 +1,152 @@
+package jobs
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// maxName is the most bytes in a class, tenant or job ID.
+const maxName = 512
+
+// Sidekiq reads the payloads of Sidekiq 6, 7 and 8, ActiveJob's included. It is
+// safe for concurrent use. The zero value finds no tenants.
+type Sidekiq struct {
+	paths map[string]tenantPath
+}
+
+type tenantPath struct{ root, rest string }
+
+// NewSidekiq returns a reader that finds each job's tenant at the path given for
+// its class, or else for "default". A path is one of:
+//
+//	args.0, args.1.shop_id   an argument, or a field within one
+//	cattr.tenant_id          a current attribute, or any other field of the payload
+//	globalid.Account         the first GlobalID of that model among the arguments
+//
+// For ActiveJob, args are the job's own arguments. The tenant is a string, a number
+// exactly as it is written, or the ID in a GlobalID.
+func NewSidekiq(tenantPaths map[string]string) (*Sidekiq, error) {
+	s := &Sidekiq{paths: map[string]tenantPath{}}
+	wellFormed := regexp.MustCompile(`^[\pL\pN_:-]+(\.[\pL\pN_:-]+)*$`)
+	for class, path := range tenantPaths {
+		root, rest, _ := strings.Cut(path, ".")
+		if !wellFormed.MatchString(path) || rest == "" && (root == "args" || root == "cattr" || root == "globalid") {
+			return nil, fmt.Errorf("jobs: the tenant path %q for %s is not like args.0, cattr.tenant_id or globalid.Account", path, class)
+		}
+		s.paths[class] = tenantPath{root, rest}
+	}
+	return s, nil
+}
+
+// Parse reads a payload. It reports false for one that is not a JSON object with
+// a class of at most 512 bytes. A tenant or ID that is longer counts as absent.
+//
+// Queue is the payload's field. Sidekiq goes by the list that a job is in, so a
+// caller that knows the list should put that in its place.
+func (s *Sidekiq) Parse(payload []byte) (Job, bool) {
+	if !json.Valid(payload) {
+		return Job{}, false
+	}
+	var (
+		j       Job
+		wrapped string
+		args    gjson.Result
+	)
+	doc := gjson.ParseBytes(payload)
+	doc.ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "class":
+			j.Class = value.Str
+		case "wrapped":
+			wrapped = value.Str
+		case "jid":
+			j.ID = short(value.Str)
+		case "queue":
+			j.Queue = value.Str
+		case "args":
+			args = value
+		}
+		return true
+	})
+	if strings.HasSuffix(j.Class, "::JobWrapper") || j.Class == "Sidekiq::ActiveJob::Wrapper" {
+		wrapped = cmp.Or(wrapped, args.Get("0.job_class").Str)
+		args = args.Get("0.arguments")
+	}
+	if j.Class = short(cmp.Or(wrapped, j.Class)); j.Class == "" {
+		return Job{}, false
+	}
+	path, ok := s.paths[j.Class]
+	if !ok {
+		path = s.paths["default"]
+	}
+	j.Tenant = short(path.find(doc, args))
+	return j, true
+}
+
+func short(name string) string {
+	if len(name) > maxName {
+		return ""
+	}
+	return name
+}
+
+func (p tenantPath) find(doc, args gjson.Result) string {
+	switch {
+	case p.root == "":
+		return ""
+	case p.root == "args":
+		return tenantIn(args.Get(p.rest))
+	case p.root == "globalid":
+		return findGlobalID(args, p.rest, 0)
+	case p.rest == "":
+		return tenantIn(doc.Get(p.root))
+	}
+	return tenantIn(doc.Get(p.root).Get(p.rest))
+}
+
+func tenantIn(v gjson.Result) string {
+	if v.Type == gjson.Number {
+		return v.Raw
+	}
+	if v.IsObject() {
+		v = v.Get("_aj_globalid")
+	}
+	if _, id, ok := splitGlobalID(v.Str); ok {
+		return id
+	}
+	return v.Str
+}
+
+// maxDepth keeps the search for a GlobalID linear in the payload's size.
+const maxDepth = 8
+
+func findGlobalID(v gjson.Result, model string, depth int) (id string) {
+	if m, id, ok := splitGlobalID(v.Str); ok && m == model {
+		return id
+	}
+	if v.Type == gjson.JSON && depth < maxDepth {
+		v.ForEach(func(_, inner gjson.Result) bool {
+			id = findGlobalID(inner, model, depth+1)
+			return id == ""
+		})
+	}
+	return id
+}
+
+// splitGlobalID reads gid://app/Model/id?params.
+func splitGlobalID(s string) (model, id string, ok bool) {
+	if s, ok = strings.CutPrefix(s, "gid://"); !ok {
+		return "", "", false
+	}
+	s, _, _ = strings.Cut(s, "?")
+	_, s, _ = strings.Cut(s, "/")
+	model, id, ok = strings.Cut(s, "/")
+	id, err := url.QueryUnescape(id)
+	return model, id, ok && err == nil
+}
