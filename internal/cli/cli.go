@@ -38,6 +38,7 @@ type commands struct {
 	Shard  shardCmd  `cmd:"" help:"Work with the Redis shards behind the proxy."`
 
 	throttleCommands
+	jobCommands
 	dataCommands
 
 	Version versionCmd `cmd:"" help:"Print the version."`

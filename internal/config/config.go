@@ -34,7 +34,8 @@ type Config struct {
 	Redis       *Redis   `yaml:"redis"`
 	Hot         Hot      `yaml:"hot"        reload:"live"`
 
-	Throttler `yaml:",inline"`
+	Throttler  `yaml:",inline"`
+	JobControl `yaml:",inline"`
 
 	lines map[string]int // of each key that the file gave
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"maps"
 	"os"
 	"reflect"
 	"regexp"
@@ -34,6 +35,7 @@ func TestDocumentedSamplesAreValid(t *testing.T) {
 func TestEverySettingIsDocumented(t *testing.T) {
 	doc := readDoc(t, "configuration.md")
 	elsewhere := settingsOf(reflect.ValueOf(Throttler{}))
+	maps.Copy(elsewhere, settingsOf(reflect.ValueOf(JobControl{})))
 	var walk func(section reflect.Type, path string)
 	walk = func(section reflect.Type, path string) {
 		for name, s := range settingsOf(reflect.New(section).Elem()) {

@@ -12,6 +12,26 @@ import (
 	"github.com/heatsink/heatsink/internal/state"
 )
 
+// newBackend takes the key proxy's port and connects to its Redis, for the features that follow.
+func newBackend(ctx context.Context, n *node) (_ feature, err error) {
+	if n.cfg.Redis == nil {
+		return feature{}, nil
+	}
+	if n.redisPort, err = listen(ctx, "listen", n.cfg.Listen, n.cfg.TLS.Listen); err != nil {
+		return feature{}, err
+	}
+	if n.backend, err = openBackend(ctx, n); err != nil {
+		return feature{}, errors.Join(err, n.redisPort.Close())
+	}
+	return feature{
+		reload: func(next *config.Config) (func(), error) { return n.redisPort.reload(next.TLS.Listen) },
+		close: func() {
+			_ = n.redisPort.Close() // closed already, if it was served
+			n.backend.Close()
+		},
+	}, nil
+}
+
 // openBackend connects to the Redis that the configuration names.
 func openBackend(ctx context.Context, n *node) (*backend.Backend, error) {
 	redis := n.cfg.Redis

@@ -10,6 +10,8 @@ import (
 
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/intervention"
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/state"
 )
 
@@ -21,7 +23,11 @@ type node struct {
 	name    string // for people; two nodes may share one
 	id      string // unique to this process
 
-	redisAddr string // where the proxy listens, if there is one
+	// The key proxy's port and Redis. Both are nil if the node runs none.
+	redisPort *listener
+	backend   *backend.Backend
+	// stages run ahead of the hot-key stage. Features built before the proxy add to them.
+	stages []call.Stage
 
 	state         *state.Store
 	interventions *intervention.Registry

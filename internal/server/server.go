@@ -71,7 +71,7 @@ func New(ctx context.Context, opts Options) (_ *Server, err error) {
 	s.buildHTTP()
 
 	for _, build := range []func(context.Context, *node) (feature, error){
-		newInterventions, newThrottler, newMachineIDs, newProxy,
+		newInterventions, newThrottler, newMachineIDs, newBackend, newJobs, newProxy,
 	} {
 		f, err := build(ctx, n)
 		if err != nil {
@@ -101,7 +101,12 @@ func (s *Server) URL() string {
 }
 
 // RedisAddr returns where the node serves Redis clients, or "" if it runs no proxy.
-func (s *Server) RedisAddr() string { return s.node.redisAddr }
+func (s *Server) RedisAddr() string {
+	if s.node.redisPort == nil {
+		return ""
+	}
+	return s.node.redisPort.Addr().String()
+}
 
 // Run serves until ctx ends or a feature fails, then drains and frees everything.
 func (s *Server) Run(ctx context.Context) error {

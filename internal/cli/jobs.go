@@ -1,0 +1,4 @@
+package cli
+
+// jobCommands are the commands for jobs and tenants.
+type jobCommands struct{}

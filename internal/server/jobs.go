@@ -1,0 +1,5 @@
+package server
+
+import "context"
+
+func newJobs(context.Context, *node) (feature, error) { return feature{}, nil }
