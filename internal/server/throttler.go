@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -15,6 +16,11 @@ import (
 	"github.com/heatsink/heatsink/internal/throttler"
 	"github.com/heatsink/heatsink/internal/throttler/freno"
 )
+
+// ballast is memory that is never touched, but counts as heap. net/http makes
+// garbage for each check, and with a heap of a few megabytes, collecting it that
+// often cost a sixteenth of the checks a second.
+const ballast = 32 << 20
 
 func newThrottler(_ context.Context, n *node) (feature, error) {
 	t := throttler.New(n.log)
@@ -39,6 +45,9 @@ func newThrottler(_ context.Context, n *node) (feature, error) {
 			g := newPaceGossip(n, t)
 			wg.Go(func() { g.publish(ctx) })
 			wg.Go(func() { g.listen(ctx) })
+		}
+		if len(storesOf(n.cfg)) > 0 {
+			defer runtime.KeepAlive(make([]byte, ballast))
 		}
 		t.Run(ctx)
 		return nil

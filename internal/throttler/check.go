@@ -171,17 +171,17 @@ func (s *store) check(now time.Time, req Request, denied bool) Verdict {
 }
 
 func (sig *signal) judge(now time.Time, req Request) Verdict {
-	state := sig.state.at(now)
-	v := Verdict{Signal: sig.Name, Host: state.host, Value: state.value, Threshold: sig.Max, Failure: state.err}
+	v := Verdict{Signal: sig.Name, Host: sig.state.host, Threshold: sig.Max}
+	v.Value, v.Failure = sig.state.at(now)
 	if req.Read && req.MaxLag > 0 {
 		v.Threshold = req.MaxLag
 	}
 	switch {
-	case state.err == nil && state.atLeast && v.Value <= v.Threshold:
+	case v.Failure == nil && sig.state.atLeast && v.Value <= v.Threshold:
 		v.Outcome, v.Value, v.Failure, v.Wait = Unknown, 0, errMeasuring, shortWait
-	case errors.Is(state.err, errMeasuring):
+	case errors.Is(v.Failure, errMeasuring):
 		v.Outcome, v.Wait = Unknown, shortWait
-	case state.err != nil:
+	case v.Failure != nil:
 		v.Outcome, v.Wait = Unknown, longWait
 	case v.Value > 2*v.Threshold:
 		v.Outcome, v.Wait = Exceeded, longWait

@@ -30,12 +30,12 @@ type state struct {
 	warning error
 }
 
-// at returns the state as it stands at now.
-func (s state) at(now time.Time) state {
+// at returns the value as it stands at now.
+func (s *state) at(now time.Time) (float64, error) {
 	if s.err == nil && now.After(s.expires) {
-		s.value, s.err = 0, errStale
+		return 0, errStale
 	}
-	return s
+	return s.value, s.err
 }
 
 type hostState struct {

@@ -130,5 +130,6 @@ func (w *watcher) read(now time.Time) state {
 	if s.err == nil {
 		st.value, st.atLeast = s.Value, s.AtLeast
 	}
-	return st.at(now)
+	st.value, st.err = st.at(now)
+	return st
 }

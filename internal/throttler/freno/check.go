@@ -27,8 +27,12 @@ type checkBody struct {
 
 // check serves /check[-read][-if-exists]/APP/TYPE/STORE[/THRESHOLD].
 func (h *handler) check(w http.ResponseWriter, r *http.Request, path []string) {
+	var forwardedFor string
+	if values := r.Header["X-Forwarded-For"]; values != nil {
+		forwardedFor = values[0]
+	}
 	req := throttler.Request{
-		App: path[1], Type: path[2], Store: path[3], From: CallerAddress(r.Header.Get("X-Forwarded-For"), r.RemoteAddr),
+		App: path[1], Type: path[2], Store: path[3], From: CallerAddress(forwardedFor, r.RemoteAddr),
 		Low: r.URL.RawQuery != "" && r.URL.Query().Get("p") == "low", Read: len(path) == 5,
 	}
 	if req.Read {
@@ -86,7 +90,7 @@ func admit(w http.ResponseWriter, r *http.Request, v throttler.Verdict) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	w.Header().Set("Content-Type", "application/json")
+	w.Header()["Content-Type"] = []string{"application/json"}
 	body := append(make([]byte, 0, 96), `{"StatusCode":200,"Value":`...)
 	body = append(strconv.AppendFloat(body, v.Value, 'f', -1, 64), `,"Threshold":`...)
 	body = append(strconv.AppendFloat(body, v.Threshold, 'f', -1, 64), `,"Message":""}`+"\n"...)

@@ -126,12 +126,21 @@ func reply(w http.ResponseWriter, answer any) {
 const maxSegments = 8
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	path := strings.SplitN(strings.TrimPrefix(r.URL.Path, "/"), "/", maxSegments)
-	routes := h.routes[strings.ToLower(path[0])]
+	first, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	if first == "check" && (r.Method == http.MethodHead || r.Method == http.MethodGet) {
+		// Nearly every request is this one, so it takes a short cut.
+		app, rest, _ := strings.Cut(rest, "/")
+		if storeType, store, _ := strings.Cut(rest, "/"); store != "" && !strings.Contains(store, "/") {
+			h.check(w, r, []string{first, app, storeType, store})
+			return
+		}
+	}
+	routes := h.routes[strings.ToLower(first)]
 	if routes == nil {
 		h.Next.ServeHTTP(w, r)
 		return
 	}
+	path := strings.SplitN(r.URL.Path[1:], "/", maxSegments)
 	for _, rt := range routes {
 		if !rt.matches(path, func(a, b string) bool { return a == b }) {
 			continue

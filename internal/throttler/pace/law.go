@@ -121,9 +121,13 @@ func (l *law) observe(at, value float64, nodes int) {
 // recover draws the lessons of a spell over the threshold.
 func (l *law) recover(at, start float64) {
 	spell := at - l.trippedAt
+	withRise := spell + l.threshold + blur*l.scale()
 	switch done := l.done.slope(at, spell); {
-	case l.kind == Load || done == 0:
+	case l.kind == Load || l.work.slope(at, withRise) == 0:
 		l.capacity = max(l.capacity, start)
+	case done*spell < 1:
+		// A grant or two, too close to tell apart, were enough to trip it.
+		l.capacity = l.work.slope(at, withRise)
 	case spell > 2*l.scale():
 		// A flood seems to drain in fits, since one sample spans much of it. The
 		// whole spell tells better than its last moments.

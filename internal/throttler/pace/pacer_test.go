@@ -83,6 +83,15 @@ func TestPacesClientsThatPollOnATimer(t *testing.T) {
 	}
 }
 
+func TestGrantsOneAtATimeWhenOneIsTooMuch(t *testing.T) {
+	w := newWorld(14, Lag, 1, 100, 1)
+	w.pollers(1, job("gh-ost", 20, 0.01)) // two seconds of work between checks
+	w.settle()
+	peak, used := w.measure(100)
+	expect(t, "peak", peak, 1.5, 4.5)
+	expect(t, "capacity used", used, 0.5, 1.01)
+}
+
 func TestPacesOnAHeartbeat(t *testing.T) {
 	for _, tc := range []struct{ period, threshold float64 }{{0.1, 1}, {1, 3}} {
 		w := newWorld(4, Heartbeat, tc.threshold, 50, 1)
