@@ -66,7 +66,7 @@ func TestThrottlerSamplesAreValid(t *testing.T) {
 		t.Error("there is no sample")
 	}
 	for _, sample := range samples {
-		if _, err := parse("sample", []byte(sample[1]), func(string) (string, bool) { return "value", true }, nil); err != nil {
+		if _, err := parse("sample", []byte(sample[1]), func(string) (string, bool) { return "some-long-enough-value", true }, nil); err != nil {
 			t.Errorf("%s\n%v", sample[1], err)
 		}
 	}

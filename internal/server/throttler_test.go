@@ -152,3 +152,35 @@ stores:
 		return err
 	})
 }
+
+func TestGroupsAndSignalsFromTheConfiguration(t *testing.T) {
+	db := testenv.StartMariaDB(t, testenv.MySQLOptions{Replicas: 2})
+	api, reports := db.Replicas[0], db.Replicas[1]
+	n := startTestNode(t, fmt.Sprintf(`
+stores:
+  main:
+    primary: %s
+    timeout: 1m
+    groups:
+      api: {replicas: [%q], max_lag: 2m}
+      reports: {discover: {from: primary}, max_lag: 5m}
+    signals:
+      running: {measure: running, max: 1000, on: api}
+      undo: {measure: undo_backlog, max: 1000000}
+      port: {query: SELECT @@port, max: 0}
+    apps:
+      web: {signals: [lag.api, running, undo]}
+      export: {signals: [lag.reports]}
+      purge: {group: api}
+`, db.Primary.URL, api.Addr))
+	n.awaitStatus("/check/web/mysql/main", 200)
+	n.awaitStatus("/check/export/mysql/main", 200)
+	reports.Exec("STOP SLAVE")
+	n.awaitStatus("/check-read/export/mysql/main/0", 500)
+	n.awaitStatus("/check/purge/mysql/main", 429)
+	n.transcript(`
+		/check/web/mysql/main     200 "Threshold":120,
+		/check/export/mysql/main  500 "Threshold":300,.*lag.reports on ` + reports.Addr + `
+		/check/purge/mysql/main   429 port on ` + db.Primary.Addr + `
+		/check/other/mysql/main   500`)
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -115,6 +116,29 @@ func (t *Throttler) Check(req Request) (Verdict, error) {
 		return Verdict{}, fmt.Errorf("%w %q of type %.20q; its type is %s", ErrNoStore, req.Store, req.Type, s.options.Type)
 	}
 	return Verdict{}, t.noSuchStore(req.Store)
+}
+
+// Health returns a store's worst signal, as OK, Exceeded or Unknown, and its
+// highest known lag. It is no check: nothing is denied, paced or counted. It
+// fails only with [ErrNoStore].
+func (t *Throttler) Health(store string) (v Verdict, lag time.Duration, err error) {
+	s := (*t.stores.Load())[store]
+	if s == nil {
+		return Verdict{}, 0, t.noSuchStore(store)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	for i, sig := range s.signals {
+		next := sig.judge(now, Request{})
+		if i == 0 || next.Outcome > v.Outcome {
+			v = next
+		}
+		if sig.isLag() {
+			lag = max(lag, time.Duration(min(next.Value, math.MaxInt32)*float64(time.Second)))
+		}
+	}
+	return v, lag, nil
 }
 
 func (s *store) check(now time.Time, req Request, denied bool) Verdict {

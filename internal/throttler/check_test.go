@@ -183,6 +183,23 @@ func TestBadChecks(t *testing.T) {
 	}
 }
 
+func TestHealthIsNotACheck(t *testing.T) {
+	lag, load := newDial(t, "lag"), newDial(t, "load")
+	lag.QueryIsLag = true
+	lag.value.Store("0.5")
+	load.value.Store("70")
+	w := watch(t, dialled(lag, load))
+	testenv.Eventually(t, "both signals", func() error {
+		if v, lag, err := w.Health("main"); v.Outcome != Exceeded || v.Signal != "load" || lag != time.Second/2 {
+			return fmt.Errorf("%+v, %v, %w", v, lag, err)
+		}
+		return nil
+	})
+	if _, _, err := w.Health("nope"); !errors.Is(err, ErrNoStore) || len(w.Counts()) > 0 {
+		t.Errorf("%v, %v", err, w.Counts())
+	}
+}
+
 func TestDenyRatio(t *testing.T) {
 	w := watch(t, dialled(newDial(t, "load")))
 	w.await(OK)
