@@ -155,7 +155,7 @@ func TestDamagedSnapshotIsAnErrorNeverAShortResult(t *testing.T) {
 	manifest := filepath.Join(root, ".hbase-snapshot/fixture/data.manifest")
 	whole, err := os.ReadFile(manifest)
 	e.ok(err)
-	for size := range len(whole) {
+	for size := range whole {
 		e.fails(damaged(manifest, whole[:size]), "manifest")
 	}
 	e.ok(os.WriteFile(manifest, whole, 0o600))

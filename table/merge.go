@@ -23,13 +23,13 @@ func (s scanner) merge(ctx context.Context, spans []engine.Span, limit int, yiel
 
 	feeds := make([]*feed, len(spans))
 	for i, span := range spans {
-		feeds[i] = &feed{pages: make(chan []engine.Row), width: s.salt.width()}
+		feeds[i] = &feed{pages: make(chan page), width: s.salt.width()}
 		readers.Go(func() { feeds[i].read(ctx, s.source.Scan(span), limit) })
 	}
 	keys := make([][]byte, len(feeds))
 	for i, f := range feeds {
 		var err error
-		if keys[i], err = f.next(); err != nil {
+		if keys[i], _, err = f.next(); err != nil {
 			return err
 		}
 	}
@@ -43,17 +43,17 @@ func (s scanner) merge(ctx context.Context, spans []engine.Span, limit int, yiel
 		if n%256 == 0 && ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		row := Row{Key: key, Cells: feeds[i].rows[0].Cells}
+		row := Row{Key: key, Cells: feeds[i].cells()}
 		for {
-			next, err := feeds[i].next()
+			next, head, err := feeds[i].next()
 			if err != nil {
 				return err
 			}
-			tree.Advance(next)
+			tree.Advance(next, head)
 			if i, next = tree.First(); !repeats || next == nil || !bytes.Equal(next, key) {
 				break
 			}
-			row.Cells = engine.Normalize(slices.Concat(row.Cells, feeds[i].rows[0].Cells))
+			row.Cells = engine.Normalize(slices.Concat(row.Cells, feeds[i].cells()))
 		}
 		if !yield(row, nil) || n == limit {
 			return nil
@@ -63,24 +63,36 @@ func (s scanner) merge(ctx context.Context, spans []engine.Span, limit int, yiel
 
 // feed carries one bucket's pages from the goroutine that reads them to the merge.
 type feed struct {
-	pages chan []engine.Row
+	pages chan page
 	err   error // set before pages is closed
+	width int   // of the salt
 
-	width int          // of the salt
-	rows  []engine.Row // the merge's place: the current row and the rest of its page
+	page page // the merge's current row is at page.rows[at]
+	at   int
+}
+
+// page has the heads of its rows' keys worked out by the reader, since the merge is the one serial step.
+type page struct {
+	rows  []engine.Row
+	heads []tournament.Head
 }
 
 func (f *feed) read(ctx context.Context, cursor engine.Cursor, limit int) {
 	defer cursor.Close()
 	defer close(f.pages)
-	for sent := 0; limit == 0 || sent < limit; {
-		var rows []engine.Row
-		if rows, f.err = cursor.Next(ctx); f.err != nil || len(rows) == 0 {
+	// The merge takes a page only when done with the one before, so two can take turns.
+	var p, last page
+	for sent, width := 0, f.width; limit == 0 || sent < limit; p, last = last, p {
+		if p.rows, f.err = cursor.Next(ctx); f.err != nil || len(p.rows) == 0 {
 			return
 		}
+		p.heads = slices.Grow(p.heads[:0], len(p.rows))[:len(p.rows)]
+		for i := range p.rows {
+			p.heads[i] = tournament.HeadOf(p.rows[i].Key[width:])
+		}
 		select {
-		case f.pages <- rows:
-			sent += len(rows)
+		case f.pages <- p:
+			sent += len(p.rows)
 		case <-ctx.Done():
 			f.err = context.Cause(ctx)
 			return
@@ -89,11 +101,13 @@ func (f *feed) read(ctx context.Context, cursor engine.Cursor, limit int) {
 }
 
 // next moves to the next row and returns its key without the salt, or nil at the end.
-func (f *feed) next() ([]byte, error) {
-	if len(f.rows) > 1 {
-		f.rows = f.rows[1:]
-	} else if f.rows = <-f.pages; f.rows == nil {
-		return nil, f.err
+func (f *feed) next() ([]byte, tournament.Head, error) {
+	if f.at++; f.at >= len(f.page.rows) {
+		if f.page, f.at = <-f.pages, 0; f.page.rows == nil {
+			return nil, tournament.Head{}, f.err
+		}
 	}
-	return f.rows[0].Key[f.width:], nil
+	return f.page.rows[f.at].Key[f.width:], f.page.heads[f.at], nil
 }
+
+func (f *feed) cells() []Cell { return f.page.rows[f.at].Cells }

@@ -134,3 +134,16 @@ func TestPebbleDamageIsAnError(t *testing.T) {
 	_, err = pebbletable.Open(files[0])
 	e.fails(err, "is a file")
 }
+
+func TestPebbleClearsWhatAKilledProcessLeft(t *testing.T) {
+	t.Parallel()
+	e := &env{T: t, dir: t.TempDir()}
+	stale, recent := filepath.Join(e.dir, "snapshots", ".new-1"), filepath.Join(e.dir, "snapshots", ".new-2")
+	then := time.Now().Add(-48 * time.Hour)
+	e.ok(errors.Join(os.MkdirAll(stale, 0o700), os.MkdirAll(recent, 0o700), os.Chtimes(stale, then, then)))
+	e.open(pebbletable.Open(e.dir))
+	_, err := os.Stat(stale)
+	e.is(err, os.ErrNotExist)
+	_, err = os.Stat(recent)
+	e.ok(err)
+}

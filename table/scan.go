@@ -8,6 +8,7 @@ import (
 	"iter"
 	"math"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -158,9 +159,9 @@ func (s Salt) spans(q Query) []engine.Span {
 
 // prefixEnd returns the first key above all that start with prefix, or nil if there is none.
 func prefixEnd(prefix []byte) []byte {
-	for i := len(prefix) - 1; i >= 0; i-- {
-		if prefix[i] != 0xff {
-			return append(bytes.Clone(prefix[:i]), prefix[i]+1)
+	for i, b := range slices.Backward(prefix) {
+		if b != 0xff {
+			return append(bytes.Clone(prefix[:i]), b+1)
 		}
 	}
 	return nil

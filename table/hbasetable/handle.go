@@ -72,7 +72,7 @@ func (h *handle) Increment(ctx context.Context, key []byte, column string, delta
 	defer settle()
 	row := engine.Row{Key: key, Cells: []engine.Cell{{Column: column, Value: binary.BigEndian.AppendUint64(nil, uint64(delta))}}}
 	response, block, err := h.mutateOnce(ctx, pb.MutationProto_INCREMENT, row, nil)
-	if e, ok := errors.AsType[*hbase.Exception](err); ok && strings.Contains(e.Message, "Field is not a long") {
+	if e, ok := errors.AsType[*hbase.JavaError](err); ok && strings.Contains(e.Message, "Field is not a long") {
 		return 0, engine.NotACounter(column)
 	} else if err != nil {
 		return 0, err

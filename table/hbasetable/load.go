@@ -23,6 +23,11 @@ const loadRounds = 10
 var errRegionChanged = errors.New("its regions keep changing")
 
 func (h *handle) CanLoad(ctx context.Context) error {
+	for _, f := range h.schema.descriptor.ColumnFamilies {
+		if attribute(f.Attributes, "ENCRYPTION") != "" {
+			return fmt.Errorf("family %q has ENCRYPTION set, and a bulk load would store its rows in the clear", f.Name)
+		}
+	}
 	return h.withStaging(ctx, func(staging) error { return nil })
 }
 

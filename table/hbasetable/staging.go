@@ -80,7 +80,7 @@ func (d *db) askRoot(ctx context.Context) (string, error) {
 		}
 		return err
 	})
-	if _, refused := errors.AsType[*hbase.Exception](err); refused {
+	if _, refused := errors.AsType[*hbase.JavaError](err); refused {
 		return "", nil
 	} else if err != nil {
 		return "", err

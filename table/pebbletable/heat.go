@@ -69,7 +69,7 @@ func (h *heat) now() savedHeat {
 	return now
 }
 
-// save writes the counts if they have changed. Callers hold db.mu.
+// save writes the counts if they have changed. Only the upkeep and the store's close call it, never together.
 func (h *heat) save() error {
 	if h == nil {
 		return nil

@@ -110,6 +110,17 @@ func remove(dir string) error {
 	return errors.Join(err, os.RemoveAll(trash))
 }
 
+// sweep deletes what a killed publish or remove left in dir, once it is too old to be in progress.
+func sweep(dir string) {
+	entries, _ := os.ReadDir(dir) // whatever is missed only takes up room
+	for _, e := range entries {
+		ours := strings.HasPrefix(e.Name(), ".new-") || strings.HasPrefix(e.Name(), ".old-")
+		if info, err := e.Info(); ours && err == nil && time.Since(info.ModTime()) > 24*time.Hour {
+			_ = os.RemoveAll(filepath.Join(dir, e.Name()))
+		}
+	}
+}
+
 func readJSON(dir, name string, v any) error {
 	path := filepath.Join(dir, name)
 	data, err := os.ReadFile(path)

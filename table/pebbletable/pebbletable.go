@@ -12,8 +12,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -39,6 +41,8 @@ func Open(dir string) (*table.DB, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	d := &db{dir: dir, stop: cancel, stores: map[string]*store{}}
 	d.expire()
+	sweep(filepath.Join(dir, tablesDir))
+	sweep(filepath.Join(dir, snapshotsDir))
 	d.upkeep.Go(func() { d.keepUp(ctx) })
 	return table.NewDB(d), nil
 }
@@ -63,10 +67,11 @@ func (d *db) keepUp(ctx context.Context) {
 		}
 		d.expire()
 		d.mu.Lock()
-		for _, s := range d.stores {
-			_ = s.heat.save() // tried again at the next tick, and reported by Close
-		}
+		stores := slices.Collect(maps.Values(d.stores))
 		d.mu.Unlock()
+		for _, s := range stores {
+			_ = s.use(s.heat.save) // tried again at the next tick, and reported by Close
+		}
 	}
 }
 

@@ -72,7 +72,8 @@ type Span struct {
 
 // Cursor reads a span a page at a time. One goroutine uses it.
 type Cursor interface {
-	// Next returns rows that the caller may keep, and none at the end.
+	// Next returns no rows at the end. The caller may keep each row, but the
+	// slice is used again by the call after the next.
 	Next(ctx context.Context) ([]Row, error)
 	Close()
 }

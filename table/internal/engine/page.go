@@ -1,16 +1,21 @@
 package engine
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 // Page gathers the rows of one Cursor.Next in a few allocations.
 type Page struct {
-	span  Span
-	rows  []Row
-	cells []Cell // the block that rows' cells are cut from
-	bytes int
-	// The size of the page before, which predicts this one's.
-	lastRows, lastCells int
-	cellCount           int
+	span      Span
+	rows      []Row
+	cells     []Cell // the block that rows' cells are cut from
+	bytes     int
+	cellCount int
+
+	// The page before: its slice takes turns with rows, and its size predicts this one's.
+	last      []Row
+	lastCells int
 }
 
 // What a row and a cell take in memory, apart from their bytes.
@@ -21,20 +26,20 @@ func NewPage(span Span) *Page { return &Page{span: span} }
 
 // Add appends a row. It copies the slice cells, but no key or value.
 func (p *Page) Add(key []byte, cells []Cell) {
-	if p.rows == nil {
-		p.rows = make([]Row, 0, p.lastRows+p.lastRows/16)
+	if len(p.rows) == 0 {
+		clear(p.rows[:cap(p.rows)]) // so that the page before last can be collected
 	}
 	if cap(p.cells)-len(p.cells) < len(cells) {
 		p.cells = make([]Cell, 0, max(len(cells), p.lastCells-p.cellCount, p.cellCount/4))
 	}
 	start := len(p.cells)
-	p.cells = append(p.cells, cells...)
-	p.rows = append(p.rows, Row{Key: key[:len(key):len(key)], Cells: p.cells[start:len(p.cells):len(p.cells)]})
+	for _, c := range cells {
+		p.cells = append(p.cells, c)
+		p.bytes += cellOverhead + len(c.Column) + len(c.Value)
+	}
+	p.rows = append(p.rows, Row{Key: slices.Clip(key), Cells: slices.Clip(p.cells[start:])})
 	p.cellCount += len(cells)
 	p.bytes += rowOverhead + len(key)
-	for i := range cells {
-		p.bytes += cellOverhead + len(cells[i].Column) + len(cells[i].Value)
-	}
 }
 
 // Full reports whether the page has reached a limit.
@@ -43,7 +48,9 @@ func (p *Page) Full() bool { return len(p.rows) >= p.span.PageRows || p.bytes >=
 // Take returns the rows and starts the next page.
 func (p *Page) Take() []Row {
 	rows := p.rows
-	*p = Page{span: p.span, lastRows: len(rows), lastCells: p.cellCount}
+	if len(rows) > 0 {
+		*p = Page{span: p.span, rows: p.last[:0], last: rows, lastCells: p.cellCount}
+	}
 	return rows
 }
 

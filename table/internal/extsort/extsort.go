@@ -154,7 +154,7 @@ func merge(ctx context.Context, runs []*run, from, to []byte, f func(key, cells 
 			if err := readers[i].next(); err != nil {
 				return err
 			}
-			tree.Advance(readers[i].key)
+			tree.Advance(readers[i].key, tournament.HeadOf(readers[i].key))
 			// Flattening at each doubling keeps a much repeated key small and its cost linear.
 			if _, next = tree.First(); len(cells) > flat && (len(cells) > 2*flat || !bytes.Equal(next, key)) {
 				if cells, err = engine.Flatten(cells); err != nil {

@@ -19,7 +19,7 @@ func TestSorterAgreesWithAMap(t *testing.T) {
 		key := func() string { // long shared prefixes, and zeros where padding would be
 			k := strings.Repeat("\x00", random.IntN(3)*7)
 			for range 1 + random.IntN(6) {
-				k += string("\x00\x01\xff"[random.IntN(3):][:1])
+				k += "\x00\x01\xff"[random.IntN(3):][:1]
 			}
 			return k
 		}

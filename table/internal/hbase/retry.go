@@ -9,19 +9,19 @@ import (
 	"time"
 )
 
-// Exception is an error that a server sent.
-type Exception struct {
+// JavaError is an error that a server sent.
+type JavaError struct {
 	// Class is the Java class, without its package.
 	Class   string
 	Message string
 }
 
-func (e *Exception) Error() string { return "HBase: " + e.Class + ": " + e.Message }
+func (e *JavaError) Error() string { return "HBase: " + e.Class + ": " + e.Message }
 
 // NewException returns the error for a Java class and stack trace, marked with whether it may be retried.
 func NewException(class, trace string) error {
 	message, _, _ := strings.Cut(trace, "\n\tat ")
-	e := &Exception{Class: class[strings.LastIndexAny(class, ".$")+1:], Message: strings.TrimSpace(strings.ReplaceAll(message, class+": ", ""))}
+	e := &JavaError{Class: class[strings.LastIndexAny(class, ".$")+1:], Message: strings.TrimSpace(strings.ReplaceAll(message, class+": ", ""))}
 	switch e.Class {
 	case "NotServingRegionException", "RegionMovedException", "RegionOpeningException", "WrongRegionException",
 		"RegionTooBusyException", "CallQueueTooBigException", "CallDroppedException", "RpcThrottlingException",
@@ -36,7 +36,7 @@ func NewException(class, trace string) error {
 
 // Threw reports whether err is an exception of a class.
 func Threw(err error, class string) bool {
-	e, ok := errors.AsType[*Exception](err)
+	e, ok := errors.AsType[*JavaError](err)
 	return ok && e.Class == class
 }
 

@@ -27,9 +27,10 @@ func Parse(b []byte) (Message, error) {
 		}
 		_, _, tag := protowire.ConsumeTag(b)
 		f := field{number: number}
-		if kind == protowire.VarintType {
+		switch kind {
+		case protowire.VarintType:
 			f.varint, _ = protowire.ConsumeVarint(b[tag:])
-		} else if kind == protowire.BytesType {
+		case protowire.BytesType:
 			f.bytes, _ = protowire.ConsumeBytes(b[tag:])
 		}
 		m, b = append(m, f), b[n:]
