@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	retryEvery = 250 * time.Millisecond
-	probeEvery = time.Second
+	retryEvery    = 250 * time.Millisecond
+	probeEvery    = time.Second
+	noLeaderPause = 20 * time.Millisecond
 )
 
 // follow keeps the mirror current until ctx ends. After any trouble it starts
@@ -55,7 +56,7 @@ func (e *etcd) watch(ctx context.Context, client *clientv3.Client) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(retryEvery / 5):
+		case <-time.After(noLeaderPause):
 		}
 	}
 }

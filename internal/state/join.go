@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -59,7 +60,7 @@ func (e *etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 		Username:    e.opts.Username,
 		Password:    e.opts.Password,
 		DialTimeout: requestTimeout,
-		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(e.failFast)},
+		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(failFast)},
 	}
 	client, err := clientv3.New(cfg)
 	return client, plain(err)
@@ -67,12 +68,20 @@ func (e *etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 
 // failFast makes a call fail with the reason why no member can be reached,
 // such as a bad certificate. The client's default is to wait, and then report a timeout.
-// It also passes over a member that has no leader, which refuses a call without acting on it.
-func (e *etcd) failFast(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+//
+// A member that has no leader refuses a call without acting on it, so that call
+// is repeated until another member is connected or the election is over.
+func failFast(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	ctx, opts = clientv3.WithRequireLeader(ctx), append(opts, grpc.WaitForReady(false))
-	for tries := 3 * len(e.opts.Endpoints); ; tries-- {
-		if err := invoke(ctx, method, req, reply, conn, opts...); tries == 1 || !errors.Is(err, rpctypes.ErrGRPCNoLeader) {
+	for {
+		err := invoke(ctx, method, req, reply, conn, opts...)
+		if !errors.Is(err, rpctypes.ErrGRPCNoLeader) {
 			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(noLeaderPause):
 		}
 	}
 }
