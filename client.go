@@ -39,7 +39,8 @@ type Options struct {
 	HTTPClient *http.Client
 }
 
-// Client talks to one Heatsink node. A call whose context has no deadline gives up after 15 seconds.
+// Client talks to one Heatsink node. A call whose context has no deadline gives up
+// after 15 seconds, unless it reports its progress.
 type Client struct {
 	base string
 	opts Options
@@ -81,9 +82,9 @@ func (c *Client) do(ctx context.Context, method, path string, in, out any) error
 	if err != nil {
 		return err
 	}
-	resp, err := c.opts.HTTPClient.Do(req)
+	resp, err := c.send(req)
 	if err != nil {
-		return fmt.Errorf("cannot reach a Heatsink server at %s: %w", c.base, cmp.Or(errors.Unwrap(err), err))
+		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse))
@@ -100,6 +101,14 @@ func (c *Client) do(ctx context.Context, method, path string, in, out any) error
 		return fmt.Errorf("%s does not answer like a Heatsink server: %w", c.base, err)
 	}
 	return nil
+}
+
+func (c *Client) send(req *http.Request) (*http.Response, error) {
+	resp, err := c.opts.HTTPClient.Do(req)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach a Heatsink server at %s: %w", c.base, cmp.Or(errors.Unwrap(err), err))
+	}
+	return resp, nil
 }
 
 func (c *Client) newRequest(ctx context.Context, method, path string, in any) (*http.Request, error) {

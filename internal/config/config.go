@@ -75,7 +75,8 @@ func (c *Config) check(p *problems) {
 		p.checkName("node", c.Node)
 	}
 	c.checkEtcd(p)
-	if c.Redis != nil && c.TLS.Redis != nil && !c.Redis.usesTLS() {
+	c.checkJobs(p)
+	if c.Redis != nil && c.TLS.Redis != nil && !c.Redis.usesTLS() && !c.jobsUseTLS() {
 		p.add("tls.redis", "has no effect, because no Redis URL starts with rediss://")
 	}
 }

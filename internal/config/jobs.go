@@ -1,4 +1,156 @@
 package config
 
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/jobs"
+)
+
 // JobControl holds the top-level sections of job control.
-type JobControl struct{}
+type JobControl struct {
+	Jobs   *Jobs            `yaml:"jobs"`
+	Shells map[string]Shell `yaml:"shells"`
+}
+
+// The values of jobs.system.
+const (
+	SystemSidekiq = "sidekiq"
+	SystemAsynq   = "asynq"
+)
+
+// Jobs says where background jobs are, and how to read them.
+type Jobs struct {
+	System string `yaml:"system"`
+	Listen Addr   `yaml:"listen"`
+	// Redis is zero if jobs share the key proxy's.
+	Redis       URL               `yaml:"redis"`
+	Database    int               `yaml:"database"`
+	Namespace   string            `yaml:"namespace"`
+	Tenant      map[string]string `yaml:"tenant"`
+	Quarantine  URL               `yaml:"quarantine"`
+	MinPostpone time.Duration     `yaml:"min_postpone"`
+	Timeout     time.Duration     `yaml:"timeout"`
+}
+
+func (j *Jobs) setDefaults() {
+	j.System, j.MinPostpone, j.Timeout = SystemSidekiq, time.Minute, 2*time.Second
+}
+
+func (j *Jobs) check(p *problems) {
+	p.oneOf("system", j.System, SystemSidekiq, SystemAsynq)
+	p.positive("min_postpone", j.MinPostpone)
+	p.positive("timeout", j.Timeout)
+	if db, ok := database(j.Redis); ok && db != 0 {
+		p.add("redis", "must not name a database: set jobs.database to %d, and keep /%[1]d in the URL that apps use", db)
+	}
+	p.checkRedisURL("redis", j.Redis)
+	p.checkDatabaseURL("quarantine", j.Quarantine)
+	if j.Listen != "" && j.Redis.IsZero() {
+		p.add("redis", "is missing: jobs.listen needs the Redis to stand in front of")
+	}
+	if j.Database < 0 {
+		p.add("database", "must not be below zero")
+	}
+	if strings.HasSuffix(j.Namespace, ":") {
+		p.add("namespace", "is written without its colon")
+	}
+	for class, path := range j.Tenant {
+		if _, err := jobs.NewSidekiq(map[string]string{class: path}); err != nil {
+			p.add(join("tenant", class), "must be a path such as args.0, args.1.shop_id, cattr.tenant_id or globalid.Account")
+		}
+	}
+	for _, key := range []string{"listen", "namespace", "tenant"} {
+		if j.System == SystemAsynq && p.given(key) {
+			p.add(key, "is only for Sidekiq; asynq is controlled through its middleware")
+		}
+	}
+}
+
+// Shell is an isolated cell.
+type Shell struct {
+	// Redis holds its jobs.
+	Redis URL `yaml:"redis"`
+}
+
+func (s *Shell) check(p *problems) {
+	if s.Redis.IsZero() {
+		p.add("redis", "is missing: give the Redis that the shell's workers use")
+	}
+	p.checkDatabaseURL("redis", s.Redis)
+}
+
+// checkJobs checks what job control needs of other sections.
+func (c *Config) checkJobs(p *problems) {
+	for name := range c.Shells {
+		p.checkName(join("shells", name), name)
+	}
+	j := c.Jobs
+	if j == nil || p.failed("jobs.redis") || p.failed("redis") {
+		return
+	}
+	source := j.Redis
+	switch {
+	case !source.IsZero():
+	case c.Redis == nil:
+		p.add("jobs.redis", "is missing: give the jobs' Redis, and jobs.listen for Sidekiq to connect to")
+	case len(c.Redis.Shards) > 1 || len(c.Redis.Cluster) > 0:
+		p.add("jobs.redis", "is missing: jobs need one Redis, and so cannot share several shards or a cluster")
+	default:
+		for _, only := range c.Redis.Shards {
+			source = only
+		}
+	}
+	if !strings.HasSuffix(string(j.Listen), ":0") && (j.Listen == c.HTTP || c.Redis != nil && j.Listen == c.Listen) {
+		p.add("jobs.listen", "%s is already the node's listen or http address", j.Listen)
+	}
+
+	// A job that is moved to where it came from would be moved for ever.
+	type place struct {
+		addr string
+		db   int
+	}
+	owners := map[place]string{{RedisAddr(source), j.Database}: "the jobs' own Redis"}
+	urls := c.jobDestinations()
+	for _, key := range slices.Sorted(maps.Keys(urls)) {
+		db, _ := database(urls[key])
+		at := place{RedisAddr(urls[key]), db}
+		if other, taken := owners[at]; taken {
+			p.add(key, "is the same server and database as %s", other)
+		}
+		owners[at] = cmp.Or(owners[at], key)
+	}
+}
+
+// jobDestinations returns the other servers that jobs go to, by their keys.
+func (c *Config) jobDestinations() map[string]URL {
+	urls := map[string]URL{"jobs.quarantine": c.Jobs.Quarantine}
+	for name, shell := range c.Shells {
+		urls[join("shells", name)+".redis"] = shell.Redis
+	}
+	maps.DeleteFunc(urls, func(_ string, u URL) bool { return u.IsZero() })
+	return urls
+}
+
+func (c *Config) jobsUseTLS() bool {
+	return c.Jobs != nil && (isRediss(c.Jobs.Redis) || slices.ContainsFunc(slices.Collect(maps.Values(c.jobDestinations())), isRediss))
+}
+
+// checkDatabaseURL is checkRedisURL for a server that only Heatsink connects to, and so may name a database.
+func (p *problems) checkDatabaseURL(key string, u URL) {
+	if _, ok := database(u); !ok {
+		p.add(key, "must end with the port, or with a database's number such as /1")
+	}
+	server := u.Parsed()
+	server.Path = ""
+	p.checkRedisURL(key, URL{Secret(server.String())})
+}
+
+func database(u URL) (int, bool) {
+	n, err := strconv.ParseUint(cmp.Or(strings.Trim(u.Parsed().Path, "/"), "0"), 10, 31)
+	return int(n), err == nil
+}

@@ -1,0 +1,140 @@
+package heatsink
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+type (
+	// JobRule matches jobs by Class, Tenant and Queue, and takes an Action on
+	// them. Its fields are those of package jobs' Rule, which describes them.
+	JobRule = apiv1.JobRule
+	// ActiveJobRule is a JobRule in force, with its ID and the count of jobs Matched.
+	ActiveJobRule = apiv1.ActiveJobRule
+	// JobLoad is the jobs of one Class and Tenant: their Rate a second, how many
+	// were Enqueued and the Failures in the last minute, the Backlog, and those Held.
+	JobLoad = apiv1.JobLoad
+	// JobFilter picks held jobs by Class, which may be a pattern, Tenant, Queue,
+	// Rule and State: "quarantined", "parked" or "outbound". An empty field picks any.
+	JobFilter = apiv1.JobFilter
+	// HeldJobs has a Total, the Groups that make it up, and a Warning if some may be missing.
+	HeldJobs = apiv1.HeldJobs
+	// JobLocations has the Locations of a job, and a Warning if some may be missing.
+	JobLocations = apiv1.JobLocations
+	// JobProgress counts the jobs that are Done and Skipped, of a Total.
+	JobProgress = apiv1.JobProgress
+)
+
+// AddJobRule creates a rule, in place of any with the same action, class, tenant,
+// queue and store. It is an intervention, which ends after lasts or, if that is
+// zero, at [Client.Undo].
+func (c *Client) AddJobRule(ctx context.Context, rule JobRule, reason string, lasts time.Duration) (Intervention, error) {
+	var made Intervention
+	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules", apiv1.JobRuleRequest{JobRule: rule, Reason: reason, ForSeconds: lasts.Seconds()}, &made)
+	return made, err
+}
+
+// TryJobRule returns what a rule would match, in the queues and in recent traffic. It changes nothing.
+func (c *Client) TryJobRule(ctx context.Context, rule JobRule) ([]JobLoad, error) {
+	var list apiv1.JobLoads
+	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules/dry-run", rule, &list)
+	return list.Jobs, err
+}
+
+// JobRules lists the rules in force, oldest first, without their counts. It is cheap enough to poll.
+func (c *Client) JobRules(ctx context.Context) ([]ActiveJobRule, error) {
+	var list apiv1.JobRules
+	err := c.do(ctx, http.MethodGet, "/v1/jobs/rules", nil, &list)
+	return list.Rules, err
+}
+
+// CountedJobRules is [Client.JobRules] with the counts, which the server reads from Redis.
+func (c *Client) CountedJobRules(ctx context.Context) ([]ActiveJobRule, error) {
+	var list apiv1.JobRules
+	err := c.do(ctx, http.MethodGet, "/v1/jobs/rules?matched=true", nil, &list)
+	return list.Rules, err
+}
+
+// TopJobs ranks classes and tenants, the heaviest first.
+func (c *Client) TopJobs(ctx context.Context) ([]JobLoad, error) {
+	var list apiv1.JobLoads
+	err := c.do(ctx, http.MethodGet, "/v1/jobs/top", nil, &list)
+	return list.Jobs, err
+}
+
+// HeldJobs counts the jobs that rules hold.
+func (c *Client) HeldJobs(ctx context.Context, f JobFilter) (HeldJobs, error) {
+	query := url.Values{}
+	for name, value := range map[string]string{"class": f.Class, "tenant": f.Tenant, "queue": f.Queue, "rule": f.Rule, "state": f.State} {
+		if value != "" {
+			query.Set(name, value)
+		}
+	}
+	var held HeldJobs
+	err := c.do(ctx, http.MethodGet, "/v1/jobs/held?"+query.Encode(), nil, &held)
+	return held, err
+}
+
+// FindJob says where the job with an ID is, and which rule put it there.
+func (c *Client) FindJob(ctx context.Context, jid string) (JobLocations, error) {
+	var found JobLocations
+	err := c.do(ctx, http.MethodGet, "/v1/jobs/find?jid="+url.QueryEscape(jid), nil, &found)
+	return found, err
+}
+
+// ReplayJobs puts quarantined jobs back in their queues, at a rate a second or,
+// if that is zero, at once. It takes as long as it must; if ctx ends it stops, and
+// another call carries on. report, unless nil, hears how far it has come.
+func (c *Client) ReplayJobs(ctx context.Context, f JobFilter, rate float64, report func(JobProgress)) (JobProgress, error) {
+	return c.follow(ctx, "/v1/jobs/replay", apiv1.JobReplay{JobFilter: f, JobPace: apiv1.JobPace{Rate: rate}}, report)
+}
+
+// PurgeJobs deletes held jobs for good: quarantined ones, unless f names another
+// state. A filter that would pick them all is refused unless all is set.
+func (c *Client) PurgeJobs(ctx context.Context, f JobFilter, all bool, report func(JobProgress)) (JobProgress, error) {
+	return c.follow(ctx, "/v1/jobs/purge", apiv1.JobPurge{JobFilter: f, All: all}, report)
+}
+
+// EvacuateJobs is [Client.ReplayJobs] for every held job, so that Heatsink can
+// be removed. It is refused while any rule is in force.
+func (c *Client) EvacuateJobs(ctx context.Context, rate float64, report func(JobProgress)) (JobProgress, error) {
+	return c.follow(ctx, "/v1/jobs/evacuate", apiv1.JobPace{Rate: rate}, report)
+}
+
+// follow starts long work and reads its progress to the end. It returns the last figures, even with an error.
+func (c *Client) follow(ctx context.Context, path string, in any, report func(JobProgress)) (last JobProgress, err error) {
+	req, err := c.newRequest(ctx, http.MethodPost, path, in)
+	if err != nil {
+		return last, err
+	}
+	resp, err := c.send(req)
+	if err != nil {
+		return last, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode != http.StatusOK {
+		body, _ := io.ReadAll(io.LimitReader(resp.Body, maxResponse)) // the status alone will do
+		return last, c.refusal(resp, body)
+	}
+	for lines := json.NewDecoder(resp.Body); !last.Finished; {
+		var next JobProgress
+		if err := lines.Decode(&next); err != nil {
+			return last, fmt.Errorf("the reply from %s broke off: %w", c.base, err)
+		}
+		if last = next; last.Error != "" {
+			return last, errors.New(last.Error)
+		}
+		if report != nil {
+			report(last)
+		}
+	}
+	return last, nil
+}
