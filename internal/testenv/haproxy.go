@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // HAProxy is a running HAProxy with one pool, and its statistics page at URL.
@@ -34,10 +35,7 @@ listen stats
   stats enable
   stats uri /
 backend %s
-`, h.admin, stats, pool)
-	for _, server := range servers {
-		config += "  server " + server + "\n"
-	}
+`, h.admin, stats, strings.Join(append([]string{pool}, servers...), "\n  server "))
 	file := filepath.Join(t.TempDir(), "haproxy.cfg")
 	must(t, os.WriteFile(file, []byte(config), 0o600))
 	h.Process = Start(t, Command{Path: path, Args: []string{"-db", "-f", file}, Ready: Listening(stats)})

@@ -42,7 +42,7 @@ func StartPostgres(t T) *Postgres {
 		s.Process = Start(t, Command{
 			Path: server, Dir: dir, User: user, StopSignal: syscall.SIGQUIT, Ready: s.DB.Ping,
 			Args: []string{"-D", data, "-h", "127.0.0.1", "-p", fmt.Sprint(port), "-k", "", "-F",
-				"-c", "shared_buffers=16MB", "-c", "wal_retrieve_retry_interval=100ms", "-c", "wal_keep_size=64MB"},
+				"-c", "shared_buffers=16MB", "-c", "autovacuum=off", "-c", "wal_retrieve_retry_interval=100ms", "-c", "wal_keep_size=64MB"},
 		})
 		return s
 	}

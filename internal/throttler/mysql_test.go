@@ -170,14 +170,14 @@ func TestHeartbeat(t *testing.T) {
 func TestMySQLLoadAndBadQueries(t *testing.T) {
 	onEachFlavour(t, testenv.MySQLOptions{Replicas: 1}, func(t *testing.T, f flavour, db *testenv.MySQL) {
 		for query, cause := range map[string]string{
-			"SELECT NULL":                      "returned NULL",
-			"SELECT 'fine'":                    `"fine", which is not a number`,
-			"SELECT 'NaN'":                     "not a number",
-			"SELECT 0 FROM DUAL WHERE FALSE":   "no row",
-			"SELECT 0, 0":                      "2 columns",
-			"SELEKT 0":                         "syntax",
-			"SHOW GLOBAL STATUS LIKE 'nope'":   "no row",
-			"SELECT 0 FROM (SELECT SLEEP(3))a": "no answer within 1s",
+			"SELECT NULL":                       "returned NULL",
+			"SELECT 'fine'":                     `"fine", which is not a number`,
+			"SELECT 'NaN'":                      "not a number",
+			"SELECT 0 FROM DUAL WHERE FALSE":    "no row",
+			"SELECT 0, 0":                       "2 columns",
+			"SELEKT 0":                          "syntax",
+			"SHOW GLOBAL STATUS LIKE 'nope'":    "no row",
+			"SELECT 0 FROM (SELECT SLEEP(99))a": "no answer within 1s",
 		} {
 			t.Run(query, func(t *testing.T) {
 				watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: Query, Query: query, Max: 1})).neverHealthy(db.Primary.Addr, cause)

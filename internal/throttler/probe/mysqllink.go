@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -123,10 +124,10 @@ func (r *receipts) refine(link Link, retrieved, executed string) uint64 {
 		*r = append((*r)[max(n-keep, 0):], receipt{link.Received, parseGTIDs(retrieved)})
 	}
 	done := parseGTIDs(executed)
-	for i := len(*r) - 1; i >= 0; i-- {
-		if done.contains((*r)[i].gtids) {
+	for i, receipt := range slices.Backward(*r) {
+		if done.contains(receipt.gtids) {
 			*r = (*r)[i:]
-			return max(link.Applied, (*r)[0].position)
+			return max(link.Applied, receipt.position)
 		}
 	}
 	return link.Applied
