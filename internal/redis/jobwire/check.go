@@ -1,0 +1,62 @@
+package jobwire
+
+import (
+	"context"
+
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// Check says why a rule should not be put in force: it is not valid, or it would
+// strand jobs where no live worker looks.
+func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
+	if err := r.Validate(); err != nil {
+		return refusalError{err}
+	}
+	if r.Action != jobs.Reroute {
+		return nil
+	}
+	on := e.source
+	if r.Shell != "" {
+		if on = e.shells[r.Shell]; on == nil {
+			return refuse("there is no shell %q with a Redis in the configuration", r.Shell)
+		}
+	}
+	workers, err := e.workers(ctx, on)
+	if err != nil {
+		return refuse("cannot see who serves %w", err)
+	}
+	served := map[string]bool{}
+	for _, w := range workers {
+		for _, queue := range w.queues {
+			if !w.quiet {
+				served[queue], served[""] = true, true
+			}
+		}
+	}
+	queues := map[string]bool{target(&r, r.Queue): true}
+	if queues[""] { // Jobs keep their queues, so the shell must serve those they are seen in.
+		seen, err := e.survey(ctx, false)
+		if err != nil {
+			return err
+		}
+		for j := range seen {
+			if r.Matches(j) {
+				queues[j.Queue] = true
+			}
+		}
+	}
+	for queue := range queues {
+		ok := served[queue]
+		if !ok && e.opts.Serves != nil {
+			if ok, err = e.opts.Serves(ctx, r.Shell, queue); err != nil {
+				return err
+			}
+		}
+		if !ok && queue == "" {
+			return refuse("no live worker serves %s; start one first", on.name)
+		} else if !ok {
+			return refuse("no live worker serves queue %q in %s; start one first", queue, on.name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,116 @@
+package jobwire
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// An Offer is a job that middleware is about to enqueue or start.
+type Offer struct {
+	// System is "sidekiq" by default. Any other needs Options.Deliver.
+	System string
+	// Job is read from a Sidekiq payload, except for the fields that are set here.
+	// A job that comes back must have the same ID again.
+	Job      jobs.Job
+	Payload  []byte
+	Starting bool
+	// Lease is how long a slot lasts unless renewed: 30 seconds by default, an hour at most.
+	Lease time.Duration
+	// Token, if set, makes a repeat within two minutes hold the job only once.
+	Token string
+}
+
+// A Decision answers an Offer.
+type Decision struct {
+	// Run is false if the engine has taken the job: held, rerouted or dropped.
+	Run    bool
+	Rule   string
+	Action jobs.Action
+	// Lease is set if the job holds a slot, which the caller must renew and free.
+	Lease string
+}
+
+// Admit judges a job for middleware. After an error the caller still has the job,
+// and the engine may have it too.
+func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
+	system, j, id := cmp.Or(o.System, sidekiq), o.Job, o.Job.ID
+	if system == sidekiq {
+		read, ok := e.reader.Parse(o.Payload)
+		if !ok {
+			e.unparsed.Add(1)
+			return Decision{Run: true}, nil
+		}
+		// The wire knows a Sidekiq job only by its payload.
+		id, j = "", jobs.Job{
+			ID: read.ID, Class: cmp.Or(j.Class, read.Class),
+			Tenant: cmp.Or(j.Tenant, read.Tenant), Queue: cmp.Or(j.Queue, read.Queue),
+		}
+	} else if e.opts.Deliver == nil {
+		return Decision{}, refuse("this server cannot give jobs back to %q; see jobs.system", system)
+	}
+	if j.Queue = cmp.Or(j.Queue, "default"); j.Tenant == "" {
+		e.noTenant.Add(1)
+	}
+	if !o.Starting {
+		e.traffic.record(j, counts{enqueued: 1})
+	}
+	v := e.judge(j)
+	if v.Rule == nil {
+		return Decision{Run: true}, nil
+	}
+	d := Decision{Rule: v.Rule.ID, Action: v.Rule.Action}
+	if o.Starting && d.Action == jobs.Limit {
+		holder := rand.Text()
+		var err error
+		if d.Run, err = e.start(ctx, v.Rule, j, passID(j.ID, o.Payload), holder, leaseLife(o.Lease)); err != nil {
+			return Decision{}, err
+		}
+		if d.Run && v.Rule.Concurrency > 0 {
+			d.Lease = holder + "." + binFor(v.Rule, system, j).gate()
+		}
+		if d.Run {
+			return d, nil
+		}
+	}
+
+	p, op := newPlan(place{}), "add"
+	p.add(o.Payload, id, e.destination(v, system, j))
+	if o.Starting {
+		op = "move" // The job has only just left this Redis, so there is room for it.
+	}
+	if _, err := e.source.run(ctx, op, o.Token, p.words()); err != nil {
+		return Decision{}, err
+	}
+	if e.announce(p); o.Starting {
+		e.withheld.Add(1)
+		if system == sidekiq {
+			e.sweeper.request(j.Queue)
+		}
+	}
+	return d, nil
+}
+
+func leaseLife(d time.Duration) time.Duration {
+	if d <= 0 {
+		return 30 * time.Second
+	}
+	return min(max(d, time.Millisecond), time.Hour)
+}
+
+// Renew extends a lease, and reports false if it had run out.
+func (e *Engine) Renew(ctx context.Context, lease string, ttl time.Duration) (bool, error) {
+	holder, gate, _ := strings.Cut(lease, ".")
+	return e.lease(ctx, gate, holder, leaseLife(ttl))
+}
+
+// Free ends a lease. One that has ended already is no error.
+func (e *Engine) Free(ctx context.Context, lease string) error {
+	holder, gate, _ := strings.Cut(lease, ".")
+	_, err := e.lease(ctx, gate, holder, 0)
+	return err
+}

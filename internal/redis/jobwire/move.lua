@@ -1,0 +1,67 @@
+-- Moves jobs between lists. Redis does not roll a script back, so all that can
+-- fail comes before the first write. Payloads are compared, never decoded.
+local call, P, at = redis.call, ARGV[1], 1
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function arg()
+  at = at + 1
+  return ARGV[at]
+end
+
+local function place()
+  local p = {jobs = {}}
+  p.key, p.push, p.index, p.name, p.gate, p.rule, p.wait = unpack(ARGV, at + 1, at + 7)
+  at = at + 7
+  return p
+end
+
+-- Takes an empty bin out of its indexes.
+local function tidy(bin)
+  if bin.index == '' or call('EXISTS', bin.key) == 1 then return end
+  call('SREM', bin.index, bin.name)
+  if bin.gate == '' then return end
+  call('ZREM', P .. 'gate:' .. bin.gate, bin.name)
+  if call('EXISTS', P .. 'gate:' .. bin.gate) == 0 then call('ZREM', P .. 'due', bin.gate) end
+end
+
+local function fill(p)
+  local n = #p.jobs
+  if n == 0 then return end
+  if p.key ~= '' then
+    for i = 1, n, 1000 do call(p.push, p.key, unpack(p.jobs, i, math.min(i + 999, n))) end
+    call('SADD', p.index, p.name)
+  end
+  if p.gate ~= '' then
+    call('ZADD', P .. 'gate:' .. p.gate, 'NX', now, p.name)
+    call('ZADD', P .. 'due', 'NX', now + p.wait, p.gate)
+  end
+  if p.rule ~= '' then call('HINCRBY', P .. 'matched', p.rule, n) end
+end
+
+-- Carries out a plan for at most so many jobs, and returns the positions of those
+-- it moved. A job that is no longer next at the source's tail is left out.
+local function move(most)
+  local from, to, moved = place(), {}, {}
+  for i = 1, tonumber(arg()) do
+    to[i] = place()
+    if to[i].key ~= '' then -- These fail on a key of the wrong type.
+      call('LLEN', to[i].key)
+      call('SCARD', to[i].index)
+    end
+  end
+  local n = tonumber(arg())
+  local tail = from.key ~= '' and n > 0 and call('LRANGE', from.key, -n, -1)
+  for i = 1, n do
+    local job, p, header = arg(), to[tonumber(arg())], arg()
+    if #moved < most and (not tail or tail[#tail - #moved] == job) then
+      moved[#moved + 1] = i
+      if from.index ~= '' then job = job:sub((job:find('\n', 1, true) or 0) + 1) end
+      table.insert(p.jobs, p.push == 'RPUSH' and 1 or #p.jobs + 1, header .. job)
+    end
+  end
+  if tail then call('LTRIM', from.key, 0, -#moved - 1) end
+  for _, p in ipairs(to) do fill(p) end
+  tidy(from)
+  return moved, from
+end

@@ -1,0 +1,143 @@
+package jobwire
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// strays has, for rules that hold jobs but that this node does not know, when it
+// first met each. Such a rule may have ended, or be new and on its way here.
+type strays map[string]time.Time
+
+const strayGrace = 2 * time.Second
+
+// mayBeNew reports whether it is too early to return the jobs of a rule.
+func (s strays) mayBeNew(rules *ruleBook, id string) bool {
+	if id == "" || rules.Rule(id) != nil || rules.before.Rule(id) != nil {
+		return false
+	}
+	if s[id].IsZero() {
+		if len(s) > 10_000 {
+			clear(s)
+		}
+		s[id] = time.Now()
+	}
+	return time.Since(s[id]) < strayGrace
+}
+
+// A releaser returns parked jobs. Its work grows with the jobs that it lets out,
+// and not with those that wait.
+type releaser struct {
+	*Engine
+	strays strays
+	seen   *ruleBook
+}
+
+func (r *releaser) step(ctx context.Context) (time.Duration, error) {
+	if rules := r.rules.Load(); rules != r.seen {
+		if err := r.wakeAll(ctx); err != nil {
+			return idle, err
+		}
+		r.seen = rules
+	}
+	reply, err := r.source.run(ctx, "due")
+	due, _ := list(reply, nil)
+	if len(due) == 0 {
+		return idle, err
+	}
+	for _, name := range due[1:] {
+		if b, ok := parseBin(name); ok {
+			err = errors.Join(err, r.release(ctx, b))
+		}
+	}
+	if len(due) > 1 {
+		return 0, err
+	}
+	ms, _ := reply.At(0).Int()
+	return min(time.Duration(ms)*time.Millisecond, r.pollEvery()), nil
+}
+
+// wakeAll has every gate looked at, because its rule may have changed.
+func (r *releaser) wakeAll(ctx context.Context) error {
+	return r.source.scan(ctx, "ZSCAN", r.keys.own+"due", "*", func(page words) error {
+		var gates words
+		for pair := range slices.Chunk(page, 2) {
+			gates = append(gates, pair[0])
+		}
+		_, err := r.source.run(ctx, "schedule", 0, gates)
+		return err
+	})
+}
+
+func (r *releaser) lookAgain(ctx context.Context, b bin, wait time.Duration) error {
+	_, err := r.source.run(ctx, "schedule", wait.Milliseconds(), b.gate())
+	return err
+}
+
+// release judges a bin afresh, and moves those of its jobs that need wait no more.
+func (r *releaser) release(ctx context.Context, b bin) error {
+	rules := r.rules.Load()
+	if r.strays.mayBeNew(rules, b.rule) {
+		return r.lookAgain(ctx, b, strayGrace/4)
+	}
+	v := rules.Judge(b.job, r.opts.Health)
+	if v.Rule != nil && binFor(v.Rule, b.system, b.job) == b {
+		if b.action == jobs.Limit {
+			return r.releaseLimited(ctx, v.Rule, b)
+		}
+		return r.lookAgain(ctx, b, r.postponement(v))
+	}
+
+	from := r.keys.bin(b)
+	entries, err := r.source.peek(ctx, from.key, 4*firstStep)
+	if err != nil {
+		return err
+	}
+	var wait time.Duration
+	if b.action == jobs.Postpone && rules.Rule(b.rule) != nil {
+		// Jobs that joined the bin late have not had their time yet.
+		left := func(raw []byte) time.Duration { return r.opts.MinPostpone - time.Since(parseEntry(raw).since) }
+		if i := slices.IndexFunc(entries, func(raw []byte) bool { return left(raw) > 0 }); i >= 0 {
+			entries, wait = entries[:i], max(left(entries[i]), alert)
+		}
+	}
+	if _, err := r.move(ctx, planAll(from, entries, r.destination(v, b.system, b.job))); err != nil {
+		return err
+	}
+	return r.lookAgain(ctx, b, wait)
+}
+
+// releaseLimited puts jobs at the front of their queue. They have done their
+// waiting, and at the back a long queue would keep them below their rate.
+func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) error {
+	from, to := r.keys.bin(b), r.keys.home(b.system, b.job)
+	entries, err := r.source.peek(ctx, from.key, min(max(ahead(rule), rule.Concurrency), stepJobs))
+	if err != nil {
+		return err
+	}
+	queue := ""
+	if !to.held {
+		to.front, queue = true, to.key
+	}
+	var ids words
+	for _, raw := range entries {
+		n := parseEntry(raw)
+		ids = ids.and(passID(r.idOf(b, n), n.payload))
+	}
+	p := planAll(from, entries, to)
+	defer r.announce(p)
+	_, err = r.source.run(ctx, "release", limitWords(rule, b.gate()), queue, p.words(), ids)
+	return err
+}
+
+func (e *Engine) idOf(b bin, n entry) string {
+	if n.id != "" || b.system != sidekiq {
+		return n.id
+	}
+	j, _ := e.reader.Parse(n.payload)
+	return j.ID
+}
