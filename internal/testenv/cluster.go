@@ -191,20 +191,15 @@ func (c *Cluster) awaitEpoch(primary *Redis) {
 }
 
 // Failover has Primaries[i] hand over to its replica, and then follow it. No
-// write is lost.
+// write is lost. These are the steps of a plain CLUSTER FAILOVER, without the
+// election, which a slow machine can lose and not retry for minutes.
 func (c *Cluster) Failover(i int) {
 	c.t.Helper()
-	replica := c.Replicas[i]
-	Eventually(c.t, replica.Addr+" to take over", func() error {
-		if replica.Do("INFO", "replication").Field("role") == "master" {
-			return nil
-		}
-		// An attempt is given up after five seconds, so a slow machine may need several.
-		if _, err := replica.Try("CLUSTER", "FAILOVER"); err != nil {
-			return err
-		}
-		return poll(Patience/10, nil, func() error { return replica.check("role", "master", "INFO", "replication") })
-	})
+	old := c.Primaries[i]
+	old.pauseInSync(c.Replicas[i])
+	c.Replicas[i].Do("CLUSTER", "FAILOVER", "TAKEOVER")
+	old.await("role", "slave", "INFO", "replication")
+	old.Do("CLIENT", "UNPAUSE")
 	c.promoted(i)
 }
 
@@ -213,7 +208,8 @@ func (c *Cluster) Failover(i int) {
 // Crash waits for the other nodes to learn of it.
 func (c *Cluster) Crash(i int, onPromotion func()) {
 	c.t.Helper()
-	c.Primaries[i].crashInSync(c.Replicas[i])
+	c.Primaries[i].pauseInSync(c.Replicas[i])
+	c.Primaries[i].Kill()
 	c.Replicas[i].Do("CLUSTER", "FAILOVER", "TAKEOVER")
 	if onPromotion != nil {
 		onPromotion()

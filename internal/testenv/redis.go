@@ -163,9 +163,9 @@ func (r *Redis) AwaitSync() {
 	r.await("master_link_status", "up", "INFO", "replication")
 }
 
-// crashInSync kills a primary at a moment when replica has every write that it
-// acknowledged, so that any loss a test then sees is not Redis's.
-func (r *Redis) crashInSync(replica *Redis) {
+// pauseInSync holds a primary's writes, and waits until replica has every one
+// that it acknowledged, so that any loss a test then sees is not Redis's.
+func (r *Redis) pauseInSync(replica *Redis) {
 	r.t.Helper()
 	r.Do("CLIENT", "PAUSE", strconv.FormatInt(2*Patience.Milliseconds(), 10), "WRITE")
 	Eventually(r.t, replica.Addr+" to catch up", func() error {
@@ -175,21 +175,18 @@ func (r *Redis) crashInSync(replica *Redis) {
 		}
 		return nil
 	})
-	r.Kill()
 }
 
 // await waits until a field in a command's reply has the wanted value.
 func (r *Redis) await(field, want string, command ...string) {
 	r.t.Helper()
-	Eventually(r.t, r.Addr, func() error { return r.check(field, want, command...) })
-}
-
-func (r *Redis) check(field, want string, command ...string) error {
-	reply, err := r.Try(command...)
-	if got := reply.Field(field); err == nil && got != want {
-		return fmt.Errorf("%s is %q, not %q", field, got, want)
-	}
-	return err
+	Eventually(r.t, r.Addr, func() error {
+		reply, err := r.Try(command...)
+		if got := reply.Field(field); err == nil && got != want {
+			return fmt.Errorf("%s is %q, not %q", field, got, want)
+		}
+		return err
+	})
 }
 
 func succeed(reply Reply, err error) (Reply, error) {

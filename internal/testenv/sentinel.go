@@ -85,6 +85,7 @@ func (s *Sentinel) Failover(onPromotion func()) {
 // then does a [Sentinel.Failover].
 func (s *Sentinel) Crash(onPromotion func()) {
 	s.t.Helper()
-	s.Primary.crashInSync(s.Replica)
+	s.Primary.pauseInSync(s.Replica)
+	s.Primary.Kill()
 	s.Failover(onPromotion)
 }

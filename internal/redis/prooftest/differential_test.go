@@ -149,7 +149,7 @@ func (d *differ) step() error {
 		for side, c := range pair {
 			reply, err := c.Receive()
 			if err != nil {
-				return fmt.Errorf("%q of %q: %w", args, commands, err)
+				return fmt.Errorf("%w, for %q of %q", err, args, commands)
 			}
 			if args[0] == "KEYS" {
 				slices.SortFunc(reply.Elems, func(a, b testenv.Reply) int { return strings.Compare(a.Text, b.Text) })
