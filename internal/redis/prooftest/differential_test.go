@@ -33,7 +33,7 @@ func TestDifferential(t *testing.T) {
 		}
 
 		traffic := startTraffic(t, d.step)
-		traffic.await(1000)
+		traffic.await(*length)
 		if reached, sent := calls(b.primaries, "get"), reference.Calls("get"); reached >= sent {
 			t.Errorf("the cache did nothing: %d GETs reached Redis, of %d", reached, sent)
 		}
@@ -48,7 +48,7 @@ func TestDifferential(t *testing.T) {
 				}
 			})
 		})
-		traffic.await(1000)
+		traffic.await(*length)
 	})
 }
 

@@ -31,7 +31,7 @@ var (
 		"SUNIONSTORE $t $t $t", "ZADD $z $i $v", "ZINCRBY $z 1.5 $v", "ZPOPMIN $z", "ZUNIONSTORE $z 2 $z $z AGGREGATE MAX",
 		"XADD $x MAXLEN 3 1-* $v $v", `EVAL 'return redis.pcall("SET", KEYS[1], ARGV[1])' 1 $s $v`,
 	}
-	mistakes    = []string{"GET", "INCR $n $n", "INCRBY $n", "NOSUCH $v", "MSET $s", "HINCRBY $h $v", "EXPIRE $n soon", "SET $s $v PX"}
+	mistakes    = []string{"GET", "INCR $n $n", "INCRBY $n", "NOSUCH $i", "MSET $s", "HINCRBY $h $v", "EXPIRE $n soon", "SET $s $v PX"}
 	acrossSlots = []string{"MGET $K $K $K $K", "MGET $K", "MSET $K $v $K $d $K $v", "DEL $K $K", "UNLINK $K $K", "EXISTS $K $K $K", "TOUCH $K $K"}
 	// A cluster has one database, and counts a key twice or not at all while it moves.
 	databases = []string{"SELECT 0", "SELECT 0", "SELECT 1", "MOVE $k 1", "COPY $k $k DB 0 REPLACE", "DBSIZE", "KEYS *", "FLUSHDB"}

@@ -15,7 +15,10 @@ import (
 	"github.com/heatsink/heatsink/internal/testenv"
 )
 
-var seed = flag.Uint64("seed", 1, "the seed of the random tests")
+var (
+	seed   = flag.Uint64("seed", 1, "the seed of the random tests")
+	length = flag.Int64("length", 1000, "the differential test's pipelines before any failover, and again after")
+)
 
 // asNode makes the test binary be heatsink, so that nodes need no second build
 // and run under the race detector whenever the tests do.
