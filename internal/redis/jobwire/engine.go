@@ -139,7 +139,7 @@ func New(opts Options) (*Engine, error) {
 	e.life, e.stop = context.WithCancel(context.Background())
 
 	e.loop("sweep queues", e.sweeper.nudged, e.sweeper.step)
-	e.loop("release parked jobs", e.released, (&releaser{Engine: e, strays: strays{}}).step)
+	e.loop("release parked jobs", e.released, (&releaser{Engine: e, strays: strays{}, seen: e.rules.Load()}).step)
 	e.loop("carry jobs away", e.carried, (&courier{Engine: e, strays: strays{}, down: map[string]time.Time{}}).step)
 	e.loop("read heartbeats", nil, e.followHeartbeats)
 	e.loop("share job counts", nil, func(ctx context.Context) (time.Duration, error) { return time.Second, e.flush(ctx) })

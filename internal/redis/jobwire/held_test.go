@@ -111,6 +111,28 @@ func TestAFullRedisRecovers(t *testing.T) {
 	sameJobs(t, sorted(queued(n.redis, "default")), sorted(flood))
 }
 
+func TestARunawayJobAtMaxmemory(t *testing.T) {
+	n := start(t, jobwire.Options{})
+	worker, padding := n.dial(), strings.Repeat(" ", 8000)
+	n.redis.Do("CONFIG", "SET", "maxmemory", strconv.Itoa(usedMemory(n.redis)+2<<20))
+	enqueue(t, worker, job("a", 0)+padding)
+	for i := 1; ; i += 2 { // Each enqueues two more.
+		fetch(t, worker)
+		if must(worker.Do("LPUSH", "queue:default", job("a", i)+padding, job("a", i+1)+padding)).IsError() {
+			break
+		}
+	}
+	runaways := len(queued(n.redis, "default"))
+	n.redis.Do("CONFIG", "SET", "maxmemory", "0")
+	enqueue(t, worker, batch("b", 3)...)
+	n.redis.Do("CONFIG", "SET", "maxmemory", "1")
+
+	n.rule(quarantine("a"))
+	sameJobs(t, []string{fetch(t, worker), fetch(t, worker), fetch(t, worker)}, batch("b", 3))
+	n.awaitHeld(jobwire.Quarantined, runaways)
+	equal(t, "purged", must(n.Purge(t.Context(), jobwire.Filter{}, nil)).Done, int64(runaways))
+}
+
 // The fixture is what a release has written. It must never change.
 func TestHeldFormatVersion1(t *testing.T) {
 	t.Parallel()

@@ -66,6 +66,21 @@ func TestEachJobIsParkedOnce(t *testing.T) {
 	await(t, "the queue's length after the undo", 998, func() int { return len(queued(n.redis, "default")) })
 }
 
+func TestACloserLimitTakesOverParkedJobs(t *testing.T) {
+	all := jobs.Rule{ID: "all", Action: jobs.Limit, Class: "SyncJob", Rate: tenAnHour}
+	n := start(t, jobwire.Options{}, all)
+	worker := n.dial()
+	enqueue(t, worker, batch("a", 5)...)
+	equal(t, "the job", fetch(t, worker), job("a", 0))
+	enqueue(t, worker, batch("b", 5)...)
+	n.rule(all, limit("b", 1000))
+	var ran []string
+	for range 5 {
+		ran = append(ran, fetch(t, worker))
+	}
+	sameJobs(t, sorted(ran), batch("b", 5))
+}
+
 func TestJobsOfARuleThatEndedWhileNoNodeRan(t *testing.T) {
 	n := start(t, jobwire.Options{}, jobs.Rule{ID: "p", Action: jobs.Postpone, Tenant: "a", Store: "main"})
 	enqueue(t, n.dial(), batch("a", 300)...)

@@ -67,9 +67,14 @@ end
 
 local function schedule(gate, time) call('ZADD', P .. 'due', 'XX', time, gate) end
 
-function ops.schedule()
-  local wait = num()
-  while at < #ARGV do schedule(arg(), now + wait) end
+function ops.schedule() schedule(arg(), now + num()) end
+
+function ops.wake()
+  while at < #ARGV do
+    local gate, bin, stays = arg(), arg(), arg()
+    if stays == 'false' then call('ZADD', P .. 'gate:' .. gate, 'XX', 0, bin) end
+    schedule(gate, now)
+  end
 end
 
 local function limit()

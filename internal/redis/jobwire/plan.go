@@ -66,6 +66,9 @@ func binFor(r *jobs.Rule, system string, j jobs.Job) bin {
 	return b
 }
 
+// isFor reports whether the verdict on a bin's jobs keeps them in it.
+func (b bin) isFor(v jobs.Verdict) bool { return v.Rule != nil && binFor(v.Rule, b.system, b.job) == b }
+
 // destination returns where a verdict puts a job that is not about to start. A
 // limited job is always parked: its gate lets it out at once if there is room.
 func (e *Engine) destination(v jobs.Verdict, system string, j jobs.Job) (p place) {

@@ -39,7 +39,7 @@ type releaser struct {
 
 func (r *releaser) step(ctx context.Context) (time.Duration, error) {
 	if rules := r.rules.Load(); rules != r.seen {
-		if err := r.wakeAll(ctx); err != nil {
+		if err := r.adopt(ctx, rules); err != nil {
 			return idle, err
 		}
 		r.seen = rules
@@ -61,20 +61,31 @@ func (r *releaser) step(ctx context.Context) (time.Duration, error) {
 	return min(time.Duration(ms)*time.Millisecond, r.pollEvery()), nil
 }
 
-// wakeAll has every gate looked at, because its rule may have changed.
-func (r *releaser) wakeAll(ctx context.Context) error {
-	return r.source.scan(ctx, "ZSCAN", r.keys.own+"due", "*", func(page words) error {
-		var gates words
-		for pair := range slices.Chunk(page, 2) {
-			gates = append(gates, pair[0])
+// adopt has every gate looked at, starting with the bins that the rules now
+// send elsewhere, and forgets the counts of rules that have ended.
+func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
+	for _, old := range r.seen.Rules() {
+		if rules.Rule(old.ID) != nil {
+			continue
 		}
-		_, err := r.source.run(ctx, "schedule", 0, gates)
+		if _, err := r.source.do(ctx, "HDEL", r.keys.own+"matched", old.ID); err != nil {
+			return err
+		}
+	}
+	return r.source.scan(ctx, "SSCAN", r.keys.own+string(Parked), "*", func(names words) error {
+		var args words
+		for _, name := range names {
+			if b, ok := parseBin(name); ok {
+				args = args.and(b.gate(), name, b.isFor(rules.Judge(b.job, r.opts.Health)))
+			}
+		}
+		_, err := r.source.run(ctx, "wake", args)
 		return err
 	})
 }
 
 func (r *releaser) lookAgain(ctx context.Context, b bin, wait time.Duration) error {
-	_, err := r.source.run(ctx, "schedule", wait.Milliseconds(), b.gate())
+	_, err := r.source.run(ctx, "schedule", b.gate(), wait.Milliseconds())
 	return err
 }
 
@@ -85,7 +96,7 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 		return r.lookAgain(ctx, b, strayGrace/4)
 	}
 	v := rules.Judge(b.job, r.opts.Health)
-	if v.Rule != nil && binFor(v.Rule, b.system, b.job) == b {
+	if b.isFor(v) {
 		if b.action == jobs.Limit {
 			return r.releaseLimited(ctx, v.Rule, b)
 		}
@@ -115,7 +126,7 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 // waiting, and at the back a long queue would keep them below their rate.
 func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) error {
 	from, to := r.keys.bin(b), r.keys.home(b.system, b.job)
-	entries, err := r.source.peek(ctx, from.key, min(max(ahead(rule), rule.Concurrency), stepJobs))
+	entries, err := r.source.peek(ctx, from.key, min(max(ahead(rule), min(rule.Concurrency, firstStep)), stepJobs))
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ type sweep struct {
 // due keeps the cost of looking again in proportion to the time between looks.
 func (s sweep) due(rules *ruleBook, requested bool) bool {
 	since := time.Since(s.ended)
-	return s.rules != rules || requested && since > min(s.took, 10*time.Second) || since > max(5*time.Second, 50*s.took)
+	return s.rules != rules || requested && since > min(4*s.took, time.Minute) || since > max(5*time.Second, 50*s.took)
 }
 
 func (s *sweeper) init(e *Engine) {

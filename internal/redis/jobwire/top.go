@@ -34,6 +34,8 @@ func (c counts) plus(d counts) counts {
 
 // traffic is what this node has seen since it last flushed, by job with no ID.
 type traffic struct {
+	flushing sync.Mutex // so that a reader does not overtake counts on their way to Redis
+
 	mu    sync.Mutex
 	kinds map[jobs.Job]*counts
 }
@@ -66,6 +68,8 @@ func detach(j jobs.Job) jobs.Job {
 func (k keys) traffic(n int64) string { return k.own + "traffic:" + strconv.FormatInt(n, 10) }
 
 func (e *Engine) flush(ctx context.Context) error {
+	e.traffic.flushing.Lock()
+	defer e.traffic.flushing.Unlock()
 	e.traffic.mu.Lock()
 	kinds := e.traffic.kinds
 	e.traffic.kinds = nil

@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/testenv"
+)
+
+func idleRules(b bench) {
+	none, many := b.start(testenv.StartRedis(b), testenv.Settings{}), b.start(testenv.StartRedis(b), testenv.Settings{})
+	for i := range 1000 {
+		name := fmt.Sprint("other", i)
+		r := []heatsink.JobRule{{Class: name}, {Class: "*" + name + "*"}, {Class: "Sync*", Tenant: name}, {Tenant: name}, {Queue: name}}[i%5]
+		r.Action = "quarantine"
+		b.rule(many, r)
+	}
+	var without, with, ratios []float64
+	for i := range 7 {
+		without, with = append(without, b.throughput(none)), append(with, b.throughput(many))
+		ratios = append(ratios, with[i]/without[i])
+	}
+	fmt.Printf("  %.0f jobs a second with no rules, %.0f with them\n", median(without), median(with))
+	verdict(median(ratios) >= 0.8, "ratio: %.2f (at least 0.8)", median(ratios))
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// throughput has 25 clients each enqueue a job and fetch one, over and over.
+func (b bench) throughput(n node) float64 {
+	var (
+		clients errgroup.Group
+		done    atomic.Int64
+	)
+	began := time.Now()
+	for c := range 25 {
+		conn, payload := testenv.DialRedis(b, n.jobs), job(strconv.Itoa(c), c)
+		clients.Go(func() error {
+			defer conn.Close()
+			for time.Since(began) < b.duration {
+				err := conn.Send([]string{"SADD", "queues", "default"}, []string{"LPUSH", "queue:default", payload})
+				_, first := conn.Receive()
+				_, second := conn.Receive()
+				got, third := fetch(conn, "2")
+				if err := errors.Join(err, first, second, third); err != nil || got == "" {
+					return errors.Join(errors.New("a job did not come back"), err)
+				}
+				done.Add(1)
+			}
+			return nil
+		})
+	}
+	b.check(clients.Wait())
+	return float64(done.Load()) / time.Since(began).Seconds()
+}
+
+func backlog(b bench) {
+	redis := testenv.StartRedis(b)
+	n := b.start(redis, testenv.Settings{})
+	fill(redis, b.backlog, func(i int) string {
+		if i%100 == 99 {
+			return "quiet"
+		}
+		return "loud"
+	})
+	wanted := b.backlog / 100
+	redis.Do("CONFIG", "SET", "slowlog-log-slower-than", "1000", "slowlog-max-len", "100000")
+	redis.Do("SLOWLOG", "RESET")
+
+	idle, began := n.Memory(), time.Now()
+	b.rule(n, heatsink.JobRule{Action: "quarantine", Tenant: "loud"})
+	var early, peak int64 // the node's memory in the first fifth, and in all
+	for held := int64(0); held < int64(b.backlog-wanted) || redis.Do("LLEN", "queue:default").Text != strconv.Itoa(wanted); {
+		if time.Since(began) > 2*testenv.Patience {
+			b.Fatalf("only %d jobs were quarantined", held)
+		}
+		time.Sleep(50 * time.Millisecond)
+		found, err := n.HeldJobs(context.Background(), heatsink.JobFilter{})
+		b.check(err)
+		if held, peak = found.Total, max(peak, n.Memory()); early == 0 || held < int64(b.backlog/5) {
+			early = peak
+		}
+	}
+	rate := float64(b.backlog-wanted) / time.Since(began).Seconds()
+
+	slowest := 1000
+	for _, call := range redis.Do("SLOWLOG", "GET", "100000").Elems {
+		micros, _ := strconv.Atoi(call.Elems[2].Text)
+		slowest = max(slowest, micros)
+	}
+	verdict(rate >= 50_000, "%d jobs at %.0f a second (at least 50,000)", b.backlog, rate)
+	verdict(slowest <= 10_000, "no Redis call over %.1f ms (at most 10)", float64(slowest)/1000)
+	verdict(peak <= early+early/4, "node memory: %d MiB idle, %d after a fifth, %d at most (flat: within a quarter)", idle>>20, early>>20, peak>>20)
+}
+
+func quietTenant(b bench) {
+	redis := testenv.StartRedis(b)
+	n := b.start(redis, testenv.Settings{})
+	fill(redis, 50_000, func(int) string { return "loud" })
+	redis.Do("LPUSH", "queue:default", job("quiet", 50_000))
+	worker, began := testenv.DialRedis(b, n.jobs), time.Now()
+	b.rule(n, heatsink.JobRule{Action: "limit", Tenant: "loud", Rate: 1})
+	var (
+		waited time.Duration
+		loud   int
+	)
+	for waited == 0 || time.Since(began) < 5*time.Second {
+		got, err := fetch(worker, "0.2")
+		b.check(err)
+		switch {
+		case strings.Contains(got, "quiet"):
+			waited = time.Since(began)
+		case got != "":
+			loud++
+		case time.Since(began) > testenv.Patience:
+			b.Fatalf("the quiet tenant's job never started")
+		}
+	}
+	fmt.Printf("  the limited tenant started %d jobs in %.1f s, at one a second\n", loud, time.Since(began).Seconds())
+	verdict(waited <= 2*time.Second, "it starts %.2f s after the rule is asked for (at most 2)", waited.Seconds())
+}
+
+func newRule(b bench) {
+	redis, etcd := testenv.StartRedis(b), testenv.StartEtcd(b, nil)
+	var nodes []node
+	for i := range 2 {
+		nodes = append(nodes, b.start(redis, testenv.Settings{"etcd": []string{etcd.URL}, "node": fmt.Sprint("node", i)}))
+	}
+	var worst time.Duration
+	for round := range 3 {
+		tenant := fmt.Sprint("loud", round)
+		redis.Do("DEL", "queue:default")
+		fill(redis, 20_000, func(int) string { return tenant })
+		var workers errgroup.Group
+		last := make([]time.Time, 8)
+		for i := range last {
+			conn := testenv.DialRedis(b, nodes[i%2].jobs)
+			workers.Go(func() error {
+				for {
+					if got, err := fetch(conn, "1.5"); got == "" {
+						return err
+					}
+					last[i] = time.Now()
+					time.Sleep(2 * time.Millisecond) // the job
+				}
+			})
+		}
+		time.Sleep(200 * time.Millisecond)
+		asked := time.Now()
+		b.rule(nodes[round%2], heatsink.JobRule{Action: "quarantine", Tenant: tenant})
+		b.check(workers.Wait())
+		worst = max(worst, slices.MaxFunc(last, time.Time.Compare).Sub(asked))
+	}
+	verdict(worst <= time.Second, "the last job starts %.0f ms after the rule is asked for (at most 1,000)", worst.Seconds()*1000)
+}
