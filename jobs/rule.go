@@ -42,7 +42,7 @@ const (
 	Limit      Action = "limit"      // park it until its turn
 )
 
-// AutoStore, as a rule's Store, means the store that holds the job's tenant.
+// AutoStore is the Store that stands for whichever holds the job's tenant.
 const AutoStore = "auto"
 
 // A Rule matches the jobs that have its Class, Tenant and Queue. One that is

@@ -22,6 +22,7 @@ type bench struct {
 	testenv.T
 	binary   string
 	backlog  int
+	tenants  int
 	duration time.Duration
 }
 
@@ -31,6 +32,7 @@ func main() {
 	pattern := flag.String("rows", "", "run only the rows whose names match this `regexp`")
 	flag.StringVar(&b.binary, "binary", "", "the heatsink `program` to measure; by default it is built")
 	flag.IntVar(&b.backlog, "backlog", 1_000_000, "how many jobs are queued for the row backlog")
+	flag.IntVar(&b.tenants, "tenants", 1, "how many tenants the quarantined jobs of that row belong to")
 	flag.DurationVar(&b.duration, "duration", time.Second, "how long each run of the row rules lasts")
 	flag.Parse()
 	wanted, err := regexp.Compile(*pattern)
@@ -106,8 +108,12 @@ func (b bench) rule(n node, r heatsink.JobRule) string {
 
 // job is as Sidekiq 8 writes one.
 func job(tenant string, i int) string {
-	return fmt.Sprintf(`{"retry":true,"queue":"default","args":[%q,%d],"class":"SyncJob","jid":"%024x",`+
-		`"created_at":1798213167448,"enqueued_at":1798213167448}`, tenant, i, i)
+	class := "SyncJob"
+	if tenant == "quiet" {
+		class = "MailJob"
+	}
+	return fmt.Sprintf(`{"retry":true,"queue":"default","args":[%q,%d],"class":%q,"jid":"%024x",`+
+		`"created_at":1798213167448,"enqueued_at":1798213167448}`, tenant, i, class, i)
 }
 
 // fill queues n jobs straight into Redis.

@@ -70,23 +70,23 @@ func backlog(b bench) {
 		if i%100 == 99 {
 			return "quiet"
 		}
-		return "loud"
+		return strconv.Itoa(i % max(b.tenants, 1))
 	})
 	wanted := b.backlog / 100
 	redis.Do("CONFIG", "SET", "slowlog-log-slower-than", "1000", "slowlog-max-len", "100000")
 	redis.Do("SLOWLOG", "RESET")
 
 	idle, began := n.Memory(), time.Now()
-	b.rule(n, heatsink.JobRule{Action: "quarantine", Tenant: "loud"})
+	b.rule(n, heatsink.JobRule{Action: "quarantine", Class: "SyncJob"})
 	var early, peak int64 // the node's memory in the first fifth, and in all
 	for held := int64(0); held < int64(b.backlog-wanted) || redis.Do("LLEN", "queue:default").Text != strconv.Itoa(wanted); {
 		if time.Since(began) > 2*testenv.Patience {
 			b.Fatalf("only %d jobs were quarantined", held)
 		}
 		time.Sleep(50 * time.Millisecond)
-		found, err := n.HeldJobs(context.Background(), heatsink.JobFilter{})
+		rules, err := n.CountedJobRules(context.Background())
 		b.check(err)
-		if held, peak = found.Total, max(peak, n.Memory()); early == 0 || held < int64(b.backlog/5) {
+		if held, peak = rules[0].Matched, max(peak, n.Memory()); early == 0 || held < int64(b.backlog/5) {
 			early = peak
 		}
 	}

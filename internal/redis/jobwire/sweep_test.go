@@ -3,6 +3,7 @@ package jobwire_test
 import (
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/heatsink/heatsink/internal/redis/jobwire"
@@ -81,6 +82,41 @@ func TestStoppingMidSweepLeavesNothingAside(t *testing.T) {
 	left := queued(n.redis, "default")
 	equal(t, "queued and swept", len(left)+int(n.Stats().Swept), len(unwanted)+len(wanted))
 	sameJobs(t, slices.DeleteFunc(left, func(p string) bool { return strings.Contains(p, `"a-`) }), wanted)
+}
+
+func TestStoppingUnderLoadLosesNothing(t *testing.T) {
+	shell := testenv.StartRedis(t)
+	opts := jobwire.Options{Shells: map[string]string{"buffer": shell.URL()}}
+	rules := []jobs.Rule{{ID: "r", Action: jobs.Reroute, Tenant: "a", Shell: "buffer"}, limit("b", 500)}
+	n := start(t, opts, rules...)
+	var all []string
+	for i := range 2000 {
+		all = append(all, job("a", i), job("b", i), job("c", i))
+	}
+	enqueue(t, n.redis.Dial(), all...)
+	ran := make([][]string, 4)
+	var workers sync.WaitGroup
+	for i := range ran {
+		conn := n.dial()
+		workers.Go(func() {
+			for {
+				reply, err := conn.Do("BRPOP", "queue:default", "0")
+				if err != nil {
+					return
+				}
+				if len(reply.Elems) == 2 {
+					ran[i] = append(ran[i], reply.Elems[1].Text)
+				}
+			}
+		})
+	}
+	await(t, "work is under way", true, func() bool { return n.Stats().Fetched > 100 })
+	n.stop()
+	workers.Wait()
+
+	next := startOn(t, n.redis, n.redis.URL(), opts)
+	must(next.Evacuate(t.Context(), 0, nil))
+	sameJobs(t, sorted(slices.Concat(slices.Concat(ran...), queued(n.redis, "default"), queued(shell, "default"))), sorted(all))
 }
 
 func TestAFetchedJobIsStoredOnceThoughTheReplyIsLost(t *testing.T) {
