@@ -1,0 +1,64 @@
+package heatsink
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// MoveRequest asks for keys to move between standalone shards. Its Kind is
+// "move" (a Tenant, To a shard), "spread" (a Tenant) or "rebalance".
+type MoveRequest = apiv1.MoveRequest
+
+// Move is a move of keys: its request, its State and its progress.
+type Move = apiv1.Move
+
+// Moves lists recent moves, the newest first, and the tenants that are Placed.
+type Moves = apiv1.Moves
+
+// checkTimeout is long because a move's check looks at every key of its shards.
+const checkTimeout = time.Hour
+
+// StartMove checks a move and queues it, unless it is a dry run. It returns
+// when the check is done; follow the rest with [Client.Move]. If ctx has no
+// deadline, it waits for an hour.
+func (c *Client) StartMove(ctx context.Context, req MoveRequest) (Move, error) {
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
+	}
+	var m Move
+	err := c.do(ctx, http.MethodPost, "/v1/moves", req, &m)
+	return m, err
+}
+
+// Moves returns the moves that are under way and the last ones that ended.
+func (c *Client) Moves(ctx context.Context) (Moves, error) {
+	var list Moves
+	err := c.do(ctx, http.MethodGet, "/v1/moves", nil, &list)
+	return list, err
+}
+
+// Move returns one move.
+func (c *Client) Move(ctx context.Context, id string) (Move, error) {
+	var m Move
+	err := c.do(ctx, http.MethodGet, "/v1/moves/"+url.PathEscape(id), nil, &m)
+	return m, err
+}
+
+// AbortMove asks for a move to be undone. One that has switched is refused.
+func (c *Client) AbortMove(ctx context.Context, id string) (Move, error) {
+	var m Move
+	err := c.do(ctx, http.MethodPost, "/v1/moves/"+url.PathEscape(id)+"/abort", nil, &m)
+	return m, err
+}
+
+// ForgetNode stops moves from waiting for the named node, which must be gone
+// for good. Moves wait for nodes only where Redis forbids cutting them off.
+func (c *Client) ForgetNode(ctx context.Context, name string) error {
+	return c.do(ctx, http.MethodDelete, "/v1/moves/nodes/"+url.PathEscape(name), nil, nil)
+}
