@@ -20,6 +20,8 @@ type Top struct {
 	Shards []ShardLoad `json:"shards"`
 	Keys   []KeyLoad   `json:"keys"`
 	Nodes  []Node      `json:"nodes"`
+
+	Tenants []TenantLoad `json:"tenants,omitempty" doc:"The busiest, if tenants.key is set."`
 }
 
 // ShardLoad is the traffic for one shard's keys.

@@ -33,6 +33,7 @@ type Config struct {
 	Drain       Drain    `yaml:"drain"      reload:"live"`
 	Redis       *Redis   `yaml:"redis"`
 	Hot         Hot      `yaml:"hot"        reload:"live"`
+	Tenants     Tenants  `yaml:"tenants"`
 
 	Throttler  `yaml:",inline"`
 	JobControl `yaml:",inline"`
