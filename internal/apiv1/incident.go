@@ -1,0 +1,117 @@
+package apiv1
+
+import "time"
+
+// The kinds of incident, with what each one's subject is.
+const (
+	IncidentHotKey = "hot_key"         // a key, written as by EscapeKey
+	IncidentSkew   = "skewed_shard"    // a shard
+	IncidentFlood  = "tenant_flood"    // a tenant
+	IncidentStore  = "unhealthy_store" // a store
+)
+
+// The states of an incident.
+const (
+	IncidentOpen      = "open"
+	IncidentContained = "contained" // a remedy is holding the trouble down
+	IncidentEnded     = "ended"
+)
+
+// Incident is one spell of trouble, for the whole fleet. Its texts hold users' names for things.
+type Incident struct {
+	ID         string         `json:"id"`
+	Kind       string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store"`
+	Subject    string         `json:"subject" doc:"The key, shard, tenant or store."`
+	State      string         `json:"state" enum:"open,contained,ended"`
+	Summary    string         `json:"summary" doc:"What is wrong, in one line."`
+	StartedAt  time.Time      `json:"started_at" doc:"When the signal left its usual level."`
+	OpenedAt   time.Time      `json:"opened_at"`
+	EndedAt    time.Time      `json:"ended_at,omitzero" required:"false"`
+	Signal     IncidentSignal `json:"signal"`
+	Evidence   []string       `json:"evidence" doc:"What was measured, in sentences."`
+	Culprit    *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
+	Suggestion *Suggestion    `json:"suggestion,omitempty"`
+	Action     *Action        `json:"action,omitempty" doc:"Absent until the suggestion is applied."`
+	Timeline   []Step         `json:"timeline" doc:"Oldest first."`
+}
+
+// IncidentSignal is the figure that opened an incident.
+type IncidentSignal struct {
+	Name      string   `json:"name" doc:"A store's signal, or requests for a rate a second."`
+	Value     *float64 `json:"value" doc:"When the incident opened; null if unknown."`
+	Threshold float64  `json:"threshold" doc:"The trouble is over once the figure stays under this."`
+}
+
+// Culprit is the likely cause: a key, a tenant's requests, or jobs.
+type Culprit struct {
+	Key    string `json:"key,omitempty"`
+	Class  string `json:"class,omitempty" doc:"Of jobs."`
+	Tenant string `json:"tenant,omitempty"`
+	Text   string `json:"text" doc:"The same in words."`
+	Strong bool   `json:"strong" doc:"Whether the evidence is enough for autopilot to act on."`
+}
+
+// Suggestion is an intervention that should contain an incident. It has a JobRule or a Cap.
+type Suggestion struct {
+	Text       string        `json:"text" doc:"What it does, in words."`
+	Command    string        `json:"command" doc:"The same for a shell, quoted."`
+	JobRule    *JobRule      `json:"job_rule,omitempty"`
+	Cap        *SuggestedCap `json:"cap,omitempty"`
+	ForSeconds float64       `json:"for_seconds"`
+}
+
+// SuggestedCap is a cap on a tenant's requests.
+type SuggestedCap struct {
+	Tenant string  `json:"tenant"`
+	Rate   float64 `json:"rate" doc:"Requests a second."`
+}
+
+// AutopilotActor is the actor of what autopilot does.
+const AutopilotActor = "autopilot"
+
+// What came of an action.
+const (
+	OutcomeWatching = "watching"
+	OutcomeHelped   = "helped"
+	OutcomeNoHelp   = "did_not_help"
+)
+
+// Action is an intervention that was made for an incident.
+type Action struct {
+	Intervention string    `json:"intervention" doc:"Its id, by which it is undone."`
+	Actor        string    `json:"actor"`
+	At           time.Time `json:"at"`
+	Outcome      string    `json:"outcome" enum:"watching,helped,did_not_help"`
+	EndedAt      time.Time `json:"ended_at,omitzero" required:"false" doc:"Absent while it is in force."`
+	EndedBy      string    `json:"ended_by,omitempty" doc:"Who undid or replaced it; absent if it expired."`
+}
+
+// InForce reports whether there is an action, and it has not ended.
+func (a *Action) InForce() bool { return a != nil && a.EndedAt.IsZero() }
+
+// What can happen in an incident.
+const (
+	StepOpened    = "opened"
+	StepNamed     = "named"
+	StepSuggested = "suggested"
+	StepActed     = "acted"
+	StepDeclined  = "declined" // autopilot will not act
+	StepContained = "contained"
+	StepNoHelp    = "did_not_help"
+	StepUndone    = "undone"
+	StepExpired   = "expired"
+	StepEnded     = "ended"
+)
+
+// Step is one line of an incident's timeline.
+type Step struct {
+	At   time.Time `json:"at"`
+	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,did_not_help,undone,expired,ended"`
+	Text string    `json:"text"`
+}
+
+// Incidents lists those that have not ended and then the others, each newest first.
+type Incidents struct {
+	Autopilot string     `json:"autopilot" enum:"off,suggest,act" doc:"This node's mode."`
+	Incidents []Incident `json:"incidents"`
+}
