@@ -1,0 +1,110 @@
+package sqlcounter
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// Dialect names the kind of database.
+type Dialect string
+
+// The dialects.
+const (
+	Postgres Dialect = "postgres"
+	MySQL    Dialect = "mysql" // and MariaDB
+	SQLite   Dialect = "sqlite"
+)
+
+// The tables' names carry the version of their layout.
+const (
+	cells   = "heatsink_cells_v1"
+	writers = "heatsink_writers_v1"
+
+	cellKey  = "name, item, dimension, bucket, val"
+	inSeries = "name = ? AND item = ? AND dimension = ?"
+)
+
+// schema keeps all text as bytes, which no collation or character set can confuse.
+func (d Dialect) schema() []string {
+	var bytes, blob, suffix string
+	switch d {
+	case Postgres:
+		bytes, blob = "BYTEA", "BYTEA"
+	case MySQL:
+		bytes, blob, suffix = "VARBINARY(512)", "BLOB", " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
+	case SQLite:
+		bytes, blob = "BLOB", "BLOB"
+	}
+	return []string{
+		fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %[1]s (
+	name %[2]s NOT NULL, item %[2]s NOT NULL, dimension %[2]s NOT NULL, bucket BIGINT NOT NULL, val %[2]s NOT NULL,
+	n BIGINT NOT NULL, total BIGINT NOT NULL, visitors %[3]s,
+	PRIMARY KEY (%[4]s))%[5]s`, cells, bytes, blob, cellKey, suffix),
+		fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %s (
+	name %s NOT NULL PRIMARY KEY, owner BIGINT NOT NULL, seq BIGINT NOT NULL, next_offset BIGINT NOT NULL, expires BIGINT NOT NULL)%s`,
+			writers, bytes, suffix),
+	}
+}
+
+// bind turns each ? into the dialect's placeholder.
+func (d Dialect) bind(query string) string {
+	if d != Postgres {
+		return query
+	}
+	var b strings.Builder
+	for i, piece := range strings.Split(query, "?") {
+		if i > 0 {
+			b.WriteString("$" + strconv.Itoa(i))
+		}
+		b.WriteString(piece)
+	}
+	return b.String()
+}
+
+// onConflict begins the assignments of an upsert, in which incoming(column) is the value that was to be inserted.
+func (d Dialect) onConflict(key string) string {
+	if d == MySQL {
+		return " ON DUPLICATE KEY UPDATE "
+	}
+	return " ON CONFLICT (" + key + ") DO UPDATE SET "
+}
+
+func (d Dialect) incoming(column string) string {
+	if d == MySQL {
+		return "VALUES(" + column + ")"
+	}
+	return "excluded." + column
+}
+
+// add assigns a column the sum of its stored and incoming values, wrapped as an
+// int64. An overflow error would fail this flush on every try, and with it every other key.
+func (d Dialect) add(column string) string {
+	return fmt.Sprintf(`%[1]s = CASE
+	WHEN %[3]s > 0 THEN CASE WHEN %[2]s > %[4]d - %[3]s THEN (%[2]s - %[4]d - 1) + (%[3]s - %[4]d - 1) ELSE %[2]s + %[3]s END
+	WHEN %[2]s < -%[4]d - 1 - %[3]s THEN (%[2]s + %[4]d + 1) + (%[3]s + %[4]d + 1) ELSE %[2]s + %[3]s END`,
+		column, cells+"."+column, d.incoming(column), int64(math.MaxInt64))
+}
+
+// forUpdate ends a SELECT that locks its rows. SQLite fails a transaction whose reads went stale instead.
+func (d Dialect) forUpdate() string {
+	if d == SQLite {
+		return ""
+	}
+	return " FOR UPDATE"
+}
+
+// leash is a condition that holds, and makes PostgreSQL end the transaction if
+// its client falls silent. A writer that vanished would otherwise keep a hot row locked.
+func (d Dialect) leash() string {
+	if d == Postgres {
+		return " AND set_config('idle_in_transaction_session_timeout', '30s', true) IS NOT NULL"
+	}
+	return ""
+}
+
+// list repeats item n times.
+func list(item, separator string, n int) string {
+	return strings.Repeat(item+separator, n-1) + item
+}

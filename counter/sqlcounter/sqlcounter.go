@@ -1,0 +1,169 @@
+// Package sqlcounter keeps counters and rollups in PostgreSQL, MySQL, MariaDB or
+// SQLite, through the [sql.DB] that a program already has. It imports no driver.
+//
+// A flush is one transaction, as durable as the database makes any commit. Keys
+// and values are sent as parameters and stored as bytes.
+package sqlcounter
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/heatsink/heatsink/counter"
+	"github.com/heatsink/heatsink/internal/tally"
+)
+
+// Open returns a store in db. It creates the tables heatsink_cells_v1 and
+// heatsink_writers_v1 if they are missing, and otherwise needs no right to.
+func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*counter.Store, error) {
+	var err error
+	if db == nil {
+		err = errors.New("the database is nil")
+	}
+	if dialect != Postgres && dialect != MySQL && dialect != SQLite {
+		err = errors.Join(err, fmt.Errorf("the dialect must be postgres, mysql or sqlite, not %q", dialect))
+	}
+	b := &backend{db: db, dialect: dialect}
+	if err == nil {
+		err = b.prepare(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("sqlcounter: %w", err)
+	}
+	return tally.NewStore(b, nil), nil
+}
+
+type backend struct {
+	db      *sql.DB
+	dialect Dialect
+}
+
+func (b *backend) prepare(ctx context.Context) error {
+	probe := func() error {
+		_, err := b.exec(ctx, b.db, "SELECT 1 FROM "+cells+", "+writers+" WHERE 1 = 0")
+		return err
+	}
+	if probe() == nil {
+		return nil
+	}
+	var failed error
+	for _, create := range b.dialect.schema() {
+		// On PostgreSQL this fails if another process is creating the same table.
+		if _, err := b.exec(ctx, b.db, create); failed == nil {
+			failed = err
+		}
+	}
+	err := probe()
+	if err != nil && failed != nil {
+		return fmt.Errorf("creating the tables: %w", failed)
+	}
+	return err
+}
+
+// runner is a database or a transaction.
+type runner interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+func (b *backend) exec(ctx context.Context, on runner, query string, args ...any) (sql.Result, error) {
+	return on.ExecContext(ctx, b.dialect.bind(query), args...)
+}
+
+// each scans every row of a query into dest, and then calls visit if that is not nil.
+func (b *backend) each(ctx context.Context, on runner, query string, args, dest []any, visit func() error) error {
+	rows, err := on.QueryContext(ctx, b.dialect.bind(query), args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err = rows.Scan(dest...); err == nil && visit != nil {
+			err = visit()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func (b *backend) transact(ctx context.Context, f func(*sql.Tx) error) error {
+	var opts sql.TxOptions
+	if b.dialect == Postgres {
+		opts.Isolation = sql.LevelReadCommitted // under a stricter default, writers to one row would fail each other
+	}
+	tx, err := b.db.BeginTx(ctx, &opts)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := f(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// record returns a writer's record, which is zero if there is none.
+func (b *backend) record(ctx context.Context, on runner, name string) (r tally.Record, err error) {
+	err = b.each(ctx, on, "SELECT owner, seq, next_offset FROM "+writers+" WHERE name = ?",
+		[]any{[]byte(name)}, []any{&r.Owner, &r.Seq, &r.Next}, nil)
+	return r, err
+}
+
+func (b *backend) Claim(ctx context.Context, r tally.Record) (int64, error) {
+	// The upsert waits for a flush of the last owner that is still committing.
+	// MySQL assigns from left to right, so seq comes before owner.
+	owner := b.dialect.incoming("owner")
+	_, err := b.exec(ctx, b.db, "INSERT INTO "+writers+" (name, owner, seq, next_offset, expires) VALUES (?, ?, 0, 0, ?)"+b.dialect.onConflict("name")+
+		"seq = CASE WHEN "+writers+".owner = "+owner+" THEN "+writers+".seq ELSE 0 END, owner = "+owner, []byte(r.Name), r.Owner, r.Expires)
+	if err != nil {
+		return 0, err
+	}
+	stored, err := b.record(ctx, b.db, r.Name)
+	return stored.Next, err
+}
+
+func (b *backend) Apply(ctx context.Context, r tally.Record, changes []tally.Cell) error {
+	return b.transact(ctx, func(tx *sql.Tx) error {
+		// This locks the record, so a repeat waits here to learn how the first try ended.
+		result, err := b.exec(ctx, tx, "UPDATE "+writers+" SET seq = ?, next_offset = ?, expires = ? WHERE name = ? AND owner = ? AND seq = ?"+b.dialect.leash(),
+			r.Seq, r.Next, r.Expires, []byte(r.Name), r.Owner, r.Seq-1)
+		if err != nil {
+			return err
+		}
+		if n, err := result.RowsAffected(); err != nil {
+			return err
+		} else if n == 1 {
+			return b.add(ctx, tx, changes)
+		}
+		stored, err := b.record(ctx, tx, r.Name)
+		if err == nil && (stored.Owner != r.Owner || stored.Seq != r.Seq) {
+			return tally.ErrFenced
+		}
+		return err
+	})
+}
+
+func (b *backend) Release(ctx context.Context, name string) error {
+	_, err := b.exec(ctx, b.db, "DELETE FROM "+writers+" WHERE name = ?", []byte(name))
+	return err
+}
+
+// Sweep deletes by name, because on MySQL a DELETE that scans locks the records of live writers too.
+func (b *backend) Sweep(ctx context.Context, now time.Time) error {
+	const expired = "expires > 0 AND expires < ?"
+	var name []byte
+	var names []any
+	err := b.each(ctx, b.db, "SELECT name FROM "+writers+" WHERE "+expired+" LIMIT 100", []any{now.Unix()}, []any{&name}, func() error {
+		names = append(names, name)
+		return nil
+	})
+	if err == nil && len(names) > 0 {
+		_, err = b.exec(ctx, b.db, "DELETE FROM "+writers+" WHERE name IN ("+list("?", ", ", len(names))+") AND "+expired, append(names, now.Unix())...)
+	}
+	return err
+}
