@@ -53,6 +53,9 @@ func (j *Jobs) check(p *problems) {
 	if j.Listen != "" && j.Redis.IsZero() {
 		p.add("redis", "is missing: jobs.listen needs the Redis to stand in front of")
 	}
+	if j.System == SystemAsynq && j.Redis.IsZero() {
+		p.add("redis", "is missing: give the Redis that asynq uses")
+	}
 	if j.Database < 0 {
 		p.add("database", "must not be below zero")
 	}

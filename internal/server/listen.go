@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -22,6 +23,11 @@ type listener struct {
 // listen binds addr, which came from the named setting.
 func listen(ctx context.Context, setting string, addr config.Addr, certs *config.ServerTLS) (*listener, error) {
 	l := &listener{}
+	// A setting within a section has no flag, and shares the certificates of its namesake.
+	flag := "--" + setting
+	if _, last, nested := strings.Cut(setting, "."); nested {
+		flag, setting = setting, last
+	}
 	if certs != nil {
 		loaded, err := certs.Load()
 		if err != nil {
@@ -32,10 +38,10 @@ func listen(ctx context.Context, setting string, addr config.Addr, certs *config
 	var err error
 	l.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", string(addr))
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("%s is already in use: stop what listens there, or choose another address with --%s", addr, setting)
+		return nil, fmt.Errorf("%s is already in use: stop what listens there, or choose another address with %s", addr, flag)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot listen on %s (--%s): %w", addr, setting, cmp.Or(errors.Unwrap(err), err))
+		return nil, fmt.Errorf("cannot listen on %s (%s): %w", addr, flag, cmp.Or(errors.Unwrap(err), err))
 	}
 	return l, nil
 }

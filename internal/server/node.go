@@ -13,6 +13,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/internal/throttler"
+	"github.com/heatsink/heatsink/jobs"
 )
 
 // node is what features are built from.
@@ -32,6 +34,13 @@ type node struct {
 	state         *state.Store
 	interventions *intervention.Registry
 	metrics       *prometheus.Registry
+
+	// These are for the features built after them.
+	throttler *throttler.Throttler
+	jobs      *jobControl
+	tenants   *tenants
+	// observeJob is [jobwire.Options.Observe]. A feature built before jobs may set it.
+	observeJob func(j jobs.Job, started bool)
 
 	// api takes the routes under /v1. A GET reads, any other method changes, and
 	// an operation with `Security: noToken()` is open.

@@ -24,6 +24,7 @@ const ballast = 32 << 20
 
 func newThrottler(_ context.Context, n *node) (feature, error) {
 	t := throttler.New(n.log)
+	n.throttler = t
 	reload := func(cfg *config.Config) (func(), error) { return t.Configure(storesOf(cfg)) }
 	apply, err := reload(n.cfg)
 	if err != nil {

@@ -48,6 +48,10 @@ type Options struct {
 	// MinPostpone is the least time that a job is postponed. The default is a minute.
 	MinPostpone time.Duration
 
+	// Observe is told of each job that is enqueued or started, and must be quick.
+	// The job's strings may share memory with its payload.
+	Observe func(j jobs.Job, started bool)
+
 	// Deliver gives a job back to a system other than Sidekiq, at least once.
 	Deliver func(ctx context.Context, d Delivery) error
 	// Serves reports whether that system has a live worker for a queue, or for
@@ -237,6 +241,15 @@ func (e *Engine) SetRules(rules *jobs.Set) {
 	nudge(e.sweeper.nudged)
 	nudge(e.released)
 	nudge(e.carried)
+}
+
+func (e *Engine) observe(j jobs.Job, started bool) {
+	if !started {
+		e.traffic.record(j, counts{enqueued: 1})
+	}
+	if e.opts.Observe != nil {
+		e.opts.Observe(j, started)
+	}
 }
 
 func (e *Engine) judge(j jobs.Job) jobs.Verdict { return e.rules.Load().Judge(j, e.opts.Health) }

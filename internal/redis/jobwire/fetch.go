@@ -87,12 +87,12 @@ func (s *stage) popFrom(command []byte, keys words, avoid []string) words {
 // job is back in Redis.
 func (s *stage) handOut(ctx context.Context, queue string, payload []byte) bool {
 	var (
-		j jobs.Job
-		v jobs.Verdict
+		j      jobs.Job
+		v      jobs.Verdict
+		parsed bool
 	)
-	if s.rules.Load().Len() > 0 {
-		var ok bool
-		if j, ok = s.read(payload, queue); ok {
+	if s.rules.Load().Len() > 0 || s.opts.Observe != nil {
+		if j, parsed = s.read(payload, queue); parsed {
 			v = s.judge(j)
 		}
 	}
@@ -114,7 +114,9 @@ func (s *stage) handOut(ctx context.Context, queue string, payload []byte) bool 
 	case ctx.Err() != nil: // The worker has left, or soon must.
 		s.store(payload, back())
 	default:
-		s.fetched.Add(1)
+		if s.fetched.Add(1); parsed {
+			s.observe(j, true)
+		}
 		return true
 	}
 	return false

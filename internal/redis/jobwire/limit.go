@@ -102,6 +102,20 @@ func (e *Engine) work(ctx context.Context, on *server, workers []worker) (map[st
 	return running, nil
 }
 
+// Running returns the jobs that Sidekiq's workers had at their last heartbeats.
+func (e *Engine) Running(ctx context.Context) ([]jobs.Job, error) {
+	workers, err := e.workers(ctx, e.source)
+	if err != nil {
+		return nil, err
+	}
+	work, err := e.work(ctx, e.source, workers)
+	running := make([]jobs.Job, 0, len(work))
+	for _, l := range work {
+		running = append(running, l.Job)
+	}
+	return running, err
+}
+
 // followHeartbeats frees the slots of jobs fetched on the wire. Sidekiq never says
 // that a job has ended, so one counts as running until every live process has sent
 // a later heartbeat without it.

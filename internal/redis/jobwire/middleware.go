@@ -57,10 +57,13 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 		e.noTenant.Add(1)
 	}
 	if !o.Starting {
-		e.traffic.record(j, counts{enqueued: 1})
+		e.observe(j, false)
 	}
 	v := e.judge(j)
 	if v.Rule == nil {
+		if o.Starting {
+			e.observe(j, true)
+		}
 		return Decision{Run: true}, nil
 	}
 	d := Decision{Rule: v.Rule.ID, Action: v.Rule.Action}
@@ -74,6 +77,7 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 			d.Lease = holder + "." + binFor(v.Rule, system, j).gate()
 		}
 		if d.Run {
+			e.observe(j, true)
 			return d, nil
 		}
 	}

@@ -106,7 +106,7 @@ func (s *stage) enqueue(c *call.Call, queue string) *plan {
 		var v jobs.Verdict
 		j, ok := s.read(payload, queue)
 		if ok {
-			s.traffic.record(j, counts{enqueued: 1})
+			s.observe(j, false)
 			v = s.judge(j)
 		}
 		if p == nil && v.Rule != nil {

@@ -1,0 +1,157 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"path"
+	"reflect"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/jobwire"
+)
+
+const progressEvery = 100 * time.Millisecond
+
+type findJobInput struct {
+	JID string `query:"jid" required:"true" minLength:"1"`
+}
+
+type workInput[T any] struct {
+	Caller
+	Body T
+}
+
+func (j *jobControl) routeHeld() {
+	jobRoute(j, huma.Operation{
+		OperationID: "list-held-jobs", Method: http.MethodGet, Path: "/v1/jobs/held", Summary: "Count the jobs that rules hold",
+	}, j.held)
+	jobRoute(j, huma.Operation{
+		OperationID: "find-job", Method: http.MethodGet, Path: "/v1/jobs/find", Summary: "Say where a job is, and which rule put it there",
+	}, j.find)
+
+	progress := j.node.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[apiv1.JobProgress](), true, "")
+	longWork := func(name, summary string) huma.Operation {
+		return huma.Operation{
+			OperationID: name + "-jobs", Method: http.MethodPost, Path: "/v1/jobs/" + name, Summary: summary,
+			Responses: map[string]*huma.Response{"200": {
+				Description: "A line of progress now and then. The work stops if the caller hangs up.",
+				Content:     map[string]*huma.MediaType{"application/jsonl": {Schema: progress}},
+			}},
+		}
+	}
+	jobRoute(j, longWork("replay", "Put quarantined jobs back in their queues"), j.replay)
+	jobRoute(j, longWork("purge", "Delete held jobs for good"), j.purge)
+	jobRoute(j, longWork("evacuate", "Give every held job back, so that Heatsink can be removed"), j.evacuate)
+}
+
+func filterOf(f apiv1.JobFilter) (jobwire.Filter, error) {
+	if _, err := path.Match(f.Class, ""); err != nil {
+		return jobwire.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
+	}
+	return jobwire.Filter{Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, Rule: f.Rule, State: jobwire.State(f.State)}, nil
+}
+
+func (j *jobControl) held(ctx context.Context, in *apiv1.JobFilter) (*body[apiv1.HeldJobs], error) {
+	filter, err := filterOf(*in)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := j.engine.Held(ctx, filter)
+	held := apiv1.HeldJobs{Groups: make([]apiv1.HeldGroup, len(groups))}
+	for i, g := range groups {
+		held.Total += g.Count
+		held.Groups[i] = apiv1.HeldGroup{
+			State: string(g.State), Action: string(g.Action), Rule: g.Rule, Queue: g.Queue, Class: g.Class, Tenant: g.Tenant,
+			Count: g.Count, Oldest: g.Oldest.UTC(), Separate: g.Separate,
+		}
+	}
+	if err != nil && len(groups) > 0 {
+		held.Warning, err = err.Error(), nil
+	}
+	return &body[apiv1.HeldJobs]{held}, err
+}
+
+func (j *jobControl) find(ctx context.Context, in *findJobInput) (*body[apiv1.JobLocations], error) {
+	places, err := j.engine.Find(ctx, in.JID)
+	found := apiv1.JobLocations{Locations: make([]apiv1.JobLocation, len(places))}
+	for i, l := range places {
+		found.Locations[i] = apiv1.JobLocation{
+			State: string(l.State), Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant, Action: string(l.Action),
+			Rule: l.Rule, Shell: l.Shell, Separate: l.Separate, Since: l.Since.UTC(), Payload: string(l.Payload),
+		}
+	}
+	if err != nil && len(places) > 0 {
+		found.Warning, err = err.Error(), nil
+	}
+	return &body[apiv1.JobLocations]{found}, err
+}
+
+func (j *jobControl) replay(_ context.Context, in *workInput[apiv1.JobReplay]) (*huma.StreamResponse, error) {
+	filter, err := filterOf(in.Body.JobFilter)
+	if err == nil && filter.State != "" && filter.State != jobwire.Quarantined {
+		err = huma.Error422UnprocessableEntity("only quarantined jobs are replayed; the others return by themselves")
+	}
+	return j.stream("replay", in.actor(), filter, func(ctx context.Context, report func(jobwire.Progress)) (jobwire.Progress, error) {
+		return j.engine.Replay(ctx, filter, in.Body.Rate, report)
+	}), err
+}
+
+func (j *jobControl) purge(_ context.Context, in *workInput[apiv1.JobPurge]) (*huma.StreamResponse, error) {
+	filter, err := filterOf(in.Body.JobFilter)
+	if err == nil && !in.Body.All && anyClass(filter.Class) && filter.Tenant+filter.Queue+filter.Rule == "" {
+		err = huma.Error422UnprocessableEntity("the purge would match every job: name a class, tenant, queue or rule, or confirm with --all")
+	}
+	return j.stream("purge", in.actor(), filter, func(ctx context.Context, report func(jobwire.Progress)) (jobwire.Progress, error) {
+		return j.engine.Purge(ctx, filter, report)
+	}), err
+}
+
+func (j *jobControl) evacuate(_ context.Context, in *workInput[apiv1.JobPace]) (*huma.StreamResponse, error) {
+	return j.stream("evacuate", in.actor(), jobwire.Filter{}, func(ctx context.Context, report func(jobwire.Progress)) (jobwire.Progress, error) {
+		return j.engine.Evacuate(ctx, in.Body.Rate, report)
+	}), nil
+}
+
+// stream runs work for as long as the caller listens and the node serves, and
+// writes its progress. Work that fails before it has done anything is a problem like any other.
+func (j *jobControl) stream(name, actor string, filter jobwire.Filter, work func(context.Context, func(jobwire.Progress)) (jobwire.Progress, error)) *huma.StreamResponse {
+	return &huma.StreamResponse{Body: func(hctx huma.Context) {
+		r, w := humago.Unwrap(hctx)
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(j.stopping, cancel)()
+
+		var written time.Time
+		write := func(line apiv1.JobProgress) {
+			w.Header().Set("Content-Type", "application/jsonl")
+			// If the caller has gone, ctx says so.
+			_ = json.NewEncoder(w).Encode(line)
+			_ = http.NewResponseController(w).Flush()
+			written = time.Now()
+		}
+		p, err := work(ctx, func(p jobwire.Progress) {
+			if p.Done > 0 && time.Since(written) >= progressEvery {
+				write(apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped})
+			}
+		})
+		if err != nil && j.stopping.Err() != nil {
+			err = errors.New("the node is stopping")
+		}
+		j.node.log.Info("held jobs were worked on", "work", name, "jobs", p.Done, "actor", actor,
+			"class", filter.Class, "tenant", filter.Tenant, "queue", filter.Queue, "rule", filter.Rule, "finished", err == nil)
+		last := apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped, Finished: err == nil}
+		if err != nil && p.Done == 0 && written.IsZero() {
+			writeProblem(w, jobProblem(err).GetStatus(), err.Error())
+			return
+		} else if err != nil {
+			last.Error = err.Error()
+		}
+		write(last)
+	}}
+}
