@@ -94,13 +94,21 @@ type interventionFlags struct {
 	jsonFlag
 }
 
+// lasts returns --for, or zero for until undone.
+func (f interventionFlags) lasts() (time.Duration, error) {
+	switch {
+	case f.For == nil:
+		return 0, nil
+	case *f.For <= 0:
+		return 0, usagef("--for must be above zero; leave it out to last until undone")
+	}
+	return *f.For, nil
+}
+
 // intervene creates the intervention and prints its id.
-func (f interventionFlags) intervene(ctx context.Context, con *console, req heatsink.InterventionRequest) error {
-	if f.For != nil {
-		if *f.For <= 0 {
-			return usagef("--for must be above zero; leave it out to last until undone")
-		}
-		req.For = *f.For
+func (f interventionFlags) intervene(ctx context.Context, con *console, req heatsink.InterventionRequest) (err error) {
+	if req.For, err = f.lasts(); err != nil {
+		return err
 	}
 	req.Reason = f.Reason
 	client, err := f.client()

@@ -1,0 +1,221 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+type jobsRuleCmd struct {
+	Quarantine quarantineCmd `cmd:"" help:"Hold jobs until someone replays or purges them."`
+	Reroute    rerouteCmd    `cmd:"" help:"Send jobs to another queue, or to a shell."`
+	Postpone   postponeCmd   `cmd:"" help:"Park jobs while a store is unhealthy."`
+	Limit      limitCmd      `cmd:"" help:"Cap how many jobs start in a second, or run at once."`
+	List       ruleListCmd   `cmd:"" help:"List the rules in force, with the jobs that each has matched."`
+}
+
+// ruleFlags is embedded by every command that creates a job rule.
+type ruleFlags struct {
+	matchFlags
+	All    bool `help:"Confirm a rule that matches every job."`
+	DryRun bool `help:"Show what the rule would match, in the queues now and in recent traffic, and change nothing."`
+	interventionFlags
+}
+
+// create completes a rule with what it matches, and creates or tries it. If ask is set, a person must agree first.
+func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bool) error {
+	r.Class, r.Tenant, r.Queue, r.All = string(f.Class), string(f.Tenant), string(f.Queue), f.All
+	if err := r.Validate(); err != nil {
+		return usageError{err}
+	}
+	lasts, err := f.lasts()
+	if err != nil {
+		return err
+	}
+	client, err := f.client()
+	if err != nil {
+		return err
+	}
+	rule := heatsink.JobRule{
+		Action: string(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
+		ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store, Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
+	}
+	if f.DryRun || ask {
+		loads, err := scan(ctx, con, func(ctx context.Context) ([]heatsink.JobLoad, error) { return client.TryJobRule(ctx, rule) })
+		if err != nil {
+			return err
+		}
+		if f.DryRun {
+			return f.printDryRun(con, loads)
+		}
+		if err := confirm(ctx, con, "The rule matches "+describeLoads(loads)+". Discard what is queued, and all that follow, for good?"); err != nil {
+			return err
+		}
+	}
+	made, err := client.AddJobRule(ctx, rule, f.Reason, lasts)
+	return f.done(con, err, made, "%s", made.ID)
+}
+
+func (f ruleFlags) printDryRun(con *console, loads []heatsink.JobLoad) error {
+	if f.JSON {
+		return con.json(apiv1.JobLoads{Jobs: loads})
+	}
+	if len(loads) > 0 {
+		if err := printLoads(con, loads, 20); err != nil {
+			return err
+		}
+	}
+	return con.linef("The rule would match %s. Nothing was changed.", describeLoads(loads))
+}
+
+func describeLoads(loads []heatsink.JobLoad) string {
+	var backlog, recent int64
+	for _, l := range loads {
+		backlog, recent = backlog+l.Backlog, recent+l.Enqueued
+	}
+	return fmt.Sprintf("%s in the queues now, and %s enqueued in the last minute", count(backlog, "job"), humanize.Comma(recent))
+}
+
+type quarantineCmd struct {
+	Drop bool `help:"Count and discard the jobs, in place of holding them. It asks first."`
+	Yes  bool `short:"y" help:"Do not ask before --drop."`
+	ruleFlags
+}
+
+func (*quarantineCmd) Help() string {
+	return `Prints the rule's id. It also takes what is already queued. Once it is undone, its jobs wait for jobs replay or jobs purge.
+
+Examples:
+
+  heatsink jobs rule quarantine --class ReportJob --tenant 42 --dry-run
+  heatsink jobs rule quarantine --class ReportJob --tenant 42 --reason "full table scans"`
+}
+
+func (c *quarantineCmd) Run(ctx context.Context, con *console) error {
+	return c.create(ctx, con, jobs.Rule{Action: jobs.Quarantine, Drop: c.Drop}, c.Drop && !c.Yes)
+}
+
+type rerouteCmd struct {
+	To    selector `placeholder:"QUEUE" help:"The queue to send them to."`
+	Shell selector `placeholder:"SHELL" help:"The shell to send them to, where they keep their queue unless --to is given."`
+	ruleFlags
+}
+
+func (*rerouteCmd) Help() string {
+	return `Prints the rule's id. It is refused unless a live worker serves the destination.
+
+Examples:
+
+  heatsink jobs rule reroute --class ExportJob --to slow
+  heatsink jobs rule reroute --tenant 42 --shell buffer --for 2h`
+}
+
+func (c *rerouteCmd) Run(ctx context.Context, con *console) error {
+	if c.To == "" && c.Shell == "" {
+		return usagef("give --to, --shell or both")
+	}
+	return c.create(ctx, con, jobs.Rule{Action: jobs.Reroute, ToQueue: string(c.To), Shell: string(c.Shell)}, false)
+}
+
+type postponeCmd struct {
+	Store selector `required:"" placeholder:"NAME|auto" help:"The store to wait for; auto is the one that the directory gives the job's tenant."`
+	ruleFlags
+}
+
+func (*postponeCmd) Help() string {
+	return `Prints the rule's id. While the store is healthy the rule does nothing, so it can stay in force.
+
+Examples:
+
+  heatsink jobs rule postpone --queue bulk --store main
+  heatsink jobs rule postpone --all --store auto`
+}
+
+func (c *postponeCmd) Run(ctx context.Context, con *console) error {
+	return c.create(ctx, con, jobs.Rule{Action: jobs.Postpone, Store: string(c.Store)}, false)
+}
+
+type limitCmd struct {
+	Rate        config.Rate `placeholder:"10/s" help:"How many may start, over all nodes: 10/s, 600/m or 10/h."`
+	Concurrency *int        `placeholder:"N" help:"How many may run at once: exact with middleware, approximate without."`
+	PerTenant   bool        `help:"Give each tenant the whole limit."`
+	ruleFlags
+}
+
+func (*limitCmd) Help() string {
+	return `Prints the rule's id. Jobs over the limit are parked, and others pass them.
+
+Examples:
+
+  heatsink jobs rule limit --tenant 42 --rate 10/s
+  heatsink jobs rule limit --class ImportJob --concurrency 2 --per-tenant`
+}
+
+func (c *limitCmd) Run(ctx context.Context, con *console) error {
+	rule := jobs.Rule{Action: jobs.Limit, Rate: float64(c.Rate), PerTenant: c.PerTenant}
+	switch {
+	case c.Concurrency == nil && c.Rate == 0:
+		return usagef("give --rate, --concurrency or both")
+	case c.Concurrency == nil:
+	case *c.Concurrency < 1:
+		return usagef("--concurrency must be above zero; to stop the jobs, quarantine them")
+	default:
+		rule.Concurrency = *c.Concurrency
+	}
+	err := c.create(ctx, con, rule, false)
+	if err == nil && rule.Concurrency > 0 {
+		con.notef("Without middleware, concurrency is approximate: a slot is freed only at the workers' next heartbeat, 5 to 10 s after its job ends.")
+	}
+	return err
+}
+
+type ruleListCmd struct {
+	serverFlags
+	jsonFlag
+}
+
+func (*ruleListCmd) Help() string {
+	return `heatsink active says who made each rule and when it ends, and heatsink undo removes one.
+
+Examples:
+
+  heatsink jobs rule list`
+}
+
+func (c *ruleListCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	rules, err := client.CountedJobRules(ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(apiv1.JobRules{Rules: rules})
+	case len(rules) == 0:
+		con.notef("No job rule is in force.")
+		return nil
+	}
+	active, err := client.Active(ctx)
+	if err != nil {
+		return err
+	}
+	matched := make(map[string]int64, len(rules))
+	for _, rule := range rules {
+		matched[rule.ID] = rule.Matched
+	}
+	var rows [][]string
+	for _, iv := range active {
+		if n, isRule := matched[iv.ID]; isRule {
+			rows = append(rows, []string{iv.ID, iv.Kind, describeTarget(iv), humanize.Comma(n), iv.Reason})
+		}
+	}
+	return con.table([]string{"ID", "ACTION", "RULE", "MATCHED", "REASON"}, rows)
+}

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/directory"
+	"github.com/heatsink/heatsink/shard"
+)
+
+type tenantCmd struct {
+	Assign tenantAssignCmd `cmd:"" help:"Record a tenant's shell or store in the directory."`
+	Import tenantImportCmd `cmd:"" help:"Fill the directory from a CSV file."`
+	Show   tenantShowCmd   `cmd:"" help:"Show the directory, or one tenant's entry."`
+}
+
+type tenantAssignCmd struct {
+	Tenant string  `arg:"" help:"The tenant, as its jobs name it."`
+	Shell  *string `placeholder:"SHELL" help:"Its shell; empty for none."`
+	Store  *string `placeholder:"NAME" help:"The store that holds its rows; empty for none."`
+	serverFlags
+	jsonFlag
+}
+
+func (*tenantAssignCmd) Help() string {
+	return `It moves no data. What you leave out stays as it is.
+
+Examples:
+
+  heatsink tenant assign 42 --store shard2
+  heatsink tenant assign 42 --store ''`
+}
+
+func (c *tenantAssignCmd) Run(ctx context.Context, con *console) error {
+	tenant := strings.TrimSpace(c.Tenant)
+	if err := shard.CheckTenant(tenant); err != nil {
+		return usageError{err}
+	}
+	if c.Shell == nil && c.Store == nil {
+		return usagef("give --shell, --store or both")
+	}
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	counts, err := client.Assign(ctx, heatsink.Assignment{Tenant: tenant, Shell: c.Shell, Store: c.Store})
+	outcome := map[heatsink.Assigned]string{{Added: 1}: "Added", {Changed: 1}: "Changed", {Removed: 1}: "Removed", {Unchanged: 1}: "No change to"}
+	return c.done(con, err, counts, "%s tenant %s.", outcome[counts], tenant)
+}
+
+type tenantImportCmd struct {
+	File string `arg:"" help:"A table with the column tenant, and shell, store or both; - is standard input."`
+	serverFlags
+	jsonFlag
+}
+
+func (*tenantImportCmd) Help() string {
+	return `A file with a mistake changes nothing. Tenants that it does not list, and empty cells, keep what they have.
+
+Examples:
+
+  heatsink tenant import tenants.csv`
+}
+
+// importTimeout is ample for the largest directory.
+const importTimeout = 30 * time.Minute
+
+func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	in, err := openInput(ctx, con, c.File, errors.New("interrupted"))
+	if err != nil {
+		return err
+	}
+	defer in.close()
+	assignments, ignored, err := directory.ReadFile(in)
+	if err != nil {
+		return in.blame(err)
+	}
+	if len(ignored) > 0 {
+		con.notef("Columns that are not used: %.200s", strings.Join(ignored, ", "))
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, importTimeout)
+	defer cancel()
+	tenants, start := count(int64(len(assignments)), "tenant"), time.Now()
+	stop := showProgress(con.err, isTerminal(con.err), func() step {
+		return step{"Storing", -1, tenants + ", " + shortDuration(time.Since(start)) + " so far"}
+	})
+	counts, err := client.Assign(ctx, assignments...)
+	stop()
+	if refusal, ok := errors.AsType[*heatsink.Error](err); ok && refusal.Status == http.StatusUnprocessableEntity {
+		return in.blame(err)
+	}
+	return c.done(con, err, counts, "Imported %s: %s added, %s changed, %s unchanged.", tenants,
+		humanize.Comma(int64(counts.Added)), humanize.Comma(int64(counts.Changed)), humanize.Comma(int64(counts.Unchanged)))
+}
+
+type tenantShowCmd struct {
+	Tenant string `arg:"" optional:"" help:"Show only this tenant."`
+	serverFlags
+	jsonFlag
+}
+
+func (*tenantShowCmd) Help() string {
+	return "Examples:\n\n  heatsink tenant show\n  heatsink tenant show 42"
+}
+
+func (c *tenantShowCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	homes, err := client.Directory(ctx)
+	if err != nil {
+		return err
+	}
+	list := apiv1.Directory{Tenants: []apiv1.Tenant{}}
+	var rows [][]string
+	for tenant, home := range homes.All() {
+		if c.Tenant == "" || tenant == strings.TrimSpace(c.Tenant) {
+			list.Tenants = append(list.Tenants, apiv1.Tenant{Tenant: tenant, Shell: home.Shell, Store: home.Store})
+			rows = append(rows, []string{tenant, cmp.Or(home.Shell, "-"), cmp.Or(home.Store, "-")})
+		}
+	}
+	switch {
+	case len(rows) == 0 && c.Tenant != "":
+		return fmt.Errorf("the tenant %q is not in the directory", c.Tenant)
+	case c.JSON:
+		return con.json(list)
+	case len(rows) == 0:
+		con.notef("The directory is empty; tenant assign and tenant import fill it.")
+		return nil
+	}
+	return con.table([]string{"TENANT", "SHELL", "STORE"}, rows)
+}
