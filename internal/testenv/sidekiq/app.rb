@@ -12,7 +12,7 @@ class Journal
   FILE = File.open(ENV.fetch("JOURNAL"), "a").tap { |file| file.sync = true }
 
   def call(_instance, job, queue)
-    run = describe(job).merge(queue: queue, start: Time.now.iso8601(9))
+    run = describe(job).merge(queue:, start: Time.now.iso8601(9))
     write(run)
     yield
     write(run.merge(end: Time.now.iso8601(9)))

@@ -1,0 +1,33 @@
+# frozen_string_literal: true
+
+require "sidekiq"
+require_relative "sidekiq/api"
+require_relative "sidekiq/gate"
+require_relative "sidekiq/middleware"
+
+module Heatsink
+  # Applies a Heatsink server's job rules from inside Sidekiq. The server judges
+  # each job and keeps those that it holds, so nothing here knows any rule.
+  module Sidekiq
+    # Adds the middleware. Call it once, from an initializer.
+    #
+    # server::      the URL of the server's HTTP API
+    # token::       its API token, if it has one
+    # unreachable:: what a worker does with a job that it gets no verdict on: :run or :wait
+    # enqueue::     false judges jobs only as they start
+    # lease::       seconds for which a dead worker keeps its slots
+    # timeout::     seconds for which to wait for the server
+    def self.install(server: ENV.fetch("HEATSINK_SERVER", "http://127.0.0.1:8087"),
+                     token: ENV.fetch("HEATSINK_TOKEN", nil), unreachable: :run, enqueue: true, lease: 30, timeout: 2)
+      gate = Gate.new(API.new(server, token, timeout), unreachable, lease)
+      # Outermost, so that a held job is stored as Redis has it or would have had it.
+      add_client = ->(config) { config.client_middleware.prepend(ClientMiddleware, gate) if enqueue }
+      ::Sidekiq.configure_client(&add_client)
+      ::Sidekiq.configure_server do |config|
+        add_client.call(config)
+        config.server_middleware.prepend(ServerMiddleware, gate)
+      end
+      nil
+    end
+  end
+end

@@ -1,0 +1,3 @@
+dependencies:
+  - name: net-http
+  - name: uri
