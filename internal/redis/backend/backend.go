@@ -50,7 +50,7 @@ type Backend struct {
 	suspectAfter time.Duration
 	log          *slog.Logger
 	started      time.Time
-	commands     *command.Table
+	commands     atomic.Pointer[command.Table]
 	cluster      *cluster // nil unless it is one
 	topology     atomic.Pointer[Topology]
 	refresh      chan struct{}
@@ -71,11 +71,10 @@ type finder func(context.Context) error
 // can be reached; it logs a shard that is down while others are up.
 func Open(ctx context.Context, opts Options) (*Backend, error) {
 	b := &Backend{
-		timeout:  cmp.Or(opts.Timeout, 2*time.Second),
-		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		started:  time.Now(),
-		commands: command.NewTable(),
-		refresh:  make(chan struct{}, 1),
+		timeout: cmp.Or(opts.Timeout, 2*time.Second),
+		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		started: time.Now(),
+		refresh: make(chan struct{}, 1),
 	}
 	b.suspectAfter = min(b.timeout/2, 200*time.Millisecond)
 	b.idle = sync.NewCond(&b.mu)
@@ -167,7 +166,7 @@ func (b *Backend) spawn(f func()) {
 func (b *Backend) Topology() *Topology { return b.topology.Load() }
 
 // Commands returns the commands that the servers know.
-func (b *Backend) Commands() *command.Table { return b.commands }
+func (b *Backend) Commands() *command.Table { return b.commands.Load() }
 
 // IsCluster reports whether the servers are a Redis Cluster.
 func (b *Backend) IsCluster() bool { return b.cluster != nil }
@@ -223,7 +222,11 @@ func (b *Backend) tend() {
 			for _, s := range b.Topology().Shards {
 				s.closeIdle()
 			}
+			if b.cluster != nil {
+				b.cluster.closeIdleStrays()
+			}
 		case <-probe.C:
+			b.greetNewcomers()
 			for _, s := range b.Topology().Shards {
 				if s.suspected.Load() {
 					s.Send(s.Own(2, 0), Ordinary, &Request{Wire: ping, Owner: make(Signal, 1)})

@@ -1,6 +1,7 @@
 package backend_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -59,4 +60,33 @@ func TestOpenServesWithAShardDown(t *testing.T) {
 	if top := b.Topology(); top.Shards[0].Up() || top.Any().Name() != "live" {
 		t.Errorf("the dead shard is up: %v; keyless commands go to %s", top.Shards[0].Up(), top.Any().Name())
 	}
+}
+
+func TestCommandsAreLearnedFromAShardThatWasBusy(t *testing.T) {
+	redis := testenv.StartRedis(t, testenv.RedisOptions{Args: []string{"--lua-time-limit", "1"}})
+	script, admin := redis.Dial(), redis.Dial()
+	if err := script.Send([]string{"EVAL", "while true do end", "0"}); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, "Redis to be busy", func() error {
+		if reply, _ := admin.Do("PING"); !reply.IsError() {
+			return errors.New(reply.String())
+		}
+		return nil
+	})
+	b, err := backend.Open(t.Context(), backend.Options{Shards: map[string]string{"a": redis.URL()}, Timeout: testenv.Patience})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	first := b.Commands()
+	if _, err := admin.Do("SCRIPT", "KILL"); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, "COMMAND to be asked again", func() error {
+		if b.Commands() == first || redis.Calls("command") == 0 {
+			return errors.New("the table is the first one")
+		}
+		return nil
+	})
 }

@@ -144,6 +144,14 @@ func (c *cluster) shardAt(addr string) *Shard {
 	return c.strays[addr]
 }
 
+func (c *cluster) closeIdleStrays() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.strays {
+		s.closeIdle()
+	}
+}
+
 // A Redirect is a Cluster node declining a request, which it has not run.
 type Redirect struct {
 	// To is where to try next. It is nil if the slot is in flux, and the request

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"strconv"
@@ -22,15 +21,24 @@ type conn struct {
 	net.Conn
 	tcp *net.TCPConn
 	in  resp.Buffer
-	// kill is the request that ends this connection from another, if Redis has
-	// told us enough to write one.
-	kill []byte
+	// kill and unblock act on this connection from another. They are nil if Redis
+	// has not told us enough to write them.
+	kill, unblock []byte
 }
 
 // A RefusalError is Redis turning down a step of a new connection, such as AUTH.
 type RefusalError struct{ Reply resp.Raw }
 
 func (e *RefusalError) Error() string { return string(e.Reply.Bytes()) }
+
+// passing reports whether the same connection might be accepted a moment later.
+func (e *RefusalError) passing() bool { return isFull(e.Reply) || isOccupied(e.Reply) }
+
+func isFull(reply resp.Raw) bool { return reply.IsErrorWith("ERR max number of clients") }
+
+func isOccupied(reply resp.Raw) bool {
+	return reply.IsErrorWith("BUSY") || reply.IsErrorWith("LOADING")
+}
 
 var errHandshake = errors.New("handshake failed")
 
@@ -51,36 +59,35 @@ func dial(ctx context.Context, e *endpoint, handshake [][]byte) (*conn, error) {
 		c.Conn = tls.Client(c.Conn, e.tls)
 	}
 	replies, err := c.exchange(ctx, append(handshake, resp.Command("CLIENT", "INFO"))...)
-	for _, r := range replies[:min(len(replies), len(handshake))] {
-		if r.IsError() {
+	for i, r := range replies {
+		if i < len(handshake) && r.IsError() || isFull(r) {
 			c.close()
 			return nil, &RefusalError{r}
 		}
 	}
 	if err != nil {
 		c.close()
-		if len(replies) > 0 { // A full server says so, and closes.
+		if len(replies) > 0 { // A server in protected mode says so, and closes.
 			err = cmp.Or(replies[0].Err(), err)
 		}
 		return nil, fmt.Errorf("%w: %w", errHandshake, err)
 	}
-	c.kill = killRequest(replies[len(handshake)])
+	c.identify(replies[len(handshake)])
 	return c, nil
 }
 
-// killRequest names a connection by id and address, since ids start again when
-// Redis does.
-func killRequest(clientInfo resp.Raw) []byte {
+func (c *conn) identify(clientInfo resp.Raw) {
 	fields := strings.Fields(string(clientInfo.Bytes()))
 	if len(fields) < 2 {
-		return nil
+		return
 	}
 	id, hasID := strings.CutPrefix(fields[0], "id=")
 	addr, hasAddr := strings.CutPrefix(fields[1], "addr=")
-	if !hasID || !hasAddr {
-		return nil
+	if hasID && hasAddr {
+		// A kill may come after a restart, when the id alone would name a stranger.
+		c.kill = resp.Command("CLIENT", "KILL", "ID", id, "ADDR", addr)
+		c.unblock = resp.Command("CLIENT", "UNBLOCK", id, "ERROR")
 	}
-	return resp.Command("CLIENT", "KILL", "ID", id, "ADDR", addr)
 }
 
 // handshake returns the requests that give a new connection this identity.
@@ -138,5 +145,3 @@ func (c *conn) abort() {
 	_ = c.tcp.SetLinger(0)
 	c.close()
 }
-
-func isEOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }

@@ -47,19 +47,19 @@ func (f *fence) lower() {
 // Fenced reports whether a write of unknown outcome could still take effect.
 func (s *Shard) Fenced() bool { return s.fence.ghosts.Load() > 0 }
 
-// Admit waits until the shard may be written to. If that takes too long,
-// it fails the requests and reports false.
-func (s *Shard) Admit(patience time.Duration, requests []*Request) bool {
+// AwaitUnfenced waits until the shard may be written to. At the deadline it fails
+// the requests instead, and reports false.
+func (s *Shard) AwaitUnfenced(deadline time.Time, requests []*Request) bool {
 	s.fence.mu.Lock()
 	lifted := s.fence.lifted
 	s.fence.mu.Unlock()
-	if lifted == nil {
+	if !s.Fenced() {
 		return true
 	}
 	select {
 	case <-lifted:
 		return true
-	case <-time.After(patience):
+	case <-time.After(time.Until(deadline)):
 	}
 	reply := s.errorReply("timed out: it takes no writes until an earlier connection is known to be closed", NotSent)
 	for _, r := range requests {
@@ -114,8 +114,10 @@ func (s *Shard) kill(ctx context.Context, c *conn) bool {
 			return true // The server is gone, and its connections with it.
 		case err == nil && c.kill != nil && replies[0].Kind() == ':':
 			return true
-		case err == nil && (replies[0].IsErrorWith("BUSY") || replies[0].IsErrorWith("LOADING")):
-		case err == nil, errors.As(err, &refusal):
+		case err == nil && isOccupied(replies[0]):
+		case errors.As(err, &refusal) && isFull(refusal.Reply):
+			return false
+		case err == nil, refusal != nil:
 			s.backend.Notice(noticeKill)
 			return false
 		}

@@ -5,8 +5,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
+	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -16,22 +18,15 @@ type setupError struct{ error }
 // greet checks every shard, and learns the commands of those that answer.
 func (b *Backend) greet(ctx context.Context) error {
 	shards := b.Topology().Shards
-	tables, errs := make([]resp.Raw, len(shards)), make([]error, len(shards))
-	var wg sync.WaitGroup
-	for i, s := range shards {
-		wg.Go(func() { tables[i], errs[i] = s.greet(ctx) })
-	}
-	wg.Wait()
-
+	errs := b.learn(ctx, shards)
 	down := 0
-	for i, err := range errs {
+	for _, err := range errs {
 		if errors.As(err, new(setupError)) {
 			return err
 		}
 		if err != nil {
 			down++
 		}
-		b.commands.Learn(tables[i])
 	}
 	if down == len(shards) {
 		return errs[0]
@@ -46,24 +41,57 @@ func (b *Backend) greet(ctx context.Context) error {
 	return nil
 }
 
-func (s *Shard) greet(ctx context.Context) (commands resp.Raw, err error) {
+// learn greets some shards, and replaces the command table with one that has what
+// they know. It returns each one's error.
+func (b *Backend) learn(ctx context.Context, shards []*Shard) []error {
+	errs := make([]error, len(shards))
+	var wg sync.WaitGroup
+	for i, s := range shards {
+		wg.Go(func() { errs[i] = s.greet(ctx) })
+	}
+	wg.Wait()
+	table := command.NewTable()
+	for _, s := range b.Topology().Shards {
+		table.Learn(s.table)
+	}
+	b.commands.Store(table)
+	return errs
+}
+
+// greetNewcomers greets the shards that were busy at the start, have been down, or
+// are new. After an upgrade they may have commands, such as HEXPIRE, that the
+// cache must know of.
+func (b *Backend) greetNewcomers() {
+	newcomers := slices.DeleteFunc(slices.Clone(b.Topology().Shards), func(s *Shard) bool {
+		return s.greeted.Load() || s.suspected.Load()
+	})
+	if len(newcomers) > 0 {
+		b.learn(b.ctx, newcomers) // Links report a shard that fails, and it is greeted again.
+	}
+}
+
+func (s *Shard) greet(ctx context.Context) error {
 	b := s.backend
 	replies, err := b.ask(ctx, s.endpoint, ping, resp.Command("HELLO", "3"), resp.Command("COMMAND"),
 		resp.Command("CLIENT", "KILL", "ID", "9223372036854775807"), resp.Command("CLIENT", "TRACKING", "ON"))
 	who := fmt.Sprintf("shard %s at %s", s.name, s.Addr())
 	if err != nil {
-		return nil, describe(who, err)
+		return describe(who, err)
 	}
 	pong, hello, table, kill, tracking := replies[0], replies[1], replies[2], replies[3], replies[4]
+	if !table.IsError() {
+		s.table = table
+	}
+	s.greeted.Store(!isOccupied(pong))
 	switch mode := string(hello.Field("mode").Bytes()); {
 	case pong.IsErrorWith("NOAUTH"):
-		return nil, describe(who, &RefusalError{pong})
-	case pong.IsErrorWith("LOADING"), pong.IsErrorWith("BUSY"):
-		return nil, nil
+		return describe(who, &RefusalError{pong})
+	case isOccupied(pong):
+		return nil
 	case mode == "cluster" && b.cluster == nil:
-		return nil, setupError{fmt.Errorf("%s is a node of a Redis Cluster; list it under redis.cluster", who)}
+		return setupError{fmt.Errorf("%s is a node of a Redis Cluster; list it under redis.cluster", who)}
 	case mode == "sentinel":
-		return nil, setupError{fmt.Errorf("%s is a Sentinel; list it under redis.sentinel", who)}
+		return setupError{fmt.Errorf("%s is a Sentinel; list it under redis.sentinel", who)}
 	}
 	if kill.IsError() {
 		b.Notice(noticeKill)
@@ -71,7 +99,7 @@ func (s *Shard) greet(ctx context.Context) (commands resp.Raw, err error) {
 	if tracking.IsError() || hello.IsError() {
 		b.Notice(NoticeTracking)
 	}
-	return table, nil
+	return nil
 }
 
 // NoticeTracking is the notice for a server that sends no invalidations.
@@ -84,7 +112,7 @@ func describe(who string, err error) error {
 	switch {
 	case errors.As(err, &refusal) && refusal.Reply.IsErrorWith("NOAUTH"):
 		return setupError{fmt.Errorf("%s needs a password; put it in the URL, as in redis://:PASSWORD@HOST:PORT", who)}
-	case refusal != nil:
+	case refusal != nil && !refusal.passing():
 		return setupError{fmt.Errorf("%s refused the user or password in its URL: %w", who, err)}
 	case errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
 		return setupError{fmt.Errorf("%s cannot be trusted over TLS: %w", who, err)}

@@ -28,9 +28,12 @@ type Link struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
+	conn       atomic.Pointer[conn] // nil until it has connected
 	listener   atomic.Pointer[Listener]
 	protocol   atomic.Int32
 	subscribed atomic.Bool
+	// withdrawing means that an UNBLOCKED error is of our own making.
+	withdrawing atomic.Bool
 	// heard is when the shard last showed progress, by Backend.clock.
 	heard atomic.Int64
 	// pending counts the slots that have yet to be answered.
@@ -126,17 +129,6 @@ func (l *Link) SendOrFail(requests ...*Request) {
 	}
 }
 
-// HangUp tells Redis that nothing more will come, which makes it drop a blocked
-// command. Unlike Close, it lets a reply that is already on its way arrive.
-func (l *Link) HangUp() {
-	l.mu.Lock()
-	l.hungUp, l.wait = true, 0
-	l.heard.Store(l.shard.backend.clock())
-	l.watchdog.Reset(l.shard.backend.suspectAfter)
-	l.mu.Unlock()
-	l.signal()
-}
-
 // Listen names who hears the link's pushes and its end, until Return.
 func (l *Link) Listen(to Listener) { l.listener.Store(&to) }
 
@@ -180,6 +172,7 @@ func (l *Link) run() {
 	var helpers sync.WaitGroup
 	c, err := l.shard.connect(l.ctx, l.id)
 	if err == nil {
+		l.conn.Store(c)
 		helpers.Add(1)
 		context.AfterFunc(l.ctx, func() {
 			defer helpers.Done()
@@ -202,10 +195,8 @@ func (l *Link) run() {
 	l.shard.linkEnded(l, cause, hungUp)
 	switch {
 	case c == nil:
-	case hungUp && isEOF(cause):
-		// Redis read our end of input and closed: what it has not answered, it has dropped.
-		sent, unsent = nil, append(sent, unsent...)
-		c.close()
+	case hungUp && !errors.Is(cause, errTimeout):
+		c.close() // Redis read our end of input and closed, so nothing can still take effect.
 	case anyWrite(sent):
 		// The fence must stand before any caller hears of the failure and writes again.
 		l.shard.bury(c)
@@ -245,7 +236,11 @@ func (l *Link) explain(o Outcome) (Cause, resp.Raw) {
 	var refusal *RefusalError
 	var dial *net.OpError
 	switch {
-	case errors.As(cause, &refusal):
+	case errors.As(cause, &refusal) && isFull(refusal.Reply):
+		why, what = Declined, "has reached its maxclients"
+	case refusal != nil && refusal.passing():
+		return Declined, refusal.Reply
+	case refusal != nil:
 		return Refused, refusal.Reply
 	case errors.Is(cause, errTimeout):
 		why, what = TimedOut, fmt.Sprintf("timed out after %v", l.shard.backend.timeout)

@@ -77,6 +77,7 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 		last = in.listening.ends(sub, frame, in.seen)
 		l.subscribed.Store(in.listening.subscribed())
 	}
+	withdrawn := l.withdrew(frame)
 	if !last || in.seen > 1 {
 		in.partial = append(in.partial, frame...)
 		frame = in.partial
@@ -86,7 +87,11 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 	}
 	in.next++
 	l.pending.Add(-1)
-	s.share(frame)
+	if withdrawn {
+		s.first.Fail(NotSent, Withdrawn, l.shard.errorReply("was told to give up waiting", NotSent))
+	} else {
+		s.share(frame)
+	}
 	in.partial, in.seen = in.partial[:0], 0
 	if cap(in.partial) > maxPartial {
 		in.partial = nil

@@ -34,6 +34,11 @@ const (
 	Unreachable Cause = iota + 1
 	// Refused means that Redis turned down the link's Identity; Reply is its error.
 	Refused
+	// Declined means that Redis is up, and takes no new connection just now: it is
+	// full, loading, or busy with a script.
+	Declined
+	// Withdrawn means that a blocked command was given up; see Link.Withdraw.
+	Withdrawn
 	// TimedOut means that the shard said nothing for too long.
 	TimedOut
 	// Broken means that the connection ended.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 
@@ -90,8 +91,10 @@ func (s *sentinels) find(ctx context.Context) error {
 	}
 	if t := s.backend.Topology(); t != nil {
 		current := t.Shards[0]
-		// Sentinels that were set up anew count from zero, so a dead primary outranks no one.
-		if current.Addr() == best.addr || best.epoch <= s.epoch && current.Up() {
+		// Sentinels that were set up anew count from zero. So the epoch yields to a
+		// dead primary, and to several Sentinels that all agree.
+		unanimous := len(opinions) > 1 && !slices.ContainsFunc(opinions, func(o opinion) bool { return o.addr != best.addr })
+		if current.Addr() == best.addr || best.epoch <= s.epoch && current.Up() && !unanimous {
 			s.epoch = max(s.epoch, best.epoch)
 			return nil
 		}

@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +26,9 @@ type Shard struct {
 	down      atomic.Bool
 	// redialAt paces attempts to reach a shard that is down, by Backend.clock.
 	redialAt atomic.Int64
+	// greeted means that table is this server's reply to COMMAND. Only Backend.learn uses table.
+	greeted atomic.Bool
+	table   resp.Raw
 
 	mu     sync.RWMutex
 	shared map[sharing]*Link
@@ -119,6 +123,30 @@ func (s *Shard) Borrow(id Identity) *Link {
 	return s.Open(id)
 }
 
+// Rehearse finds out whether a user may run MULTI, and the request if there is
+// one, by queueing it and discarding that. It returns the two replies, or an
+// error for each if there was no answer. Without MULTI the request does run, so
+// it must be harmless.
+func (s *Shard) Rehearse(id Identity, request []byte) (multi, queued resp.Raw) {
+	l := s.Borrow(id)
+	defer l.Return()
+	r := &Request{Wire: slices.Concat(resp.Command("MULTI"), request, resp.Command("DISCARD")), Replies: 2}
+	if request != nil {
+		r.Replies++
+	}
+	if l.Run(r).Outcome != Replied {
+		return r.Reply, r.Reply
+	}
+	multi, rest := r.Reply.Cut()
+	if request != nil {
+		queued, rest = rest.Cut()
+	}
+	if rest.IsError() {
+		l.Close() // It may be left inside MULTI.
+	}
+	return multi, queued
+}
+
 // Return takes back a borrowed link, which must be idle and as it was lent.
 func (l *Link) Return() {
 	s, id := l.shard, l.id
@@ -193,14 +221,23 @@ func (s *Shard) linkEnded(l *Link, cause error, hungUp bool) {
 	case Unreachable, TimedOut:
 		s.redialAt.Store(s.backend.clock() + int64(retryPause))
 		s.suspect()
+		s.greeted.Store(false) // It may come back as another version.
 		if !s.down.Swap(true) {
 			s.backend.log.Error("shard is down", "shard", s.name, "addr", s.Addr(), "error", cause)
 		}
 	case Broken:
 		s.backend.Refresh()
-	case Refused, Unmerged:
+	case Declined:
+		s.redialAt.Store(s.backend.clock() + int64(retryPause))
+		if refusal := new(RefusalError); errors.As(cause, &refusal) && isFull(refusal.Reply) {
+			s.backend.Notice(noticeFull)
+		}
+	default:
 	}
 }
+
+const noticeFull = "Redis has turned a connection away; its maxclients must cover every client that blocks, " +
+	"watches or subscribes, and a few links for each node"
 
 func (s *Shard) suspect() {
 	s.suspected.Store(true)

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/hotkey"
 	"github.com/heatsink/heatsink/internal/testenv"
@@ -221,5 +222,35 @@ func TestAPolicyTakesEffectAtOnce(t *testing.T) {
 		if got := strings.Join(c.stage.Actions("k"), " "); got != want || c.redis.Calls("get") != before+2 {
 			t.Errorf("actions are %q, want %q; %d reads reached Redis", got, want, c.redis.Calls("get")-before)
 		}
+	}
+}
+
+func TestMGetCopiesOnlySoMuchFromTheCache(t *testing.T) {
+	r := newRig(t, pinned("big"))
+	c, value := r.dial(), strings.Repeat("v", 600<<10)
+	c.do("SET big "+value, "OK")
+	c.warm("MGET big none", "["+value+" (nil)]")
+	before := r.redis.Do("INFO", "stats").Field("keyspace_hits")
+	c.do(repeat("MGET big none", 4), repeat("["+value+" (nil)]", 4))
+	if r.redis.Do("INFO", "stats").Field("keyspace_hits") == before {
+		t.Error("every copy of the value came from the cache")
+	}
+}
+
+func TestFieldsOfABusyHashAreLookedAtSparingly(t *testing.T) {
+	r := newRig(t, pinned("h"))
+	if r.redis.Do("HPTTL", "h", "FIELDS", "1", "f").IsError() {
+		t.Skip("this Redis has no field TTLs; make compat runs the test")
+	}
+	const fields = 5000 // a quarter of a second between looks
+	r.redis.Do("EVAL", "for i = 1, ARGV[1] do redis.call('HSET', 'h', i, i) end", "0", strconv.Itoa(fields))
+	c, start := r.dial(), time.Now()
+	for range 200 {
+		c.do("HSET h 1 1", "0")
+		c.do("HGET h 2", "2")
+		c.do("HGET h 2", "2")
+	}
+	if looks, most := r.redis.Calls("hkeys"), 1+int(time.Since(start)/(250*time.Millisecond)); looks == 0 || looks > most {
+		t.Errorf("the fields were listed %d times, want 1 to %d", looks, most)
 	}
 }

@@ -45,18 +45,71 @@ func (k *key) admitWrite(c *call.Call, n *notes) {
 	}
 	note.key = k
 	if m.Kind == backend.MergeAdd {
-		p, proven := k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(m.Field), c.InTx}]
-		age := c.Batch.Now.Sub(p.at)
-		if stale := !proven || age >= n.table.MaxStale; stale || age >= n.table.MaxStale/2 && !p.renewing {
-			if !stale {
-				k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(m.Field), c.InTx}] = proof{p.at, true}
-			}
+		permitted := k.permitted(c, n)
+		if !k.proven(c, m.Field, n.table.MaxStale) {
 			note.proving, note.rewrites = true, k.rewrites
+			return
+		}
+		if !permitted {
 			return
 		}
 	}
 	m.Hash, m.Key, m.DryRun = k.hash, c.Args[1], n.table.Observe
 	c.Merge = m
+}
+
+// proven is false if c must go alone, to make a proof or to renew one. It needs k.mu.
+func (k *key) proven(c *call.Call, field []byte, maxAge time.Duration) bool {
+	p, ok := k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(field), c.InTx}]
+	switch age := c.Batch.Now.Sub(p.at); {
+	case !ok || age >= maxAge:
+		return false
+	case age >= maxAge/2 && !p.renewing:
+		k.proofs[proofKey{c.Batch.Identity, c.Cmd, string(field), c.InTx}] = proof{at: p.at, renewing: true}
+		return false
+	}
+	return true
+}
+
+// A permit is Redis's latest word on whether a user may run the INCRBY that a sum
+// becomes. Finding out from the sum would be too late: its parts would run after
+// the commands that followed them.
+type permit struct {
+	askedAt time.Time
+	granted bool
+}
+
+// permitted reports whether c's user may send a sum. If that is due to be asked
+// again, it leaves c to do so. It needs k.mu.
+func (k *key) permitted(c *call.Call, n *notes) bool {
+	if c.Cmd.Name == "incrby" || c.Cmd.Name == "hincrby" || n.table.Observe {
+		return true
+	}
+	p := k.permits[c.Batch.Identity]
+	if c.Batch.Now.Sub(p.askedAt) >= n.table.MaxStale && n.asker == nil {
+		if k.permits == nil || len(k.permits) == maxProofs {
+			k.permits = map[backend.Identity]permit{}
+		}
+		n.asker = c
+		k.permits[c.Batch.Identity] = permit{askedAt: c.Batch.Now, granted: p.granted}
+	}
+	return p.granted
+}
+
+// renewPermit asks on behalf of c, which is done.
+func (k *key) renewPermit(c *call.Call) {
+	var p permit // Without an answer, the next increment asks.
+	if c.Outcome == backend.Replied {
+		// Should it run after all, its step is no number.
+		_, verdict := c.Shard.Rehearse(c.Batch.Identity, resp.Command("INCRBY", k.name, "none"))
+		p.granted = !verdict.IsError() || verdict.IsErrorWith("ERR value is not an integer")
+		if p.granted || verdict.IsErrorWith("NOPERM") || verdict.IsErrorWith("ERR unknown command") {
+			p.askedAt = c.Batch.Now
+		}
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.permits[c.Batch.Identity] = p
 }
 
 // mergeOf says how a write can be combined; Kind is 0 if it cannot. ok is false

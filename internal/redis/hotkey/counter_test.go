@@ -62,7 +62,7 @@ func TestCombiningKeepsToTheACL(t *testing.T) {
 	r.redis.Do("ACL", "SETUSER", "by", "on", ">pw", "~*", "+@all", "-incr")
 	up, by := r.dial(), r.dial()
 	up.do("AUTH up pw; INCR n", "OK; 1")
-	up.do("INCR n; INCR n", "2; 3")
+	up.do("INCR n; INCR n; GET n", "2; 3; 3")
 	r.redis.Do("ACL", "SETUSER", "up", "-multi", "+incrby")
 	up.ask("MULTI; INCR n; EXEC")
 	if got := up.ask(repeat("MULTI; INCR n; EXEC", 2)); !strings.Contains(got, "; 5; ") || !strings.Contains(got, "; 6; ") {

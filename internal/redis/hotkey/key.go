@@ -37,12 +37,15 @@ type key struct {
 	// trip. So after each such the key rests, for twice as long as the last time.
 	restUntil time.Time
 	rest      time.Duration
+	// spacing is the least time from one view to the next, if opening one is costly.
+	spacing time.Duration
 
 	// holds counts the hits that writes must wait for; see lookup.
 	holds    int
 	released chan struct{} // closed when holds reaches 0; nil if nobody waits
 
-	proofs map[proofKey]proof
+	proofs  map[proofKey]proof
+	permits map[backend.Identity]permit
 	// rewrites counts the writes that may have set a counter to anything.
 	rewrites uint64
 }
@@ -142,7 +145,7 @@ func (k *key) endViews(which func(*view) bool) {
 		if k.rest = min(max(2*k.rest, minRest), maxRest); v.used {
 			k.rest = 0
 		}
-		k.restUntil = v.since.Add(k.rest)
+		k.restUntil = v.since.Add(max(k.rest, k.spacing))
 		return true
 	})
 }

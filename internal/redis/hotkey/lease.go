@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -31,6 +32,12 @@ const (
 // lease looks for misses to hold back, and for values that end a wait.
 func (s *Stage) lease(ctx context.Context, b *call.Batch, t *table) {
 	holding := false
+	var claims *sync.WaitGroup // made only if it is needed, since it escapes
+	defer func() {
+		if claims != nil {
+			claims.Wait()
+		}
+	}()
 	for _, c := range b.Calls {
 		if c == b.Repeated() {
 			return
@@ -46,9 +53,20 @@ func (s *Stage) lease(ctx context.Context, b *call.Batch, t *table) {
 		case !isMiss(c.Reply):
 			s.closeGap(b, t, c.Key(0))
 		case !c.InTx && b.Repeats < maxLapses && t.leases(c.Key(0)):
+			g := s.leases.open(gapKey{b.Identity.DB, string(c.Key(0))}, t.LeaseWait)
+			if g == nil {
+				continue
+			}
 			// A caller that holds a lease must not wait, or two could wait for each other.
-			mayWait := c.Index >= b.ReadsFrom && !holding
-			switch s.miss(ctx, c, t, mayWait) {
+			if holding || c.Index < b.ReadsFrom {
+				if claims == nil {
+					claims = new(sync.WaitGroup)
+				}
+				s.claimAside(claims, g, b, t)
+				holding = true
+				continue
+			}
+			switch s.await(ctx, g, b, t) {
 			case leaseHeld:
 				holding = true
 			case leaseFilled:
@@ -59,7 +77,7 @@ func (s *Stage) lease(ctx context.Context, b *call.Batch, t *table) {
 				}
 				b.Repeat(c)
 				return
-			case leaseNone:
+			default:
 			}
 		}
 	}
@@ -79,22 +97,17 @@ const (
 	leaseNone   leaseResult = iota // the caller gets the miss, and so may others
 	leaseHeld                      // the caller alone gets the miss
 	leaseFilled                    // the key has a value now
+	leaseTaken                     // another caller holds the lease
 )
 
-func (s *Stage) miss(ctx context.Context, c *call.Call, t *table, mayWait bool) leaseResult {
-	b, ls := c.Batch, &s.leases
-	g := ls.open(gapKey{b.Identity.DB, string(c.Key(0))}, t.LeaseWait)
-	if g == nil {
-		return leaseNone
-	}
-	if !mayWait {
-		result, _ := s.claim(g, b, t)
-		if result == leaseFilled {
-			return leaseNone
-		}
-		return result
-	}
+// claimAside takes the lease if it is free. A pipeline's claims share round trips.
+func (s *Stage) claimAside(claims *sync.WaitGroup, g *gap, b *call.Batch, t *table) {
+	claims.Go(func() { s.claim(g, b, t) })
+}
 
+// await waits for the lease or the value.
+func (s *Stage) await(ctx context.Context, g *gap, b *call.Batch, t *table) leaseResult {
+	ls := &s.leases
 	// A client that multiplexes may have the awaited SET queued behind this very read.
 	behind := b.Client.Input()
 	if !ls.holds(b.Client.ID()) {
@@ -120,22 +133,26 @@ func (s *Stage) miss(ctx context.Context, c *call.Call, t *table, mayWait bool) 
 		if ls.absent(g, false) {
 			return leaseNone
 		}
-		result, holder := s.claim(g, b, t)
-		if result == leaseFilled {
-			continue
-		}
-		if ls.absent(g, seen != "" && holder != seen) || holder == "" {
+		if result := s.claim(g, b, t); result != leaseTaken {
+			ls.absent(g, result == leaseHeld && seen != "")
 			return result
 		}
-		seen, poll = holder, time.After(leasePoll)
+		// A lease that has ended this instant has no holder; the next claim counts its lapse.
+		if holder := s.ask(g.db, "GET", g.leaseKey()); !holder.IsNull() && !holder.IsError() {
+			if ls.absent(g, seen != "" && string(holder) != seen) {
+				return leaseNone
+			}
+			seen = string(holder)
+		}
+		poll = time.After(leasePoll)
 	}
 }
 
 const noticeLease = "Redis will not let Heatsink's user keep miss leases; it needs SET, GET and DEL on " +
 	leasePrefix + "*, and EXISTS on the leased keys"
 
-// claim tries to take the lease. If another has it, holder names that one.
-func (s *Stage) claim(g *gap, b *call.Batch, t *table) (result leaseResult, holder string) {
+// claim tries to take the lease.
+func (s *Stage) claim(g *gap, b *call.Batch, t *table) leaseResult {
 	lease, ttl := g.leaseKey(), strconv.FormatInt(max(t.LeaseWait.Milliseconds(), 1), 10)
 	taken := s.ask(g.db, "SET", lease, rand.Text(), "NX", "PX", ttl)
 	// Only now look for the key: the last holder may have filled it and let go since the miss.
@@ -145,18 +162,17 @@ func (s *Stage) claim(g *gap, b *call.Batch, t *table) (result leaseResult, hold
 	}
 	switch n, _ := exists.Int(); {
 	case taken.IsError() || exists.IsError():
-		return leaseNone, ""
+		return leaseNone
 	case n > 0:
 		if s.leases.fill(g) || !taken.IsNull() {
 			s.ask(g.db, "DEL", lease)
 		}
-		return leaseFilled, ""
+		return leaseFilled
 	case !taken.IsNull():
 		s.leases.grant(b.Client.ID(), t.LeaseWait)
-		return leaseHeld, ""
+		return leaseHeld
 	}
-	// The prefix keeps a lease that has ended this instant from looking like a failure.
-	return leaseNone, "by " + string(s.ask(g.db, "GET", lease).Bytes())
+	return leaseTaken
 }
 
 func (g gapKey) leaseKey() string { return leasePrefix + g.name }

@@ -10,6 +10,10 @@ import (
 // have one command and not the other.
 const oneValue = "mget"
 
+// maxSplice bounds what a batch copies from the cache. Further keys are read from
+// Redis, where the proxy's own bound on replies applies.
+const maxSplice = 1 << 20
+
 // admitValues takes the cached keys out of an MGET, and leaves the rest to Redis.
 // Each hit holds back writes until the rest is read, so the MGET stays atomic.
 func (s *Stage) admitValues(c *call.Call, n *notes) {
@@ -25,9 +29,13 @@ func (s *Stage) admitValues(c *call.Call, n *notes) {
 			continue
 		}
 		hot++
+		if n.splicing > maxSplice {
+			break
+		}
 		rd, _, _ := k.lookup(c, []byte(oneValue), true, n)
 		if rd.reply != nil {
 			hits++
+			n.splicing += len(rd.reply)
 		}
 		if rd.view != nil {
 			rd.at = at

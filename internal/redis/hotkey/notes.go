@@ -22,6 +22,11 @@ type notes struct {
 	// committed means that others may be waiting for this batch, so it must not wait.
 	committed bool
 
+	// asker is the increment that is to renew its user's permit, if any.
+	asker *call.Call
+	// splicing is the bytes that are to be copied from the cache into replies to MGET.
+	splicing int
+
 	synced  []*tracker
 	barrier *barrier
 	args    [][]byte

@@ -52,6 +52,9 @@ func (s *Stage) Settle(ctx context.Context, b *call.Batch) {
 	if len(n.holds) > 0 {
 		s.confirm(b, n)
 	}
+	if c := n.asker; c != nil {
+		n.calls[c.Index].key.renewPermit(c)
+	}
 	s.record(b, n)
 	if len(n.reads) > 0 {
 		s.splice(b, n)

@@ -155,8 +155,9 @@ func (s *Stage) open(k *key, v *view) {
 	t := s.tracker(database{v.shard, v.db})
 	failure := t.failure
 	var ttl time.Duration
+	var fields int
 	if failure == nil {
-		ttl, failure = t.timeToLive(k.name)
+		ttl, fields, failure = t.timeToLive(k.name)
 	}
 	if failure != nil && failure.Reply.IsErrorWith("NOPERM") {
 		s.backend.Notice(noticeTTL)
@@ -164,6 +165,10 @@ func (s *Stage) open(k *key, v *view) {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.spacing = time.Duration(fields) * spacingPerField
+	if next := v.since.Add(k.spacing); next.After(k.restUntil) {
+		k.restUntil = next
+	}
 	if failure != nil {
 		k.endViews(func(other *view) bool { return other == v })
 	}
@@ -181,9 +186,14 @@ func (s *Stage) open(k *key, v *view) {
 // A larger one is not cached on a server that has such TTLs.
 const maxFields = 10_000
 
-// timeToLive returns how long the key can stay as it is, negative for ever.
+// spacingPerField keeps the look at a busy hash's fields to a small share of
+// Redis's time, which spends about half a microsecond on each.
+const spacingPerField = 50 * time.Microsecond
+
+// timeToLive returns how long the key can stay as it is, negative for ever, and how
+// many fields that took a look at.
 // Redis reports an expiry only when it gets round to deleting, which can be minutes late.
-func (t *tracker) timeToLive(name string) (ttl time.Duration, failure *backend.Request) {
+func (t *tracker) timeToLive(name string) (ttl time.Duration, looked int, failure *backend.Request) {
 	ask := func(args ...string) resp.Raw {
 		if failure != nil {
 			return nil
@@ -199,12 +209,13 @@ func (t *tracker) timeToLive(name string) (ttl time.Duration, failure *backend.R
 	fieldTTLs := !t.stage.backend.Commands().Lookup([][]byte{[]byte("hpttl")}).Is(command.Unknown)
 	if ms != missing && fieldTTLs && string(ask("TYPE", name).Bytes()) == "hash" {
 		if n, _ := ask("HLEN", name).Int(); n > maxFields {
-			return 0, &backend.Request{}
+			return 0, 0, &backend.Request{}
 		}
 		var fields []string
 		for field := range ask("HKEYS", name).Values() {
 			fields = append(fields, string(field.Bytes()))
 		}
+		looked = len(fields)
 		for v := range ask(slices.Concat([]string{"HPTTL", name, "FIELDS", strconv.Itoa(len(fields))}, fields)...).Values() {
 			if left, _ := v.Int(); left == missing {
 				ms = 0 // It expired just now.
@@ -213,5 +224,5 @@ func (t *tracker) timeToLive(name string) (ttl time.Duration, failure *backend.R
 			}
 		}
 	}
-	return time.Duration(min(ms, int64(command.Forever/time.Millisecond))) * time.Millisecond, failure
+	return time.Duration(min(ms, int64(command.Forever/time.Millisecond))) * time.Millisecond, looked, failure
 }

@@ -176,3 +176,24 @@ func TestTimedOutWriteDoesNotOvertakeALaterOne(t *testing.T) {
 		}
 	})
 }
+
+func TestFencedShardDoesNotHoldUpAnothersPartOfAPipeline(t *testing.T) {
+	t.Parallel()
+	sick, well := testenv.StartRedis(t), testenv.StartRedis(t)
+	relay := testenv.StartRelay(t, sick.Addr)
+	n := startNode(t, testenv.Shards("redis://"+relay.Addr, well.URL()))
+	c := n.dial()
+	c.want("MSET {b}k 0 {a}k 0", "OK")
+	sick.Freeze() // It cannot confirm that the lost link is dead.
+	relay.Hold(testenv.ToServer)
+	c.send("INCR {b}k")
+	await(t, "the write to leave", func() bool { return relay.Holding(testenv.ToServer) })
+	relay.Cut()
+	c.expect(anError)
+
+	c.send("SET {b}k 5", "INCR {a}k")
+	await(t, "the healthy shard to get its write", func() bool { return well.Do("GET", "{a}k").String() == "1" })
+	relay.Restore()
+	sick.Resume()
+	c.expect("OK", "1")
+}

@@ -192,7 +192,7 @@ func (r *round) emitBlock(exec *job, acks bool) {
 			r.write(m.ack)
 		} else if m.ack.IsError() && !isNested(m) && exec.Reply.IsErrorWith("EXECABORT Transaction discarded because of p") {
 			// The client was told QUEUED, and has seen no previous error.
-			r.write(resp.Errorf("EXECABORT Transaction discarded because of: %s", m.ack.Bytes()))
+			r.write(abortedBy(m.ack))
 			return
 		}
 		if string(m.ack) == resp.Queued {

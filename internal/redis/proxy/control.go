@@ -34,6 +34,9 @@ func (s *session) controlReply(ctx context.Context, j *job) resp.Raw {
 	if !j.Cmd.Accepts(len(j.Args)) {
 		return resp.Errorf("ERR wrong number of arguments for '%s' command", name)
 	}
+	if refusal := s.forbidden(j); refusal != nil {
+		return refusal
+	}
 	switch name {
 	case "quit":
 		s.ending = true
@@ -75,6 +78,30 @@ func (s *session) controlReply(ctx context.Context, j *job) resp.Raw {
 		return resp.Errorf("ERR heatsink: '%s' cannot pass a proxy; connect to Redis itself", name)
 	}
 	return s.client(j)
+}
+
+// forbidden returns Redis's refusal of a command that the proxy would carry out
+// itself. It asks with a form of the command that leaves a shared link as it is.
+func (s *session) forbidden(j *job) resp.Raw {
+	var harmless []string
+	switch j.Cmd.Name {
+	case "wait":
+		harmless = []string{"WAIT", "0", "0"}
+	case "waitaof":
+		harmless = []string{"WAITAOF", "0", "0", "0"}
+	case "client|getname":
+		harmless = []string{"CLIENT", "GETNAME"}
+	case "client|setname":
+		harmless = []string{"CLIENT", "SETNAME", ""}
+	case "client|reply":
+		harmless = []string{"CLIENT", "REPLY", "ON"}
+	default:
+		return nil
+	}
+	if reply := s.ask(j.Shard, s.identity, resp.Command(harmless...)).Reply; reply.IsErrorWith("NOPERM") {
+		return reply
+	}
+	return nil
 }
 
 func isUnsupported(name string) bool {

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
@@ -96,11 +97,9 @@ func (s *session) exchange(ctx context.Context, r *round) {
 		}
 		blocks := r.groups[0].requests[0].Wait > 0
 		r.pending.Store(int32(n))
-		for i := range r.groups {
-			s.send(r, &r.groups[i])
-		}
+		s.sendGroups(r)
 		if blocks {
-			s.block(ctx, r)
+			s.awaitBlocked(ctx, r)
 		} else {
 			<-r.done
 		}
@@ -115,10 +114,29 @@ func (s *session) exchange(ctx context.Context, r *round) {
 	}
 }
 
-func (s *session) send(r *round, g *group) {
-	if g.write && g.shard.Fenced() && !g.shard.Admit(s.backend.Timeout(), g.requests) {
+// sendGroups leaves the shards that take no writes for last: other clients may be
+// waiting for the calls to the healthy ones.
+func (s *session) sendGroups(r *round) {
+	var fenced []*group
+	for i := range r.groups {
+		if g := &r.groups[i]; g.write && g.shard.Fenced() {
+			fenced = append(fenced, g)
+		} else {
+			s.send(r, g)
+		}
+	}
+	if fenced == nil {
 		return
 	}
+	deadline := time.Now().Add(s.backend.Timeout())
+	for _, g := range fenced {
+		if g.shard.AwaitUnfenced(deadline, g.requests) {
+			s.send(r, g)
+		}
+	}
+}
+
+func (s *session) send(r *round, g *group) {
 	first, _ := g.requests[0].Owner.(*job)
 	switch own := s.privateFor(g.shard, first); {
 	case own != nil:
@@ -131,7 +149,11 @@ func (s *session) send(r *round, g *group) {
 		g.shard.Send(s.identity, r.lane, g.requests...)
 		return
 	default:
-		g.borrowed = g.shard.Borrow(s.identity)
+		id := s.identity
+		if first.endsScript() {
+			id.DB = 0 // A busy Redis would refuse a new link's SELECT.
+		}
+		g.borrowed = g.shard.Borrow(id)
 		g.link = g.borrowed
 	}
 	g.link.SendOrFail(g.requests...)
@@ -147,7 +169,7 @@ func (g *group) giveBack() {
 	case j.Reply.IsErrorWith("ERR Protocol error"):
 		j.round.session.ending = true
 		g.borrowed.Close()
-	case j.Outcome != backend.Replied,
+	case j.Outcome != backend.Replied && j.Cause != backend.Withdrawn,
 		!j.Reply.IsError() && (j.Cmd.Is(command.Unknown) || j.Cmd.Name == "client" && !j.isHarmlessClient()):
 		g.borrowed.Close()
 	default:
@@ -160,10 +182,19 @@ func (j *job) isHarmlessClient() bool {
 	return len(j.Args) > 1 && (resp.Is(j.Args[1], "pause") || resp.Is(j.Args[1], "unpause") || resp.Is(j.Args[1], "unblock"))
 }
 
-// block waits for a command that may take for ever. It withdraws the command if
-// the client leaves, so that a dead worker cannot swallow a job, or if its key
+func (j *job) endsScript() bool {
+	name := j.Cmd.Name
+	return name == "shutdown" || (name == "script" || name == "function") && len(j.Args) > 1 && resp.Is(j.Args[1], "kill")
+}
+
+// drainPatience is how long a stopping node waits for a blocked command that Redis
+// will not let it withdraw. Job workers block for less.
+const drainPatience = 5 * time.Second
+
+// awaitBlocked waits for a command that may take for ever. It withdraws the command
+// if the client leaves, so that a dead worker cannot swallow a job, or if its key
 // gets a new owner.
-func (s *session) block(ctx context.Context, r *round) {
+func (s *session) awaitBlocked(ctx context.Context, r *round) {
 	g := &r.groups[0]
 	j, _ := g.requests[0].Owner.(*job)
 	s.conn.watch()
@@ -185,10 +216,14 @@ func (s *session) block(ctx context.Context, r *round) {
 			}
 		case <-ctx.Done():
 		}
-		if g.link != nil {
-			g.link.HangUp()
+		switch {
+		case g.link == nil: // The shard was fenced, and the command never left.
+			<-r.done
+		case s.server.draining.Err() != nil:
+			g.link.Withdraw(r.done, drainPatience)
+		default:
+			g.link.Withdraw(r.done, 0)
 		}
-		<-r.done
 		if ctx.Err() != nil && j.Outcome != backend.Replied && s.conn.ctx.Err() != nil {
 			// Say nothing, as Redis does when it stops: clients then reconnect.
 			s.ending, r.muted = true, true

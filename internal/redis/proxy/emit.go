@@ -130,7 +130,7 @@ func (r *round) emitStep(st *step) {
 	case joinConcat:
 		r.writeHeader('*', r.open(jobs))
 		for _, j := range jobs {
-			r.write(j.ack)
+			r.write(j.values)
 		}
 	case joinValues:
 		n := r.open(jobs)
@@ -140,8 +140,10 @@ func (r *round) emitStep(st *step) {
 		}
 	case joinAll:
 		r.emitAll(jobs)
+	case joinLeft:
+		r.emitLeft(jobs)
 	case joinScan:
-		r.emitScan(jobs[0].Reply, st.order)
+		r.emitScan(jobs[0].Reply, st.scanned)
 	case joinFound:
 		found := slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.Reply.IsNull() })
 		if len(found) > 0 {
@@ -157,14 +159,14 @@ func (r *round) emitStep(st *step) {
 func (r *round) open(jobs []*job) (total int64) {
 	for _, j := range jobs {
 		var n int
-		n, j.ack = j.Reply.Body()
+		n, j.values = j.Reply.Body()
 		total += int64(n)
 	}
 	return total
 }
 
 func (j *job) nextValue() (v resp.Raw) {
-	v, j.ack = j.ack.Cut()
+	v, j.values = j.values.Cut()
 	return v
 }
 
@@ -178,6 +180,27 @@ func (r *round) emitAll(jobs []*job) {
 			all &= n
 		}
 		r.writeHeader(':', all)
+	}
+}
+
+// emitLeft counts the confirmations of several nodes down to zero together, since
+// that is how a client knows the last.
+func (r *round) emitLeft(jobs []*job) {
+	var left []resp.Raw
+	for _, j := range jobs {
+		for rest := j.Reply; len(rest) > 0; {
+			var confirmation resp.Raw
+			if confirmation, rest = rest.Cut(); !confirmation.At(1).IsNull() {
+				left = append(left, confirmation)
+			}
+		}
+	}
+	if left == nil {
+		r.write(jobs[0].Reply)
+	}
+	for i, confirmation := range left {
+		r.write(confirmation[:len(confirmation)-len(confirmation.At(2))])
+		r.writeHeader(':', int64(len(left)-1-i))
 	}
 }
 

@@ -135,9 +135,7 @@ func (s *session) plan(r *round, j *job, end int) int {
 			return 0
 		}
 	}
-	// Once a command has been declined for spanning a slot in migration, its
-	// successors in that slot must not have run ahead of it.
-	if s.backend.IsCluster() && r.followsMultiKey(j) {
+	if s.backend.IsCluster() && !s.keepsSlotOrder(r, j) {
 		return 0
 	}
 	if j.Cmd.Is(command.Script) {
@@ -170,6 +168,21 @@ func (s *session) kindOf(j *job) roundKind {
 		return apart
 	}
 	return together
+}
+
+// keepsSlotOrder reports whether j may join a round on a Cluster.
+//
+// A command with several keys is declined while they are split by a migration, and
+// its successors in that slot must not have run ahead of it. So they wait for the
+// next round, unless the round has only reads: those can all run again.
+func (s *session) keepsSlotOrder(r *round, j *job) bool {
+	follows := r.followsMultiKey(j)
+	if !follows && !r.onlyReads {
+		return true
+	}
+	ok := j.Cmd.Is(command.Read) && r.ReadsFrom == 0 && s.repeats == 0
+	r.onlyReads = r.onlyReads || ok
+	return ok
 }
 
 // followsMultiKey reports whether the jobs from j on share a slot with an earlier

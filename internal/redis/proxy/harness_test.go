@@ -126,3 +126,10 @@ func (r *rig) awaitInfo(field, want string) {
 		return nil
 	})
 }
+
+func contains(got, want string) error {
+	if !strings.Contains(got, want) {
+		return errors.New("got " + got)
+	}
+	return nil
+}

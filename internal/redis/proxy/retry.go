@@ -10,21 +10,26 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
+// How often a job is sent again: after a broken link, and at most for a blocked
+// command, which has no deadline to end its redirects.
+const (
+	brokenTries  = 2
+	blockedTries = 100
+)
+
 // mayRetry reports whether the job has had no effect and might do better on
 // another try. A write of unknown outcome is never sent again.
 func (j *job) mayRetry() bool {
 	switch j.Cause {
-	case backend.Unmerged:
+	case backend.Unmerged, backend.Withdrawn:
 		return true
 	case backend.Broken:
-		// A client's own link has state that another would lack. A blocked
-		// command that was withdrawn may go wherever its key went, any number of times.
-		return j.link == nil && (j.tries < 2 || j.Wait > 0 && j.Outcome == backend.NotSent && j.tries < 100) &&
-			(j.Outcome == backend.NotSent || j.Cmd.Is(command.Read))
+		// A client's own link has state that another would lack.
+		return j.link == nil && j.tries < brokenTries && (j.Outcome == backend.NotSent || j.Cmd.Is(command.Read))
 	case backend.Unreachable:
 		s := j.round.session
 		return j.link == nil && j.tries == 0 && s.backend.Topology() != j.round.topology
-	case backend.Refused, backend.TimedOut:
+	case backend.Refused, backend.Declined, backend.TimedOut:
 		return false
 	}
 	return j.round.session.backend.IsCluster() && j.redirect() != nil
@@ -82,7 +87,7 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 		case j.Cause == backend.Unmerged:
 			j.redirectTo(j.Shard, false)
 			continue
-		case !overtaken[j] && (!late || j.Wait > 0 && j.tries < 100) && (j.Wait == 0 || ctx.Err() == nil):
+		case !overtaken[j] && (!late || j.Wait > 0 && j.tries < blockedTries) && (j.Wait == 0 || ctx.Err() == nil):
 			if to.To == nil {
 				to.To = s.owner(j)
 			}
@@ -91,6 +96,9 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 		case declined && !j.redirect().IsErrorWith("CLUSTERDOWN"):
 			// The client must not learn the nodes' addresses, and go around us.
 			j.abort(resp.Errorf("TRYAGAIN the key's slot is moving; the command was not run"))
+			if overtaken[j] && r.steps[j.step].first >= r.ReadsFrom && r.Repeats == 0 {
+				r.Repeat(&j.Call) // See keepsSlotOrder.
+			}
 		}
 		j.conclude()
 	}

@@ -24,10 +24,12 @@ type round struct {
 	order []int // for the steps that split an MGET: each key's piece
 	// multiKey has, in a Cluster, the slots of commands with several keys.
 	multiKey map[int]bool
-	pieces   map[place]*job // for the command being split
-	args     [][]byte
-	kind     roundKind
-	lane     backend.Lane
+	// onlyReads means that the round relies on being repeated; see keepsSlotOrder.
+	onlyReads bool
+	pieces    map[place]*job // for the command being split
+	args      [][]byte
+	kind      roundKind
+	lane      backend.Lane
 
 	// parsed is how much input the round has looked at, and used is how much it has answered.
 	parsed, used int
@@ -57,7 +59,8 @@ type step struct {
 	first, last int // its jobs, inclusive
 	start, end  int // its bytes in the input
 	join        join
-	order       int // where its keys start in round.order
+	order       int // for joinValues: where its keys start in round.order
+	scanned     int // for joinScan: the shard's position in the topology
 }
 
 // A job is a call and the proxy's notes on it.
@@ -71,6 +74,8 @@ type job struct {
 	block []*job
 	ack   resp.Raw // what a job in a block was told when it was queued
 	buf   []byte
+	// values is what emit has yet to take of an array that is joined with others.
+	values resp.Raw
 
 	link   *privateLink // if it was sent on one
 	tries  int
@@ -102,7 +107,7 @@ func (r *round) release() {
 	r.session, r.steps, r.order = nil, r.steps[:0], r.order[:0]
 	r.kind, r.lane, r.parsed, r.used, r.commands, r.muted = together, backend.Ordinary, 0, 0, 0, false
 	r.bytes.Store(0)
-	r.giveUpAt = time.Time{}
+	r.giveUpAt, r.onlyReads = time.Time{}, false
 	clear(r.multiKey)
 	clear(r.args)
 	r.args = r.args[:0]
@@ -128,7 +133,8 @@ func (r *round) add() *job {
 func (r *round) truncate(n int) {
 	for _, j := range r.jobs[n:len(r.Calls)] {
 		j.Reset()
-		j.block, j.ack, j.link, j.tries, j.asking, j.retry, j.shed = nil, nil, nil, 0, false, false, false
+		j.block, j.ack, j.values, j.link = nil, nil, nil, nil
+		j.tries, j.asking, j.retry, j.shed = 0, false, false, false
 		if cap(j.buf) > flushAt {
 			j.buf = nil
 		}

@@ -38,6 +38,8 @@ type session struct {
 
 	identity backend.Identity
 	access   access
+	// mayMulti means that Redis has let this user begin a transaction.
+	mayMulti bool
 	// profile is read by other sessions, for CLIENT LIST.
 	profile atomic.Pointer[profile]
 	replies replyMode
@@ -72,6 +74,7 @@ func (s *session) reset() {
 	s.closePrivate()
 	s.identity, s.replies, s.watch = backend.Identity{Protocol: 2}, replyOn, nil
 	s.setAccess(unchecked)
+	s.mayMulti = false
 	s.profile.Store(&profile{user: "default", protocol: 2})
 }
 
@@ -129,8 +132,11 @@ func (s *session) turn() bool {
 	s.round, s.conn.watchIfFull = r, true
 	r.muted = s.replies != replyOn
 	window, skipping := s.window, s.replies == replySkip
-	if skipping {
+	switch {
+	case skipping:
 		window = 1
+	case s.tx != nil:
+		window = maxWindow // The replies are only QUEUED.
 	}
 
 	var err error

@@ -150,7 +150,7 @@ func (s *session) become(j *job, id backend.Identity, wire []byte) resp.Raw {
 }
 
 func (s *session) setIdentity(id backend.Identity) {
-	s.identity = id
+	s.identity, s.mayMulti = id, false
 	if id.Credentials != "" {
 		s.setAccess(granted)
 	}

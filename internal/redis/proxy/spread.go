@@ -23,6 +23,7 @@ const (
 	joinValues // MGET's, back in the order of its keys
 	joinScan   // one shard's page, with a cursor that names the shard
 	joinFound  // any reply that is not null
+	joinLeft   // the shard channels that were left
 )
 
 // everyShard says how the replies to a command that concerns all shards are joined.
@@ -80,18 +81,28 @@ func (s *session) spread(r *round, j *job, st *step) {
 	case name == "shutdown", name == "replicaof", name == "slaveof", name == "failover":
 		j.Answer(resp.Errorf("ERR heatsink: '%s' is for one server; connect to that shard itself", name))
 	case name == "client|caching" && s.private.tracking:
-		j.Answer(resp.Raw(resp.OK)) // See trackingRequest.
+		j.Answer(resp.Raw(resp.OK)) // See track.
+	case name == "sunsubscribe" && len(j.Args) == 1 && s.backend.IsCluster() && len(s.private.links) > 1:
+		st.join, j.Shard = joinLeft, s.private.links[0].shard
+		for _, p := range s.private.links[1:] {
+			r.addTwin(j, p.shard)
+		}
 	default:
 		if st.join = s.everyShard(j); st.join == joinOne {
 			return
 		}
 		j.Shard = r.topology.Shards[0]
 		for _, sh := range r.topology.Shards[1:] {
-			twin := r.add()
-			twin.Cmd, twin.Wire, twin.Write, twin.Slot, twin.Shard = j.Cmd, j.Wire, j.Write, -1, sh
-			twin.Args, twin.Keys = append(twin.Args, j.Args...), append(twin.Keys, j.Keys...)
+			r.addTwin(j, sh)
 		}
 	}
+}
+
+// addTwin repeats j for another shard.
+func (r *round) addTwin(j *job, sh *backend.Shard) {
+	twin := r.add()
+	twin.Cmd, twin.Wire, twin.Write, twin.Slot, twin.Shard = j.Cmd, j.Wire, j.Write, -1, sh
+	twin.Args, twin.Keys = append(twin.Args, j.Args...), append(twin.Keys, j.Keys...)
 }
 
 // split turns j into one piece for each place that its keys are in.
@@ -162,7 +173,7 @@ func (s *session) planScan(r *round, j *job, st *step) {
 		j.Answer(resp.Errorf("ERR invalid cursor"))
 		return
 	}
-	st.join, st.order = joinScan, at
+	st.join, st.scanned = joinScan, at
 	j.Shard, j.Args[1] = r.topology.Shards[at], strconv.AppendUint(nil, cursor>>scanBits, 10)
 	j.Encode()
 }

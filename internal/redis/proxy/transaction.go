@@ -209,6 +209,23 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 		}
 		s.sealBlock(r, r.jobs[0], &tx.route)
 		st.join, st.last = joinExec, len(r.Calls)-1
+		if tx.rehearsal == nil && !s.mayMulti {
+			s.checkMulti(r.jobs[st.last])
+		}
 	}
 	r.steps, r.ReadsFrom = append(r.steps, st), len(r.Calls)
+}
+
+// checkMulti refuses the transaction of a user who may not use MULTI. The client was
+// told QUEUED, and Redis would run the commands one by one.
+func (s *session) checkMulti(exec *job) {
+	verdict, _ := exec.Shard.Rehearse(s.identity, nil)
+	s.mayMulti = !verdict.IsError()
+	if verdict.IsErrorWith("NOPERM") {
+		exec.Answer(abortedBy(verdict))
+	}
+}
+
+func abortedBy(refusal resp.Raw) resp.Raw {
+	return resp.Errorf("EXECABORT Transaction discarded because of: %s", refusal.Bytes())
 }

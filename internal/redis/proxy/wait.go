@@ -33,18 +33,6 @@ func (s *session) noteWrite(j *job) {
 // on a shared link, which must not block, so a borrowed one makes a write of its
 // own, and waits for that: whoever has it has all that came before.
 func (s *session) wait(ctx context.Context, j *job) resp.Raw {
-	// Redis decides whether this user may, and whether the arguments are right.
-	l := j.Shard.Borrow(s.identity)
-	trial := l.Run(&backend.Request{Wire: slices.Concat(resp.Command("MULTI"), j.Wire, resp.Command("EXEC")), Replies: 3})
-	l.Return()
-	began, rest := trial.Reply.Cut()
-	queued, result := rest.Cut()
-	for _, r := range []resp.Raw{queued, result.At(0)} {
-		if r.IsError() && !began.IsError() {
-			return r
-		}
-	}
-
 	targets := slices.DeleteFunc(slices.Clone(s.wrote), func(w written) bool {
 		return !slices.Contains(j.round.topology.Shards, w.shard)
 	})
