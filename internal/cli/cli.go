@@ -37,6 +37,8 @@ type commands struct {
 	Undo   undoCmd   `cmd:"" help:"Remove an intervention."`
 	Shard  shardCmd  `cmd:"" help:"Work with the Redis shards behind the proxy."`
 
+	Incidents incidentsCmd `cmd:"" help:"Show what is wrong, who is behind it, and what has been done."`
+
 	throttleCommands
 	jobCommands
 	dataCommands

@@ -13,6 +13,8 @@ import (
 	"log/slog"
 	"strings"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/autopilot"
 )
 
 // Config is everything that a node is told. Once loaded, it is not changed.
@@ -35,6 +37,9 @@ type Config struct {
 	Hot         Hot      `yaml:"hot"        reload:"live"`
 	Tenants     Tenants  `yaml:"tenants"`
 
+	Autopilot string    `yaml:"autopilot" reload:"live"`
+	Incidents Incidents `yaml:"incidents" reload:"live"`
+
 	Throttler  `yaml:",inline"`
 	JobControl `yaml:",inline"`
 
@@ -44,6 +49,7 @@ type Config struct {
 func (c *Config) setDefaults() {
 	c.Listen, c.HTTP, c.Data = "127.0.0.1:6380", "127.0.0.1:8087", "./heatsink-data"
 	c.EtcdPrefix, c.EtcdCompact = "/heatsink", true
+	c.Autopilot = autopilot.Suggest
 }
 
 // Given reports whether the file has a key, such as "http" or "hot.mode".
@@ -77,6 +83,7 @@ func (c *Config) check(p *problems) {
 	}
 	c.checkEtcd(p)
 	c.checkJobs(p)
+	c.checkAutopilot(p)
 	if c.Redis != nil && c.TLS.Redis != nil && !c.Redis.usesTLS() && !c.jobsUseTLS() {
 		p.add("tls.redis", "has no effect, because no Redis URL starts with rediss://")
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/intervention"
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -41,6 +42,9 @@ type node struct {
 	tenants   *tenants
 	// observeJob is [jobwire.Options.Observe]. A feature built before jobs may set it.
 	observeJob func(j jobs.Job, started bool)
+	jobMeter   *autopilot.Meter
+	proxy      *redisProxy // nil if the node runs none
+	pilot      *autopilot.Pilot
 
 	// api takes the routes under /v1. A GET reads, any other method changes, and
 	// an operation with `Security: noToken()` is open.

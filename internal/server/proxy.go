@@ -38,6 +38,7 @@ func newProxy(_ context.Context, n *node) (_ feature, err error) {
 	})
 	n.metrics.MustRegister(collectFunc(p.collect))
 	routeTop(n, p)
+	n.proxy = p
 	return feature{run: p.run, reload: p.reload, drain: p.drain, close: p.stage.Close}, nil
 }
 

@@ -1,0 +1,100 @@
+package autopilot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/state"
+)
+
+// MaxEnded is how many ended incidents the fleet remembers.
+const MaxEnded = 200
+
+// ErrNotFound means that the fleet remembers no incident with the id.
+var ErrNotFound = errors.New("there is no incident with the id")
+
+// An entry is an incident as stored.
+type entry struct {
+	Incident apiv1.Incident `json:"incident"`
+	// Posted counts the steps that the webhook is done with.
+	Posted int `json:"posted"`
+}
+
+// Open and ended incidents have keys of their own, so that each second's work reads only the few open ones.
+const openKeys, endedKeys = "open/", "ended/"
+
+func keyOf(in apiv1.Incident) string {
+	if in.State == apiv1.IncidentEnded {
+		return fmt.Sprintf("%s%020d-%s", endedKeys, in.EndedAt.UnixNano(), in.ID)
+	}
+	return openKeys + in.ID
+}
+
+// A book is the fleet's incidents.
+type book struct {
+	store *state.Store
+	table state.Table[entry]
+}
+
+func newBook(store *state.Store) book {
+	return book{store, state.NewTable[entry](store, "incidents", 1)}
+}
+
+// put returns the writes that store e in place of old, which is zero for a new incident.
+func (b book) put(old state.Record[entry], e entry) []state.Op {
+	key := keyOf(e.Incident)
+	if old.Rev == 0 || old.Key == key {
+		return []state.Op{b.table.Put(key, e).IfRev(old.Rev)}
+	}
+	ops := []state.Op{b.table.Delete(old.Key).IfRev(old.Rev), b.table.Put(key, e)}
+	ended := b.table.Keys(endedKeys)
+	for _, key := range ended[:min(max(len(ended)+1-MaxEnded, 0), state.MaxOps/2)] {
+		ops = append(ops, b.table.Delete(key))
+	}
+	return ops
+}
+
+func (b book) get(id string) (state.Record[entry], error) {
+	if open, err := b.table.Get(openKeys + id); err != nil || open.Rev != 0 {
+		return open, err
+	}
+	ended, _ := b.table.List(endedKeys) // those of a later version are left out
+	if record, ok := find(ended, func(r state.Record[entry]) bool { return r.Value.Incident.ID == id }); ok {
+		return record, nil
+	}
+	return state.Record[entry]{}, fmt.Errorf("%w %.64q", ErrNotFound, id)
+}
+
+// amend changes the latest version of an entry.
+func (b book) amend(ctx context.Context, id string, change func(*entry)) (e entry, err error) {
+	err = b.store.Update(ctx, func() ([]state.Op, error) {
+		old, err := b.get(id)
+		if err != nil {
+			return nil, err
+		}
+		e = old.Value
+		change(&e)
+		return b.put(old, e), nil
+	})
+	return e, err
+}
+
+// list returns the incidents that have not ended and then the others, each newest first.
+func (b book) list() []apiv1.Incident {
+	records, _ := b.table.List("") // those of a later version are left out
+	incidents := make([]apiv1.Incident, len(records))
+	for i, r := range records {
+		incidents[i] = r.Value.Incident
+	}
+	slices.SortFunc(incidents, func(a, b apiv1.Incident) int {
+		if a.EndedAt.IsZero() != b.EndedAt.IsZero() {
+			return a.EndedAt.Compare(b.EndedAt)
+		}
+		return cmp.Or(b.OpenedAt.Compare(a.OpenedAt), cmp.Compare(a.ID, b.ID))
+	})
+	return incidents
+}

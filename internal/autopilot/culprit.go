@@ -1,0 +1,210 @@
+package autopilot
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+const (
+	// A cause starts at most lead before the store's signal moves, and at most slack after,
+	// which allows for sampling. What starts later is an effect.
+	lead  = 15 * time.Second
+	slack = 2 * time.Second
+	// heartbeatDelay is how late the workers may say what they are running.
+	heartbeatDelay = 15 * time.Second
+)
+
+// A finding names a culprit, and says why.
+type finding struct {
+	culprit  apiv1.Culprit
+	evidence []string
+	remedy   *apiv1.Suggestion // lacks what suggest adds
+}
+
+// doubt keeps a finding from being acted on, unless the reason is empty.
+func (f *finding) doubt(reason string) {
+	if reason != "" {
+		f.culprit.Strong, f.evidence = false, append(f.evidence, reason)
+	}
+}
+
+// onset returns the last moment at which a signal was at its usual level.
+func (h history) onset(sig Signal) time.Time {
+	value := func(f frame) (float64, bool) {
+		s, ok := find(f.signals, func(s Signal) bool { return s.Store == sig.Store && s.Name == sig.Name })
+		return s.Value, ok && s.Error == "" && !s.Over()
+	}
+	var healthy []float64
+	for _, f := range h {
+		if v, ok := value(f); ok {
+			healthy = append(healthy, v)
+		}
+	}
+	if len(healthy) > 0 {
+		slices.Sort(healthy)
+		usual := healthy[len(healthy)/2]
+		for _, f := range slices.Backward(h) {
+			if v, ok := value(f); ok && v <= usual+(sig.Threshold-usual)/5 {
+				return f.at
+			}
+		}
+	}
+	return h[0].at
+}
+
+// An inquiry looks for the jobs that made a store unhealthy.
+type inquiry struct {
+	signal           Signal
+	onset            time.Time
+	baseline, recent history
+	subjects         []subject
+}
+
+// blameJobs returns what the history says about a signal that left its usual level at onset.
+func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bool) {
+	q := inquiry{signal: sig, onset: onset}
+	var warm bool
+	if q.baseline, q.recent, warm = h.split(onset.Add(-lead), onset); !warm {
+		return finding{evidence: []string{"No culprit: this node had not watched the store in health for long enough to know what is usual."}}, false
+	}
+	listed := maps.Clone(h.last().loads)
+	delete(listed, subject{})
+	for _, j := range now {
+		if j.Store != "" && j.Store != sig.Store { // the tenant lives elsewhere
+			delete(listed, subject{j.Class, j.Tenant})
+			delete(listed, subject{tenant: j.Tenant})
+		}
+	}
+	q.subjects = slices.SortedFunc(maps.Keys(listed), subject.compare)
+
+	var found []finding
+	for _, look := range []func() (finding, bool){
+		func() (finding, bool) { return q.bySurge(started) },
+		q.byWorkers,
+		func() (finding, bool) { return q.bySurge(enqueued) },
+	} {
+		if f, ok := look(); ok && f.culprit.Strong {
+			return f, true
+		} else if ok {
+			found = append(found, f)
+		}
+	}
+	if len(found) == 0 {
+		return finding{evidence: []string{"No culprit: no class or tenant rose against its own usual load, and against the others, as the signal did."}}, false
+	}
+	return found[0], true
+}
+
+// bySurge finds jobs that became many.
+func (q inquiry) bySurge(m measure) (finding, bool) {
+	var suspects []surge
+	for _, s := range q.subjects {
+		u, ok := findSurge(s, m, q.baseline, q.recent)
+		if !ok || u.began().After(q.onset.Add(slack)) {
+			continue
+		}
+		// Jobs that only wait in a queue have not touched the store.
+		if starts := own(s, started); u.frames.mean(starts) > 1.5*q.baseline.mean(starts) {
+			suspects = append(suspects, u)
+		}
+	}
+	u, ok := narrowest(suspects)
+	if !ok {
+		return finding{}, false
+	}
+	f := blame(u.subject)
+	unit := "Jobs started"
+	if m == enqueued {
+		unit = "Jobs enqueued"
+	}
+	f.evidence = append(u.evidence(unit, "All other jobs"),
+		fmt.Sprintf("The rise began %s %s left its usual level.", relative(u.began(), q.onset), q.signal.Name))
+	f.doubt(u.doubt())
+	if rival, ok := find(suspects, func(v surge) bool { return v.subject.apart(u.subject) && v.extra >= 0.3*u.extra }); ok {
+		f.doubt(fmt.Sprintf("There was a rise at the same time in %s.", blame(rival.subject).culprit.Text))
+	}
+	// Back to its usual rate or, if it has next to none, to a trickle.
+	starts := own(u.subject, started)
+	f.remedy.JobRule.Rate = round(max(q.baseline.mean(starts), min(1, u.frames.mean(starts)/20)))
+	return f, true
+}
+
+// narrowest picks one class of one tenant if that explains most of the rise, and otherwise a whole class or tenant.
+func narrowest(suspects []surge) (surge, bool) {
+	if len(suspects) == 0 {
+		return surge{}, false
+	}
+	slices.SortStableFunc(suspects, func(a, b surge) int { return cmp.Compare(b.extra, a.extra) })
+	if u, ok := find(suspects, func(u surge) bool { return u.subject.narrow() && u.extra >= 0.7*suspects[0].extra }); ok {
+		return u, true
+	}
+	return suspects[0], true
+}
+
+func (s subject) narrow() bool { return s.class != "" && s.tenant != "" }
+
+// byWorkers finds jobs that are as few as ever but became slow, as with a bad query. A
+// store that is slow for all gives each class its usual share of the workers.
+func (q inquiry) byWorkers() (finding, bool) {
+	now := q.recent.last()
+	if now.at.After(q.onset.Add(heartbeatDelay)) {
+		return finding{}, false
+	}
+	busy, allStarts := now.loads[subject{}][running], q.baseline.mean(own(subject{}, started))
+	var suspects []surge
+	for _, s := range q.subjects {
+		u := surge{subject: s, now: now.loads[s][running], usual: q.baseline.mean(atMost(s, running)), peak: q.baseline.peak(atMost(s, running))}
+		u.extra = u.now - u.usual
+		hogs := u.now >= max(3, 0.6*busy, timesUsual*u.usual, timesPeak*u.peak)
+		if hogs && u.now/busy*allStarts >= 3*q.baseline.mean(atMost(s, started)) {
+			suspects = append(suspects, u)
+		}
+	}
+	u, ok := narrowest(suspects)
+	if !ok {
+		return finding{}, false
+	}
+	f := blame(u.subject)
+	f.evidence = []string{
+		fmt.Sprintf("Jobs running: %s of all %s, against %s usually and %s at most before.", figure(u.now), figure(busy), figure(u.usual), figure(u.peak)),
+		fmt.Sprintf("They are usually %s of the %s jobs that start in a second.", figure(q.baseline.mean(own(u.subject, started))), figure(allStarts)),
+	}
+	if q.signal.Lag {
+		f.doubt("Slow jobs may be waiting for the lag, and not causing it.")
+	}
+	if allStarts == 0 {
+		f.doubt("No jobs were seen to start, so their usual shares are unknown.")
+	}
+	f.remedy.JobRule.Concurrency = max(1, int(math.Ceil(u.usual)))
+	return f, true
+}
+
+// blame starts a strong finding against some jobs, with a limit that has no figure yet.
+func blame(s subject) finding {
+	text := s.class + " jobs of tenant " + s.tenant
+	if s.class == "" {
+		text = "all jobs of tenant " + s.tenant
+	} else if s.tenant == "" {
+		text = "all " + s.class + " jobs"
+	}
+	return finding{
+		culprit: apiv1.Culprit{Class: s.class, Tenant: s.tenant, Text: text, Strong: true},
+		remedy:  &apiv1.Suggestion{JobRule: &apiv1.JobRule{Action: "limit", Class: exactly(s.class), Tenant: s.tenant}},
+	}
+}
+
+func relative(t, to time.Time) string {
+	switch d := to.Sub(t).Round(time.Second); {
+	case d > 0:
+		return d.String() + " before"
+	case d < 0:
+		return (-d).String() + " after"
+	}
+	return "in the second that"
+}

@@ -1,0 +1,154 @@
+package autopilot
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// A shard is skewed from skewOpens times the median of the others, until it is under skewEnds times.
+const skewOpens, skewEnds = 3, 2
+
+func some(known []Decision, fits func(apiv1.Incident) bool) bool {
+	return slices.ContainsFunc(known, func(d Decision) bool { return fits(d.Incident) })
+}
+
+// fresh reports whether a trouble has lasted for this many samples, and has no incident yet.
+func (p *Policy) fresh(t trouble, samples int, known []Decision) bool {
+	streak := p.streaks[t]
+	return streak >= samples && streak < int(longest/time.Second) &&
+		!some(known, func(in apiv1.Incident) bool { return troubleOf(in) == t })
+}
+
+func (p *Policy) open(t trouble, summary string, signal apiv1.IncidentSignal) apiv1.Incident {
+	now := p.sample.At
+	in := apiv1.Incident{
+		ID: p.newID(), Kind: t.kind, Subject: t.subject, State: apiv1.IncidentOpen, Summary: summary, Signal: signal,
+		StartedAt: now.Add(-time.Duration(p.streaks[t]) * time.Second), OpenedAt: now, Evidence: []string{},
+	}
+	note(&in, now, apiv1.StepOpened, summary)
+	return in
+}
+
+// name records a finding, unless it adds nothing to what is known.
+func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
+	if in.Culprit != nil && !f.culprit.Strong {
+		return
+	}
+	if in.Evidence = f.evidence; !found {
+		return
+	}
+	in.Culprit, in.Suggestion = &f.culprit, nil
+	label := "Possible culprit"
+	if f.culprit.Strong {
+		label = "Culprit"
+	}
+	note(in, p.sample.At, apiv1.StepNamed, fmt.Sprintf("%s: %s.", label, f.culprit.Text))
+	if p.Mode == Off {
+		return
+	}
+	if in.Suggestion = suggest(in.ID, f, p.Lasts); in.Suggestion != nil {
+		note(in, p.sample.At, apiv1.StepSuggested, in.Suggestion.Text)
+	}
+}
+
+// worstSignal returns a store's first signal that is over its threshold, or else one that is unknown.
+func (p *Policy) worstSignal(store string) (Signal, bool) {
+	if sig, ok := find(p.sample.Signals, func(s Signal) bool { return s.Store == store && s.Over() }); ok {
+		return sig, true
+	}
+	return find(p.sample.Signals, func(s Signal) bool { return s.Store == store && s.Error != "" })
+}
+
+func (p *Policy) stores(known []Decision) (opened []apiv1.Incident) {
+	for _, sig := range p.sample.Signals {
+		t := trouble{apiv1.IncidentStore, sig.Store}
+		if worst, _ := p.worstSignal(sig.Store); worst != sig || p.streaks[t] < sustained || sig.Error != "" && p.streaks[t] < sustainedLonger {
+			continue
+		}
+		// Once one culprit is held down, new trouble in the same store is a new incident.
+		if some(known, func(in apiv1.Incident) bool { return troubleOf(in) == t && in.State == apiv1.IncidentOpen }) {
+			continue
+		}
+		signal := apiv1.IncidentSignal{Name: sig.Name, Threshold: sig.Threshold}
+		if sig.Error != "" {
+			in := p.open(t, fmt.Sprintf("Store %s: %s cannot be read.", sig.Store, sig.Name), signal)
+			in.Evidence = []string{fmt.Sprintf("%.500s", sig.Error)}
+			opened = append(opened, in)
+			continue
+		}
+		unit := ""
+		if sig.Lag {
+			unit = "s"
+		}
+		signal.Value = new(sig.Value)
+		in := p.open(t, fmt.Sprintf("Store %s: %s is %s%s on %s, over %g%[4]s.", sig.Store, sig.Name, figure(sig.Value), unit, sig.Host, sig.Threshold), signal)
+		in.StartedAt = p.jobs.onset(sig)
+		f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs)
+		p.name(&in, f, found)
+		opened = append(opened, in)
+	}
+	return opened
+}
+
+func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
+	for _, tenant := range p.sample.Tenants {
+		t := trouble{apiv1.IncidentFlood, tenant.Name}
+		if !p.fresh(t, 0, known) {
+			continue
+		}
+		if f, ok := p.tenants.findFlood(tenant, p.MinRate); ok {
+			in := p.open(t, fmt.Sprintf("Tenant %s floods Redis with %s requests a second.", tenant.Name, figure(f.now)),
+				apiv1.IncidentSignal{Name: "requests", Value: new(f.now), Threshold: f.over()})
+			in.StartedAt = f.began()
+			p.name(&in, f.finding, true)
+			opened = append(opened, in)
+		}
+	}
+	return opened
+}
+
+func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
+	for _, k := range p.sample.HotKeys[:min(len(p.sample.HotKeys), maxOpen)] {
+		t := trouble{apiv1.IncidentHotKey, k.Name}
+		if !p.fresh(t, sustained, known) {
+			continue
+		}
+		in := p.open(t, fmt.Sprintf("Key %s on shard %s is hot, with %s requests a second.", k.Name, k.Shard, figure(k.Requests)),
+			apiv1.IncidentSignal{Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2})
+		f := finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name, Strong: true}}
+		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reach Redis.", figure(k.Threshold), figure(k.Requests-k.Saved))}
+		if len(k.Actions) > 0 {
+			f.evidence = append(f.evidence, "At the proxy: "+strings.Join(k.Actions, ", ")+".")
+		}
+		p.name(&in, f, true)
+		p.followHotKey(&in)
+		opened = append(opened, in)
+	}
+	return opened
+}
+
+func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
+	for _, shard := range p.sample.Shards {
+		t := trouble{apiv1.IncidentSkew, shard.Name}
+		if !p.fresh(t, sustainedLonger, known) {
+			continue
+		}
+		load, median := skew(p.sample.Shards, shard.Name)
+		f, found := blameSkew(p.sample, shard.Name, load)
+		// One cause makes one incident.
+		if found && some(known, func(in apiv1.Incident) bool {
+			return in.Kind != apiv1.IncidentStore && in.Culprit != nil && in.Culprit.Text == f.culprit.Text
+		}) {
+			continue
+		}
+		in := p.open(t, fmt.Sprintf("Shard %s takes %s requests a second, and the median of the others %s.", shard.Name, figure(load), figure(median)),
+			apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: max(p.MinRate/2, skewEnds*median)})
+		p.name(&in, f, found)
+		opened = append(opened, in)
+	}
+	return opened
+}

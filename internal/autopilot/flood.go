@@ -1,0 +1,100 @@
+package autopilot
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// floodLead is how long a flood may take to build up. What grows more slowly becomes usual.
+const floodLead = time.Minute
+
+// A flood is a tenant's surge that has taken over a shard.
+type flood struct {
+	finding
+	surge
+}
+
+// findFlood judges one tenant of the latest sample.
+func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
+	if t.Name == "" || t.Requests < minRate || t.Share < 0.5 {
+		return flood{}, false
+	}
+	now := h.last().at
+	baseline, recent, warm := h.split(now.Add(-floodLead), now.Add(-sustained*time.Second+time.Second/2))
+	if !warm {
+		return flood{}, false
+	}
+	s := subject{tenant: t.Name}
+	u, ok := findSurge(s, requests, baseline, recent)
+	if !ok || len(u.frames) < sustained {
+		return flood{}, false
+	}
+	latest := u.frames[len(u.frames)-sustained:]
+	if slices.ContainsFunc(latest, func(f frame) bool { return own(s, requests)(f) < max(minRate, timesUsual*u.usual) }) {
+		return flood{}, false
+	}
+
+	f := flood{surge: u}
+	f.culprit = apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name, Strong: true}
+	shard := func(f frame) Shard {
+		found, _ := find(f.shards, func(s Shard) bool { return s.Name == t.Shard })
+		return found
+	}
+	shardRequests := func(f frame) float64 { return shard(f).Requests }
+	shardBytes := func(f frame) float64 { return shard(f).Bytes }
+	f.finding.evidence = append(u.evidence("Requests", "Everyone else"), fmt.Sprintf(
+		"It has %s of shard %s, which takes %s requests a second, against %s usually.",
+		percent(t.Share), t.Shard, figure(latest.mean(shardRequests)), figure(baseline.mean(shardRequests))))
+
+	f.finding.doubt(u.doubt())
+	if latest.mean(shardRequests) < 1.5*baseline.mean(shardRequests) && latest.mean(shardBytes) < 1.5*baseline.mean(shardBytes) {
+		f.finding.doubt("The shard has little more to do than usual.")
+	}
+	if u.othersUsual == 0 {
+		f.finding.doubt("It has no neighbours to protect.")
+	}
+	// Twice its usual rate leaves the tenant's ordinary traffic alone.
+	f.remedy = &apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: t.Name, Rate: round(max(2*u.usual, minRate/10))}}
+	return f, true
+}
+
+// over is the rate under which a flood has ended: above the cap, and well below the flood.
+func (f flood) over() float64 { return round(max(1.4*f.remedy.Cap.Rate, f.now/4)) }
+
+// skew returns a shard's load over the median of the other shards'.
+func skew(shards []Shard, name string) (load, median float64) {
+	var rest []float64
+	for _, s := range shards {
+		if s.Name == name {
+			load = s.Requests
+		} else {
+			rest = append(rest, s.Requests)
+		}
+	}
+	if len(rest) == 0 {
+		return load, load
+	}
+	slices.Sort(rest)
+	return load, rest[len(rest)/2]
+}
+
+// blameSkew names the key or tenant that is most of a shard's load. Moving it is for a person to decide.
+func blameSkew(s Sample, shard string, load float64) (finding, bool) {
+	if k, ok := find(s.HotKeys, func(k Key) bool { return k.Shard == shard && k.Requests-k.Saved >= load/2 }); ok {
+		return finding{
+			culprit:  apiv1.Culprit{Key: k.Name, Text: "key " + k.Name},
+			evidence: []string{fmt.Sprintf("It is %s of the shard's requests.", percent((k.Requests-k.Saved)/load))},
+		}, true
+	}
+	t, ok := find(s.Tenants, func(t Tenant) bool { return t.Name != "" && t.Shard == shard && t.Share >= 0.5 })
+	if !ok {
+		return finding{evidence: []string{"No culprit: no key or tenant is half of the shard's requests."}}, false
+	}
+	return finding{
+		culprit:  apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name},
+		evidence: []string{fmt.Sprintf("It is %s of the shard's requests. If that lasts, consider tenant move or tenant spread.", percent(t.Share))},
+	}, true
+}

@@ -1,0 +1,179 @@
+package autopilot
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const (
+	// memory is how many seconds make a baseline, and how many recent ones are kept besides.
+	memory = 300
+	// warmUp is the fewest that will do.
+	warmUp = 10
+	// maxListed bounds the subjects that a frame tells apart.
+	maxListed = 128
+)
+
+// A subject is a source of load. An empty field stands for any, so the zero subject is everyone.
+type subject struct{ class, tenant string }
+
+// apart reports whether nothing can belong to both.
+func (s subject) apart(t subject) bool {
+	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
+	return differ(s.class, t.class) || differ(s.tenant, t.tenant)
+}
+
+// A measure is one figure of a load.
+type measure int
+
+const (
+	started measure = iota
+	enqueued
+	running
+	measures
+
+	requests = started // what tenants have in its place
+)
+
+type load [measures]float64
+
+func (l load) plus(m load) load {
+	for i := range l {
+		l[i] += m[i]
+	}
+	return l
+}
+
+func (l load) size() float64 { return l[started] + l[enqueued] + l[running] }
+
+// A frame is one second.
+type frame struct {
+	at    time.Time
+	loads map[subject]load
+	// unlisted is the most that a subject missing from loads may have had.
+	unlisted load
+	// tainted frames are from an incident with a culprit, whose load must not become its usual one.
+	tainted bool
+
+	shards  []Shard
+	signals []Signal
+}
+
+// newFrame keeps the largest loads.
+func newFrame(at time.Time, loads map[subject]load) frame {
+	f := frame{at: at, loads: loads}
+	if len(loads) <= maxListed {
+		return f
+	}
+	subjects := make([]subject, 0, len(loads))
+	for s := range loads {
+		subjects = append(subjects, s)
+	}
+	slices.SortFunc(subjects, func(a, b subject) int {
+		return cmp.Or(cmp.Compare(loads[b].size(), loads[a].size()), a.compare(b))
+	})
+	f.loads = make(map[subject]load, maxListed)
+	for _, s := range subjects[:maxListed] {
+		f.loads[s] = loads[s]
+	}
+	for _, s := range subjects[maxListed:] {
+		for m := range measures {
+			f.unlisted[m] = max(f.unlisted[m], loads[s][m])
+		}
+	}
+	return f
+}
+
+func (s subject) compare(t subject) int {
+	return cmp.Or(cmp.Compare(s.class, t.class), cmp.Compare(s.tenant, t.tenant))
+}
+
+// tally adds l to a subject, and to each wider one that it is part of.
+func tally(loads map[subject]load, s subject, l load) {
+	wider := []subject{s, {class: s.class}, {tenant: s.tenant}, {}}
+	for i, w := range wider {
+		if !slices.Contains(wider[:i], w) {
+			loads[w] = loads[w].plus(l)
+		}
+	}
+}
+
+// A history is frames, oldest first: all the recent ones, and enough untainted ones for a baseline.
+type history []frame
+
+func (h *history) add(f frame) {
+	*h = append(*h, f)
+	if old := len(*h) - 1 - memory; old >= 0 && (*h)[old].tainted {
+		*h = slices.Delete(*h, old, old+1)
+	}
+	spare := -memory
+	for _, f := range *h {
+		if !f.tainted {
+			spare++
+		}
+	}
+	if spare > 0 && len(*h) > memory {
+		*h = slices.Delete(*h, 0, 1)
+	}
+}
+
+func (h history) last() frame { return h[len(h)-1] }
+
+func (h history) taint(since time.Time) {
+	for i := len(h) - 1; i >= 0 && h[i].at.After(since); i-- {
+		h[i].tainted = true
+	}
+}
+
+// split divides the history into a baseline and what came after it. The baseline
+// ends at early if that leaves enough of it, and by late in any case.
+func (h history) split(early, late time.Time) (baseline, recent history, ok bool) {
+	for i, f := range h {
+		enough := len(baseline) >= warmUp && len(baseline) >= len(h)/2
+		if f.at.After(late) || f.at.After(early) && enough {
+			return baseline, h[i:], len(baseline) >= warmUp
+		}
+		if !f.tainted {
+			baseline = append(baseline, f)
+		}
+	}
+	return nil, nil, false
+}
+
+func (h history) mean(figure func(frame) float64) float64 {
+	var sum float64
+	for _, f := range h {
+		sum += figure(f)
+	}
+	return sum / float64(len(h))
+}
+
+// peak returns the highest mean over as many frames as it takes to open an incident.
+func (h history) peak(figure func(frame) float64) float64 {
+	var highest float64
+	for i := sustained; i <= len(h); i++ {
+		highest = max(highest, h[i-sustained:i].mean(figure))
+	}
+	return highest
+}
+
+// own reads a subject's figure.
+func own(s subject, m measure) func(frame) float64 {
+	return func(f frame) float64 { return f.loads[s][m] }
+}
+
+// atMost is own, with the benefit of the doubt where the subject was too small to list.
+func atMost(s subject, m measure) func(frame) float64 {
+	return func(f frame) float64 {
+		if l, ok := f.loads[s]; ok {
+			return l[m]
+		}
+		return f.unlisted[m]
+	}
+}
+
+// others reads the figure of everyone else.
+func others(s subject, m measure) func(frame) float64 {
+	return func(f frame) float64 { return max(0, f.loads[subject{}][m]-f.loads[s][m]) }
+}

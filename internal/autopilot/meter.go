@@ -1,0 +1,112 @@
+package autopilot
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unique"
+
+	"github.com/heatsink/heatsink/heat"
+	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// reportLasts outlives one lost report.
+const reportLasts = 2500 * time.Millisecond
+
+// A Meter counts the fleet's jobs by class and tenant over the last second, in
+// fixed memory. It is safe for concurrent use.
+type Meter struct {
+	// A key is a class and a tenant, and its shard the class, so that each class's total
+	// is exact among any number of tenants. Reads are starts, and writes enqueues.
+	tracker *heat.Tracker
+	buffers sync.Pool
+
+	store   *state.Store
+	reports state.Table[[]Jobs] // by node
+	node    string
+}
+
+// NewMeter returns the meter of the node with this unique id.
+func NewMeter(store *state.Store, node string) *Meter {
+	tracker, _ := heat.New(heat.Options{Threshold: math.MaxInt32}) // these options are valid
+	return &Meter{
+		tracker: tracker, buffers: sync.Pool{New: func() any { return new([]byte) }},
+		store: store, reports: state.NewTable[[]Jobs](store, "live/job-rates", 1), node: node,
+	}
+}
+
+// clip bounds a name. One that it cuts is still too long for a remedy to use.
+func clip(name string) string { return name[:min(len(name), maxName+1)] }
+
+// Observe counts a job that was enqueued or started.
+func (m *Meter) Observe(j jobs.Job, started bool) {
+	buffer := m.buffers.Get().(*[]byte)
+	defer m.buffers.Put(buffer)
+	*buffer = append(append(append((*buffer)[:0], clip(j.Class)...), 0), clip(j.Tenant)...)
+	// The tracker keeps the class, which must not hold on to the payload.
+	access := heat.Access{Key: *buffer, Shard: unique.Make(clip(j.Class)).Value(), Writes: 1}
+	if started {
+		access.Reads, access.Writes = 1, 0
+	}
+	batch := m.tracker.Begin(time.Now())
+	batch.Record(access)
+	batch.End()
+}
+
+// Read shares this node's counts, and returns them added to the other nodes' and to the jobs that are running.
+func (m *Meter) Read(ctx context.Context, running []jobs.Job) []Jobs {
+	own := m.own()
+	if m.store.Shared() && len(own) > 0 && m.store.Trouble() == nil {
+		_ = m.store.Commit(ctx, m.reports.Put(m.node, own).WithTTL(reportLasts)) // the next one takes its place
+	}
+	sums := jobSums{}
+	sums.add(own...)
+	reports, _ := m.reports.List("") // those of a later version are left out
+	for _, r := range reports {
+		if r.Key != m.node && time.Since(r.Seen) < reportLasts {
+			sums.add(r.Value...)
+		}
+	}
+	for _, j := range running {
+		sums.add(Jobs{Class: clip(j.Class), Tenant: clip(j.Tenant), Running: 1})
+	}
+	return sums.list()
+}
+
+func (m *Meter) own() []Jobs {
+	summary, sums := m.tracker.Summary(time.Now()), jobSums{}
+	for _, class := range summary.Shards {
+		sums.add(Jobs{Class: class.Name, Started: class.Reads, Enqueued: class.Writes})
+	}
+	for _, k := range summary.Keys[:min(len(summary.Keys), maxListed)] {
+		if tenant := strings.TrimPrefix(k.Key, k.Shard+"\x00"); tenant != "" {
+			sums.add(Jobs{Class: k.Shard, Tenant: tenant, Started: k.Reads, Enqueued: k.Writes}, Jobs{Class: k.Shard, Started: -k.Reads, Enqueued: -k.Writes})
+		}
+	}
+	return sums.list()
+}
+
+type jobSums map[subject]Jobs
+
+func (sums jobSums) add(all ...Jobs) {
+	for _, j := range all {
+		// Names cross to other nodes as JSON, which would do this to only some of them.
+		s := subject{strings.ToValidUTF8(j.Class, "\uFFFD"), strings.ToValidUTF8(j.Tenant, "\uFFFD")}
+		sum := sums[s]
+		sums[s] = Jobs{Class: s.class, Tenant: s.tenant, Enqueued: sum.Enqueued + j.Enqueued, Started: sum.Started + j.Started, Running: sum.Running + j.Running}
+	}
+}
+
+// list leaves out what is no more than an error of rounding.
+func (sums jobSums) list() []Jobs {
+	list := slices.SortedFunc(maps.Values(sums), func(a, b Jobs) int {
+		return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant))
+	})
+	return slices.DeleteFunc(list, func(j Jobs) bool { return j.Enqueued+j.Started+j.Running < 0.01 })
+}

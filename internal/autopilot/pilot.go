@@ -1,0 +1,234 @@
+package autopilot
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/intervention"
+	"github.com/heatsink/heatsink/internal/state"
+)
+
+// ErrCannotApply is matched by each refusal to apply a suggestion.
+var ErrCannotApply = errors.New("the suggestion cannot be applied")
+
+type refusalError struct{ error }
+
+func (refusalError) Is(target error) bool { return target == ErrCannotApply }
+
+// Refuse returns an error that matches ErrCannotApply.
+func Refuse(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
+
+// Options connect a Pilot to its node.
+type Options struct {
+	Store         *state.Store
+	Interventions *intervention.Registry
+	// Node is unique to this process.
+	Node   string
+	Logger *slog.Logger
+	// Sample measures the fleet.
+	Sample func(context.Context) Sample
+	// Apply creates a suggestion's intervention.
+	Apply func(ctx context.Context, actor, reason string, s apiv1.Suggestion) (apiv1.Intervention, error)
+}
+
+type configuration struct {
+	Settings
+	webhook string
+}
+
+// A Pilot runs a Policy on one node. It is safe for concurrent use.
+type Pilot struct {
+	opts   Options
+	book   book
+	lease  *lease
+	config atomic.Pointer[configuration]
+
+	policy  *Policy // these two belong to Run
+	samples int
+
+	posted, postFailures atomic.Uint64
+}
+
+// New returns a Pilot, which needs Configure before anything else.
+func New(opts Options) *Pilot {
+	newID := func() string { return strings.ToLower(rand.Text()[:8]) }
+	return &Pilot{
+		opts: opts, book: newBook(opts.Store), lease: newLease(opts.Store, opts.Node),
+		policy: NewPolicy(Settings{}, opts.Interventions, newID),
+	}
+}
+
+// Configure replaces the settings, and the webhook's URL, which may be empty.
+func (p *Pilot) Configure(settings Settings, webhook string) {
+	p.config.Store(&configuration{settings, webhook})
+}
+
+// Run takes a sample each second and posts to the webhook, until ctx ends.
+func (p *Pilot) Run(ctx context.Context) {
+	var poster sync.WaitGroup
+	defer poster.Wait()
+	poster.Go(func() { p.post(ctx) })
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-tick:
+			p.step(ctx)
+		case <-ctx.Done():
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+			defer cancel()
+			p.lease.resign(ctx)
+			return
+		}
+	}
+}
+
+func (p *Pilot) step(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, leaseLife)
+	defer cancel()
+	sample := p.opts.Sample(ctx)
+	p.opts.Logger.Debug("autopilot's sample", "sample", sample)
+	p.samples++
+	// Having written, a new leader sees all that the last one wrote.
+	leads := p.opts.Store.Trouble() == nil && p.lease.renew(ctx, p.samples > warmUp)
+
+	records, unread := p.book.table.List(openKeys)
+	stored, open := map[string]state.Record[entry]{}, make([]apiv1.Incident, len(records))
+	for i, r := range records {
+		stored[r.Value.Incident.ID], open[i] = r, r.Value.Incident
+	}
+	p.policy.Settings = p.config.Load().Settings
+	decisions := p.policy.Step(sample, open)
+	if !leads {
+		return
+	}
+	if unread != nil { // It might open them a second time.
+		p.opts.Logger.Error("autopilot is idle", "error", unread)
+		return
+	}
+	for _, d := range decisions {
+		// What fails is decided again in a second.
+		if err := p.carryOut(ctx, stored[d.Incident.ID], d); err != nil && !errors.Is(err, state.ErrConflict) && !errors.Is(err, context.Canceled) {
+			p.opts.Logger.Warn("autopilot will try again", "incident", d.Incident.ID, "error", err)
+		}
+	}
+}
+
+func (p *Pilot) carryOut(ctx context.Context, old state.Record[entry], d Decision) error {
+	in := d.Incident
+	if !d.Apply && !d.Undo && reflect.DeepEqual(in, old.Value.Incident) {
+		return nil
+	}
+	// Even with nothing to change, this shows that the node still leads and that nobody has acted meanwhile.
+	if err := p.lease.commit(ctx, p.book.put(old, entry{in, old.Value.Posted})); err != nil {
+		return err
+	}
+	p.log(in, len(old.Value.Incident.Timeline))
+	switch {
+	case d.Undo:
+		_, err := p.opts.Interventions.Undo(ctx, apiv1.AutopilotActor, in.Action.Intervention)
+		return err
+	case d.Apply:
+		_, err := p.apply(ctx, apiv1.AutopilotActor, in)
+		if errors.Is(err, ErrCannotApply) || errors.Is(err, intervention.ErrInvalid) {
+			why := err.Error()
+			_, err = p.amend(ctx, in.ID, func(in *apiv1.Incident) { decline(in, time.Now().UTC(), why) })
+		}
+		return err
+	}
+	return nil
+}
+
+// log prints an incident's steps from the given one on.
+func (p *Pilot) log(in apiv1.Incident, from int) {
+	for _, step := range in.Timeline[from:] {
+		attrs := []any{"incident", in.ID, "step", step.What, "text", step.Text}
+		if step.What == apiv1.StepSuggested && in.Suggestion != nil {
+			attrs = append(attrs, "command", in.Suggestion.Command)
+		}
+		p.opts.Logger.Warn("incident", attrs...)
+	}
+}
+
+func (p *Pilot) amend(ctx context.Context, id string, change func(*apiv1.Incident)) (apiv1.Incident, error) {
+	var before int
+	e, err := p.book.amend(ctx, id, func(e *entry) {
+		before = len(e.Incident.Timeline)
+		change(&e.Incident)
+	})
+	if err == nil {
+		p.log(e.Incident, before)
+	}
+	return e.Incident, err
+}
+
+// apply acts first and records second. If the node dies in between, the policy finds the intervention by its reason.
+func (p *Pilot) apply(ctx context.Context, actor string, in apiv1.Incident) (apiv1.Incident, error) {
+	iv, err := p.opts.Apply(ctx, actor, reason(in.ID), *in.Suggestion)
+	if err != nil {
+		return in, err
+	}
+	return p.amend(ctx, in.ID, func(in *apiv1.Incident) {
+		if in.Action == nil || in.Action.Intervention != iv.ID {
+			link(in, iv)
+		}
+	})
+}
+
+// Apply creates the intervention that an incident suggests, in a person's name.
+func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, error) {
+	if err := p.opts.Store.Sync(ctx); err != nil {
+		return apiv1.Incident{}, err
+	}
+	in, err := p.Incident(id)
+	switch {
+	case err != nil:
+		return in, err
+	case in.State == apiv1.IncidentEnded:
+		return in, Refuse("incident %s has ended", id)
+	case in.Suggestion == nil:
+		return in, Refuse("incident %s has no suggestion", id)
+	}
+	if iv, ok := find(p.opts.Interventions.Active(), func(iv apiv1.Intervention) bool { return madeFor(in, iv) }); ok {
+		return in, Refuse("the suggestion is in force already, as intervention %s", iv.ID)
+	}
+	return p.apply(ctx, actor, in)
+}
+
+// Incident returns one incident.
+func (p *Pilot) Incident(id string) (apiv1.Incident, error) {
+	record, err := p.book.get(id)
+	return record.Value.Incident, err
+}
+
+// Incidents returns all that the fleet remembers.
+func (p *Pilot) Incidents() apiv1.Incidents {
+	return apiv1.Incidents{Autopilot: p.config.Load().Mode, Incidents: p.book.list()}
+}
+
+// Stats are a node's figures for metrics.
+type Stats struct {
+	Leads                bool
+	Posted, PostFailures uint64
+	// Current is the incidents that have not ended.
+	Current []apiv1.Incident
+}
+
+// Stats returns this node's figures.
+func (p *Pilot) Stats() Stats {
+	s := Stats{Leads: p.leads(), Posted: p.posted.Load(), PostFailures: p.postFailures.Load()}
+	records, _ := p.book.table.List(openKeys) // step reports those that cannot be read
+	for _, r := range records {
+		s.Current = append(s.Current, r.Value.Incident)
+	}
+	return s
+}
+
+func (p *Pilot) leads() bool { return p.lease.held.Load() && p.opts.Store.Trouble() == nil }

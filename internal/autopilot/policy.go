@@ -1,0 +1,183 @@
+// Package autopilot opens incidents, names their culprits and contains them.
+//
+// A [Policy] makes every decision, from samples alone: it does no I/O and reads no
+// clock. A [Pilot] feeds it on every node, so that each knows what is usual, and
+// carries out its decisions on the one node that leads.
+package autopilot
+
+import (
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// The modes.
+const (
+	Off     = "off" // incidents only
+	Suggest = "suggest"
+	Act     = "act"
+)
+
+// Settings are what an operator decides.
+type Settings struct {
+	Mode string
+	// Lasts is how long a suggested intervention stays in force.
+	Lasts time.Duration
+	// Watch is how long one may take to help.
+	Watch time.Duration
+	// MinRate is the requests a second under which no tenant floods and no shard is skewed.
+	MinRate float64
+	// Autopilot never acts on these. A class may be a pattern.
+	ExemptClasses, ExemptTenants []string
+}
+
+// A Ledger says what has become of interventions. It answers from memory.
+type Ledger interface {
+	Active(kinds ...string) []apiv1.Intervention
+	History() []apiv1.Event
+}
+
+// A Decision is an incident as it should now be stored, and what to do after that.
+type Decision struct {
+	Incident    apiv1.Incident
+	Apply, Undo bool
+}
+
+const (
+	// sustained is how many samples in a row make trouble, or show that it has stopped.
+	sustained = 3
+	// An unreadable store and a skewed shard are given longer.
+	sustainedLonger = 10
+	// longest is when a hot key, a skew or a flood that nothing is done about is taken as usual.
+	longest = time.Hour
+	// maxOpen bounds the open incidents of each kind but stores.
+	maxOpen = 5
+)
+
+// trouble is what an incident is about.
+type trouble struct{ kind, subject string }
+
+func troubleOf(in apiv1.Incident) trouble { return trouble{in.Kind, in.Subject} }
+
+// A Policy turns samples into decisions. It is not safe for concurrent use.
+type Policy struct {
+	Settings
+	ledger Ledger
+	newID  func() string
+
+	sample        Sample
+	tenants, jobs history
+	// streaks counts the samples in a row that showed each trouble.
+	streaks map[trouble]int
+	courses map[string]*course // by incident
+}
+
+// NewPolicy returns a policy that has seen nothing yet.
+func NewPolicy(settings Settings, ledger Ledger, newID func() string) *Policy {
+	return &Policy{Settings: settings, ledger: ledger, newID: newID}
+}
+
+// Step takes the next sample, a second after the last, and the stored incidents that have not
+// ended. It returns a decision for each of them, and for each new one. It does not assume that
+// earlier decisions were carried out.
+func (p *Policy) Step(s Sample, open []apiv1.Incident) []Decision {
+	p.learn(s, open)
+	var decisions []Decision
+	courses := make(map[string]*course, len(open))
+	for _, in := range open {
+		if courses[in.ID] = p.courses[in.ID]; courses[in.ID] == nil {
+			courses[in.ID] = &course{}
+		}
+		decisions = append(decisions, Decision{Incident: p.follow(clone(in), courses[in.ID])})
+	}
+	p.courses = courses
+
+	for _, detect := range []func([]Decision) []apiv1.Incident{p.stores, p.floods, p.hotKeys, p.skews} {
+		for _, in := range detect(decisions) {
+			if in.Kind == apiv1.IncidentStore || count(decisions, in.Kind) < maxOpen {
+				decisions = append(decisions, Decision{Incident: in})
+			}
+		}
+	}
+	for i := range decisions {
+		p.decide(&decisions[i], decisions)
+	}
+	return decisions
+}
+
+func (p *Policy) learn(s Sample, open []apiv1.Incident) {
+	p.sample = s
+	tenants, jobs := map[subject]load{}, map[subject]load{}
+	for _, t := range s.Tenants {
+		tally(tenants, subject{tenant: t.Name}, load{requests: t.Requests})
+	}
+	for _, j := range s.Jobs {
+		tally(jobs, subject{j.Class, j.Tenant}, load{started: j.Started, enqueued: j.Enqueued, running: j.Running})
+	}
+	ofTenants, ofJobs := newFrame(s.At, tenants), newFrame(s.At, jobs)
+	ofTenants.shards, ofJobs.signals = s.Shards, s.Signals
+	p.tenants.add(ofTenants)
+	p.jobs.add(ofJobs)
+
+	for _, in := range open {
+		// One that is about to be taken as usual must first be learned.
+		if in.Culprit == nil || s.At.Sub(in.OpenedAt) > longest-memory*time.Second && !in.Action.InForce() {
+			continue
+		}
+		switch in.Kind {
+		case apiv1.IncidentFlood:
+			p.tenants.taint(in.StartedAt)
+		case apiv1.IncidentStore:
+			p.jobs.taint(in.StartedAt)
+		}
+	}
+
+	streaks := map[trouble]int{}
+	mark := func(kind, subject string) { streaks[trouble{kind, subject}] = p.streaks[trouble{kind, subject}] + 1 }
+	for _, k := range s.HotKeys {
+		mark(apiv1.IncidentHotKey, k.Name)
+	}
+	for _, shard := range s.Shards {
+		if load, median := skew(s.Shards, shard.Name); load >= max(p.MinRate, skewOpens*median) {
+			mark(apiv1.IncidentSkew, shard.Name)
+		}
+	}
+	for _, sig := range s.Signals {
+		if sig.Over() || sig.Error != "" {
+			mark(apiv1.IncidentStore, sig.Store)
+		}
+	}
+	p.streaks = streaks
+}
+
+func count(decisions []Decision, kind string) (n int) {
+	for _, d := range decisions {
+		if d.Incident.Kind == kind {
+			n++
+		}
+	}
+	return n
+}
+
+// clone copies the parts of an incident that the policy changes in place.
+func clone(in apiv1.Incident) apiv1.Incident {
+	in.Timeline = slices.Clone(in.Timeline)
+	if in.Action != nil {
+		in.Action = new(*in.Action)
+	}
+	return in
+}
+
+// maxSteps bounds a timeline. Only an incident that flaps comes near it.
+const maxSteps = 40
+
+func note(in *apiv1.Incident, at time.Time, what, text string) {
+	if len(in.Timeline) < maxSteps || what == apiv1.StepEnded {
+		in.Timeline = append(in.Timeline, apiv1.Step{At: at, What: what, Text: text})
+	}
+}
+
+func noted(in apiv1.Incident, what string) bool {
+	return slices.ContainsFunc(in.Timeline, func(s apiv1.Step) bool { return s.What == what })
+}

@@ -1,0 +1,75 @@
+package autopilot
+
+import "time"
+
+// Sample is the whole fleet's last second. Rates are a second.
+type Sample struct {
+	At      time.Time `json:"at"`
+	Shards  []Shard   `json:"shards,omitempty"`
+	HotKeys []Key     `json:"hot_keys,omitempty"` // the hottest first
+	Tenants []Tenant  `json:"tenants,omitempty"`
+	Jobs    []Jobs    `json:"jobs,omitempty"`
+	Signals []Signal  `json:"signals,omitempty"`
+}
+
+// Shard is the traffic that reaches one Redis primary.
+type Shard struct {
+	Name     string  `json:"name"`
+	Requests float64 `json:"requests"`
+	Bytes    float64 `json:"bytes"`
+}
+
+// Key is a hot key.
+type Key struct {
+	Name     string  `json:"name"`
+	Shard    string  `json:"shard"`
+	Requests float64 `json:"requests"`
+	Saved    float64 `json:"saved"` // requests that never reach Redis
+	// Threshold is the rate that makes a key hot.
+	Threshold float64 `json:"threshold"`
+	// Actions says what the proxy does about it, or why it does nothing.
+	Actions []string `json:"actions,omitempty"`
+}
+
+// Tenant is the requests of one tenant that reach Redis. With no name, it is all that are not listed.
+type Tenant struct {
+	Name     string  `json:"name"`
+	Requests float64 `json:"requests"`
+	// Shard is the one of which it takes the largest Share, from 0 to 1.
+	Shard string  `json:"shard,omitempty"`
+	Share float64 `json:"share,omitempty"`
+}
+
+// Jobs is one class for one tenant. With no tenant, it is those of the class that are not listed.
+type Jobs struct {
+	Class    string  `json:"class"`
+	Tenant   string  `json:"tenant,omitempty"`
+	Store    string  `json:"store,omitempty"` // the tenant's, if the directory names one
+	Enqueued float64 `json:"enqueued,omitempty"`
+	Started  float64 `json:"started,omitempty"`
+	Running  float64 `json:"running,omitempty"` // as of the workers' last heartbeats
+}
+
+// Signal is one figure that a store is judged by.
+type Signal struct {
+	Store     string  `json:"store"`
+	Name      string  `json:"name"`
+	Lag       bool    `json:"lag,omitempty"`
+	Value     float64 `json:"value"`
+	Threshold float64 `json:"threshold"`
+	Host      string  `json:"host,omitempty"`
+	Error     string  `json:"error,omitempty"` // why there is no value
+}
+
+// Over reports whether the signal is known to be over its threshold.
+func (s Signal) Over() bool { return s.Error == "" && s.Value > s.Threshold }
+
+// find returns the first element that fits.
+func find[T any](list []T, fits func(T) bool) (found T, ok bool) {
+	for _, element := range list {
+		if fits(element) {
+			return element, true
+		}
+	}
+	return found, false
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+type incidentsCmd struct {
+	ID    string `arg:"" optional:"" help:"Show this incident, with its evidence and timeline."`
+	Apply bool   `help:"Run the incident's suggestion, and print the intervention's id."`
+	serverFlags
+	jsonFlag
+}
+
+func (*incidentsCmd) Help() string {
+	return `Examples:
+
+  heatsink incidents
+  heatsink incidents k3x7q2ma
+  heatsink incidents k3x7q2ma --apply`
+}
+
+func (c *incidentsCmd) Run(ctx context.Context, con *console) error {
+	id := strings.TrimSpace(c.ID)
+	if c.Apply && id == "" {
+		return usagef("--apply needs an incident's id")
+	}
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	if id == "" {
+		return c.list(ctx, con, client)
+	}
+	fetch := client.Incident
+	if c.Apply {
+		fetch = client.ApplySuggestion
+	}
+	in, err := fetch(ctx, id)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(in)
+	case c.Apply:
+		return con.linef("%s", in.Action.Intervention)
+	}
+	return printLines(con, describeIncident(in))
+}
+
+func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.Client) error {
+	list, err := client.Incidents(ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(list)
+	case len(list.Incidents) == 0:
+		con.notef("There has been no incident.")
+		return nil
+	}
+	var rows [][]string
+	var advice []string
+	for _, in := range list.Incidents {
+		end, culprit := in.EndedAt, "-"
+		if end.IsZero() {
+			end = time.Now()
+		}
+		if in.Culprit != nil {
+			if culprit = in.Culprit.Text; !in.Culprit.Strong {
+				culprit = "possibly " + culprit
+			}
+		}
+		rows = append(rows, []string{
+			in.ID, in.State, in.OpenedAt.Local().Format(time.RFC3339), shortDuration(end.Sub(in.OpenedAt)),
+			in.Kind, in.Subject, culprit, describeAction(in.Action),
+		})
+		if awaitsPerson(in) {
+			advice = append(advice, "", "For "+in.ID+": "+in.Suggestion.Text, "  "+in.Suggestion.Command)
+		}
+	}
+	if err := con.table([]string{"ID", "STATE", "OPENED", "LASTED", "KIND", "SUBJECT", "CULPRIT", "ACTION"}, rows); err != nil {
+		return err
+	}
+	return printLines(con, advice)
+}
+
+func awaitsPerson(in heatsink.Incident) bool {
+	return in.State == apiv1.IncidentOpen && in.Suggestion != nil && in.Action == nil
+}
+
+func describeAction(a *apiv1.Action) string {
+	if a == nil {
+		return "-"
+	}
+	text := fmt.Sprintf("%s by %s, %s", a.Intervention, a.Actor, strings.ReplaceAll(a.Outcome, "_", " "))
+	switch {
+	case a.InForce():
+		return text
+	case a.EndedBy == "":
+		return text + ", expired"
+	}
+	return text + ", ended by " + a.EndedBy
+}
+
+func describeIncident(in heatsink.Incident) []string {
+	lines := []string{fmt.Sprintf("Incident %s is %s. %s", in.ID, in.State, in.Summary), "", "Evidence"}
+	for _, sentence := range in.Evidence {
+		lines = append(lines, "  "+sentence)
+	}
+	lines = append(lines, "", "Timeline")
+	for _, step := range in.Timeline {
+		lines = append(lines, "  "+step.At.Local().Format(time.RFC3339)+"  "+step.Text)
+	}
+	if awaitsPerson(in) {
+		lines = append(lines, "", "Suggested", "  "+in.Suggestion.Command)
+	}
+	return lines
+}
+
+func printLines(con *console, lines []string) error {
+	for _, line := range lines {
+		if err := con.linef("%s", line); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// A watchman gathers what the other features measure into autopilot's samples.
+type watchman struct {
+	node *node
+
+	running   []jobs.Job
+	runningAt time.Time
+}
+
+func (w *watchman) sample(ctx context.Context) autopilot.Sample {
+	s := autopilot.Sample{At: time.Now().UTC()}
+	w.addStores(&s)
+	w.addKeys(&s)
+	w.addJobs(ctx, &s)
+	return s
+}
+
+func (w *watchman) addStores(s *autopilot.Sample) {
+	for _, store := range w.node.throttler.Status() {
+		for _, sig := range store.Signals {
+			signal := autopilot.Signal{Store: store.Name, Name: sig.Name, Lag: sig.Lag, Threshold: sig.Threshold, Host: sig.Host, Error: sig.Error}
+			if sig.Value != nil {
+				signal.Value = *sig.Value
+			}
+			s.Signals = append(s.Signals, signal)
+		}
+	}
+}
+
+// watchedKeys is more than can have an incident, so that one that slips down the ranks is still seen.
+const watchedKeys = 50
+
+func (w *watchman) addKeys(s *autopilot.Sample) {
+	p := w.node.proxy
+	if p == nil {
+		return
+	}
+	top := p.top("requests", watchedKeys)
+	for _, shard := range top.Shards {
+		s.Shards = append(s.Shards, autopilot.Shard{Name: shard.Name, Requests: max(0, shard.Requests-shard.Saved), Bytes: shard.Bytes})
+	}
+	_, threshold := p.hot.mode()
+	for _, k := range top.Keys {
+		if k.Hot {
+			s.HotKeys = append(s.HotKeys, autopilot.Key{
+				Name: k.Key, Shard: k.Shard, Requests: k.Requests, Saved: k.Saved, Threshold: threshold, Actions: k.Actions,
+			})
+		}
+	}
+}
+
+const (
+	// Reading heartbeats costs Redis three calls for each worker process, so it is rare while the stores are well.
+	heartbeatsEvery   = 10 * time.Second
+	heartbeatsTimeout = 700 * time.Millisecond
+)
+
+func (w *watchman) addJobs(ctx context.Context, s *autopilot.Sample) {
+	n := w.node
+	if n.jobs.engine == nil || len(s.Signals) == 0 { // jobs are blamed only for a store's trouble
+		return
+	}
+	if slices.ContainsFunc(s.Signals, autopilot.Signal.Over) || time.Since(w.runningAt) >= heartbeatsEvery {
+		ctx, cancel := context.WithTimeout(ctx, heartbeatsTimeout)
+		defer cancel()
+		w.running, _ = n.jobs.engine.Running(ctx) // without them there is one kind of evidence less
+		w.runningAt = time.Now()
+	}
+	s.Jobs = n.jobMeter.Read(ctx, w.running)
+	for i, j := range s.Jobs {
+		if home, err := n.tenants.directory.Lookup(j.Tenant); err == nil {
+			s.Jobs[i].Store = home.Store
+		}
+	}
+}
