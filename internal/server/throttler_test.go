@@ -141,8 +141,8 @@ stores:
 	backlog := apply(10 * capacity)
 	many, few := written[0].Load()-before[0], written[1].Load()-before[1]
 	t.Logf("largest backlog %d; shares %d and %d", backlog, many, few)
-	if backlog > 4*capacity || many == 0 || few == 0 {
-		t.Error("want under four seconds of backlog, where on/off leaves eight, and both apps served")
+	if backlog > 4*capacity || max(many, few) > 2*min(many, few) {
+		t.Error("want under four seconds of backlog, where on/off leaves eight, and like shares")
 	}
 	testenv.Eventually(t, "one node to show both apps", func() error {
 		stores, err := nodes[0].client().Stores(ctx)

@@ -7,6 +7,7 @@
 package testenv
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -64,6 +65,12 @@ func Binary(t T, name string, dirs ...string) string {
 	}
 	Missing(t, name)
 	return ""
+}
+
+// MostlyWaiting lets more parallel tests run at once than there are CPUs, unless
+// -parallel says otherwise. Call it from TestMain.
+func MostlyWaiting() {
+	_ = flag.Set("test.parallel", "6") // every test binary has the flag
 }
 
 // Corpus returns the path of a file of outside test data under

@@ -16,6 +16,7 @@ import (
 )
 
 func TestPostgresLag(t *testing.T) {
+	t.Parallel()
 	db := testenv.StartPostgres(t)
 	db.Primary.Exec("CREATE TABLE t (n int)", "CREATE USER watcher")
 	db.Standby.Await("SELECT count(*) > 0 FROM pg_roles WHERE rolname = 'watcher'")
@@ -66,6 +67,7 @@ func port(addr string) (n int) {
 }
 
 func TestPostgresLoad(t *testing.T) {
+	t.Parallel()
 	db := testenv.StartPostgres(t)
 	db.Primary.Exec("CREATE TABLE beat AS SELECT now() - interval '100.5 s' AS ts", "CREATE USER watcher")
 	watch(t, loadOf(probe.Postgres, db.Primary.URL, Signal{Measure: Running})).await(Exceeded)
@@ -79,6 +81,7 @@ func TestPostgresLoad(t *testing.T) {
 }
 
 func TestRedisLag(t *testing.T) {
+	t.Parallel()
 	primary := testenv.StartRedis(t)
 	replica := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: primary})
 	w := watch(t, discovering(lagOf(probe.Redis, primary.URL())))
@@ -111,6 +114,7 @@ func TestRedisLag(t *testing.T) {
 }
 
 func TestPrometheus(t *testing.T) {
+	t.Parallel()
 	var cpu atomic.Int64
 	exporter := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4")
@@ -138,6 +142,7 @@ func TestPrometheus(t *testing.T) {
 }
 
 func TestReplicasFollowHAProxy(t *testing.T) {
+	t.Parallel()
 	primary := testenv.StartRedis(t)
 	replica, dead := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: primary}), testenv.Addr(t)
 	proxy := testenv.StartHAProxy(t, "readers", replica.Addr+" "+replica.Addr, dead+" "+dead)

@@ -18,7 +18,10 @@ import (
 	"github.com/heatsink/heatsink/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.MostlyWaiting()
+	goleak.VerifyTestMain(m)
+}
 
 // watched is a running Throttler with one store, called main.
 type watched struct {

@@ -25,7 +25,10 @@ func onEachFlavour(t *testing.T, o testenv.MySQLOptions, test func(*testing.T, f
 		"mariadb": {testenv.StartMariaDB, "SLAVE MONITOR", "STOP SLAVE '" + o.Channel + "' ", "START SLAVE '" + o.Channel + "' "},
 		"mysql":   {testenv.StartMySQL, "REPLICATION CLIENT", "STOP REPLICA ", "START REPLICA "},
 	} {
-		t.Run(name, func(t *testing.T) { test(t, f, f.start(t, o)) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, f, f.start(t, o))
+		})
 	}
 }
 
@@ -49,6 +52,7 @@ func block(t *testing.T, db *testenv.MySQL, replica *testenv.SQLServer) (release
 }
 
 func TestTrueLag(t *testing.T) {
+	t.Parallel()
 	for _, channel := range []string{"", "named"} {
 		onEachFlavour(t, testenv.MySQLOptions{Replicas: 1, Channel: channel}, func(t *testing.T, f flavour, db *testenv.MySQL) {
 			db.AddUser("watcher", f.monitor+" ON *.*")
@@ -88,26 +92,39 @@ func TestTrueLag(t *testing.T) {
 }
 
 func TestFailingHosts(t *testing.T) {
-	onEachFlavour(t, testenv.MySQLOptions{Replicas: 2}, func(t *testing.T, _ flavour, db *testenv.MySQL) {
+	t.Parallel()
+	onEachFlavour(t, testenv.MySQLOptions{Replicas: 2}, func(t *testing.T, f flavour, db *testenv.MySQL) {
 		good, bad := db.Replicas[0], db.Replicas[1]
+		good.Exec("CREATE USER lonely IDENTIFIED BY 'secret'", "GRANT "+f.monitor+" ON *.* TO lonely")
+		blind := watch(t, lagOf(probe.MySQL, "", good.URLFor("lonely")))
+		testenv.Eventually(t, "a warning that the source is not watched", func() error {
+			if s := blind.Status()[0].Signals[0]; !strings.Contains(s.Warning, db.Primary.Addr+" cannot be read") || !strings.Contains(s.Warning, "Access denied") {
+				return fmt.Errorf("%+v", s)
+			}
+			return nil
+		})
+
 		options := lagOf(probe.MySQL, db.Primary.URL, good.URL, bad.URL)
 		w := watch(t, options)
 		replicasOnly := watch(t, lagOf(probe.MySQL, "", good.URL))
+		// As after a failover: the configured primary answers, but the replica follows another.
+		outdated := watch(t, lagOf(probe.MySQL, bad.URL, good.URL))
 		options.Ignore = Ignore{Count: 1}
 		tolerant := watch(t, options)
 		options.Ignore = Ignore{Unreachable: true}
 		forgiving := watch(t, options)
 		w.caughtUp()
-		testenv.Eventually(t, "the source to be found", func() error {
-			sig := (*replicasOnly.stores.Load())["main"].signals[0]
-			if _, ok := sig.headOf(probe.Link{Source: db.Primary.Addr}); !ok {
-				return errMeasuring
-			}
-			return nil
-		})
+		for _, w := range []watched{replicasOnly, outdated} {
+			testenv.Eventually(t, "the source to be found", func() error {
+				if (*w.stores.Load())["main"].signals[0].latest(target{db.Primary.Addr, source}) == nil {
+					return errMeasuring
+				}
+				return nil
+			})
+		}
 
 		db.Primary.Freeze()
-		for _, w := range []watched{w, replicasOnly, tolerant} {
+		for _, w := range []watched{w, replicasOnly, outdated, tolerant} {
 			w.await(Unknown, db.Primary.Addr, "no answer")
 		}
 		db.Primary.Resume()
@@ -135,6 +152,7 @@ func TestFailingHosts(t *testing.T) {
 }
 
 func TestHeartbeat(t *testing.T) {
+	t.Parallel()
 	onEachFlavour(t, testenv.MySQLOptions{Replicas: 1}, func(t *testing.T, f flavour, db *testenv.MySQL) {
 		db.Primary.Exec("CREATE TABLE heartbeat (server_id INT PRIMARY KEY, ts VARCHAR(26))")
 		db.Sync()
@@ -168,21 +186,25 @@ func TestHeartbeat(t *testing.T) {
 }
 
 func TestMySQLLoadAndBadQueries(t *testing.T) {
+	t.Parallel()
 	onEachFlavour(t, testenv.MySQLOptions{Replicas: 1}, func(t *testing.T, f flavour, db *testenv.MySQL) {
 		for query, cause := range map[string]string{
-			"SELECT NULL":                       "returned NULL",
-			"SELECT 'fine'":                     `"fine", which is not a number`,
-			"SELECT 'NaN'":                      "not a number",
-			"SELECT 0 FROM DUAL WHERE FALSE":    "no row",
-			"SELECT 0, 0":                       "2 columns",
-			"SELEKT 0":                          "syntax",
-			"SHOW GLOBAL STATUS LIKE 'nope'":    "no row",
-			"SELECT 0 FROM (SELECT SLEEP(99))a": "no answer within 1s",
+			"SELECT NULL":                    "returned NULL",
+			"SELECT 'fine'":                  `"fine", which is not a number`,
+			"SELECT 'NaN'":                   "not a number",
+			"SELECT 0 FROM DUAL WHERE FALSE": "no row",
+			"SELECT 0, 0":                    "2 columns",
+			"SELEKT 0":                       "syntax",
+			"SHOW GLOBAL STATUS LIKE 'nope'": "no row",
 		} {
 			t.Run(query, func(t *testing.T) {
 				watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: Query, Query: query, Max: 1})).neverHealthy(db.Primary.Addr, cause)
 			})
 		}
+		t.Run("a slow query is ended on the server too", func(t *testing.T) {
+			watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: Query, Query: "SELECT 0 FROM (SELECT SLEEP(99))a", Max: 1})).neverHealthy(db.Primary.Addr, "no answer within 1s")
+			watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: Query, Query: "SHOW GLOBAL STATUS LIKE 'Max_%_time_exceeded'"})).await(Exceeded)
+		})
 		if v := watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: Query, Query: "SELECT -1 UNION SELECT 2.5", Max: 2})).await(Exceeded); v.Value != 2.5 {
 			t.Errorf("the worst row is %v", v.Value)
 		}
@@ -238,6 +260,7 @@ func discovering(o StoreOptions) StoreOptions {
 }
 
 func TestDiscoveryKeepsAReplicaThatDetaches(t *testing.T) {
+	t.Parallel()
 	for _, args := range [][]string{nil, {"--report-host="}} {
 		onEachFlavour(t, testenv.MySQLOptions{Replicas: 2, Args: args}, func(t *testing.T, _ flavour, db *testenv.MySQL) {
 			o := discovering(lagOf(probe.MySQL, db.Primary.URL))

@@ -51,24 +51,31 @@ func (sig *signal) currentWatchers() map[target]*watcher {
 	return nil
 }
 
-// awaitsPrimary reports whether the configured primary has yet to be probed.
-func (sig *signal) awaitsPrimary() bool {
-	o := sig.store.options
-	if o.Primary == nil {
-		return false
+// latest returns the latest sample of a host, or nil.
+func (sig *signal) latest(t target) *sample {
+	if w := sig.currentWatchers()[t]; w != nil {
+		return w.latest.Load()
 	}
-	w := sig.currentWatchers()[target{probe.Addr(o.Type, o.Primary), primary}]
-	return w == nil || w.latest.Load() == nil
+	return nil
 }
 
-// headOf returns the latest position of the primary that a replica follows.
-func (sig *signal) headOf(link probe.Link) (probe.Head, bool) {
-	from := target{link.Source, source}
-	if u := sig.store.options.Primary; u != nil {
-		from = target{probe.Addr(sig.store.options.Type, u), primary}
+// primary returns the configured primary, or a target that nobody watches.
+func (sig *signal) primary() target {
+	if o := sig.store.options; o.Primary != nil {
+		return target{probe.Addr(o.Type, o.Primary), primary}
 	}
-	if w := sig.currentWatchers()[from]; w != nil {
-		if s := w.latest.Load(); s != nil && s.err == nil {
+	return target{}
+}
+
+// awaitsPrimary reports whether the configured primary has yet to be probed.
+func (sig *signal) awaitsPrimary() bool {
+	return sig.store.options.Primary != nil && sig.latest(sig.primary()) == nil
+}
+
+// headOf returns the latest position of the server that a replica follows.
+func (sig *signal) headOf(link probe.Link) (probe.Head, bool) {
+	for _, from := range []target{sig.primary(), {link.Source, source}} {
+		if s := sig.latest(from); s.writes(link) {
 			return s.head, true
 		}
 	}
@@ -88,20 +95,18 @@ func (sig *signal) targets(replicas map[string]*url.URL, rules *rules) map[targe
 	for addr, u := range replicas {
 		replica := target{addr, measured}
 		targets[replica] = u
-		w := sig.currentWatchers()[replica]
-		if o.Primary != nil || w == nil || rules.skips(addr) {
+		s := sig.latest(replica)
+		if s == nil || sig.awaitsPrimary() || rules.skips(addr) {
 			continue
 		}
-		if s := w.latest.Load(); s != nil {
-			for _, from := range s.Sources {
-				if !sig.store.ignores(from) {
-					targets[target{from, source}] = withHost(u, from)
-				}
+		for _, link := range s.Links {
+			if !sig.latest(sig.primary()).writes(link) && !sig.store.ignores(link.Source) {
+				targets[target{link.Source, source}] = withHost(u, link.Source)
 			}
 		}
 	}
 	if o.Primary != nil && (sig.Measure == Lag || sig.Measure == Heartbeat) {
-		targets[target{probe.Addr(o.Type, o.Primary), primary}] = o.Primary
+		targets[sig.primary()] = o.Primary
 	}
 	return targets
 }
@@ -127,10 +132,14 @@ func (sig *signal) gather(ctx context.Context, rules *rules) state {
 
 	now := time.Now()
 	var hosts []hostState
+	var unseen error
 	for t, w := range watchers {
 		h := hostState{state: w.read(now), role: t.role}
 		switch {
 		case t.role == source && errors.Is(h.err, errMeasuring):
+			if s := w.unanswered.Load(); s != nil && !rules.skips(t.addr) {
+				unseen = fmt.Errorf("the replicas' source %s cannot be read, so if it freezes that goes unseen: %w", t.addr, s.err)
+			}
 			continue
 		case rules.skips(t.addr):
 			h.ignored = skipped
@@ -144,7 +153,9 @@ func (sig *signal) gather(ctx context.Context, rules *rules) state {
 		ignore = Ignore{}
 	}
 	st := worst(hosts, ignore)
-	st.warning = list.err
+	if st.warning = list.err; st.warning == nil && st.err == nil {
+		st.warning = unseen
+	}
 	switch n := len(list.hosts); {
 	case sig.Group == OnPrimary:
 	case n == 0 && list.err != nil:

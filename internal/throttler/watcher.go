@@ -21,13 +21,14 @@ const (
 	// primary is the configured primary of a lag signal. Replicas of a frozen
 	// primary look caught up, so it must answer too.
 	primary
-	// source is the host that a replica says it follows, when no primary is
-	// configured. We may not be meant to reach it, so it counts as a primary only
-	// once it has answered.
+	// source is the host that a replica says it follows, if that is not the
+	// configured primary: there is none, or it has failed over, or there is a chain
+	// or a second source. We may not be meant to reach it, so it counts as a primary
+	// only once it has answered.
 	source
 )
 
-// sourceRetry spaces out attempts to sign in to a source that has never answered.
+// sourceRetry is the longest pause between attempts to sign in to a source that has never answered.
 const sourceRetry = 30 * time.Second
 
 type target struct {
@@ -45,13 +46,20 @@ type sample struct {
 	err      error
 }
 
+// writes reports whether s is a good sample of the server that writes link's stream.
+func (s *sample) writes(link probe.Link) bool {
+	return s != nil && s.err == nil && s.head.Stream == link.Stream
+}
+
 // watcher probes one host for one signal.
 type watcher struct {
 	target
 	signal *signal
 	url    *url.URL
 	latest atomic.Pointer[sample]
-	lag    probe.Lag
+	// unanswered is the latest failure of a source that has never answered.
+	unanswered atomic.Pointer[sample]
+	lag        probe.Lag
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -67,7 +75,8 @@ func (w *watcher) run(ctx context.Context) {
 	for wait := time.Duration(0); pause(ctx, wait); {
 		s := w.probe(ctx, server)
 		if s.err != nil && w.role == source && w.latest.Load() == nil {
-			wait = sourceRetry
+			w.unanswered.Store(&s)
+			wait = min(2*max(wait, retryEvery), sourceRetry)
 			continue
 		}
 		w.latest.Store(&s)

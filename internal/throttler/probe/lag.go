@@ -22,7 +22,7 @@ type Reading struct {
 	// AtLeast means that the replica was already behind when we began to watch,
 	// by an amount that it cannot tell us.
 	AtLeast bool
-	Sources []string
+	Links   []Link
 }
 
 // Measure polls the replica. HeadOf returns the latest known head of a link's
@@ -37,7 +37,7 @@ func (l *Lag) Measure(ctx context.Context, replica Server, headOf func(Link) (He
 }
 
 func (l *Lag) update(asked, answered time.Time, links []Link, headOf func(Link) (Head, bool)) Reading {
-	var worst Reading
+	worst := Reading{Links: links}
 	trails := make(map[[2]string]*trail, len(links))
 	for _, link := range links {
 		key := [2]string{link.Stream, link.Source}
@@ -57,7 +57,6 @@ func (l *Lag) update(asked, answered time.Time, links []Link, headOf func(Link) 
 
 		seconds, atLeast := t.lag(asked, link)
 		worst.Value, worst.AtLeast = max(worst.Value, seconds), worst.AtLeast || atLeast
-		worst.Sources = append(worst.Sources, link.Source)
 	}
 	l.trails = trails
 	return worst

@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"net"
@@ -31,6 +32,14 @@ type mysqlIdentity struct {
 // OpenMySQL returns a pool of connections to mysql://user:password@host:port/database.
 // The URL's query holds the driver's parameters, such as tls=true.
 func OpenMySQL(u *url.URL) (*sql.DB, error) {
+	connector, err := mysqlConnector(u)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
+}
+
+func mysqlConnector(u *url.URL) (driver.Connector, error) {
 	config, err := mysql.ParseDSN("/?" + u.Query().Encode())
 	if err != nil {
 		return nil, err
@@ -42,20 +51,35 @@ func OpenMySQL(u *url.URL) (*sql.DB, error) {
 	if config.TLS != nil && !config.TLS.InsecureSkipVerify {
 		config.TLS.ServerName = u.Hostname()
 	}
-	connector, err := mysql.NewConnector(config)
-	if err != nil {
-		return nil, err
-	}
-	return sql.OpenDB(connector), nil
+	return mysql.NewConnector(config)
 }
 
-func openMySQL(u *url.URL) (Server, error) {
-	db, err := OpenMySQL(u)
+// timeLimited has the server end slow queries. Hanging up does not, so those
+// that we gave up on would pile up on a server that is already in trouble.
+type timeLimited struct {
+	driver.Connector
+	limit time.Duration
+}
+
+func (c timeLimited) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if execer, ok := conn.(driver.ExecerContext); ok && err == nil {
+		// MariaDB obeys only the first comment, and MySQL only the second. A proxy may
+		// refuse both, and a broken connection shows at its next use.
+		_, _ = execer.ExecContext(ctx, fmt.Sprintf("SET /*M! max_statement_time = %.3f */ /*!50708 max_execution_time = %d */",
+			c.limit.Seconds(), c.limit.Milliseconds()), nil)
+	}
+	return conn, err
+}
+
+func openMySQL(u *url.URL, timeout time.Duration) (Server, error) {
+	connector, err := mysqlConnector(u)
 	if err != nil {
 		return nil, err
 	}
 	s := new(mysqlServer)
-	s.sqlServer = newSQLServer(db, s.explain)
+	// Well after our own deadline, since a query that is cut short may still give a number.
+	s.sqlServer = newSQLServer(sql.OpenDB(timeLimited{connector, 2 * timeout}), s.explain)
 	return s, nil
 }
 

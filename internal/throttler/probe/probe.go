@@ -74,11 +74,11 @@ type Heartbeat struct {
 }
 
 // Open prepares to probe the server at u, without connecting. Timeout bounds the
-// steps that a driver takes outside any call's context.
+// steps that a driver or a server takes outside any call's context.
 func Open(storeType string, u *url.URL, timeout time.Duration) (Server, error) {
 	switch storeType {
 	case MySQL:
-		return openMySQL(u)
+		return openMySQL(u, timeout)
 	case Postgres:
 		return openPostgres(u)
 	case Redis:
