@@ -1,6 +1,8 @@
 package table_test
 
 import (
+	"bytes"
+	"os/exec"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -28,4 +30,16 @@ func TestCommandsOnHBase(t *testing.T) {
 			},
 		},
 	})
+}
+
+func TestNightlyExampleOnHBase(t *testing.T) {
+	t.Parallel()
+	test := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-vet=off", "-v", "../examples/nightly")
+	test.Env = append(test.Environ(), "NIGHTLY_TEST_DB="+sharedHBase(t).URL)
+	if out, err := test.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("--- PASS: TestNightly")) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	e := onHBase(t)
+	_, err := e.db.Salt(t.Context(), "totals")
+	e.ok(err) // so it ran here, and not on Pebble
 }

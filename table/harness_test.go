@@ -24,6 +24,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	testenv.MostlyWaiting()
 	status := 1
 	testenv.Scope(func(scope testenv.T) {
 		startHBase = sync.OnceValue(func() (h *testenv.HBase) {

@@ -1,23 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 )
 
-func TestOnPebble(t *testing.T) { testNightly(t, t.TempDir()) }
-
-func TestOnHBase(t *testing.T) { testNightly(t, testenv.StartHBase(t, testenv.HBaseOptions{}).URL) }
-
-func testNightly(t *testing.T, location string) {
-	ctx := t.Context()
+// Package table runs this test again on its HBase, which takes long to start.
+func TestNightly(t *testing.T) {
+	ctx, location := t.Context(), cmp.Or(os.Getenv("NIGHTLY_TEST_DB"), t.TempDir())
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -64,7 +63,8 @@ func testNightly(t *testing.T, location string) {
 	if len(want) < 100 || !maps.Equal(got, want) {
 		t.Errorf("the totals of %d users differ from those of the events' %d", len(got), len(want))
 	}
-	if left, err := db.Snapshots(ctx); err != nil || len(left) > 0 {
+	left, err := db.Snapshots(ctx)
+	if err != nil || slices.ContainsFunc(left, func(s table.SnapshotInfo) bool { return s.Table == eventsTable }) {
 		t.Errorf("snapshots left: %v, %v", left, err)
 	}
 }
