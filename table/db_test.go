@@ -9,6 +9,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
+	"github.com/heatsink/heatsink/table/hbasetable"
 )
 
 func (e *env) is(err, want error) {
@@ -167,4 +168,38 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	e.fails(scanError(tab.Scan(ctx, table.Query{From: []byte("z"), To: []byte("a"), Reverse: true})), "from is the lower bound")
 	e.fails(tab.ScanParallel(ctx, table.Query{Limit: 1}, -1, nil), "takes no limit", "-1 workers")
 	e.fails(e.db.CreateSnapshot(ctx, "s", name, -time.Hour), "TTL cannot be -1h")
+}
+
+func TestAHandleDoesNotOutliveItsSalt(t *testing.T) {
+	onBoth(t, func(e *env) {
+		ctx, r := e.Context(), row("k", "v", "1")
+		used, name := e.create(table.Hash(1))
+		e.ok(used.Put(ctx, r))
+		unused := e.openTable(name)
+		if e.admin != nil { // another program makes the change
+			e.open(hbasetable.Open(startHBase().URL))
+		}
+		e.ok(e.db.Drop(ctx, name))
+		current, err := e.db.Create(ctx, name, table.None())
+		e.ok(err)
+		for _, stale := range []*table.Table{used, unused} {
+			_, get := stale.Get(ctx, r.Key)
+			_, increment := stale.Increment(ctx, r.Key, "n", 1)
+			_, load := stale.Load(ctx, from([]table.Row{r}), table.LoadOptions{})
+			for _, err := range []error{get, increment, load, stale.Put(ctx, r), stale.Delete(ctx, r.Key), scanError(stale.Scan(ctx, table.Query{}))} {
+				e.fails(err, "opened with salt hash:1 and is now stored with salt none")
+			}
+		}
+		e.same("scan", e.read(current.Scan(ctx, table.Query{})), nil)
+	})
+}
+
+func TestAColumnNeedsAName(t *testing.T) {
+	e := onPebble(t)
+	tab, _ := e.create(table.None())
+	_, increment := tab.Increment(t.Context(), []byte("k"), "", 1)
+	_, load := tab.Load(t.Context(), from([]table.Row{row("k", "", "1")}), table.LoadOptions{})
+	for _, err := range []error{increment, load, tab.Put(t.Context(), row("k", "", "1"))} {
+		e.fails(err, "column has no name")
+	}
 }

@@ -83,7 +83,7 @@ func TestAdoptingATableWithSeveralFamilies(t *testing.T) {
 	e := onHBase(t)
 	name := newName()
 	e.admin.Create(name, "info", "stats")
-	for _, c := range [][2]string{{"info", "name"}, {"info", "stats:odd"}, {"stats", "views"}, {"info", "zone"}} {
+	for _, c := range [][2]string{{"info", ""}, {"info", "name"}, {"info", "stats:odd"}, {"stats", "views"}, {"info", "zone"}} {
 		e.admin.Write(name, hfile.Cell{Row: []byte("ann"), Family: []byte(c[0]), Qualifier: []byte(c[1]), Timestamp: 1, Type: hfile.Put, Value: []byte("1")}, 0)
 	}
 	_, err := e.db.Open(t.Context(), name, table.None())
@@ -101,12 +101,12 @@ func TestAdoptingATableWithSeveralFamilies(t *testing.T) {
 		}
 		return r
 	}
-	given := []string{"info:zone", "zone", "name", "stats:views", "info:stats:odd"}
+	given := []string{"info:", "info:zone", "zone", "name", "stats:views", "info:stats:odd"}
 	e.ok(tab.Put(t.Context(), cells("bob", given...)))
 	e.load(tab, cells("cy", given...))
 	var want []string
 	for _, key := range []string{"ann", "bob", "cy"} {
-		want = append(want, text(cells(key, "info:stats:odd", "name", "stats:views", "zone")))
+		want = append(want, text(cells(key, "info:", "info:stats:odd", "name", "stats:views", "zone")))
 	}
 	e.same("live", e.read(tab.Scan(t.Context(), table.Query{})), want)
 	e.same("snapshot", e.read(e.snapshot(name).Scan(t.Context(), table.Query{})), want)

@@ -79,7 +79,7 @@ func (d dice) key() []byte {
 }
 
 func (d dice) row() table.Row {
-	columns := []string{"", "a", "b", "d:a", "größe"}
+	columns := []string{"\x00", "a", "b", "d:a", "größe"}
 	r := table.Row{Key: d.key()}
 	for range 1 + d.IntN(3) {
 		r.Cells = append(r.Cells, table.Cell{Column: columns[d.IntN(len(columns))], Value: d.bytes(d.IntN(7))})

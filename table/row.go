@@ -13,7 +13,7 @@ const (
 	maxRow = 8 << 20 // below the 10 MiB that a region server accepts for a cell
 )
 
-// Cell is one named value of a row. A column needs no family; on an HBase table
+// Cell is one named value of a row. A column needs a name but no family; on an HBase table
 // with several, "family:name" chooses one.
 type Cell = struct {
 	Column string
@@ -42,6 +42,11 @@ func (r Row) check() error {
 	}
 	size := 0
 	for _, c := range r.Cells {
+		// HBase files a row's delete markers under the empty name, and can pass over
+		// them when it skips old values there. Deleted cells then come back.
+		if c.Column == "" {
+			return fmt.Errorf("key %.64q has a cell whose column has no name", r.Key)
+		}
 		size += len(c.Column) + len(c.Value)
 	}
 	if size > maxRow {

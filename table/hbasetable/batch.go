@@ -41,7 +41,7 @@ func (h *handle) Delete(ctx context.Context, keys [][]byte) error {
 func (h *handle) mutate(ctx context.Context, kind pb.MutationProto_MutationType, rows []engine.Row) error {
 	pending := distinct(rows)
 	return h.client.Retry(ctx, h.name, func() error {
-		regions, err := h.client.Regions(ctx, h.name)
+		regions, err := h.regions(ctx)
 		if err != nil {
 			return err
 		}

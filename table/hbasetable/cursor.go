@@ -91,7 +91,7 @@ func (c *cursor) endRow() {
 }
 
 func (c *cursor) open(ctx context.Context) error {
-	regions, err := c.table.client.Regions(ctx, c.table.name)
+	regions, err := c.table.regions(ctx)
 	if err != nil {
 		return err
 	}

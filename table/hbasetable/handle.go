@@ -1,11 +1,13 @@
 package hbasetable
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tsuna/gohbase/pb"
@@ -21,6 +23,8 @@ type handle struct {
 	client *hbase.Client
 	name   string
 	schema *schema
+	// checked names the first region as it was when the stored salt was last seen to be ours.
+	checked atomic.Pointer[[]byte]
 }
 
 func (h *handle) Salt() string { return h.schema.Salt }
@@ -39,10 +43,32 @@ func (h *handle) SetSalt(ctx context.Context, salt string) (err error) {
 		&pb.ModifyTableRequest{TableName: descriptor.TableName, TableSchema: descriptor, NonceGroup: nonce(), Nonce: nonce()})
 }
 
+// regions returns the table's regions; call it inside Retry. A table that was
+// dropped and created again has new ones, and perhaps a salt under which our rows
+// would never be found.
+func (h *handle) regions(ctx context.Context) ([]hbase.Region, error) {
+	regions, err := h.client.Regions(ctx, h.name)
+	if err != nil {
+		return nil, err
+	}
+	if name := h.checked.Load(); name != nil && bytes.Equal(*name, regions[0].Name) {
+		return regions, nil
+	}
+	stored, err := h.db.describe(ctx, h.name)
+	if err != nil {
+		return nil, err
+	}
+	if stored.Salt != h.schema.Salt {
+		return nil, engine.SaltChanged(h.schema.Salt, stored.Salt)
+	}
+	h.checked.Store(&regions[0].Name)
+	return regions, nil
+}
+
 // at calls try with the region that holds key, until it succeeds or fails for good.
 func (h *handle) at(ctx context.Context, key []byte, try func(hbase.Region) error) error {
 	return h.client.Retry(ctx, h.name, func() error {
-		regions, err := h.client.Regions(ctx, h.name)
+		regions, err := h.regions(ctx)
 		if err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ import (
 // Regions asks the region servers for their counts. The master's are seconds old.
 func (h *handle) Regions(ctx context.Context) (counted []engine.Region, err error) {
 	err = h.client.Retry(ctx, h.name, func() error {
-		regions, err := h.client.Regions(ctx, h.name)
+		regions, err := h.regions(ctx)
 		if err != nil {
 			return err
 		}

@@ -91,7 +91,7 @@ func (l *loader) plan(ctx context.Context, ranges []*part) (parts []*part, err e
 	var regions []hbase.Region
 	l.client.Forget(l.name)
 	err = l.client.Retry(ctx, l.name, func() (err error) {
-		regions, err = l.client.Regions(ctx, l.name)
+		regions, err = l.regions(ctx)
 		return err
 	})
 	for _, whole := range ranges {

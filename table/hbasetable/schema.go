@@ -105,7 +105,7 @@ func (b *rowBuilder) add(c *hfile.Cell) {
 	bare := string(c.Family) == b.schema.Family
 	if bare && b.schema.prefixes != nil {
 		_, qualifier := b.schema.split(column)
-		bare = qualifier == column
+		bare = qualifier == column && column != "" // a column needs a name
 	}
 	if !bare {
 		column, b.mixed = string(c.Family)+":"+column, true

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -32,7 +31,7 @@ func (h *handle) use(ctx context.Context, f func(*store) error) error {
 	}
 	return s.use(func() error {
 		if s.salt != h.meta.Salt {
-			return fmt.Errorf("it was opened with salt %s and is now stored with salt %s", h.meta.Salt, s.salt)
+			return engine.SaltChanged(h.meta.Salt, s.salt)
 		}
 		return f(s)
 	})

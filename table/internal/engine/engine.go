@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,4 +115,9 @@ type Usage struct {
 // NotACounter is the error for incrementing a cell that holds something else.
 func NotACounter(column string) error {
 	return fmt.Errorf("column %.64q is not a counter, which has exactly 8 bytes", column)
+}
+
+// SaltChanged is the error for using a table whose salt is no longer the one it was opened with.
+func SaltChanged(opened, stored string) error {
+	return fmt.Errorf("it was opened with salt %s and is now stored with salt %s; open it again", opened, cmp.Or(stored, "unknown"))
 }
