@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/hbasetable"
 	"github.com/heatsink/heatsink/table/pebbletable"
@@ -67,10 +66,12 @@ type tableArg struct {
 	Name string `arg:"" help:"The table."`
 	dbFlag
 	jsonFlag
+
+	notForIDs bool // the table is known not to be split for spreading IDs
 }
 
 // withTable opens the table with the salt that is stored with it.
-func (a tableArg) withTable(ctx context.Context, use func(*table.Table) error) error {
+func (a *tableArg) withTable(ctx context.Context, use func(*table.Table) error) error {
 	return a.withDB(func(db *table.DB) error {
 		salt, err := db.Salt(ctx, a.Name)
 		if err != nil {
@@ -80,6 +81,7 @@ func (a tableArg) withTable(ctx context.Context, use func(*table.Table) error) e
 		if err != nil {
 			return err
 		}
+		a.notForIDs = salt.String() != table.None().String()
 		return use(t)
 	})
 }
@@ -238,5 +240,3 @@ func (f jsonFlag) done(con *console, err error, result any, format string, args 
 	}
 	return con.linef(format, args...)
 }
-
-func rowKey(text string) []byte { return []byte(apiv1.UnescapeKey(text)) }

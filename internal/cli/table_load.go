@@ -11,17 +11,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/rowfile"
-	"github.com/heatsink/heatsink/spreadid"
 	"github.com/heatsink/heatsink/table"
 )
 
 type tableLoadCmd struct {
-	tableArg
+	keyedTableArg
 	File    string `arg:"" help:"CSV with a header, or JSON Lines; gzip too; - for standard input."`
 	Key     string `required:"" placeholder:"COLUMN" help:"The column that holds the row key. It is not stored as a cell."`
-	IDKeys  bool   `name:"id-keys" help:"The keys are decimal IDs: store each as eight bytes, to suit --id-regions."`
 	TempDir string `type:"existingdir" placeholder:"DIR" help:"Where to sort; it needs room for all the rows. The default is the system's."`
 }
 
@@ -55,7 +52,7 @@ func (c *tableLoadCmd) Run(ctx context.Context, con *console) error {
 }
 
 func (c *tableLoadCmd) load(ctx context.Context, con *console, t *table.Table, in *input) (table.LoadStats, error) {
-	source := &rowSource{in: in, idKeys: c.IDKeys}
+	source := &rowSource{in: in, key: func(text string) (string, error) { return c.key(ctx, t, text) }}
 	if err := source.open(c.Key); err != nil {
 		return table.LoadStats{}, fmt.Errorf("table %q: nothing was loaded: %w", c.Name, in.blame(err))
 	}
@@ -89,9 +86,9 @@ func loadStep(in *input, s table.LoadStats) step {
 
 // A rowSource turns a file's rows into a table's.
 type rowSource struct {
-	in     *input
-	idKeys bool
-	rows   *rowfile.Rows
+	in   *input
+	key  func(text string) (string, error)
+	rows *rowfile.Rows
 
 	refused int // the line at which the load stopped taking rows, or 0
 	row     table.Row
@@ -145,14 +142,10 @@ func (s *rowSource) convert(from rowfile.Row) error {
 		return fmt.Errorf("the key, %q, is empty or missing", s.rows.KeyColumn)
 	case strings.Contains(key, "E+") && roundedID.MatchString(key):
 		return fmt.Errorf("key %s looks like a long ID that a spreadsheet has rounded; format the column as text and export it again", key)
-	case s.idKeys:
-		id, err := spreadid.Parse(strings.TrimSpace(key))
-		if err != nil {
-			return err
-		}
-		key = string(id.Key())
-	case strings.Contains(key, `\x`):
-		key = apiv1.UnescapeKey(key)
+	}
+	key, err := s.key(key)
+	if err != nil {
+		return err
 	}
 	s.bytes = append(s.bytes[:0], key...)
 	s.row = table.Row{Key: s.bytes, Cells: s.row.Cells[:0]}

@@ -14,8 +14,7 @@ import (
 )
 
 type tablePutCmd struct {
-	tableArg
-	Key   string   `arg:"" help:"The row's key; \\xNN is a byte."`
+	rowArg
 	Cells []string `arg:"" name:"column=value" sep:"none" help:"The cells to set. Values are taken as typed."`
 }
 
@@ -29,7 +28,7 @@ Examples:
 }
 
 func (c *tablePutCmd) Run(ctx context.Context, con *console) error {
-	row := table.Row{Key: rowKey(c.Key)}
+	var row table.Row
 	for _, cell := range c.Cells {
 		column, value, ok := strings.Cut(cell, "=")
 		if !ok || column == "" {
@@ -37,25 +36,25 @@ func (c *tablePutCmd) Run(ctx context.Context, con *console) error {
 		}
 		row.Cells = append(row.Cells, table.Cell{Column: column, Value: []byte(value)})
 	}
-	err := c.withTable(ctx, func(t *table.Table) error { return t.Put(ctx, row) })
+	err := c.withRow(ctx, func(t *table.Table, key []byte) error {
+		row.Key = key
+		return t.Put(ctx, row)
+	})
 	if err != nil || !c.JSON {
 		return err
 	}
 	return printRow(con, row, true)
 }
 
-type tableGetCmd struct {
-	tableArg
-	Key string `arg:"" help:"The row's key; \\xNN is a byte."`
-}
+type tableGetCmd struct{ rowArg }
 
 func (*tableGetCmd) Help() string {
 	return "A missing row is a failure.\n\nExamples:\n\n  heatsink table get users user-42 --json --db ./db"
 }
 
 func (c *tableGetCmd) Run(ctx context.Context, con *console) error {
-	return c.withTable(ctx, func(t *table.Table) error {
-		row, err := t.Get(ctx, rowKey(c.Key))
+	return c.withRow(ctx, func(t *table.Table, key []byte) error {
+		row, err := t.Get(ctx, key)
 		if err != nil {
 			return err
 		}
@@ -64,7 +63,7 @@ func (c *tableGetCmd) Run(ctx context.Context, con *console) error {
 }
 
 type tableDeleteCmd struct {
-	tableArg
+	keyedTableArg
 	Keys []string `arg:"" name:"key" sep:"none" help:"The rows' keys; \\xNN is a byte."`
 }
 
@@ -73,11 +72,17 @@ func (*tableDeleteCmd) Help() string {
 }
 
 func (c *tableDeleteCmd) Run(ctx context.Context, con *console) error {
-	keys := make([][]byte, len(c.Keys))
-	for i, key := range c.Keys {
-		keys[i] = rowKey(key)
-	}
-	err := c.withTable(ctx, func(t *table.Table) error { return t.Delete(ctx, keys...) })
+	err := c.withTable(ctx, func(t *table.Table) error {
+		var keys [][]byte
+		for _, text := range c.Keys {
+			key, err := c.key(ctx, t, text)
+			if err != nil {
+				return err
+			}
+			keys = append(keys, []byte(key))
+		}
+		return t.Delete(ctx, keys...)
+	})
 	if err != nil || !c.JSON {
 		return err
 	}
@@ -85,8 +90,7 @@ func (c *tableDeleteCmd) Run(ctx context.Context, con *console) error {
 }
 
 type tableIncrementCmd struct {
-	tableArg
-	Key    string `arg:"" help:"The row's key; \\xNN is a byte."`
+	rowArg
 	Column string `arg:"" help:"The counter's column."`
 	By     int64  `default:"1" placeholder:"N" help:"What to add; default ${default}. Write --by=-1 to subtract."`
 }
@@ -97,8 +101,8 @@ func (*tableIncrementCmd) Help() string {
 
 func (c *tableIncrementCmd) Run(ctx context.Context, con *console) error {
 	var sum int64
-	err := c.withTable(ctx, func(t *table.Table) (err error) {
-		sum, err = t.Increment(ctx, rowKey(c.Key), c.Column, c.By)
+	err := c.withRow(ctx, func(t *table.Table, key []byte) (err error) {
+		sum, err = t.Increment(ctx, key, c.Column, c.By)
 		return err
 	})
 	return c.done(con, err, map[string]int64{"value": sum}, "%d", sum)

@@ -64,15 +64,17 @@ func (j *jsonReader) object(row *Row) (err error) {
 	}
 	row.Fields = appendMembers(row.Fields, text)
 
-	// A line that "table scan --json" printed keeps its columns under "cells".
+	// A line that "table scan --json" printed keeps its columns under "cells", and one may be named "key".
+	columns := row.Fields
 	if len(row.Fields) == 2 && row.Fields[0].Name == "key" && row.Fields[1].Name == "cells" {
 		if cells := gjson.Get(text, "cells"); cells.IsObject() {
 			row.Fields = appendMembers(row.Fields[:1], cells.Raw)
+			columns = row.Fields[1:]
 		}
 	}
 
 	j.names = j.names[:0]
-	for _, field := range row.Fields {
+	for _, field := range columns {
 		j.names = append(j.names, field.Name)
 	}
 	slices.Sort(j.names)
