@@ -3,16 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/config"
 )
 
 const quarantined = "quarantined"
@@ -76,36 +73,6 @@ func describeState(state, shell string, separate bool) string {
 	return state
 }
 
-// work runs long work with a progress bar, and says how far it came, even if it failed.
-func (f heldFlags) work(ctx context.Context, con *console, doing, did string,
-	run func(*heatsink.Client, func(heatsink.JobProgress)) (heatsink.JobProgress, error),
-) error {
-	client, err := f.client()
-	if err != nil {
-		return err
-	}
-	var latest atomic.Pointer[heatsink.JobProgress]
-	stop := showProgress(con.err, isTerminal(con.err), func() step {
-		p := latest.Load()
-		if p == nil || p.Total == 0 {
-			return step{doing, -1, "jobs"}
-		}
-		return step{doing, float64(p.Done+p.Skipped) / float64(p.Total), humanize.Comma(p.Done) + " of " + count(p.Total, "job")}
-	})
-	p, err := run(client, func(p heatsink.JobProgress) { latest.Store(&p) })
-	stop()
-	if ctx.Err() != nil && err != nil {
-		err = errors.New("interrupted")
-	}
-	if err != nil && p.Done > 0 {
-		return fmt.Errorf("%w\n%s at least %s of %s; run the command again to carry on", err, strings.ToLower(did), humanize.Comma(p.Done), count(p.Total, "job"))
-	}
-	if err == nil && p.Skipped > 0 {
-		con.notef("Left in quarantine, because a rule in force still matches: %s.", count(p.Skipped, "job"))
-	}
-	return f.done(con, err, p, "%s %s.", did, count(p.Done, "job"))
-}
-
 type jobsHeldCmd struct {
 	State string `enum:",quarantined,parked,outbound" default:"" placeholder:"STATE" help:"Only jobs that are quarantined, parked or outbound."`
 	heldFlags
@@ -164,91 +131,4 @@ func (c *jobsFindCmd) Run(ctx context.Context, con *console) error {
 		})
 	}
 	return con.table([]string{"STATE", "CLASS", "TENANT", "QUEUE", "RULE", "SINCE"}, rows)
-}
-
-type jobsReplayCmd struct {
-	Rate   config.Rate `default:"500/s" placeholder:"RATE" help:"How fast; default ${default}."`
-	DryRun bool        `help:"List the jobs that the flags pick, and change nothing."`
-	heldFlags
-}
-
-func (*jobsReplayCmd) Help() string {
-	return `Undo the quarantine first: jobs that it still matches stay where they are. Ctrl-C stops the replay, and running it again carries on.
-
-Examples:
-
-  heatsink jobs replay --class ReportJob --tenant 42 --rate 50/s`
-}
-
-func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
-	if c.DryRun {
-		return c.list(ctx, con, quarantined)
-	}
-	return c.work(ctx, con, "Replaying", "Replayed", func(client *heatsink.Client, report func(heatsink.JobProgress)) (heatsink.JobProgress, error) {
-		return client.ReplayJobs(ctx, c.filter(""), float64(c.Rate), report)
-	})
-}
-
-type jobsPurgeCmd struct {
-	State  string `enum:"quarantined,parked,outbound" default:"quarantined" placeholder:"STATE" help:"Delete jobs that are quarantined (the default), parked or outbound."`
-	All    bool   `help:"Confirm a purge that names no class, tenant, queue or rule."`
-	Yes    bool   `short:"y" help:"Do not ask."`
-	DryRun bool   `help:"List the jobs that the flags pick, and change nothing."`
-	heldFlags
-}
-
-func (*jobsPurgeCmd) Help() string {
-	return `It says how many jobs would go, and asks first.
-
-Examples:
-
-  heatsink jobs purge --class ReportJob --tenant 42`
-}
-
-func (c *jobsPurgeCmd) Run(ctx context.Context, con *console) error {
-	switch {
-	case c.DryRun:
-		return c.list(ctx, con, c.State)
-	case !c.All && c.Class+c.Tenant+c.Queue+c.Rule == "":
-		return usagef("name a --class, --tenant, --queue or --rule, or confirm with --all")
-	case !c.Yes:
-		held, err := c.held(ctx, con, c.State)
-		if err != nil {
-			return err
-		}
-		if held.Total == 0 {
-			return c.done(con, nil, heatsink.JobProgress{Finished: true}, "No such job is %s.", c.State)
-		}
-		if err := confirm(ctx, con, "Delete "+count(held.Total, c.State+" job")+" for good?"); err != nil {
-			return err
-		}
-	}
-	return c.work(ctx, con, "Purging", "Purged", func(client *heatsink.Client, report func(heatsink.JobProgress)) (heatsink.JobProgress, error) {
-		return client.PurgeJobs(ctx, c.filter(c.State), c.All, report)
-	})
-}
-
-type jobsEvacuateCmd struct {
-	Rate   config.Rate `placeholder:"RATE" help:"How fast, such as 500/s; by default, at once."`
-	DryRun bool        `help:"List the jobs that would go back, and change nothing."`
-	serverFlags
-	jsonFlag
-}
-
-func (*jobsEvacuateCmd) Help() string {
-	return `Quarantined jobs go back too, and will run: purge those that must not. Undo every job rule first.
-
-Examples:
-
-  heatsink jobs evacuate --rate 2000/s`
-}
-
-func (c *jobsEvacuateCmd) Run(ctx context.Context, con *console) error {
-	all := heldFlags{serverFlags: c.serverFlags, jsonFlag: c.jsonFlag}
-	if c.DryRun {
-		return all.list(ctx, con, "")
-	}
-	return all.work(ctx, con, "Returning", "Returned", func(client *heatsink.Client, report func(heatsink.JobProgress)) (heatsink.JobProgress, error) {
-		return client.EvacuateJobs(ctx, float64(c.Rate), report)
-	})
 }

@@ -54,7 +54,7 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 		if f.DryRun {
 			return f.printDryRun(con, loads)
 		}
-		if err := confirm(ctx, con, "The rule matches "+describeLoads(loads)+". Discard what is queued, and all that follow, for good?"); err != nil {
+		if err := confirm(ctx, con, "The rule matches "+describeLoads(loads)+". Discard what is queued or parked, and all that follow, for good?"); err != nil {
 			return err
 		}
 	}
@@ -75,11 +75,12 @@ func (f ruleFlags) printDryRun(con *console, loads []heatsink.JobLoad) error {
 }
 
 func describeLoads(loads []heatsink.JobLoad) string {
-	var backlog, recent int64
+	var backlog, recent, held int64
 	for _, l := range loads {
-		backlog, recent = backlog+l.Backlog, recent+l.Enqueued
+		backlog, recent, held = backlog+l.Backlog, recent+l.Enqueued, held+l.Held
 	}
-	return fmt.Sprintf("%s in the queues now, and %s enqueued in the last minute", count(backlog, "job"), humanize.Comma(recent))
+	return fmt.Sprintf("%s in the queues now, %s held, and %s enqueued in the last minute",
+		count(backlog, "job"), humanize.Comma(held), humanize.Comma(recent))
 }
 
 type quarantineCmd struct {

@@ -31,7 +31,7 @@ type Jobs struct {
 	Redis       URL               `yaml:"redis"`
 	Database    int               `yaml:"database"`
 	Namespace   string            `yaml:"namespace"`
-	Tenant      map[string]string `yaml:"tenant"`
+	Tenant      map[string]string `yaml:"tenant"      reload:"live"`
 	Quarantine  URL               `yaml:"quarantine"`
 	MinPostpone time.Duration     `yaml:"min_postpone"`
 	Timeout     time.Duration     `yaml:"timeout"`

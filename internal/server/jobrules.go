@@ -50,13 +50,20 @@ func (j *jobControl) followRules() {
 	}, kinds...)
 }
 
+// placeTenants is [jobwire.Engine.Place], on a node that controls jobs.
+func (j *jobControl) placeTenants(shells, parked map[string]string) {
+	if j.engine != nil {
+		j.engine.Place(shells, parked)
+	}
+}
+
 // checkRule refuses a valid rule that names what is not there.
 func (j *jobControl) checkRule(ctx context.Context, rule jobs.Rule) error {
 	cfg, stores := j.node.cfg.Jobs, j.tenants.places.Load().Stores
 	onWire := cfg.Listen != "" || cfg.Redis.IsZero() // middleware may name the tenant itself
 	var err error
 	switch {
-	case (rule.Tenant != "" || rule.PerTenant) && onWire && len(cfg.Tenant) == 0:
+	case (rule.Tenant != "" || rule.PerTenant) && onWire && !j.findsTenants.Load():
 		err = errors.New("no job has a tenant, because jobs.tenant does not say where to find it")
 	case rule.Store != jobs.AutoStore:
 		err = directory.CheckPlace("store", &rule.Store, stores)

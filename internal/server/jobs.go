@@ -23,6 +23,8 @@ type jobControl struct {
 	tenants *tenants
 	engine  *jobwire.Engine // nil if jobs are not configured
 	rules   atomic.Pointer[jobs.Set]
+	// findsTenants is whether jobs.tenant has any path.
+	findsTenants atomic.Bool
 
 	// These are nil unless jobs have a port of their own.
 	listener *listener
@@ -47,6 +49,7 @@ func newJobs(ctx context.Context, n *node) (_ feature, err error) {
 		if err := j.open(ctx, n.cfg.Jobs); err != nil {
 			return feature{}, err
 		}
+		j.findsTenants.Store(len(n.cfg.Jobs.Tenant) > 0)
 		j.followRules()
 		n.metrics.MustRegister(collectFunc(j.collect))
 	}
@@ -133,14 +136,26 @@ func (j *jobControl) reload(next *config.Config) (apply func(), err error) {
 	if j.listener != nil {
 		applyCerts, err = j.listener.reload(next.TLS.Listen)
 	}
+	if err != nil {
+		return nil, err
+	}
+	var reader *jobs.Sidekiq
+	if j.engine != nil && next.Jobs != nil {
+		reader, err = jobs.NewSidekiq(next.Jobs.Tenant)
+	}
 	return func() {
-		applyCerts()
+		if applyCerts(); reader != nil {
+			j.engine.SetReader(reader)
+			j.findsTenants.Store(len(next.Jobs.Tenant) > 0)
+		}
 		j.tenants.setStores(next)
 	}, err
 }
 
 func (j *jobControl) drain(ctx context.Context) {
-	j.stop()
+	if j.stop(); j.engine != nil {
+		context.AfterFunc(ctx, j.engine.Stop)
+	}
 	if j.server != nil && j.server.Shutdown(ctx) != nil {
 		j.node.log.Warn("drain.timeout passed; the clients that remained on jobs.listen were cut off")
 	}

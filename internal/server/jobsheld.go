@@ -94,9 +94,6 @@ func (j *jobControl) find(ctx context.Context, in *findJobInput) (*body[apiv1.Jo
 
 func (j *jobControl) replay(_ context.Context, in *workInput[apiv1.JobReplay]) (*huma.StreamResponse, error) {
 	filter, err := filterOf(in.Body.JobFilter)
-	if err == nil && filter.State != "" && filter.State != jobwire.Quarantined {
-		err = huma.Error422UnprocessableEntity("only quarantined jobs are replayed; the others return by themselves")
-	}
 	return j.stream("replay", in.actor(), filter, func(ctx context.Context, report func(jobwire.Progress)) (jobwire.Progress, error) {
 		return j.engine.Replay(ctx, filter, in.Body.Rate, report)
 	}), err

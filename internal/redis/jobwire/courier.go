@@ -57,7 +57,7 @@ func (c *courier) carry(ctx context.Context, b bin) (int, error) {
 		name string
 		send carrier
 	)
-	switch v := rules.Judge(b.job, c.opts.Health); {
+	switch v := rules.judgeOutbound(b.job, c.opts.Health); {
 	case b.state == Quarantined:
 		name, send = c.quarantine.name, c.pushTo(c.quarantine, c.keys.bin(b))
 	case b.rule == "":

@@ -18,6 +18,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,7 +32,8 @@ import (
 type Options struct {
 	// Backend is the jobs' Redis, which must be one shard. Close it after the engine.
 	Backend *backend.Backend
-	// DB and Namespace are Sidekiq's, in shells and the quarantine too.
+	// DB and Namespace are Sidekiq's. Shells and the quarantine have that namespace
+	// too, and the database in their URLs.
 	DB        int
 	Namespace string
 	// TenantPaths are as for jobs.NewSidekiq.
@@ -75,12 +78,13 @@ type Engine struct {
 	opts   Options
 	log    *slog.Logger
 	keys   keys
-	reader *jobs.Sidekiq
+	reader reader
 
 	source     *server
 	quarantine *server // nil unless it is separate
 	shells     map[string]*server
 
+	revising sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleBook]
 	sweeper  sweeper
 	traffic  traffic
@@ -92,13 +96,6 @@ type Engine struct {
 	life    context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
-}
-
-// A ruleBook is the rules in force.
-type ruleBook struct {
-	*jobs.Set
-	// before is what they replaced. It is nil until SetRules has been called.
-	before *jobs.Set
 }
 
 // Stats are a node's counts since it started.
@@ -116,16 +113,17 @@ func New(opts Options) (*Engine, error) {
 	if opts.Backend.IsCluster() || len(opts.Backend.Topology().Shards) != 1 {
 		return nil, errors.New("jobs need a Redis of one shard")
 	}
-	reader, err := jobs.NewSidekiq(opts.TenantPaths)
+	paths, err := jobs.NewSidekiq(opts.TenantPaths)
 	if err != nil {
 		return nil, err
 	}
 	opts.MinPostpone = cmp.Or(opts.MinPostpone, time.Minute)
 	e := &Engine{
 		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		keys: newKeys(opts.Namespace), reader: reader, shells: map[string]*server{},
+		keys: newKeys(opts.Namespace), shells: map[string]*server{},
 		released: make(chan struct{}, 1), carried: make(chan struct{}, 1),
 	}
+	e.reader.Store(paths)
 	e.source = e.newServer("the jobs' Redis")
 	e.source.backend = opts.Backend
 	if opts.Quarantine != "" {
@@ -155,11 +153,14 @@ func (e *Engine) remote(name, address string) (*server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: not a valid URL", name)
 	}
-	if u.Host == e.opts.Backend.Topology().Home().Addr() {
+	s := e.newServer(name)
+	if s.db, err = strconv.Atoi(cmp.Or(strings.Trim(u.Path, "/"), "0")); err != nil {
+		return nil, fmt.Errorf("%s: the URL must end with the port or a database's number", name)
+	}
+	if u.Path = ""; u.Host == e.opts.Backend.Topology().Home().Addr() && s.db == e.opts.DB {
 		return nil, fmt.Errorf("%s is the jobs' own Redis, and must be another", name)
 	}
-	s := e.newServer(name)
-	s.open = backend.Options{Shards: map[string]string{"redis": address}, TLS: e.opts.TLS, Timeout: e.opts.Backend.Timeout()}
+	s.open = backend.Options{Shards: map[string]string{"redis": u.String()}, TLS: e.opts.TLS, Timeout: e.opts.Backend.Timeout()}
 	return s, nil
 }
 
@@ -234,15 +235,6 @@ func sleep(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
-// SetRules puts rules in force, at once. The jobs that a former rule parked
-// return to their queues; those it quarantined stay until they are replayed.
-func (e *Engine) SetRules(rules *jobs.Set) {
-	e.rules.Store(&ruleBook{Set: cmp.Or(rules, new(jobs.Set)), before: e.rules.Load().Set})
-	nudge(e.sweeper.nudged)
-	nudge(e.released)
-	nudge(e.carried)
-}
-
 func (e *Engine) observe(j jobs.Job, started bool) {
 	if !started {
 		e.traffic.record(j, counts{enqueued: 1})
@@ -252,7 +244,9 @@ func (e *Engine) observe(j jobs.Job, started bool) {
 	}
 }
 
-func (e *Engine) judge(j jobs.Job) jobs.Verdict { return e.rules.Load().Judge(j, e.opts.Health) }
+// Stop makes fetches give up on returning their jobs to a Redis that is away,
+// which would keep the proxy from ever draining. It does not wait.
+func (e *Engine) Stop() { e.stop() }
 
 // Close finishes the moves that are under way, and stops. Call it after the proxy has drained.
 func (e *Engine) Close() {

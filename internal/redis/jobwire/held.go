@@ -108,7 +108,7 @@ type Location struct {
 	State State
 	Job   jobs.Job
 	Shell string // empty in the jobs' own Redis
-	// Action, Rule and Since are set for a held job.
+	// Action and Rule are set for a held or rerouted job, and Since for a held one.
 	Action   jobs.Action
 	Rule     string
 	Since    time.Time
@@ -142,10 +142,23 @@ func (e *Engine) Find(ctx context.Context, id string) ([]Location, error) {
 	for _, shell := range slices.Sorted(maps.Keys(servers)) {
 		err = errors.Join(err, e.findInSidekiq(ctx, servers[shell], id, func(l Location) {
 			l.Shell = shell
+			if r := e.rerouter(l); r != nil {
+				l.Action, l.Rule = r.Action, r.ID
+			}
 			found = append(found, l)
 		}))
 	}
 	return found, err
+}
+
+// rerouter returns the rule in force that leads from the queue in a job's payload to where it is.
+func (e *Engine) rerouter(l Location) *jobs.Rule {
+	j, _ := e.reader.Parse(l.Payload)
+	r := e.rules.Load().judgeOutbound(j, e.opts.Health).Rule
+	if r == nil || r.Action != jobs.Reroute || r.Shell != l.Shell || target(r, j.Queue) != l.Job.Queue {
+		return nil
+	}
+	return r
 }
 
 func (e *Engine) findInSidekiq(ctx context.Context, on *server, id string, found func(Location)) error {

@@ -44,6 +44,9 @@ func limitWords(r *jobs.Rule, gate string) words {
 // turn, and holds a slot under the lease, or on the wire under its ID.
 func (e *Engine) start(ctx context.Context, r *jobs.Rule, j jobs.Job, id, lease string, life time.Duration) (bool, error) {
 	defer nudge(e.released)
+	if e.rules.Load().shellOf(j.Tenant) != nil {
+		return false, nil // Its turn takes it to the shell.
+	}
 	n, err := number(e.source.run(ctx, "start", limitWords(r, binFor(r, "", j).gate()), id, lease, life.Milliseconds()))
 	return n == 1, err
 }

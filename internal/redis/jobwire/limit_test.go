@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -33,6 +34,28 @@ func TestALimitWrittenAfterTheFlood(t *testing.T) {
 	}
 	sameJobs(t, sorted(ran), sorted(slices.Concat(batch("a", 1000), batch("b", 10))))
 	equal(t, "held", n.held(""), 0)
+}
+
+func TestALimitThatWorkersCannotReachStarvesNobody(t *testing.T) {
+	const rate, ahead = 200, 50
+	n := start(t, jobwire.Options{}, limit("a", rate))
+	worker := n.dial()
+	enqueue(t, worker, batch("a", 1000)...)
+	full := func() bool { return n.redis.Do("ZCARD", "heatsink:v1:passes:slow-a/").String() == strconv.Itoa(ahead) }
+	await(t, "the limit is ahead of the worker", true, full)
+	enqueue(t, worker, batch("b", 2)...)
+	for before := 0; fetch(t, worker) != job("b", 1); before++ {
+		if before > 3*ahead {
+			t.Fatalf("%d limited jobs have started, and the other tenant still waits", before)
+		}
+		await(t, "the limit is ahead of the worker", true, full)
+	}
+}
+
+func TestALimitedJobDoesNotWaitAgainBehindALongQueue(t *testing.T) {
+	n := start(t, jobwire.Options{}, limit("a", 1))
+	enqueue(t, n.dial(), append(batch("b", 100), job("a", 0))...)
+	awaitQueue(t, n.redis, "default", append(batch("a", 1), batch("b", 100)...))
 }
 
 func TestNodesShareARate(t *testing.T) {

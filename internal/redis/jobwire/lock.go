@@ -31,6 +31,18 @@ func (l *lock) hold(ctx context.Context) (bool, error) {
 	return n == 1, err
 }
 
+// await is hold, for as long as it takes.
+func (l *lock) await(ctx context.Context) error {
+	for {
+		if ok, err := l.hold(ctx); ok || err != nil {
+			return err
+		}
+		if err := sleep(ctx, alert/10); err != nil {
+			return err
+		}
+	}
+}
+
 func (l *lock) drop(ctx context.Context) {
 	if !l.renewed.IsZero() {
 		_, _ = l.source.run(context.WithoutCancel(ctx), "lock", l.name, l.owner, 0) // It expires anyway.

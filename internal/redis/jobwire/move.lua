@@ -40,11 +40,13 @@ local function fill(p)
 end
 
 -- Carries out a plan for at most so many jobs, and returns the positions of those
--- it moved. A job that is no longer next at the source's tail is left out.
-local function move(most)
+-- it moved. A job that is no longer next at the source's tail is left out. Push,
+-- if given, overrules the end at which jobs enter.
+local function move(most, push)
   local from, to, moved = place(), {}, {}
   for i = 1, tonumber(arg()) do
     to[i] = place()
+    to[i].push = push or to[i].push
     if to[i].key ~= '' then -- These fail on a key of the wrong type.
       call('LLEN', to[i].key)
       call('SCARD', to[i].index)

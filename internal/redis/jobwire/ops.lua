@@ -101,6 +101,23 @@ local function spend(l, first, n)
   call('SET', l.last, first + (n - 1) * l.interval, 'PX', math.ceil(l.interval) + 1000)
 end
 
+-- Released jobs enter a queue at the front, or a long one would keep them below
+-- their rate. But a limit above what the workers can do would then starve all the
+-- others. So once a limit's worth have overtaken one job, as many go to the back.
+-- This returns the end to use, and what records how many used it.
+local function entrance(l, queue, passes)
+  local waiting = queue ~= '' and call('LINDEX', queue, -passes - 1)
+  if not waiting then return 'LPUSH' end
+  local key, job = P .. 'overtaken:' .. l.gate .. ' ' .. queue, redis.sha1hex(waiting)
+  local last = call('HMGET', key, 'job', 'by')
+  local by, worth = tonumber(last[2]) or 0, math.max(l.ahead, l.concurrency)
+  if by >= 2 * worth or by < worth and last[1] ~= job then by = 0 end
+  return by < worth and 'RPUSH' or 'LPUSH', function(n)
+    call('HSET', key, 'job', job, 'by', by + n)
+    call('PEXPIRE', key, 10 * passLife)
+  end
+end
+
 -- Lets out the parked jobs whose turn it is, each with a pass to start. Few passes
 -- are out at a time, or turns would pile up while the workers are busy.
 function ops.release()
@@ -109,9 +126,13 @@ function ops.release()
   local n, first = turns(l)
   if l.interval > 0 then room = l.ahead - (queue ~= '' and call('LLEN', queue) == 0 and 0 or passes) end
   if l.concurrency > 0 then room = math.min(room, l.concurrency - live(l.slots) - passes) end
-  local moved, bin = move(math.min(n, room))
-  for _, i in ipairs(moved) do call('ZADD', l.passes, now + passLife, ARGV[at + i]) end
+  local push, overtook = entrance(l, queue, passes)
+  local moved, bin = move(math.min(n, room), push)
+  for _, i in ipairs(moved) do
+    if ARGV[at + i] then call('ZADD', l.passes, now + passLife, ARGV[at + i]) end
+  end
   if #moved > 0 then
+    if overtook then overtook(#moved) end
     call('PEXPIRE', l.passes, passLife)
     call('ZADD', P .. 'gate:' .. l.gate, 'XX', now, bin.name) -- Bins take turns.
   end

@@ -3,6 +3,7 @@ package jobwire
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -64,11 +65,15 @@ func (r *releaser) step(ctx context.Context) (time.Duration, error) {
 // adopt has every gate looked at, starting with the bins that the rules now
 // send elsewhere, and forgets the counts of rules that have ended.
 func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
+	known := slices.Collect(maps.Keys(r.seen.made))
 	for _, old := range r.seen.Rules() {
-		if rules.Rule(old.ID) != nil {
+		known = append(known, old.ID)
+	}
+	for _, id := range known {
+		if rules.Rule(id) != nil {
 			continue
 		}
-		if _, err := r.source.do(ctx, "HDEL", r.keys.own+"matched", old.ID); err != nil {
+		if _, err := r.source.do(ctx, "HDEL", r.keys.own+"matched", id); err != nil {
 			return err
 		}
 	}
@@ -122,22 +127,24 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 	return r.lookAgain(ctx, b, wait)
 }
 
-// releaseLimited puts jobs at the front of their queue. They have done their
-// waiting, and at the back a long queue would keep them below their rate.
+// releaseLimited lets out the jobs whose turn it is: to their queue with a pass
+// to start, or to their tenant's shell.
 func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) error {
-	from, to := r.keys.bin(b), r.keys.home(b.system, b.job)
+	shell := r.rules.Load().shellOf(b.job.Tenant)
+	from, to := r.keys.bin(b), r.destination(jobs.Verdict{Rule: shell}, b.system, b.job)
 	entries, err := r.source.peek(ctx, from.key, min(max(ahead(rule), min(rule.Concurrency, firstStep)), stepJobs))
 	if err != nil {
 		return err
 	}
 	queue := ""
 	if !to.held {
-		to.front, queue = true, to.key
+		queue = to.key
 	}
 	var ids words
 	for _, raw := range entries {
-		n := parseEntry(raw)
-		ids = ids.and(passID(r.idOf(b, n), n.payload))
+		if n := parseEntry(raw); shell == nil {
+			ids = ids.and(passID(r.idOf(b, n), n.payload))
+		}
 	}
 	p := planAll(from, entries, to)
 	defer r.announce(p)

@@ -3,6 +3,7 @@ package jobwire
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -49,9 +50,13 @@ func (e *Engine) Replay(ctx context.Context, f Filter, perSecond float64, report
 // no Heatsink. It is refused while there are rules, which would hold them again.
 func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Progress)) (Progress, error) {
 	t := &task{Engine: e, perSecond: perSecond, report: report}
-	for {
-		if rules := e.rules.Load().Rules(); len(rules) > 0 {
-			return t.Progress, refuse("job rules are in force, such as %s, and would hold the jobs again; undo them first", rules[0].ID)
+	for fewest, progressed := int64(math.MaxInt64), time.Now(); ; {
+		book := e.rules.Load()
+		if rules := book.Rules(); len(rules) > 0 {
+			return t.Progress, refuse("job rules are in force, such as %s, and would hold the jobs again; undo them first, or add --undo-rules", rules[0].ID)
+		}
+		if len(book.parked) > 0 {
+			return t.Progress, refuse("a cutover has parked a tenant's jobs; wait for it to end")
 		}
 		if err := t.giveBack(ctx, Filter{}); err != nil {
 			return t.Progress, err
@@ -61,9 +66,15 @@ func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Pr
 		if err != nil {
 			return t.Progress, err
 		}
-		if stocks, err := e.stocks(ctx, Filter{}); err != nil || left+len(stocks) == 0 {
+		stocks, err := e.stocks(ctx, Filter{})
+		if err != nil || left+len(stocks) == 0 {
 			t.Total = t.Done
 			return t.Progress, err
+		}
+		if held := total(stocks); held < fewest || held == 0 {
+			fewest, progressed = held, time.Now()
+		} else if time.Since(progressed) > stuckAfter {
+			return t.Progress, fmt.Errorf("%d jobs are still held: their tenant's shell is down or full, or another node still has a rule", held)
 		}
 		if err := sleep(ctx, alert); err != nil {
 			return t.Progress, err
@@ -71,13 +82,24 @@ func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Pr
 	}
 }
 
+// stuckAfter is how long an evacuation waits for the number of held jobs to fall.
+const stuckAfter = 15 * time.Second
+
+func total(stocks []stock) (n int64) {
+	for _, s := range stocks {
+		n += s.count
+	}
+	return n
+}
+
+// giveBack does what it can while the separate quarantine is down, and then fails.
 func (t *task) giveBack(ctx context.Context, f Filter) error {
 	if t.perSecond < 0 || math.IsNaN(t.perSecond) {
 		return refuse("the rate %g is not a positive number", t.perSecond)
 	}
-	stocks, err := t.stocks(ctx, f)
-	if err != nil {
-		return err
+	stocks, unreached := t.stocks(ctx, f)
+	if len(stocks) == 0 {
+		return unreached
 	}
 	var blocker *jobs.Rule
 	t.Total = t.Done
@@ -85,13 +107,12 @@ func (t *task) giveBack(ctx context.Context, f Filter) error {
 		v := t.judge(s.job)
 		if quarantines(v) {
 			blocker, t.Skipped = v.Rule, t.Skipped+s.count
-		} else {
-			t.Total += s.count
 		}
-		return quarantines(v)
+		return quarantines(v) || s.isFor(v)
 	})
+	t.Total += total(stocks)
 	if blocker != nil && len(stocks) == 0 {
-		return refuse("rule %s would quarantine these jobs again; undo it first", blocker.ID)
+		return refuse("rule %s would quarantine these jobs again; undo it first: heatsink undo %[1]s", blocker.ID)
 	}
 	t.advance(0)
 	slices.SortStableFunc(stocks, func(a, b stock) int { return a.oldest.Compare(b.oldest) })
@@ -99,14 +120,19 @@ func (t *task) giveBack(ctx context.Context, f Filter) error {
 		if err := t.drain(ctx, s); err != nil {
 			return err
 		}
-		if t.quarantine != nil && s.on == t.source && s.state == Quarantined {
+		if unreached == nil && t.mayCross(s) {
 			s.on = t.quarantine // The courier may have taken some meanwhile.
 			if err := t.drain(ctx, s); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return unreached
+}
+
+// mayCross reports whether the courier takes a bin's jobs to the separate quarantine.
+func (e *Engine) mayCross(s stock) bool {
+	return e.quarantine != nil && s.on == e.source && s.state == Quarantined
 }
 
 func quarantines(v jobs.Verdict) bool { return v.Rule != nil && v.Rule.Action == jobs.Quarantine }
@@ -120,14 +146,11 @@ func (t *task) drain(ctx context.Context, s stock) error {
 		if err := sleep(ctx, time.Until(t.next)); err != nil {
 			return err
 		}
-		if ok, err := l.hold(ctx); err != nil {
+		if err := l.await(ctx); err != nil {
 			return err
-		} else if !ok {
-			t.next = time.Now().Add(alert)
-			continue
 		}
 		v := t.judge(s.job)
-		if quarantines(v) {
+		if quarantines(v) || s.isFor(v) {
 			return nil
 		}
 		if t.perSecond > 0 {
@@ -163,24 +186,4 @@ func (t *task) pace(moved int) {
 		t.next = now
 	}
 	t.next = t.next.Add(time.Duration(min(float64(moved)/t.perSecond, 1e9) * float64(time.Second)))
-}
-
-// Purge deletes held jobs for good: quarantined ones, unless the filter names a state.
-func (e *Engine) Purge(ctx context.Context, f Filter, report func(Progress)) (Progress, error) {
-	t := &task{Engine: e, report: report}
-	f.State = cmp.Or(f.State, Quarantined)
-	stocks, err := e.stocks(ctx, f)
-	if err != nil {
-		return t.Progress, err
-	}
-	for _, s := range stocks {
-		t.Total += s.count
-	}
-	for _, s := range slices.Backward(stocks) { // In the direction that the courier goes.
-		n, err := number(s.on.run(ctx, "purge", e.keys.bin(s.bin).words()))
-		if t.advance(int64(n)); err != nil {
-			return t.Progress, err
-		}
-	}
-	return t.Progress, nil
 }
