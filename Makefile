@@ -5,6 +5,9 @@ GOLANGCI_LINT ?= go tool -modfile=tools/go.mod golangci-lint
 CACHE ?= $(CURDIR)/.cache
 BENCH ?= $(notdir $(patsubst %/,%,$(dir $(wildcard bench/*/main.go))))
 
+# The same flag everywhere lets tests, the linter and releases share compiled packages.
+export GOFLAGS := $(strip $(shell go env GOFLAGS 2>/dev/null) -trimpath)
+
 .DEFAULT_GOAL := help
 .PHONY: help build test lint bench compat setup packages
 
@@ -12,10 +15,10 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build ./heatsink
-	CGO_ENABLED=0 go build -trimpath ./cmd/heatsink
+	CGO_ENABLED=0 go build ./cmd/heatsink
 
-test: setup ## Install the servers that are missing, then run every test with the race detector
-	HEATSINK_REQUIRE_SERVERS=1 go test -race -timeout 15m ./...
+test: setup build ## Install the servers that are missing, then run every test with the race detector
+	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_BINARY="$(CURDIR)/heatsink" go test -race -timeout 15m ./...
 
 lint: ## Run golangci-lint on all code
 	$(GOLANGCI_LINT) run ./...

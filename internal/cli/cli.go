@@ -43,7 +43,8 @@ type commands struct {
 	jobCommands
 	dataCommands
 
-	Version versionCmd `cmd:"" help:"Print the version."`
+	Completion completionCmd `cmd:"" help:"Print a script that completes commands in your shell."`
+	Version    versionCmd    `cmd:"" help:"Print the version."`
 }
 
 const description = `Heatsink keeps one hot key, one big tenant or one runaway job from taking down a shared datastore.
@@ -86,6 +87,12 @@ func run(ctx context.Context, args []string, con *console) int {
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(con),
 	)
+	if args[0] == completeCommand {
+		for _, offer := range completions(parser.Model.Node, args[1:]) {
+			fmt.Fprintln(con.out, offer)
+		}
+		return exitOK
+	}
 	parsed, err := parser.Parse(args)
 	if helped {
 		return exitOK

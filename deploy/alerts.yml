@@ -1,0 +1,57 @@
+# Prometheus alert rules for nodes that are scraped as the job "heatsink".
+groups:
+  - name: heatsink
+    rules:
+      - alert: HeatsinkNodeDown
+        expr: up{job="heatsink"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Heatsink on {{ $labels.instance }} does not answer."
+
+      - alert: HeatsinkShardDown
+        expr: min by (shard) (heatsink_shard_up) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Shard {{ $labels.shard }} cannot be reached, and its keys give errors."
+
+      - alert: HeatsinkRefusingClients
+        expr: increase(heatsink_proxy_rejected_connections_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has reached max_clients."
+
+      - alert: HeatsinkStoreUnhealthy
+        expr: max by (store, signal) (heatsink_throttle_signal_value / heatsink_throttle_signal_threshold) > 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.signal }} of store {{ $labels.store }} is over twice its threshold. Run: heatsink throttle status"
+
+      - alert: HeatsinkSignalUnknown
+        expr: min by (store, signal) (heatsink_throttle_signal_known) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.signal }} of store {{ $labels.store }} cannot be read, so checks are refused."
+
+      - alert: HeatsinkCutOffFromEtcd
+        expr: heatsink_state_current == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} serves on its last known state, and takes no new intervention."
+
+      - alert: HeatsinkReloadRefused
+        expr: heatsink_config_reload_ok == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its new configuration, and would not restart with it."
+
+      - alert: HeatsinkLeftInBypass
+        expr: max(heatsink_hot_mode{mode="bypass"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Hot keys have gone unprotected for an hour. Run: heatsink active"
