@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
@@ -37,13 +38,16 @@ type Options struct {
 	Actor string
 	// HTTPClient makes the requests. The default is [http.DefaultClient].
 	HTTPClient *http.Client
+	// Logger is told when reports stop reaching the server. The default is to say nothing.
+	Logger *slog.Logger
 }
 
 // Client talks to one Heatsink node. A call whose context has no deadline gives up
 // after 15 seconds, unless it reports its progress.
 type Client struct {
-	base string
-	opts Options
+	base     string
+	opts     Options
+	reporter reporter
 }
 
 // NewClient returns a client of the server at a URL such as
