@@ -61,15 +61,16 @@ func (c *Client) Report(s heat.Source) (stop func()) {
 }
 
 func (c *Client) keepReporting(ctx context.Context) {
-	instance := rand.Text()
+	report := apiv1.AppReport{Instance: rand.Text()}
 	for pause := reportEvery; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
+		report.Sequence, report.Sources = report.Sequence+1, c.reporter.gather()
 		attempt, cancel := context.WithTimeout(ctx, reportTimeout)
-		err := c.do(attempt, http.MethodPost, "/v1/reports", apiv1.AppReport{Instance: instance, Sources: c.reporter.gather()}, nil)
+		err := c.do(attempt, http.MethodPost, "/v1/reports", report, nil)
 		cancel()
 		if err == nil {
 			pause = reportEvery

@@ -11,6 +11,7 @@ import (
 
 type (
 	// Top is who is hot, summed over the nodes: the Total load, its Skew over the Shards, the top Keys, and the Nodes.
+	// Apps has the load of the Go packages that report.
 	Top = apiv1.Top
 	// Load is traffic a second: Requests, Reads, Writes, Bytes, and the requests
 	// that were Saved or, on a node that only observes, that it WouldSave.

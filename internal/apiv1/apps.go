@@ -12,7 +12,10 @@ const (
 // AppReport is what one process tells a server about its Go packages, once a second.
 type AppReport struct {
 	Instance string      `json:"instance" minLength:"1" maxLength:"64" doc:"Unique to the process. A report replaces the last one with the same instance."`
+	Sequence uint64      `json:"sequence" doc:"Grows with each report, so that only the latest counts when several nodes hear one instance."`
 	Sources  []AppSource `json:"sources" maxItems:"64"`
+
+	_ struct{} `additionalProperties:"true"` // a program may be newer than its server
 }
 
 // AppSource is the load of one use of a package in one process.
@@ -22,6 +25,8 @@ type AppSource struct {
 	Total  AppRates   `json:"total"`
 	Keys   []AppKey   `json:"keys,omitempty" maxItems:"20"`
 	Shards []AppShard `json:"shards,omitempty" maxItems:"64"`
+
+	_ struct{} `additionalProperties:"true"`
 }
 
 // AppRates is traffic over the last second.
@@ -39,6 +44,8 @@ type AppKey struct {
 	Shard     string `json:"shard,omitempty" maxLength:"1024"`
 	Hot       bool   `json:"hot,omitempty"`
 	AppRates
+
+	_ struct{} `additionalProperties:"true"`
 }
 
 // AppShard is the traffic for one shard of an AppSource.

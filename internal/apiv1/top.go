@@ -8,7 +8,7 @@ type Load struct {
 	Reads     float64 `json:"reads_per_second"`
 	Writes    float64 `json:"writes_per_second"`
 	Bytes     float64 `json:"bytes_per_second"`
-	Saved     float64 `json:"saved_per_second" doc:"Requests that never reached Redis."`
+	Saved     float64 `json:"saved_per_second" doc:"Requests that never reached Redis or, for a Go package, its database."`
 	WouldSave float64 `json:"would_save_per_second" doc:"Requests that protection would have saved, on nodes that only observe."`
 }
 
@@ -19,7 +19,8 @@ type Top struct {
 	Skew   float64     `json:"skew" doc:"What reaches the busiest shard, over the mean of all shards: 1 is even, and 0 is no load."`
 	Shards []ShardLoad `json:"shards"`
 	Keys   []KeyLoad   `json:"keys"`
-	Nodes  []Node      `json:"nodes"`
+	Nodes  []Node      `json:"nodes" doc:"The proxies. It is empty on a node that runs none."`
+	Apps   []AppLoad   `json:"apps" doc:"The Go packages that report. Their load is not in the fields above."`
 
 	Tenants []TenantLoad `json:"tenants,omitempty" doc:"The busiest, if tenants.key is set."`
 }

@@ -19,6 +19,7 @@ type topCmd struct {
 
 func (*topCmd) Help() string {
 	return `Rates are over the last second, and summed over every node that shares this one's etcd.
+Keys of Go programs that report are listed with the proxy's; ACTION names their package.
 
 Examples:
 
@@ -43,9 +44,9 @@ func (c *topCmd) Run(ctx context.Context, con *console) error {
 	case c.JSON:
 		return con.json(top)
 	case c.Once || !isTerminal(con.out) || !isTerminal(con.in):
-		page := topPage{top: top, sort: c.Sort, width: math.MaxInt}
+		page := topPage{top: withAppKeys(top, opts), sort: c.Sort, width: math.MaxInt}
 		_, err := fmt.Fprintln(con.out, strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n"))
 		return err
 	}
-	return watchTop(ctx, con, client, opts, top)
+	return watchTop(ctx, con, client, opts, withAppKeys(top, opts))
 }

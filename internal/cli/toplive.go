@@ -39,7 +39,7 @@ func watchTop(ctx context.Context, con *console, client *heatsink.Client, opts h
 		if err != nil {
 			return err
 		}
-		return top
+		return withAppKeys(top, opts)
 	}}
 	_, err := tea.NewProgram(screen, tea.WithContext(ctx), tea.WithInput(con.in), tea.WithOutput(con.out), tea.WithoutSignalHandler()).Run()
 	if ctx.Err() != nil {

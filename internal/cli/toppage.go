@@ -23,13 +23,16 @@ type topPage struct {
 
 // summary returns what stands above the keys, with at most maxRows nodes, notices and shards.
 func (p topPage) summary(maxRows int) []string {
+	if len(p.top.Nodes) == 0 {
+		return p.withoutProxy(maxRows)
+	}
 	lines := []string{p.style(ansi.Style{}.Bold(), p.headline())}
 	for _, notice := range clipRows(p.notices(), maxRows) {
 		for line := range strings.SplitSeq(ansi.Wordwrap("! "+apiv1.Printable(notice), p.width, ""), "\n") {
 			lines = append(lines, p.style(ansi.Style{}.ForegroundColor(ansi.Yellow), line))
 		}
 	}
-	lines = append(lines, "")
+	lines = append(append(lines, ""), p.apps(maxRows)...)
 	if len(p.top.Nodes) > 1 {
 		lines = append(append(lines, p.nodes(maxRows)...), "")
 	}
@@ -60,7 +63,7 @@ func (p topPage) headline() string {
 }
 
 func (p topPage) onlyObserves() bool {
-	return !slices.ContainsFunc(p.top.Nodes, func(n heatsink.Node) bool { return n.Mode != apiv1.ModeObserve })
+	return len(p.top.Nodes) > 0 && !slices.ContainsFunc(p.top.Nodes, func(n heatsink.Node) bool { return n.Mode != apiv1.ModeObserve })
 }
 
 // notices gives each notice once, and names the nodes unless it is true of all.
@@ -149,22 +152,25 @@ type keyFigure struct {
 	of      func(heatsink.Load) float64
 }
 
-// keyFigures returns the columns of numbers. On a narrow screen the sorted one stands for the rest, to leave room for the key.
-func (p topPage) keyFigures() []keyFigure {
-	bySort := map[string]keyFigure{
+func keyFigureOf(sort string) keyFigure {
+	return map[string]keyFigure{
 		"requests": {"REQ/S", func(l heatsink.Load) float64 { return l.Requests }},
 		"reads":    {"READS/S", func(l heatsink.Load) float64 { return l.Reads }},
 		"writes":   {"WRITES/S", func(l heatsink.Load) float64 { return l.Writes }},
 		"bytes":    {"BYTES/S", func(l heatsink.Load) float64 { return l.Bytes }},
-	}
+	}[sort]
+}
+
+// keyFigures returns the columns of numbers. On a narrow screen the sorted one stands for the rest, to leave room for the key.
+func (p topPage) keyFigures() []keyFigure {
 	saved := keyFigure{"SAVED/S", func(l heatsink.Load) float64 { return l.Saved }}
 	if p.onlyObserves() {
 		saved = keyFigure{"WOULD SAVE/S", func(l heatsink.Load) float64 { return l.WouldSave }}
 	}
 	if p.width < 100 {
-		return []keyFigure{bySort[p.sort], saved}
+		return []keyFigure{keyFigureOf(p.sort), saved}
 	}
-	return []keyFigure{bySort["reads"], bySort["writes"], bySort["bytes"], saved}
+	return []keyFigure{keyFigureOf("reads"), keyFigureOf("writes"), keyFigureOf("bytes"), saved}
 }
 
 // grid aligns rows, the first being the heading. align has an l or an r for each column.

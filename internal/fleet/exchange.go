@@ -54,12 +54,11 @@ func (e *Exchange) Publish(ctx context.Context, r Report) error {
 	r.Actions = maps.Clone(r.Actions)
 	maps.DeleteFunc(r.Actions, func(key string, _ []string) bool { return !kept[key] })
 
-	var packed bytes.Buffer
-	zip := gzip.NewWriter(&packed)
-	if err := errors.Join(json.NewEncoder(zip).Encode(r), zip.Close()); err != nil {
+	packed, err := pack(r)
+	if err != nil {
 		return err
 	}
-	return e.store.Commit(ctx, e.table.Put(e.id, packed.Bytes()).WithTTL(MaxAge))
+	return e.store.Commit(ctx, e.table.Put(e.id, packed).WithTTL(MaxAge))
 }
 
 // Withdraw removes this node's report ahead of its expiry.
@@ -94,7 +93,14 @@ func (e *Exchange) Others(now time.Time) ([]Report, error) {
 	return reports, err
 }
 
-func unpack(packed []byte, r *Report) error {
+func pack(r any) ([]byte, error) {
+	var packed bytes.Buffer
+	zip := gzip.NewWriter(&packed)
+	err := errors.Join(json.NewEncoder(zip).Encode(r), zip.Close())
+	return packed.Bytes(), err
+}
+
+func unpack(packed []byte, r any) error {
 	zip, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/fleet"
 	"github.com/heatsink/heatsink/internal/intervention"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
@@ -35,6 +36,7 @@ type node struct {
 	state         *state.Store
 	interventions *intervention.Registry
 	metrics       *prometheus.Registry
+	apps          *fleet.Apps
 
 	// These are for the features built after them.
 	throttler *throttler.Throttler

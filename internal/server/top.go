@@ -19,7 +19,7 @@ type topInput struct {
 	Limit int    `query:"limit" minimum:"1" maximum:"200" default:"100"`
 }
 
-// routeTop serves the proxy's views. With a nil p they say that there is no proxy.
+// routeTop serves the proxy's views. With a nil p there is only what programs report.
 func routeTop(n *node, p *redisProxy) {
 	noProxy := huma.Error404NotFound("this node runs no Redis proxy: start it with --redis, or give its configuration a redis section")
 	huma.Register(n.api, huma.Operation{
@@ -27,9 +27,9 @@ func routeTop(n *node, p *redisProxy) {
 		Summary: "Show the hottest keys and each shard's load, over the fleet",
 	}, func(_ context.Context, in *topInput) (*body[apiv1.Top], error) {
 		if p == nil {
-			return nil, noProxy
+			return &body[apiv1.Top]{n.withApps(topWithoutProxy(), in)}, nil
 		}
-		return &body[apiv1.Top]{p.top(in.Sort, in.Limit)}, nil
+		return &body[apiv1.Top]{n.withApps(p.top(in.Sort, in.Limit), in)}, nil
 	})
 	huma.Register(n.api, huma.Operation{
 		OperationID: "list-shards", Method: http.MethodGet, Path: "/v1/shards",
