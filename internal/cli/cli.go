@@ -36,6 +36,7 @@ type commands struct {
 	Active activeCmd `cmd:"" help:"List the interventions in force, or their history."`
 	Undo   undoCmd   `cmd:"" help:"Remove an intervention."`
 	Shard  shardCmd  `cmd:"" help:"Work with the Redis shards behind the proxy."`
+	Shell  shellCmd  `cmd:"" help:"Show the shells' load, and which tenant is in which."`
 
 	Incidents incidentsCmd `cmd:"" help:"Show what is wrong, who is behind it, and what has been done."`
 

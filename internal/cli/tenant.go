@@ -18,6 +18,8 @@ import (
 )
 
 type tenantCmd struct {
+	List   tenantListCmd   `cmd:"" help:"Rank tenants by requests, bytes or their share of a shard."`
+	Cap    tenantCapCmd    `cmd:"" help:"Limit a tenant's requests, over all nodes."`
 	Assign tenantAssignCmd `cmd:"" help:"Record a tenant's shell or store in the directory."`
 	Import tenantImportCmd `cmd:"" help:"Fill the directory from a CSV file."`
 	Show   tenantShowCmd   `cmd:"" help:"Show the directory, or one tenant's entry."`

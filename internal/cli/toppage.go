@@ -36,7 +36,8 @@ func (p topPage) summary(maxRows int) []string {
 	if len(p.top.Nodes) > 1 {
 		lines = append(append(lines, p.nodes(maxRows)...), "")
 	}
-	return append(append(lines, p.shards(maxRows)...), "")
+	lines = append(append(lines, p.shards(maxRows)...), "")
+	return append(lines, p.tenants(maxRows)...)
 }
 
 func (p topPage) headline() string {

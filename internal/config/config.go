@@ -36,6 +36,7 @@ type Config struct {
 	Redis       *Redis   `yaml:"redis"`
 	Hot         Hot      `yaml:"hot"        reload:"live"`
 	Tenants     Tenants  `yaml:"tenants"`
+	HAProxy     *HAProxy `yaml:"haproxy"`
 
 	Autopilot string    `yaml:"autopilot" reload:"live"`
 	Incidents Incidents `yaml:"incidents" reload:"live"`

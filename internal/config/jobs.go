@@ -74,24 +74,9 @@ func (j *Jobs) check(p *problems) {
 	}
 }
 
-// Shell is an isolated cell.
-type Shell struct {
-	// Redis holds its jobs.
-	Redis URL `yaml:"redis"`
-}
-
-func (s *Shell) check(p *problems) {
-	if s.Redis.IsZero() {
-		p.add("redis", "is missing: give the Redis that the shell's workers use")
-	}
-	p.checkDatabaseURL("redis", s.Redis)
-}
-
 // checkJobs checks what job control needs of other sections.
 func (c *Config) checkJobs(p *problems) {
-	for name := range c.Shells {
-		p.checkName(join("shells", name), name)
-	}
+	c.checkShells(p)
 	j := c.Jobs
 	if j == nil || p.failed("jobs.redis") || p.failed("redis") {
 		return

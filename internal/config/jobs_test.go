@@ -39,8 +39,7 @@ func TestJobsMistakes(t *testing.T) {
 		"jobs: {redis: 'h:1', quarantine: 'redis://h:2/x'}":                            "database's number",
 		"redis: {shards: {a: 'h:1'}}\njobs: {}\nshells: {b: {redis: 'h:1'}}":           "shells.b.redis: is the same server",
 		"jobs: {redis: 'h:1'}\nshells: {a: {redis: 'h:2'}, b: {redis: 'redis://h:2'}}": "as shells.a.redis",
-		"shells: {b: {}}":                  "shells.b.redis: is missing",
-		"shells: {b: {redis: 'http://h'}}": "must start with redis://",
+		"shells: {b: {redis: 'http://h'}}":                                             "must start with redis://",
 	} {
 		if _, err := parseWith(text, nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%s\ngot %v, want only %q", text, err, want)

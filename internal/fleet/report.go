@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -21,6 +22,8 @@ type Report struct {
 	WouldSave heat.Summary `json:"would_save"`
 	// Actions is what the node does about each key that it does something about.
 	Actions map[string][]string `json:"actions,omitempty"`
+	// Tenants is the tenant stage's report, if the node has one.
+	Tenants json.RawMessage `json:"tenants,omitempty"`
 }
 
 // rank returns the figure that keys are sorted by.

@@ -72,7 +72,9 @@ func (j *jobControl) open(ctx context.Context, cfg *config.Jobs) (err error) {
 		opts.Quarantine = cfg.Quarantine.Reveal("redis")
 	}
 	for name, shell := range n.cfg.Shells {
-		opts.Shells[name] = shell.Redis.Reveal("redis")
+		if !shell.Redis.IsZero() {
+			opts.Shells[name] = shell.Redis.Reveal("redis")
+		}
 	}
 	if !cfg.Redis.IsZero() {
 		opts.Backend, err = backend.Open(ctx, backend.Options{

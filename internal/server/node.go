@@ -10,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/directory"
 	"github.com/heatsink/heatsink/internal/fleet"
 	"github.com/heatsink/heatsink/internal/intervention"
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -39,9 +40,11 @@ type node struct {
 	apps          *fleet.Apps
 
 	// These are for the features built after them.
-	throttler *throttler.Throttler
-	jobs      *jobControl
-	tenants   *tenants
+	throttler  *throttler.Throttler
+	jobs       *jobControl
+	tenants    *tenants
+	homes      *directory.Viewer
+	tenantLoad *tenantLoad
 	// observeJob is [jobwire.Options.Observe]. A feature built before jobs may set it.
 	observeJob func(j jobs.Job, started bool)
 	jobMeter   *autopilot.Meter

@@ -71,7 +71,9 @@ func New(ctx context.Context, opts Options) (_ *Server, err error) {
 	s.buildHTTP()
 
 	for _, build := range []func(context.Context, *node) (feature, error){
-		newInterventions, newThrottler, newMachineIDs, newApps, newBackend, newJobMeter, newJobs, newProxy, newAutopilot,
+		newInterventions, newThrottler, newMachineIDs, newApps, newBackend, newJobMeter, newJobs,
+		newCutovers, newTenantLoad, newShells,
+		newProxy, newAutopilot,
 	} {
 		f, err := build(ctx, n)
 		if err != nil {

@@ -29,7 +29,9 @@ func routeTop(n *node, p *redisProxy) {
 		if p == nil {
 			return &body[apiv1.Top]{n.withApps(topWithoutProxy(), in)}, nil
 		}
-		return &body[apiv1.Top]{n.withApps(p.top(in.Sort, in.Limit), in)}, nil
+		top := p.top(in.Sort, in.Limit)
+		top.Tenants = n.tenantLoad.busiest(in.Sort)
+		return &body[apiv1.Top]{n.withApps(top, in)}, nil
 	})
 	huma.Register(n.api, huma.Operation{
 		OperationID: "list-shards", Method: http.MethodGet, Path: "/v1/shards",
@@ -121,6 +123,7 @@ func (p *redisProxy) share(ctx context.Context) {
 			hot = next
 			p.hot.setFleetKeys(hot)
 		}
+		own.Tenants = p.node.tenantLoad.published()
 		// The state logs a loss of etcd, and the next report takes this one's place.
 		if err := p.exchange.Publish(ctx, own); err != nil {
 			p.node.log.Debug("cannot publish this node's load", "error", err)

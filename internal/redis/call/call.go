@@ -24,6 +24,8 @@ type Call struct {
 	// InTx marks the calls from MULTI to EXEC. Their Reply is their part of
 	// EXEC's, and their Outcome is NotSent if the transaction did not run.
 	InTx bool
+	// Piece marks the calls after the first of a command that was split by its keys.
+	Piece bool
 
 	fate    Fate
 	handler Handler
@@ -112,7 +114,7 @@ func (c *Call) Reset() {
 		c.Merge = backend.Merge{}
 	}
 	c.Reply, c.Args, c.Keys = c.Reply[:0], c.Args[:0], c.Keys[:0]
-	c.Wire, c.handler = nil, nil
+	c.Wire, c.handler, c.Piece = nil, nil, false
 	c.Replies, c.Wait, c.Subscription = 0, 0, backend.Subscription{}
 	c.Outcome, c.Cause, c.Merged, c.InTx, c.fate = backend.NotSent, 0, false, false, Pass
 }

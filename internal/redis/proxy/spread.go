@@ -139,7 +139,7 @@ func (s *session) split(r *round, j *job, st *step) {
 			if p = j; i > 1 {
 				p = r.add()
 			}
-			p.Cmd, p.Write, p.Slot, p.Shard = j.Cmd, j.Write, slot, where.shard
+			p.Cmd, p.Write, p.Slot, p.Shard, p.Piece = j.Cmd, j.Write, slot, where.shard, p != j
 			p.Args, p.Keys = append(p.Args[:0], r.args[0]), p.Keys[:0]
 			r.pieces[where] = p
 		}

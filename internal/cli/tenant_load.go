@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+)
+
+type tenantListCmd struct {
+	Sort  string `enum:"requests,reads,writes,bytes,share" default:"requests" help:"Rank by requests, reads, writes, bytes or share, a tenant's largest share of a shard."`
+	Limit int    `default:"100" help:"How many tenants to list, up to 1000."`
+	serverFlags
+	jsonFlag
+}
+
+func (*tenantListCmd) Help() string {
+	return `Rates are over the last second, and summed over all nodes. Idle tenants that have a cap or a home come last.
+
+Examples:
+
+  heatsink tenant list
+  heatsink tenant list --sort share --limit 5`
+}
+
+func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
+	if c.Limit < 1 || c.Limit > 1000 {
+		return usagef("--limit must be from 1 to 1000")
+	}
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	list, err := client.Tenants(ctx, heatsink.TenantOptions{Sort: c.Sort, Limit: c.Limit})
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(list)
+	case list.Key == "":
+		con.notef(`No load is measured, because the server's configuration has no tenants.key, such as "t:<tenant>:*".`)
+	case len(list.Tenants) == 0:
+		con.notef("No key like %s was read or written in the last second.", list.Key)
+	}
+	if len(list.Tenants) == 0 {
+		return nil
+	}
+	var rows [][]string
+	for _, t := range list.Tenants {
+		rows = append(rows, []string{
+			t.Tenant, shortCount(t.Requests), shortCount(t.Bytes), percentOf(t.Share, 1), shardShares(t), cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
+		})
+	}
+	return con.table([]string{"TENANT", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "SHELL", "STORE", "CAP"}, rows)
+}
+
+func shardShares(t heatsink.TenantLoad) string {
+	const most = 3
+	var shares []string
+	for _, s := range t.Shards[:min(len(t.Shards), most)] {
+		shares = append(shares, s.Name+" "+percentOf(s.Share, 1))
+	}
+	if len(t.Shards) > most {
+		shares = append(shares, fmt.Sprintf("%d more", len(t.Shards)-most))
+	}
+	return cmp.Or(strings.Join(shares, ", "), "-")
+}
+
+func capState(t heatsink.TenantLoad) string {
+	if t.Cap == nil {
+		return "-"
+	}
+	state := fmt.Sprintf("%.2g/s", t.Cap.Rate)
+	if t.Cap.Rate >= 10 {
+		state = shortCount(t.Cap.Rate) + "/s"
+	}
+	switch {
+	case t.Cap.Refused > 0:
+		state += ", refusing " + shortCount(t.Cap.Refused) + "/s"
+	case t.Cap.Delayed > 0:
+		state += ", delaying"
+	}
+	return state
+}
+
+// tenants returns top's section of tenants and a blank line, or nothing if there are none.
+func (p topPage) tenants(maxRows int) []string {
+	if len(p.top.Tenants) == 0 {
+		return nil
+	}
+	rows := [][]string{{"REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
+	for _, t := range p.top.Tenants[:min(len(p.top.Tenants), maxRows)] {
+		rows = append(rows, []string{shortCount(t.Requests), shortCount(t.Bytes), percentOf(t.Share, 1), shardShares(t), capState(t), t.Tenant})
+	}
+	return append(p.grid("rrrlll", rows), "")
+}
+
+type tenantCapCmd struct {
+	Tenant string `arg:"" help:"The tenant, as tenant list prints it. It is a name, not a pattern."`
+	Rate   string `required:"" placeholder:"N/s" help:"The requests that it may make over all nodes, such as 500/s."`
+	interventionFlags
+}
+
+func (*tenantCapCmd) Help() string {
+	return `Prints the intervention's id. A request over the cap waits briefly, and then gets a CAPPED error.
+
+Examples:
+
+  heatsink tenant cap acme --rate 500/s --for 30m --reason "import is flooding shard b"`
+}
+
+func (c *tenantCapCmd) Run(ctx context.Context, con *console) error {
+	if err := new(config.Rate).UnmarshalText([]byte(c.Rate)); err != nil {
+		return usagef("--rate %v", err)
+	}
+	tenant := apiv1.Printable(c.Tenant)
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	list, err := client.Tenants(ctx, heatsink.TenantOptions{Limit: 1000})
+	if err != nil {
+		return err
+	}
+	if err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindCap, Target: tenant, Params: map[string]string{"rate": c.Rate}}); err != nil {
+		return err
+	}
+	// A tenant may be capped ahead of its traffic, but a slip of the finger should not go unnoticed.
+	if !slices.ContainsFunc(list.Tenants, func(t heatsink.TenantLoad) bool { return t.Tenant == tenant }) {
+		con.notef("The cap is in force, but %s is not among the tenants that are busy now: check the name.", tenant)
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+// Package tenant is the stage of the proxy that measures each tenant's load, in
+// fixed memory, and holds tenants to their caps. It moves and rewrites no key.
+package tenant
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/tenantkey"
+)
+
+// Options configure a Stage.
+type Options struct {
+	Key tenantkey.Pattern
+	// Wait is the longest that a request over its tenant's cap waits.
+	Wait time.Duration
+	// Shell names the shell that a request counts towards, or none. The tenant
+	// is nil for a key that has none. It must be quick, and may be nil.
+	Shell func(tenant []byte, shard string) string
+}
+
+// A Stage must come first, so that no other acts on a request that it refuses.
+type Stage struct {
+	key   tenantkey.Pattern
+	wait  time.Duration
+	meter *meter
+
+	// buckets has the capped tenants. The map is replaced, never changed.
+	buckets          atomic.Pointer[map[string]*bucket]
+	delayed, refused atomic.Uint64
+
+	mu     sync.Mutex
+	peers  []Uses
+	uses   Uses
+	ticked time.Time
+}
+
+// New returns a stage with no caps. Its owner must call Tick about once a second.
+func New(opts Options) (*Stage, error) {
+	m, err := newMeter(opts)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stage{key: opts.Key, wait: opts.Wait, meter: m}
+	s.buckets.Store(new(map[string]*bucket))
+	return s, nil
+}
+
+// Admit implements call.Stage. Waiting here holds up only this client.
+func (s *Stage) Admit(ctx context.Context, b *call.Batch) {
+	n := call.Notes[notes](b, s)
+	n.charges = n.charges[:0]
+	buckets := *s.buckets.Load()
+	if len(buckets) == 0 {
+		return
+	}
+	if wait := s.charge(b, n, buckets); wait > 0 {
+		timer := time.NewTimer(wait)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		b.Now = time.Now()
+	}
+}
+
+// Done implements call.Stage.
+func (*Stage) Done(*call.Call) {}
+
+// Settle implements call.Stage.
+func (s *Stage) Settle(_ context.Context, b *call.Batch) {
+	calls := b.Calls
+	if c := b.Repeated(); c != nil {
+		calls = calls[:c.Index]
+	}
+	for _, ch := range call.Notes[notes](b, s).charges {
+		// These come again in the next batch, or never reached a shard.
+		if ch.last >= len(calls) || neverRan(calls[ch.last]) {
+			ch.bucket.refund(ch.cost)
+		}
+	}
+	s.meter.record(calls, b.Now)
+}
+
+// Totals returns how many requests caps have delayed and refused, since the start.
+func (s *Stage) Totals() (delayed, refused uint64) { return s.delayed.Load(), s.refused.Load() }
+
+// Tick takes stock of the time since the last, and divides each cap anew. Peers
+// has the latest Uses of every other node.
+func (s *Stage) Tick(now time.Time, peers []Uses) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seconds := now.Sub(s.ticked).Seconds()
+	s.ticked, s.peers, s.uses = now, peers, Uses{}
+	s.meter.adapt(seconds)
+	for _, b := range *s.buckets.Load() {
+		if use, ok := b.takeStock(now); ok {
+			s.uses[b.ID] = use
+		}
+		b.setShare(now, share(b.Cap, s.uses, peers))
+	}
+}
+
+// Uses returns what the last Tick found. The map must not be changed.
+func (s *Stage) Uses() Uses {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.uses
+}
+
+// SetCaps puts caps in force, in place of those before.
+func (s *Stage) SetCaps(now time.Time, caps []Cap) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old, next := *s.buckets.Load(), make(map[string]*bucket, len(caps))
+	for _, c := range caps {
+		if next[c.Tenant] = old[c.Tenant]; next[c.Tenant] == nil || next[c.Tenant].Cap != c {
+			next[c.Tenant] = newBucket(c, now, share(c, nil, s.peers))
+		}
+	}
+	s.buckets.Store(&next)
+}
