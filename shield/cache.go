@@ -54,7 +54,9 @@ func (t *tally) add() {
 
 func (t *tally) take() (sum uint64) {
 	for i := range t {
-		sum += t[i].n.Swap(0)
+		if t[i].n.Load() > 0 {
+			sum += t[i].n.Swap(0)
+		}
 	}
 	return sum
 }

@@ -32,7 +32,7 @@ type Options struct {
 	// The default is one second. If it is negative, nothing is kept.
 	TTL time.Duration
 	// Stale is how long past its TTL an answer may be served while the loader
-	// fails. The default is not at all.
+	// fails, or to a caller whose context ends first. The default is not at all.
 	Stale time.Duration
 	// Timeout limits one call of the loader. The default is five seconds.
 	Timeout time.Duration

@@ -140,7 +140,11 @@ func (t *Tier) fromSource(load func() ([]byte, error)) (entry, time.Time, error)
 // Set implements [shield.Tier]. Copies are deleted and refill from the new value:
 // were they overwritten, two Sets at once could leave them differing.
 func (t *Tier) Set(ctx context.Context, key string, value []byte) error {
-	return errors.Join(t.place(key, 0).set(ctx, valueEntry(value), t.opts.TTL), t.deleteCopies(ctx, key))
+	if err := t.place(key, 0).set(ctx, valueEntry(value), t.opts.TTL); err != nil {
+		// A node that is out of memory can still be rid of the old value.
+		return errors.Join(err, t.Delete(ctx, key))
+	}
+	return t.deleteCopies(ctx, key)
 }
 
 // Delete implements [shield.Tier].
