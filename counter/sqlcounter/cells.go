@@ -2,7 +2,6 @@ package sqlcounter
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 
@@ -22,7 +21,7 @@ func appendPlace(args []any, c tally.Cell) []any {
 }
 
 // upsert inserts rows, each given by appendPlace and three more arguments, and runs assign on those that exist.
-func (b *backend) upsert(ctx context.Context, tx *sql.Tx, args []any, assign string) error {
+func (b *backend) upsert(ctx context.Context, tx runner, args []any, assign string) error {
 	if len(args) == 0 {
 		return nil
 	}
@@ -31,7 +30,7 @@ func (b *backend) upsert(ctx context.Context, tx *sql.Tx, args []any, assign str
 	return err
 }
 
-func (b *backend) add(ctx context.Context, tx *sql.Tx, changes []tally.Cell) error {
+func (b *backend) add(ctx context.Context, tx runner, changes []tally.Cell) error {
 	assign := b.dialect.add("n") + ", " + b.dialect.add("total")
 	for chunk := range slices.Chunk(changes, statementRows) {
 		var args []any
@@ -53,7 +52,7 @@ func (b *backend) add(ctx context.Context, tx *sql.Tx, changes []tally.Cell) err
 }
 
 // mergeVisitors rewrites the sketches of rows that tx has just changed, and so holds locked.
-func (b *backend) mergeVisitors(ctx context.Context, tx *sql.Tx, changes []tally.Cell) error {
+func (b *backend) mergeVisitors(ctx context.Context, tx runner, changes []tally.Cell) error {
 	if len(changes) == 0 {
 		return nil
 	}
@@ -83,7 +82,7 @@ func (b *backend) mergeVisitors(ctx context.Context, tx *sql.Tx, changes []tally
 }
 
 func (b *backend) Fold(ctx context.Context, s tally.Series) error {
-	return b.transact(ctx, func(tx *sql.Tx) error {
+	return b.transact(ctx, func(tx runner) error {
 		// Only rows that were read under lock are deleted: another writer may be adding more.
 		home, n := tally.Cell{Series: s}, int64(0)
 		var value []byte

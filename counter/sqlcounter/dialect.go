@@ -63,6 +63,16 @@ func (d Dialect) bind(query string) string {
 	return b.String()
 }
 
+func (d Dialect) begin() string {
+	switch d {
+	case Postgres:
+		return "BEGIN ISOLATION LEVEL READ COMMITTED" // under a stricter default, writers to one row would fail each other
+	case SQLite:
+		return "BEGIN IMMEDIATE"
+	}
+	return "START TRANSACTION"
+}
+
 // onConflict begins the assignments of an upsert, in which incoming(column) is the value that was to be inserted.
 func (d Dialect) onConflict(key string) string {
 	if d == MySQL {
@@ -87,7 +97,7 @@ func (d Dialect) add(column string) string {
 		column, cells+"."+column, d.incoming(column), int64(math.MaxInt64))
 }
 
-// forUpdate ends a SELECT that locks its rows. SQLite fails a transaction whose reads went stale instead.
+// forUpdate ends a SELECT that locks its rows. SQLite has locked the whole database.
 func (d Dialect) forUpdate() string {
 	if d == SQLite {
 		return ""

@@ -8,6 +8,7 @@ package sqlcounter
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -63,7 +64,7 @@ func (b *backend) prepare(ctx context.Context) error {
 	return err
 }
 
-// runner is a database or a transaction.
+// runner is the database, or a connection that is in a transaction.
 type runner interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
@@ -91,20 +92,26 @@ func (b *backend) each(ctx context.Context, on runner, query string, args, dest 
 	return rows.Err()
 }
 
-func (b *backend) transact(ctx context.Context, f func(*sql.Tx) error) error {
-	var opts sql.TxOptions
-	if b.dialect == Postgres {
-		opts.Isolation = sql.LevelReadCommitted // under a stricter default, writers to one row would fail each other
-	}
-	tx, err := b.db.BeginTx(ctx, &opts)
+// transact does without sql.Tx, whose Commit takes no context: with MySQL's
+// driver, a commit whose answer is lost would never return.
+func (b *backend) transact(ctx context.Context, f func(tx runner) error) error {
+	conn, err := b.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = tx.Rollback() }()
-	if err := f(tx); err != nil {
-		return err
+	defer conn.Close()
+	if _, err = conn.ExecContext(ctx, b.dialect.begin()); err == nil {
+		err = f(conn)
 	}
-	return tx.Commit()
+	if err == nil {
+		_, err = conn.ExecContext(ctx, "COMMIT")
+	}
+	if err != nil {
+		if _, failed := conn.ExecContext(ctx, "ROLLBACK"); failed != nil {
+			_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // keeps it out of the pool
+		}
+	}
+	return err
 }
 
 // record returns a writer's record, which is zero if there is none.
@@ -128,7 +135,7 @@ func (b *backend) Claim(ctx context.Context, r tally.Record) (int64, error) {
 }
 
 func (b *backend) Apply(ctx context.Context, r tally.Record, changes []tally.Cell) error {
-	return b.transact(ctx, func(tx *sql.Tx) error {
+	return b.transact(ctx, func(tx runner) error {
 		// This locks the record, so a repeat waits here to learn how the first try ended.
 		result, err := b.exec(ctx, tx, "UPDATE "+writers+" SET seq = ?, next_offset = ?, expires = ? WHERE name = ? AND owner = ? AND seq = ?"+b.dialect.leash(),
 			r.Seq, r.Next, r.Expires, []byte(r.Name), r.Owner, r.Seq-1)

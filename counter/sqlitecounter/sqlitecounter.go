@@ -20,7 +20,7 @@ import (
 )
 
 // Readers do not wait for a flush, writers wait for each other, and a commit is on disk.
-const settings = "_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate"
+const settings = "_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"
 
 // Open returns a store in the file at path, which it creates if need be. Close it when done.
 func Open(ctx context.Context, path string) (*counter.Store, error) {
