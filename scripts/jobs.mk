@@ -6,3 +6,9 @@ lint-ruby: ## Run RuboCop, and check the gem against its RBS signatures
 	rubocop --format quiet ruby internal/testenv/sidekiq
 	ruby -e 'load Gem.bin_path("rbs", "rbs")' -- -r net-http -r uri -I ruby/sig validate --silent
 	ruby -I ruby/lib ruby/test/signatures.rb
+
+.PHONY: compat-jobs
+compat: compat-jobs
+
+compat-jobs: packages ## Sweep a million jobs and replay 50,000, with a real Sidekiq worker
+	HEATSINK_REQUIRE_SERVERS=1 go test -count=1 ./internal/jobtest -run 'Sweeps|Replaying' -full

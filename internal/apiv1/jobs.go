@@ -138,7 +138,7 @@ const (
 type JobOffer struct {
 	Phase        string  `json:"phase" enum:"enqueue,run"`
 	System       string  `json:"system,omitempty" enum:"sidekiq,asynq" doc:"Sidekiq if left out."`
-	Payload      string  `json:"payload" minLength:"1"`
+	Payload      string  `json:"payload,omitempty" doc:"Left out for asynq: the server reads the task from Redis."`
 	Queue        string  `json:"queue,omitempty" doc:"This and the next three are read from a Sidekiq payload if left out."`
 	Class        string  `json:"class,omitempty"`
 	Tenant       string  `json:"tenant,omitempty"`

@@ -60,6 +60,11 @@ type Options struct {
 	// Serves reports whether that system has a live worker for a queue, or for
 	// any if queue is empty.
 	Serves func(ctx context.Context, shell, queue string) (bool, error)
+	// Read returns the payload of that system's job, which was offered without
+	// one, or nil if the job is in a shell and so beyond the rules.
+	Read func(j jobs.Job) ([]byte, error)
+	// Locate finds a job in that system's own structures.
+	Locate func(id string) ([]Location, error)
 
 	Logger *slog.Logger
 }

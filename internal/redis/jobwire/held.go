@@ -137,6 +137,10 @@ func (e *Engine) Find(ctx context.Context, id string) ([]Location, error) {
 			return true
 		}))
 	}
+	if e.opts.Locate != nil {
+		more, failure := e.opts.Locate(id)
+		return append(found, more...), errors.Join(err, failure)
+	}
 	servers := maps.Clone(e.shells)
 	servers[""] = e.source
 	for _, shell := range slices.Sorted(maps.Keys(servers)) {

@@ -16,7 +16,8 @@ type Offer struct {
 	System string
 	// Job is read from a Sidekiq payload, except for the fields that are set here.
 	// A job that comes back must have the same ID again.
-	Job      jobs.Job
+	Job jobs.Job
+	// Payload may be left to Options.Read.
 	Payload  []byte
 	Starting bool
 	// Lease is how long a slot lasts unless renewed: 30 seconds by default, an hour at most.
@@ -56,7 +57,7 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 	if j.Queue = cmp.Or(j.Queue, "default"); j.Tenant == "" {
 		e.noTenant.Add(1)
 	}
-	if !o.Starting {
+	if !o.Starting || system != sidekiq { // Other systems have no hook at enqueue.
 		e.observe(j, false)
 	}
 	v := e.judge(j)
@@ -68,17 +69,19 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 	}
 	d := Decision{Rule: v.Rule.ID, Action: v.Rule.Action}
 	if o.Starting && d.Action == jobs.Limit {
-		holder := rand.Text()
 		var err error
-		if d.Run, err = e.start(ctx, v.Rule, j, passID(j.ID, o.Payload), holder, leaseLife(o.Lease)); err != nil {
+		if d.Run, d.Lease, err = e.takeTurn(ctx, v.Rule, j, o); err != nil {
 			return Decision{}, err
-		}
-		if d.Run && v.Rule.Concurrency > 0 {
-			d.Lease = holder + "." + binFor(v.Rule, system, j).gate()
 		}
 		if d.Run {
 			e.observe(j, true)
 			return d, nil
+		}
+	}
+	if len(o.Payload) == 0 && e.opts.Read != nil {
+		var err error
+		if o.Payload, err = e.opts.Read(j); o.Payload == nil {
+			return Decision{Run: err == nil}, err
 		}
 	}
 
@@ -97,6 +100,21 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 		}
 	}
 	return d, nil
+}
+
+// takeTurn asks a limit whether an offered job may start.
+func (e *Engine) takeTurn(ctx context.Context, r *jobs.Rule, j jobs.Job, o Offer) (run bool, lease string, err error) {
+	// The first offer may have parked the job. Were a repeat to find room, it would run twice.
+	if o.Token != "" {
+		if held, err := number(e.source.do(ctx, "EXISTS", e.keys.own+"once:"+o.Token)); err != nil || held == 1 {
+			return false, "", err
+		}
+	}
+	holder := rand.Text()
+	if run, err = e.start(ctx, r, j, passID(j.ID, o.Payload), holder, leaseLife(o.Lease)); run && r.Concurrency > 0 {
+		lease = holder + "." + binFor(r, "", j).gate()
+	}
+	return run, lease, err
 }
 
 func leaseLife(d time.Duration) time.Duration {

@@ -14,8 +14,9 @@ class Journal
   def call(_instance, job, queue)
     run = describe(job).merge(queue:, start: Time.now.iso8601(9))
     write(run)
+    Thread.current[:retrying] = false
     yield
-    write(run.merge(end: Time.now.iso8601(9)))
+    write(run.merge(end: Time.now.iso8601(9), failed: Thread.current[:retrying]))
   rescue StandardError
     write(run.merge(end: Time.now.iso8601(9), failed: true))
     raise
@@ -32,7 +33,7 @@ class Journal
   def write(run) = FILE.write("#{JSON.generate(run)}\n")
 end
 
-Redis.sadd_returns_boolean = false if defined?(Redis.sadd_returns_boolean)
+Redis.silence_deprecations = true if defined?(Redis.silence_deprecations)
 Sidekiq.logger.level = Logger::WARN
 
 Sidekiq.configure_server do |config|
@@ -104,7 +105,11 @@ if ENV.fetch("ACTIVE_JOB") == "true"
   end
 
   class ReportJob < ActiveJob::Base
-    retry_on Errno::ENOENT, wait: 0.2, attempts: 1000
+    # Sidekiq takes a failure that ActiveJob retries for a success, and the journal must not.
+    retry_on Errno::ENOENT, attempts: 1000, wait: lambda { |_attempts|
+      Thread.current[:retrying] = true
+      0.2
+    }
 
     def perform(_account, _label, path = nil) = path && File.stat(path)
   end
