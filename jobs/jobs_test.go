@@ -1,6 +1,7 @@
 package jobs_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -153,6 +154,29 @@ func FuzzParse(f *testing.F) {
 		j, ok := reader.Parse([]byte(payload))
 		if spaced, _ := reader.Parse([]byte(" " + payload + "\n")); ok != (j.Class != "") || spaced != j {
 			t.Errorf("got %+v, %v, and with spaces around it %+v", j, ok, spaced)
+		}
+		// A plain job must read as the standard decoder has it. Only that one mends broken Unicode.
+		var doc map[string]any
+		decoder := json.NewDecoder(strings.NewReader(payload))
+		decoder.UseNumber()
+		if decoder.Decode(&doc) != nil || !json.Valid([]byte(payload)) {
+			if ok {
+				t.Errorf("got %+v from what is not a JSON object", j)
+			}
+			return
+		}
+		class, _ := doc["class"].(string)
+		id, _ := doc["jid"].(string)
+		if len(payload) > 512 || class == "" || doc["wrapped"] != nil || strings.HasSuffix(class, "Wrapper") || strings.Contains(class+id, "\ufffd") {
+			return
+		}
+		if j.Class != class || j.ID != id {
+			t.Errorf("got %+v, want the class %q and the ID %q", j, class, id)
+		}
+		if args, _ := doc["args"].([]any); len(args) > 0 && class != "ReportJob" {
+			if number, is := args[0].(json.Number); is && j.Tenant != number.String() {
+				t.Errorf("got the tenant %q, want %s", j.Tenant, number)
+			}
 		}
 	})
 }

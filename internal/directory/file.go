@@ -7,6 +7,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/rowfile"
@@ -68,6 +71,11 @@ func readRow(row rowfile.Row, ignore func(column string)) (apiv1.Assignment, err
 	if reformatted.MatchString(a.Tenant) {
 		return a, fmt.Errorf("the tenant %q looks like an ID that a spreadsheet formatted as a number; "+
 			"format the column as text and export it again or, if that is its name, use tenant assign", a.Tenant)
+	}
+	// Tenants are compared byte for byte, so a lookalike would match no job.
+	if !norm.NFC.IsNormalString(a.Tenant) || strings.ContainsFunc(a.Tenant, func(c rune) bool { return c != ' ' && unicode.IsSpace(c) }) {
+		return a, fmt.Errorf("the tenant %+q has a special space or a separate accent; "+
+			"retype it or, if jobs name it so, use tenant assign", a.Tenant)
 	}
 	columns, cells := []string{"shell", "store"}, []**string{&a.Shell, &a.Store}
 	for _, field := range row.Fields {

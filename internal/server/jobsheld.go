@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"path"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -50,6 +52,8 @@ func (j *jobControl) routeHeld() {
 	jobRoute(j, longWork("evacuate", "Give every held job back, so that Heatsink can be removed"), j.evacuate)
 }
 
+func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
+
 func filterOf(f apiv1.JobFilter) (jobwire.Filter, error) {
 	if _, err := path.Match(f.Class, ""); err != nil {
 		return jobwire.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
@@ -72,7 +76,7 @@ func (j *jobControl) held(ctx context.Context, in *apiv1.JobFilter) (*body[apiv1
 		}
 	}
 	if err != nil && len(groups) > 0 {
-		held.Warning, err = err.Error(), nil
+		held.Warning, err = oneLine(err), nil
 	}
 	return &body[apiv1.HeldJobs]{held}, err
 }
@@ -87,7 +91,9 @@ func (j *jobControl) find(ctx context.Context, in *findJobInput) (*body[apiv1.Jo
 		}
 	}
 	if err != nil && len(places) > 0 {
-		found.Warning, err = err.Error(), nil
+		found.Warning, err = oneLine(err), nil
+	} else if err != nil {
+		err = fmt.Errorf("no job with the ID %.100q was found, but some places were not searched: %s", in.JID, oneLine(err))
 	}
 	return &body[apiv1.JobLocations]{found}, err
 }
