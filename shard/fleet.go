@@ -42,6 +42,7 @@ type Fleet[DB any] struct {
 	spread map[string]bool
 
 	directory atomic.Pointer[Directory]
+	gate      *gate // nil unless it follows a source
 	tracker   *heat.Tracker
 	stops     []func()
 }
@@ -71,7 +72,7 @@ func NewFleet[DB any](ctx context.Context, stores map[string]DB, opts FleetOptio
 	}
 	f.directory.Store(opts.pins())
 	if opts.Follow != nil {
-		if err := f.follow(ctx, opts.Follow); err != nil {
+		if err := f.follow(ctx, opts); err != nil {
 			return nil, err
 		}
 	}
@@ -93,9 +94,18 @@ func (f *Fleet[DB]) Read(ctx context.Context, tenant, key string) (Place[DB], er
 // Write calls write with the place for a tenant's rows, and returns its error.
 // The whole transaction, commit included, belongs in write and should use the
 // context given to it: that is how the Fleet knows when a tenant's writes have ended.
+//
+// During the tenant's cutover Write waits, and then runs on the store that it
+// ended on, or fails with [ErrHeld].
 func (f *Fleet[DB]) Write(ctx context.Context, tenant, key string, write func(context.Context, Place[DB]) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if f.gate != nil {
+		if err := f.gate.enter(ctx, tenant); err != nil {
+			return err
+		}
+		defer f.gate.leave(tenant)
 	}
 	place, err := f.route(tenant, key, heat.Access{Writes: 1})
 	if err != nil {
@@ -138,7 +148,8 @@ func (f *Fleet[DB]) summary(now time.Time) heat.Summary {
 	return f.tracker.Summary(now, slices.Collect(maps.Keys(f.stores))...)
 }
 
-// Close stops following and reporting. It does not close the stores.
+// Close stops following and reporting. It does not close the stores. A fleet that
+// follows takes no write afterwards; if it is not closed, cutovers wait for it.
 func (f *Fleet[DB]) Close() {
 	for _, stop := range f.stops {
 		stop()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/heatsink/heatsink/heat"
 )
@@ -31,6 +32,8 @@ type FleetOptions struct {
 	Pins map[string]string
 	// Follow takes the pins from a server's directory instead. Give it the root package's client.
 	Follow Source
+	// HoldWait is the longest that a write waits for its tenant's cutover. The default is 30 seconds.
+	HoldWait time.Duration
 
 	// Report is given the busiest tenants and each store's load, under Name.
 	Report heat.Reporter

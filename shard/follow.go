@@ -1,42 +1,125 @@
 package shard
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 )
 
-const followEvery = time.Second
+const (
+	defaultHoldWait = 30 * time.Second
+	retryAfter      = 500 * time.Millisecond
+	// leaveWithin bounds what Close spends on telling the source.
+	leaveWithin = 5 * time.Second
+)
 
-// Source is where a [Fleet] gets its directory. The root package's client is one.
-type Source interface {
-	Directory(ctx context.Context) (*Directory, error)
+// A follower keeps a Fleet's directory and holds current. While the source is away, the last ones stand.
+type follower[DB any] struct {
+	fleet  *Fleet[DB]
+	source Source
+	self   Follower
+	holds  []Hold
 }
 
-// follow loads the directory, and keeps it current until the fleet is closed.
-// While the source is away, the last one stands.
-func (f *Fleet[DB]) follow(ctx context.Context, source Source) error {
-	d, err := source.Directory(ctx)
-	if err != nil {
-		return fmt.Errorf("shard: loading the directory: %w", err)
-	}
-	f.directory.Store(d)
+// follow loads the directory, and follows it until the fleet is closed.
+func (f *Fleet[DB]) follow(ctx context.Context, opts FleetOptions) error {
+	host, _ := os.Hostname() // the rest will do
+	name := strings.TrimSpace(fmt.Sprintf("%.30s %.30s[%d]", opts.Name, host, os.Getpid()))
+	w := &follower[DB]{fleet: f, source: opts.Follow, self: Follower{ID: rand.Text(), Name: name}}
+	f.gate = newGate(cmp.Or(opts.HoldWait, defaultHoldWait))
 
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	done := make(chan struct{})
-	f.stops = append(f.stops, func() { cancel(); <-done })
-	go func() {
-		defer close(done)
-		for {
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	stop := sync.OnceFunc(func() {
+		end()
+		running.Wait()
+		w.leave(context.WithoutCancel(life))
+	})
+	for w.self.Version == "" {
+		if err := cmp.Or(ctx.Err(), w.step(ctx)); err != nil {
+			stop()
+			return fmt.Errorf("shard: loading the directory: %w", err)
+		}
+	}
+	f.stops = append(f.stops, stop)
+	running.Go(func() { w.run(life) })
+	return nil
+}
+
+func (w *follower[DB]) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		// The source does not wait for news while an Ack is provisional.
+		if w.step(ctx) != nil || slices.ContainsFunc(w.self.Acks, func(a Ack) bool { return a.Writing }) {
 			select {
+			case <-w.fleet.gate.drained:
+			case <-time.After(retryAfter):
 			case <-ctx.Done():
-				return
-			case <-time.After(followEvery):
-			}
-			if d, err := source.Directory(ctx); err == nil {
-				f.directory.Store(d)
 			}
 		}
-	}()
+	}
+}
+
+// step answers the holds, and applies what the source says next.
+func (w *follower[DB]) step(ctx context.Context) error {
+	f := w.fleet
+	w.self.Acks = nil
+	for _, h := range w.holds {
+		w.self.Acks = append(w.self.Acks, Ack{ID: h.ID, Writing: f.gate.isWriting(h.Tenant), Refusal: f.objection(h)})
+	}
+	update, err := w.source.Follow(ctx, w.self)
+	if err != nil || update == nil {
+		return err
+	}
+	if update.Whole || len(update.Homes) > 0 {
+		homes := map[string]Home{}
+		if !update.Whole {
+			maps.Copy(homes, f.directory.Load().homes)
+		}
+		maps.Copy(homes, update.Homes)
+		maps.DeleteFunc(homes, func(_ string, h Home) bool { return h == Home{} })
+		f.directory.Store(&Directory{homes})
+	}
+	// Only now may the writes that waited go on, since they must find the new store.
+	f.gate.hold(update.Holds)
+	w.self.Version, w.holds = update.Version, update.Holds
 	return nil
+}
+
+// leave spares later cutovers the wait for this fleet, but only once it cannot be writing.
+func (w *follower[DB]) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, leaveWithin)
+	defer cancel()
+	for !w.fleet.gate.shut() {
+		select {
+		case <-w.fleet.gate.drained:
+		case <-ctx.Done():
+			return
+		}
+	}
+	_ = w.source.Unfollow(ctx, w.self.ID) // or else a cutover names it as silent
+}
+
+// objection says why the fleet would lose a tenant's rows in a cutover, if it would.
+func (f *Fleet[DB]) objection(h Hold) string {
+	_, hasTo := f.stores[h.To]
+	if _, hasFrom := f.stores[h.From]; !hasFrom && !hasTo {
+		return "" // It is a fleet of other stores.
+	}
+	if !hasTo {
+		return "was not given the store " + h.To
+	}
+	places, _ := f.Places(h.Tenant) // one that it cannot reach now, it cannot lose
+	for _, p := range places {
+		if p.Store != h.From {
+			return fmt.Sprintf("has rows of the tenant in the store %s, not %s", p.Store, h.From)
+		}
+	}
+	return ""
 }

@@ -18,11 +18,12 @@ import (
 )
 
 type tenantCmd struct {
-	List   tenantListCmd   `cmd:"" help:"Rank tenants by requests, bytes or their share of a shard."`
-	Cap    tenantCapCmd    `cmd:"" help:"Limit a tenant's requests, over all nodes."`
-	Assign tenantAssignCmd `cmd:"" help:"Record a tenant's shell or store in the directory."`
-	Import tenantImportCmd `cmd:"" help:"Fill the directory from a CSV file."`
-	Show   tenantShowCmd   `cmd:"" help:"Show the directory, or one tenant's entry."`
+	List    tenantListCmd    `cmd:"" help:"Rank tenants by requests, bytes or their share of a shard."`
+	Cap     tenantCapCmd     `cmd:"" help:"Limit a tenant's requests, over all nodes."`
+	Assign  tenantAssignCmd  `cmd:"" help:"Record a tenant's shell or store in the directory."`
+	Cutover tenantCutoverCmd `cmd:"" help:"Move a tenant to another SQL store, holding its writes while your command copies its rows."`
+	Import  tenantImportCmd  `cmd:"" help:"Fill the directory from a CSV file."`
+	Show    tenantShowCmd    `cmd:"" help:"Show the directory, or one tenant's entry."`
 }
 
 type tenantAssignCmd struct {
