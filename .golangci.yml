@@ -115,7 +115,7 @@ linters:
             - {pkg: github.com/heatsink/heatsink/internal/cli, desc: only main runs the command line}
         test-support:
           list-mode: lax
-          files: ["$all", "!${config-path}/bench/**", "!${config-path}/**/*test/**", "!${config-path}/internal/testenv/**", "!$test"]
+          files: ["$all", "!${config-path}/bench/**", "!${config-path}/internal/gameday/**", "!${config-path}/**/*test/**", "!${config-path}/internal/testenv/**", "!$test"]
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/testenv, desc: it is for tests and benchmarks}
 
