@@ -68,20 +68,20 @@ type inquiry struct {
 
 // blameJobs returns what the history says about a signal that left its usual level at onset.
 func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bool) {
+	elsewhere := map[string]bool{}
+	for _, j := range now {
+		if j.Store != "" && j.Store != sig.Store {
+			elsewhere[j.Tenant] = true
+		}
+	}
+	h = h.without(elsewhere)
 	q := inquiry{signal: sig, onset: onset}
 	var warm bool
 	if q.baseline, q.recent, warm = h.split(onset.Add(-lead), onset); !warm {
 		return finding{evidence: []string{"No culprit: this node had not watched the store in health for long enough to know what is usual."}}, false
 	}
-	listed := maps.Clone(h.last().loads)
-	delete(listed, subject{})
-	for _, j := range now {
-		if j.Store != "" && j.Store != sig.Store { // the tenant lives elsewhere
-			delete(listed, subject{j.Class, j.Tenant})
-			delete(listed, subject{tenant: j.Tenant})
-		}
-	}
-	q.subjects = slices.SortedFunc(maps.Keys(listed), subject.compare)
+	q.subjects = slices.SortedFunc(maps.Keys(h.last().loads), subject.compare)
+	q.subjects = slices.DeleteFunc(q.subjects, func(s subject) bool { return s == subject{} })
 
 	var found []finding
 	for _, look := range []func() (finding, bool){

@@ -2,6 +2,7 @@ package autopilot
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -66,20 +67,20 @@ func newFrame(at time.Time, loads map[subject]load) frame {
 	if len(loads) <= maxListed {
 		return f
 	}
-	subjects := make([]subject, 0, len(loads))
-	for s := range loads {
-		subjects = append(subjects, s)
+	sizes := make([]float64, 0, len(loads))
+	for _, l := range loads {
+		sizes = append(sizes, l.size())
 	}
-	slices.SortFunc(subjects, func(a, b subject) int {
-		return cmp.Or(cmp.Compare(loads[b].size(), loads[a].size()), a.compare(b))
-	})
+	slices.Sort(sizes)
+	tooSmall := sizes[len(sizes)-1-maxListed]
 	f.loads = make(map[subject]load, maxListed)
-	for _, s := range subjects[:maxListed] {
-		f.loads[s] = loads[s]
-	}
-	for _, s := range subjects[maxListed:] {
+	for s, l := range loads {
+		if l.size() > tooSmall {
+			f.loads[s] = l
+			continue
+		}
 		for m := range measures {
-			f.unlisted[m] = max(f.unlisted[m], loads[s][m])
+			f.unlisted[m] = max(f.unlisted[m], l[m])
 		}
 	}
 	return f
@@ -124,6 +125,25 @@ func (h history) taint(since time.Time) {
 	for i := len(h) - 1; i >= 0 && h[i].at.After(since); i-- {
 		h[i].tainted = true
 	}
+}
+
+// without returns the history as if some tenants had no jobs.
+func (h history) without(tenants map[string]bool) history {
+	if len(tenants) == 0 {
+		return h
+	}
+	h = slices.Clone(h)
+	for i, f := range h {
+		rest := maps.Clone(f.loads)
+		for s, l := range f.loads {
+			if tenants[s.tenant] && s.narrow() {
+				tally(rest, s, load{-l[started], -l[enqueued], -l[running]})
+			}
+		}
+		maps.DeleteFunc(rest, func(s subject, _ load) bool { return tenants[s.tenant] })
+		h[i].loads = rest
+	}
+	return h
 }
 
 // split divides the history into a baseline and what came after it. The baseline
