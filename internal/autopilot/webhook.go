@@ -32,10 +32,6 @@ const (
 // post sends new steps to the webhook until ctx ends. The stored incidents are its queue, so it
 // holds up nothing else, and the next leader posts what this one could not.
 func (p *Pilot) post(ctx context.Context) {
-	client := &http.Client{
-		Timeout:       postTimeout,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
 	changed := p.book.table.Watch(ctx)
 	for wait, caughtUp := postEvery, false; ; {
 		select {
@@ -58,7 +54,7 @@ func (p *Pilot) post(ctx context.Context) {
 			continue
 		}
 
-		failure := deliver(ctx, client, address, message(e.Incident, e.Posted))
+		failure := deliver(ctx, address, message(e.Incident, e.Posted))
 		if ctx.Err() != nil {
 			return
 		}
@@ -126,12 +122,17 @@ type postFailure struct {
 	retryAfter time.Duration
 }
 
-func deliver(ctx context.Context, client *http.Client, address string, body []byte) *postFailure {
+func deliver(ctx context.Context, address string, body []byte) *postFailure {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
 		return &postFailure{cause: "its URL is not valid", final: true}
 	}
 	req.Header.Set("Content-Type", "application/json")
+	// A redirect would turn the POST into a GET, and pass the URL on as its Referer.
+	client := &http.Client{
+		Timeout:       postTimeout,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	resp, err := client.Do(req)
 	if err != nil {
 		return &postFailure{cause: causeOf(err, req.URL)}
