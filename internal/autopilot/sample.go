@@ -35,7 +35,7 @@ type Key struct {
 type Tenant struct {
 	Name     string  `json:"name"`
 	Requests float64 `json:"requests"`
-	// Shard is the one of which it takes the largest Share, from 0 to 1.
+	// Shard is one of which it takes a Share of a half or more, if there is one.
 	Shard string  `json:"shard,omitempty"`
 	Share float64 `json:"share,omitempty"`
 }

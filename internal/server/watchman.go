@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -21,6 +22,7 @@ func (w *watchman) sample(ctx context.Context) autopilot.Sample {
 	s := autopilot.Sample{At: time.Now().UTC()}
 	w.addStores(&s)
 	w.addKeys(&s)
+	w.addTenants(&s)
 	w.addJobs(ctx, &s)
 	return s
 }
@@ -47,7 +49,7 @@ func (w *watchman) addKeys(s *autopilot.Sample) {
 	}
 	top := p.top("requests", watchedKeys)
 	for _, shard := range top.Shards {
-		s.Shards = append(s.Shards, autopilot.Shard{Name: shard.Name, Requests: max(0, shard.Requests-shard.Saved), Bytes: shard.Bytes})
+		s.Shards = append(s.Shards, autopilot.Shard{Name: shard.Name, Requests: reaching(shard.Load), Bytes: shard.Bytes})
 	}
 	_, threshold := p.hot.mode()
 	for _, k := range top.Keys {
@@ -58,6 +60,34 @@ func (w *watchman) addKeys(s *autopilot.Sample) {
 		}
 	}
 }
+
+const watchedTenants = 100
+
+// addTenants counts only what reaches Redis, so that no tenant is capped for a key that the cache serves.
+func (w *watchman) addTenants(s *autopilot.Sample) {
+	ranking := w.node.tenantLoad.ranking("requests", watchedTenants)
+	if ranking.Key == "" {
+		return
+	}
+	shards := map[string]float64{}
+	for _, shard := range ranking.Shards {
+		shards[shard.Name] = reaching(shard.Load)
+	}
+	rest := reaching(ranking.Total)
+	for _, row := range ranking.Tenants {
+		t := autopilot.Tenant{Name: row.Tenant, Requests: reaching(row.Load)}
+		// Of the shards that it has taken over, the busiest counts.
+		for _, part := range row.Shards {
+			if share := reaching(part.Load) / max(1, shards[part.Name]); share >= 0.5 && shards[part.Name] > shards[t.Shard] {
+				t.Shard, t.Share = part.Name, share
+			}
+		}
+		s.Tenants, rest = append(s.Tenants, t), rest-t.Requests
+	}
+	s.Tenants = append(s.Tenants, autopilot.Tenant{Requests: max(0, rest)})
+}
+
+func reaching(l apiv1.Load) float64 { return max(0, l.Requests-l.Saved) }
 
 const (
 	// Reading heartbeats costs Redis three calls for each worker process, so it is rare while the stores are well.

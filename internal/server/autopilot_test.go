@@ -1,0 +1,60 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/internal/testenv"
+)
+
+func TestAutopilotOverrulesNoPerson(t *testing.T) {
+	n := startTestNode(t, fmt.Sprintf("redis: {shards: {a: %q}}\ntenants: {key: 't:<tenant>:*'}\njobs: {tenant: {default: args.0}}", testenv.StartRedis(t).URL()))
+	limit := func(class, tenant string, rate float64) apiv1.Suggestion {
+		return apiv1.Suggestion{JobRule: &apiv1.JobRule{Action: "limit", Class: class, Tenant: tenant, Rate: rate}}
+	}
+	capped := func(tenant string) apiv1.Suggestion {
+		return apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: tenant, Rate: 100}}
+	}
+	for name, c := range map[string]struct {
+		persons, autopilots apiv1.Suggestion
+		refused             bool
+	}{
+		"the same limit":           {limit("Import", "acme", 500), limit("Import", "acme", 5), true},
+		"a wider, tighter limit":   {limit("Imp*", "", 1), limit("Import", "acme", 5), true},
+		"a wider, looser limit":    {limit("Imp*", "", 500), limit("Import", "acme", 5), false},
+		"a limit on another class": {limit("Report", "", 1), limit("Import", "acme", 5), false},
+		"the same cap":             {capped("acme"), capped("acme"), true},
+		"another tenant's cap":     {capped("acme2"), capped("acme"), false},
+	} {
+		if _, err := n.node.applySuggestion(t.Context(), "sam", "", c.persons); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := n.node.applySuggestion(t.Context(), apiv1.AutopilotActor, "", c.autopilots); errors.Is(err, autopilot.ErrCannotApply) != c.refused || err != nil && !c.refused {
+			t.Errorf("with %s in force: %v", name, err)
+		}
+		for _, iv := range n.node.interventions.Active() {
+			if _, err := n.client().Undo(t.Context(), iv.ID); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+}
+
+func TestAutopilotSettings(t *testing.T) {
+	n := startTestNode(t, "")
+	for _, c := range [][2]string{{"", "suggest"}, {"autopilot: off", "off"}, {"autopilot: act", "act"}} {
+		n.reload(c[0])
+		if list, err := n.client().Incidents(t.Context()); err != nil || list.Autopilot != c[1] {
+			t.Errorf("with %q the mode is %q: %v", c[0], list.Autopilot, err)
+		}
+	}
+	_, err := n.load("autopilot: true\nincidents: {webhook: hooks.example.com/s3cr3t, watch: 0s, exempt: {classes: ['[a'], tenants: ['']}}")
+	wantText(t, err, "autopilot: must be suggest, act or off", "incidents.webhook: must be a URL", "incidents.watch", "exempt.classes[0]", "exempt.tenants[0]")
+	if strings.Contains(fmt.Sprint(err), "s3cr3t") {
+		t.Errorf("the error gives the webhook away: %v", err)
+	}
+}
