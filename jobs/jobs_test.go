@@ -101,8 +101,11 @@ func TestTheIndexFindsWhatEachRuleMatches(t *testing.T) {
 }
 
 const (
-	sidekiq6   = `{"retry":true,"queue":"default","args":[9007199254740993,{"shop_id":"7"}],"class":"RecordJob","jid":"b539","created_at":1798212887.0001435}`
-	sidekiq8   = `{"class":"RecordJob","args":[1180591620717411303424],"jid":"cf82","created_at":1798213167448,"cattr":{"shop":{"_aj_globalid":"gid://shop/Shop/a%2Fb?x=1"}}}`
+	sidekiq6 = `{"retry":true,"queue":"default","args":[9007199254740993,{"shop_id":"7"}],"class":"RecordJob","jid":"b539","created_at":1798212887.0001435}`
+	sidekiq8 = `{"class":"RecordJob","args":[1180591620717411303424],"jid":"cf82","created_at":1798213167448,"cattr":[` +
+		`[{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"shop"},{"_aj_globalid":"gid://shop/Shop/a%2Fb?x=1"}],` +
+		`[{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"tenant_id"},9007199254740993],["user",{"org":7}],` +
+		`["plan",{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"gold"}]]}`
 	activeJob6 = `{"queue":"default","class":"ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper","wrapped":"ReportJob","args":[{"job_class":"ReportJob",` +
 		`"arguments":[{"_aj_globalid":"gid://shop/User/5"},{"shop_id":9,"in":{"_aj_globalid":"gid://shop/Account/42"}}]}],"jid":"316d","cattr":{"tenant_id":43}}`
 	activeJob8 = `{"class":"Sidekiq::ActiveJob::Wrapper","args":[{"job_class":"Shop::ReportJob","arguments":["caf\u00e9"]}]}`
@@ -116,6 +119,11 @@ func TestParse(t *testing.T) {
 		{sidekiq6, "cattr.tenant_id", "RecordJob", ""},
 		{sidekiq8, "args.0", "RecordJob", "1180591620717411303424"},
 		{sidekiq8, "cattr.shop", "RecordJob", "a/b"},
+		{sidekiq8, "cattr.tenant_id", "RecordJob", "9007199254740993"},
+		{sidekiq8, "cattr.user.org", "RecordJob", "7"},
+		{sidekiq8, "cattr.plan", "RecordJob", "gold"},
+		{sidekiq8, "cattr.other", "RecordJob", ""},
+		{`{"class":"A","tags":["x","y"]}`, "tags.1", "A", "y"},
 		{activeJob6, "args.0", "ReportJob", "5"},
 		{activeJob6, "args.1.shop_id", "ReportJob", "9"},
 		{activeJob6, "globalid.Account", "ReportJob", "42"},

@@ -107,7 +107,22 @@ func (p tenantPath) find(doc, args gjson.Result) string {
 	case p.rest == "":
 		return tenantIn(doc.Get(p.root))
 	}
-	return tenantIn(doc.Get(p.root).Get(p.rest))
+	return tenantIn(attribute(doc.Get(p.root), p.rest))
+}
+
+// attribute is Get, also for Sidekiq 8's current attributes: a list of pairs, each
+// name and value encoded as an argument of ActiveJob.
+func attribute(in gjson.Result, path string) gjson.Result {
+	if !in.IsArray() {
+		return in.Get(path)
+	}
+	name, _, _ := strings.Cut(path, ".")
+	for _, pair := range in.Array() {
+		if pair.IsArray() && tenantIn(pair.Get("0")) == name {
+			return pair.Get("1" + path[len(name):])
+		}
+	}
+	return in.Get(path)
 }
 
 func tenantIn(v gjson.Result) string {
@@ -115,6 +130,9 @@ func tenantIn(v gjson.Result) string {
 		return v.Raw
 	}
 	if v.IsObject() {
+		if v.Get("_aj_serialized").Exists() { // such as a symbol
+			return v.Get("value").Str
+		}
 		v = v.Get("_aj_globalid")
 	}
 	if _, id, ok := splitGlobalID(v.Str); ok {

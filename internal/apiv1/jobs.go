@@ -145,6 +145,7 @@ type JobOffer struct {
 	JID          string  `json:"jid,omitempty"`
 	LeaseSeconds float64 `json:"lease_seconds,omitempty" minimum:"0" maximum:"86400" doc:"How long a slot lasts unless renewed; 30 if left out."`
 	Token        string  `json:"token,omitempty" maxLength:"128" doc:"An offer repeated with the same token holds the job once."`
+	Worker       string  `json:"worker,omitempty" maxLength:"512" doc:"The Sidekiq process's identity. No rule applies to a worker of a shell."`
 }
 
 // What can come of an offer.

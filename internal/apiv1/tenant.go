@@ -31,4 +31,6 @@ type Assigned struct {
 	Changed   int `json:"changed"`
 	Removed   int `json:"removed"`
 	Unchanged int `json:"unchanged"`
+	// Warning says where the tenants' jobs would wait with no worker to run them.
+	Warning string `json:"warning,omitempty"`
 }

@@ -35,7 +35,7 @@ type tenantAssignCmd struct {
 }
 
 func (*tenantAssignCmd) Help() string {
-	return `It moves no data. What you leave out stays as it is.
+	return `It moves no data, but the tenant's jobs go to a shell that has a Redis. What you leave out stays as it is.
 
 Examples:
 
@@ -57,7 +57,16 @@ func (c *tenantAssignCmd) Run(ctx context.Context, con *console) error {
 	}
 	counts, err := client.Assign(ctx, heatsink.Assignment{Tenant: tenant, Shell: c.Shell, Store: c.Store})
 	outcome := map[heatsink.Assigned]string{{Added: 1}: "Added", {Changed: 1}: "Changed", {Removed: 1}: "Removed", {Unchanged: 1}: "No change to"}
-	return c.done(con, err, counts, "%s tenant %s.", outcome[counts], tenant)
+	return c.done(con, err, counts, "%s tenant %s.", outcome[warnOfShells(con, counts)], tenant)
+}
+
+// warnOfShells prints the warning, and returns the counts alone.
+func warnOfShells(con *console, counts heatsink.Assigned) heatsink.Assigned {
+	if counts.Warning != "" {
+		con.notef("Jobs that go to a shell will wait: %s.", counts.Warning)
+	}
+	counts.Warning = ""
+	return counts
 }
 
 type tenantImportCmd struct {
@@ -106,6 +115,7 @@ func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
 	if refusal, ok := errors.AsType[*heatsink.Error](err); ok && refusal.Status == http.StatusUnprocessableEntity {
 		return in.blame(err)
 	}
+	warnOfShells(con, counts)
 	return c.done(con, err, counts, "Imported %s: %s added, %s changed, %s unchanged.", tenants,
 		humanize.Comma(int64(counts.Added)), humanize.Comma(int64(counts.Changed)), humanize.Comma(int64(counts.Unchanged)))
 }

@@ -116,7 +116,7 @@ func each(t *testing.T, systems []string, test func(t *testing.T, system string)
 func (r *rig) sidekiq(o testenv.SidekiqOptions, install ...string) *testenv.Sidekiq {
 	r.t.Helper()
 	o.Redis, o.Journal = cmp.Or(o.Redis, "redis://"+r.queues), r.Journal
-	if r.system == gem && o.Redis == r.redis.URL() {
+	if r.system == gem {
 		o.Env = append([]string{"HEATSINK_SERVER=" + r.node.URL, "GEM_LIB=" + must(filepath.Abs("../../ruby/lib"))}, o.Env...)
 		o.Setup += `
 			$LOAD_PATH << ENV.fetch("GEM_LIB")

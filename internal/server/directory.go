@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -67,7 +68,27 @@ func (t *tenants) assign(ctx context.Context, in *assignInput) (*body[apiv1.Assi
 		return nil, huma.Error422UnprocessableEntity(err.Error())
 	}
 	t.node.log.Info("tenants assigned", "added", counts.Added, "changed", counts.Changed, "removed", counts.Removed, "actor", in.actor())
+	if err == nil {
+		counts.Warning = t.unserved(ctx, in.Body.Tenants)
+	}
 	return &body[apiv1.Assigned]{counts}, problem(err)
+}
+
+// unserved names the shells that these tenants' jobs now go to, and that have no
+// worker. That is no refusal, since a directory is often filled before its shells start.
+func (t *tenants) unserved(ctx context.Context, assignments []apiv1.Assignment) string {
+	var warnings []string
+	checked, engine := map[string]bool{}, t.node.jobs.engine
+	for _, a := range assignments {
+		if engine == nil || a.Shell == nil || checked[*a.Shell] || t.node.cfg.Shells[*a.Shell].Redis.IsZero() {
+			continue
+		}
+		checked[*a.Shell] = true
+		if err := engine.CheckServed(ctx, *a.Shell, ""); err != nil {
+			warnings = append(warnings, err.Error())
+		}
+	}
+	return strings.Join(warnings, "; ")
 }
 
 // health is the [jobs.Health] of postpone rules. A tenant whose store is not

@@ -64,6 +64,7 @@ func (j *jobControl) open(ctx context.Context, cfg *config.Jobs) (err error) {
 	opts := jobwire.Options{
 		Backend: n.backend, DB: cfg.Database, Namespace: cfg.Namespace, TenantPaths: cfg.Tenant,
 		Shells: map[string]string{}, Health: j.tenants.health, MinPostpone: cfg.MinPostpone, Observe: n.observeJob, Logger: n.log,
+		Stale: func() bool { return n.state.Trouble() != nil },
 	}
 	if opts.TLS, err = n.cfg.TLS.Redis.Load(); err != nil {
 		return fmt.Errorf("tls.redis: %w", err)

@@ -60,7 +60,8 @@ func (j *jobControl) admit(ctx context.Context, in *body[apiv1.JobOffer]) (*body
 	rules := j.rules.Load()
 	decision, err := j.engine.Admit(ctx, jobwire.Offer{
 		System: offer.System, Job: jobs.Job{ID: offer.JID, Class: offer.Class, Tenant: offer.Tenant, Queue: offer.Queue},
-		Payload: []byte(offer.Payload), Starting: offer.Phase == apiv1.PhaseRun, Lease: leaseTime(offer.LeaseSeconds), Token: offer.Token,
+		Payload: []byte(offer.Payload), Starting: offer.Phase == apiv1.PhaseRun, Lease: leaseTime(offer.LeaseSeconds),
+		Token: offer.Token, Worker: offer.Worker,
 	})
 	verdict := apiv1.JobVerdict{Verdict: apiv1.VerdictHeld, Rule: decision.Rule, Action: string(decision.Action), Lease: decision.Lease}
 	if decision.Run {

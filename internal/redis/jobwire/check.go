@@ -2,6 +2,8 @@ package jobwire
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -15,10 +17,28 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 	if r.Action != jobs.Reroute {
 		return nil
 	}
+	queues := map[string]bool{target(&r, r.Queue): true}
+	if queues[""] { // Jobs keep their queues, so the shell must serve those they are seen in.
+		seen, err := e.survey(ctx, false)
+		if err != nil {
+			return err
+		}
+		for j := range seen {
+			if r.Matches(j) {
+				queues[j.Queue] = true
+			}
+		}
+	}
+	return e.CheckServed(ctx, r.Shell, slices.Sorted(maps.Keys(queues))...)
+}
+
+// CheckServed refuses queues that no live worker serves in a shell or, with none,
+// in the jobs' Redis. An empty name stands for any queue.
+func (e *Engine) CheckServed(ctx context.Context, shell string, queues ...string) error {
 	on := e.source
-	if r.Shell != "" {
-		if on = e.shells[r.Shell]; on == nil {
-			return refuse("there is no shell %q with a Redis in the configuration", r.Shell)
+	if shell != "" {
+		if on = e.shells[shell]; on == nil {
+			return refuse("there is no shell %q with a Redis in the configuration", shell)
 		}
 	}
 	workers, err := e.workers(ctx, on)
@@ -33,22 +53,10 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 			}
 		}
 	}
-	queues := map[string]bool{target(&r, r.Queue): true}
-	if queues[""] { // Jobs keep their queues, so the shell must serve those they are seen in.
-		seen, err := e.survey(ctx, false)
-		if err != nil {
-			return err
-		}
-		for j := range seen {
-			if r.Matches(j) {
-				queues[j.Queue] = true
-			}
-		}
-	}
-	for queue := range queues {
+	for _, queue := range queues {
 		ok := served[queue]
 		if !ok && e.opts.Serves != nil {
-			if ok, err = e.opts.Serves(ctx, r.Shell, queue); err != nil {
+			if ok, err = e.opts.Serves(ctx, shell, queue); err != nil {
 				return err
 			}
 		}

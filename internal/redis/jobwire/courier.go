@@ -19,8 +19,7 @@ type Delivery struct {
 // quarantine and to Options.Deliver. While one of those fails, its jobs stay held here.
 type courier struct {
 	*Engine
-	strays strays
-	down   map[string]time.Time // until when each destination is left alone
+	down map[string]time.Time // until when each destination is left alone
 }
 
 // A carrier hands over entries, and returns how many of them have surely arrived.
@@ -62,7 +61,7 @@ func (c *courier) carry(ctx context.Context, b bin) (int, error) {
 		name, send = c.quarantine.name, c.pushTo(c.quarantine, c.keys.bin(b))
 	case b.rule == "":
 		name, send = b.system, c.deliverTo("", b.system, b.job.Queue)
-	case c.strays.mayBeNew(rules, b.rule):
+	case c.mayBeNew(rules, b.rule):
 		return 0, nil
 	case v.Rule == nil || v.Rule.ID != b.rule || v.Rule.Shell == "":
 		name, send = c.source.name, nil

@@ -51,6 +51,9 @@ type Options struct {
 	// MinPostpone is the least time that a job is postponed. The default is a minute.
 	MinPostpone time.Duration
 
+	// Stale reports whether other nodes may have rules that cannot reach this one.
+	Stale func() bool
+
 	// Observe is told of each job that is enqueued or started, and must be quick.
 	// The job's strings may share memory with its payload.
 	Observe func(j jobs.Job, started bool)
@@ -91,6 +94,7 @@ type Engine struct {
 
 	revising sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleBook]
+	strays   strays
 	sweeper  sweeper
 	traffic  traffic
 	released chan struct{} // nudges for the loops of those names
@@ -146,8 +150,8 @@ func New(opts Options) (*Engine, error) {
 	e.life, e.stop = context.WithCancel(context.Background())
 
 	e.loop("sweep queues", e.sweeper.nudged, e.sweeper.step)
-	e.loop("release parked jobs", e.released, (&releaser{Engine: e, strays: strays{}, seen: e.rules.Load()}).step)
-	e.loop("carry jobs away", e.carried, (&courier{Engine: e, strays: strays{}, down: map[string]time.Time{}}).step)
+	e.loop("release parked jobs", e.released, (&releaser{Engine: e, seen: e.rules.Load()}).step)
+	e.loop("carry jobs away", e.carried, (&courier{Engine: e, down: map[string]time.Time{}}).step)
 	e.loop("read heartbeats", nil, e.followHeartbeats)
 	e.loop("share job counts", nil, func(ctx context.Context) (time.Duration, error) { return time.Second, e.flush(ctx) })
 	return e, nil
@@ -176,7 +180,7 @@ func (e *Engine) loop(what string, nudged <-chan struct{}, step func(context.Con
 		for e.life.Err() == nil {
 			wait, wake := idle, nudged
 			var err error
-			if e.rules.Load().before != nil {
+			if e.rules.Load().given {
 				wait, err = step(e.life)
 			}
 			if err != nil && e.life.Err() == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -190,4 +191,59 @@ func TestJobsOfAnotherSystemGoBackThroughDeliver(t *testing.T) {
 	n.rule()
 	equal(t, "replayed", must(n.Replay(t.Context(), jobwire.Filter{}, 0, nil)).Done, 1)
 	expect("id b")
+}
+
+func TestANodeCutOffLeavesTheJobsOfARuleThatItLacks(t *testing.T) {
+	n := start(t, jobwire.Options{}, limit("a", tenAnHour), limit("b", tenAnHour))
+	worker := n.dial()
+	enqueue(t, worker, slices.Concat(batch("a", 10), batch("b", 10))...)
+	fetch(t, worker)
+	fetch(t, worker)
+	n.stop()
+
+	var looks atomic.Int32
+	var current atomic.Bool
+	stale := func() bool { looks.Add(1); return !current.Load() }
+	cutOff := startOn(t, n.redis, n.redis.URL(), jobwire.Options{Stale: stale}, limit("b", tenAnHour))
+	cutOff.rule() // The one that it has expires, as it does without etcd.
+	awaitQueue(t, n.redis, "default", batch("b", 10)[1:])
+	looks.Store(0)
+	await(t, "the grace for a new rule is over", true, func() bool { return looks.Load() > 45 || cutOff.held("") == 0 })
+	equal(t, "parked", cutOff.held(jobwire.Parked), 9)
+
+	current.Store(true)
+	cutOff.awaitHeld("", 0)
+}
+
+func TestARepeatedOfferIsStillHeldAfterItsRuleHasEnded(t *testing.T) {
+	n := start(t, jobwire.Options{}, jobs.Rule{ID: "p", Action: jobs.Postpone, Tenant: "a", Store: "main"})
+	offer := jobwire.Offer{Payload: []byte(job("a", 0)), Starting: true, Token: "once"}
+	equal(t, "it runs", must(n.Admit(t.Context(), offer)).Run, false)
+	n.rule()
+	awaitQueue(t, n.redis, "default", batch("a", 1))
+	equal(t, "it runs as well as being queued", must(n.Admit(t.Context(), offer)).Run, false)
+}
+
+func TestEvacuatingAnotherSystemsParkedJobsDeliversEachOnce(t *testing.T) {
+	const count = 50
+	var deliveries atomic.Int32
+	var n *node
+	n = start(t, jobwire.Options{Deliver: func(context.Context, jobwire.Delivery) error {
+		// A slow delivery, during which the releaser gets to the bin.
+		for n.held(jobwire.Parked) > 0 && t.Context().Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+		deliveries.Add(1)
+		return nil
+	}}, jobs.Rule{ID: "p", Action: jobs.Postpone, Tenant: "a", Store: "main"})
+	for i := range count {
+		j := jobs.Job{ID: strconv.Itoa(i), Class: "send", Tenant: "a"}
+		must(n.Admit(t.Context(), jobwire.Offer{System: "asynq", Job: j, Payload: []byte("task"), Starting: true}))
+	}
+	n.redis.Do("DEL", "heatsink:v1:due") // The releaser is late.
+	n.rule()
+	gate := n.redis.Do("SMEMBERS", "heatsink:v1:parked").Elems[0].Text
+	catchUp := sync.OnceFunc(func() { n.redis.Do("ZADD", "heatsink:v1:due", "0", gate) })
+	must(n.Evacuate(t.Context(), 0, func(jobwire.Progress) { catchUp() }))
+	equal(t, "deliveries", deliveries.Load(), count)
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +26,8 @@ type Offer struct {
 	Lease time.Duration
 	// Token, if set, makes a repeat within two minutes hold the job only once.
 	Token string
+	// Worker is the identity of the Sidekiq process that asks, if it is one.
+	Worker string
 }
 
 // A Decision answers an Offer.
@@ -54,6 +58,13 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 	} else if e.opts.Deliver == nil {
 		return Decision{}, refuse("this server cannot give jobs back to %q; see jobs.system", system)
 	}
+	// An earlier offer may have been taken. Were its repeat to find room under the
+	// limit, the store healthy or the rule gone, the job would run twice.
+	if o.Token != "" {
+		if taken, err := number(e.source.do(ctx, "EXISTS", e.keys.own+"once:"+o.Token)); err != nil || taken == 1 {
+			return Decision{}, err
+		}
+	}
 	if j.Queue = cmp.Or(j.Queue, "default"); j.Tenant == "" {
 		e.noTenant.Add(1)
 	}
@@ -61,7 +72,7 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 		e.observe(j, false)
 	}
 	v := e.judge(j)
-	if v.Rule == nil {
+	if v.Rule == nil || e.inShell(ctx, o.Worker) {
 		if o.Starting {
 			e.observe(j, true)
 		}
@@ -102,14 +113,22 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 	return d, nil
 }
 
+// inShell reports whether a worker sends its heartbeats to a shell. Its jobs are
+// beyond the rules, or the reroute that brought them would take them again for ever.
+func (e *Engine) inShell(ctx context.Context, worker string) bool {
+	beatsIn := func(on *server) bool {
+		n, _ := number(on.do(ctx, "EXISTS", e.keys.app+worker)) // In doubt the rules apply, which loses nothing.
+		return n == 1
+	}
+	// The jobs' Redis comes first, so that its workers never wait for a shell that is down.
+	if worker == "" || len(e.shells) == 0 || beatsIn(e.source) {
+		return false
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Values(e.shells)), beatsIn)
+}
+
 // takeTurn asks a limit whether an offered job may start.
 func (e *Engine) takeTurn(ctx context.Context, r *jobs.Rule, j jobs.Job, o Offer) (run bool, lease string, err error) {
-	// The first offer may have parked the job. Were a repeat to find room, it would run twice.
-	if o.Token != "" {
-		if held, err := number(e.source.do(ctx, "EXISTS", e.keys.own+"once:"+o.Token)); err != nil || held == 1 {
-			return false, "", err
-		}
-	}
 	holder := rand.Text()
 	if run, err = e.start(ctx, r, j, passID(j.ID, o.Payload), holder, leaseLife(o.Lease)); run && r.Concurrency > 0 {
 		lease = holder + "." + binFor(r, "", j).gate()

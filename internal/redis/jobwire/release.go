@@ -3,39 +3,17 @@ package jobwire
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// strays has, for rules that hold jobs but that this node does not know, when it
-// first met each. Such a rule may have ended, or be new and on its way here.
-type strays map[string]time.Time
-
-const strayGrace = 2 * time.Second
-
-// mayBeNew reports whether it is too early to return the jobs of a rule.
-func (s strays) mayBeNew(rules *ruleBook, id string) bool {
-	if id == "" || rules.Rule(id) != nil || rules.before.Rule(id) != nil {
-		return false
-	}
-	if s[id].IsZero() {
-		if len(s) > 10_000 {
-			clear(s)
-		}
-		s[id] = time.Now()
-	}
-	return time.Since(s[id]) < strayGrace
-}
-
 // A releaser returns parked jobs. Its work grows with the jobs that it lets out,
 // and not with those that wait.
 type releaser struct {
 	*Engine
-	strays strays
-	seen   *ruleBook
+	seen *ruleBook
 }
 
 func (r *releaser) step(ctx context.Context) (time.Duration, error) {
@@ -65,11 +43,7 @@ func (r *releaser) step(ctx context.Context) (time.Duration, error) {
 // adopt has every gate looked at, starting with the bins that the rules now
 // send elsewhere, and forgets the counts of rules that have ended.
 func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
-	known := slices.Collect(maps.Keys(r.seen.made))
-	for _, old := range r.seen.Rules() {
-		known = append(known, old.ID)
-	}
-	for _, id := range known {
+	for _, id := range r.seen.ids() {
 		if rules.Rule(id) != nil {
 			continue
 		}
@@ -97,8 +71,8 @@ func (r *releaser) lookAgain(ctx context.Context, b bin, wait time.Duration) err
 // release judges a bin afresh, and moves those of its jobs that need wait no more.
 func (r *releaser) release(ctx context.Context, b bin) error {
 	rules := r.rules.Load()
-	if r.strays.mayBeNew(rules, b.rule) {
-		return r.lookAgain(ctx, b, strayGrace/4)
+	if r.mayBeNew(rules, b.rule) {
+		return r.lookAgain(ctx, b, alert/2) // Soon, or a node that has the rule would fall behind its rate.
 	}
 	v := rules.Judge(b.job, r.opts.Health)
 	if b.isFor(v) {

@@ -108,7 +108,9 @@ func (t *task) giveBack(ctx context.Context, f Filter) error {
 		if quarantines(v) {
 			blocker, t.Skipped = v.Rule, t.Skipped+s.count
 		}
-		return quarantines(v) || s.isFor(v)
+		// The releaser moves parked jobs without their bin's lock, so one that was being
+		// delivered from here would be delivered again. They become outbound first.
+		return quarantines(v) || s.isFor(v) || s.state == Parked && s.system != sidekiq
 	})
 	t.Total += total(stocks)
 	if blocker != nil && len(stocks) == 0 {

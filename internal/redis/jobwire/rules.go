@@ -2,6 +2,8 @@ package jobwire
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/heatsink/heatsink/jobs"
@@ -11,8 +13,7 @@ import (
 type ruleBook struct {
 	*jobs.Set
 	placement
-	// before is the book that this one replaced. It is nil until SetRules has been called.
-	before *ruleBook
+	given bool // false until SetRules has been called
 }
 
 // A placement acts through rules of its own making, one for each shell and cutover.
@@ -32,6 +33,14 @@ func (b *ruleBook) Len() int { return b.Set.Len() + len(b.made) }
 
 // Rule returns the rule with this ID, or nil.
 func (b *ruleBook) Rule(id string) *jobs.Rule { return cmp.Or(b.Set.Rule(id), b.made[id]) }
+
+func (b *ruleBook) ids() []string {
+	ids := slices.Collect(maps.Keys(b.made))
+	for _, r := range b.Rules() {
+		ids = append(ids, r.ID)
+	}
+	return ids
+}
 
 // shellOf returns the rule that sends a tenant's jobs to its shell, or nil.
 func (b *ruleBook) shellOf(tenant string) *jobs.Rule {
@@ -94,8 +103,9 @@ func (e *Engine) revise(change func(*ruleBook)) {
 	e.revising.Lock()
 	defer e.revising.Unlock()
 	old := e.rules.Load()
-	next := &ruleBook{old.Set, old.placement, &ruleBook{Set: old.Set, placement: old.placement}}
+	next := &ruleBook{old.Set, old.placement, true}
 	change(next)
+	e.strays.noteEnded(old, next)
 	e.rules.Store(next)
 	nudge(e.sweeper.nudged)
 	nudge(e.released)

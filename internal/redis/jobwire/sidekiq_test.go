@@ -12,9 +12,10 @@ import (
 // Sidekiq 7 and 8 speak RESP3, mix letter cases on one connection, and differ
 // from 6 and from each other in their times, wrappers and current attributes.
 func TestWireFormsOfSidekiq7And8(t *testing.T) {
-	for version, form := range map[string]struct{ wrapper, time, tenant string }{
-		"7": {"ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper", "1798212887.0007234", `9007199254740993`},
-		"8": {"Sidekiq::ActiveJob::Wrapper", "1798213167448", `{"_aj_globalid":"gid://shop/Account/9007199254740993"}`},
+	for version, form := range map[string]struct{ wrapper, time, cattr string }{
+		"7": {"ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper", "1798212887.0007234", `{"account":9007199254740993}`},
+		"8": {"Sidekiq::ActiveJob::Wrapper", "1798213167448", `[[{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"account"},` +
+			`{"_aj_globalid":"gid://shop/Account/9007199254740993"}]]`},
 	} {
 		t.Run(version, func(t *testing.T) {
 			const tenant = "9007199254740993"
@@ -23,7 +24,7 @@ func TestWireFormsOfSidekiq7And8(t *testing.T) {
 			ctx, conn := t.Context(), n.dial()
 			report := func(id string) string {
 				return fmt.Sprintf(`{"retry":true,"queue":"default","wrapped":"ReportJob","args":[{"job_class":"ReportJob","arguments":[1.0]}],`+
-					`"class":%q,"jid":%q,"created_at":%s,"cattr":{"account":%s},"enqueued_at":%[3]s}`, form.wrapper, id, form.time, form.tenant)
+					`"class":%q,"jid":%q,"created_at":%s,"cattr":%s,"enqueued_at":%[3]s}`, form.wrapper, id, form.time, form.cattr)
 			}
 			// The neighbouring ID is the same number as a float.
 			allowed := fmt.Sprintf(`{"retry":true,"queue":"default","args":[9007199254740992],"class":"RecordJob","jid":"ok","created_at":%s}`, form.time)
@@ -63,7 +64,7 @@ func TestWireFormsOfSidekiq7And8(t *testing.T) {
 					[]string{"hset", "host:1:ab:work", "tid", fmt.Sprintf(`{"queue":"default","payload":%q,"run_at":1798213167}`, allowed)}, []string{"EXEC"},
 					[]string{"MULTI"}, []string{"sadd", "processes", "host:1:ab"},
 					[]string{"hset", "host:1:ab", "info", `{"queues":["default","slow"],"weights":[{"default":0,"slow":0}]}`, "beat", "1798213167.448", "quiet", quiet},
-					[]string{"expire", "host:1:ab", "600"}, []string{"rpop", "host:1:ab-signals"}, []string{"EXEC"})
+					[]string{"expire", "host:1:ab", "60"}, []string{"rpop", "host:1:ab-signals"}, []string{"EXEC"})
 			}
 			reroute := jobs.Rule{Action: jobs.Reroute, Class: "RecordJob", ToQueue: "slow"}
 			beat("false")

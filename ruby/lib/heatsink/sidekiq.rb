@@ -26,6 +26,7 @@ module Heatsink
       ::Sidekiq.configure_server do |config|
         add_client.call(config)
         config.server_middleware.prepend(ServerMiddleware, gate)
+        config.on(:startup) { gate.worker = (config.respond_to?(:[]) ? config : config.options)[:identity] }
       end
       nil
     end

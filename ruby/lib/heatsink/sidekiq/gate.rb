@@ -14,6 +14,9 @@ module Heatsink
       ASK_EVERY = 0.5
       WARN_EVERY = 10
 
+      # This process's name in Sidekiq's heartbeats, by which the server knows a shell's workers.
+      attr_writer :worker
+
       def initialize(api, unreachable, lease)
         raise ArgumentError, "unreachable must be :run or :wait" unless %i[run wait].include?(unreachable)
         raise ArgumentError, "lease must be from 1 to 3600 seconds" unless lease.between?(1, 3600)
@@ -21,6 +24,7 @@ module Heatsink
         @api = api
         @wait = unreachable == :wait
         @lease = lease
+        @worker = nil
         # Threads race on these two, at the cost of one more request or warning.
         @ask_from = @warn_from = now
       end
@@ -47,7 +51,7 @@ module Heatsink
         payload = ::Sidekiq.dump_json(job)
         return log("job #{job["jid"]} is over 15 MiB, so no rule applies to it") if payload.bytesize > MAX_PAYLOAD
 
-        { phase:, payload:, queue:, lease_seconds: @lease, token: SecureRandom.hex(16) }
+        { phase:, payload:, queue:, lease_seconds: @lease, token: SecureRandom.hex(16), worker: @worker }.compact
       rescue JSON::JSONError, EncodingError
         log("job #{job["jid"]} cannot be written as JSON, so no rule applies to it")
       end
