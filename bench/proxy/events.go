@@ -10,21 +10,22 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/bench/internal/rig"
 	"github.com/heatsink/heatsink/internal/testenv"
 )
 
 // twoNodes starts two nodes that share an etcd and a Redis.
-func (b *bench) twoNodes(redis *testenv.Redis, hot testenv.Settings) [2]subject {
+func twoNodes(b *rig.Bench, redis *testenv.Redis, hot testenv.Settings) [2]rig.Subject {
 	etcd := testenv.StartEtcd(b, nil)
-	var nodes [2]subject
+	var nodes [2]rig.Subject
 	for i := range nodes {
-		nodes[i] = b.heatsink(testenv.Settings{"etcd": []string{etcd.URL}, "node": fmt.Sprint("node", i), "hot": hot}, redis)
+		nodes[i] = b.Heatsink(testenv.Settings{"etcd": []string{etcd.URL}, "node": fmt.Sprint("node", i), "hot": hot}, redis)
 	}
 	return nodes
 }
 
 // timeUntil returns how long it takes for done, called without a pause, to be true.
-func (b *bench) timeUntil(what string, done func() bool) time.Duration {
+func timeUntil(b *rig.Bench, what string, done func() bool) time.Duration {
 	start := time.Now()
 	for !done() {
 		if time.Since(start) > testenv.Patience {
@@ -35,35 +36,35 @@ func (b *bench) timeUntil(what string, done func() bool) time.Duration {
 }
 
 // cached reports whether any of a few reads of key is answered without Redis.
-func (b *bench) cached(conn *testenv.RedisConn, redis *testenv.Redis, key string) bool {
+func cached(b *rig.Bench, conn *testenv.RedisConn, redis *testenv.Redis, key string) bool {
 	const reads = 10
 	before := redis.Calls("get")
 	for range reads {
-		b.do(conn, "GET", key)
+		b.Do(conn, "GET", key)
 	}
 	return redis.Calls("get")-before < reads
 }
 
-func stampede(b *bench) {
+func stampede(b *rig.Bench) {
 	redis := testenv.StartRedis(b)
-	nodes := b.twoNodes(redis, testenv.Settings{"lease": []string{"page:*"}})
-	direct := b.loadsOnExpiry(redis, redis.Addr, redis.Addr)
+	nodes := twoNodes(b, redis, testenv.Settings{"lease": []string{"page:*"}})
+	direct := loadsOnExpiry(b, redis, redis.Addr, redis.Addr)
 	fmt.Printf("  straight to Redis: %v loads from the database\n", direct)
 	var worst float64
-	for range b.repeats {
-		worst = max(worst, b.loadsOnExpiry(redis, nodes[0].addr, nodes[1].addr))
+	for range b.Repeats {
+		worst = max(worst, loadsOnExpiry(b, redis, nodes[0].Addr, nodes[1].Addr))
 	}
-	b.atMost("loads from the database, worst run", worst, 1)
+	b.AtMost("loads from the database, worst run", worst, 1)
 }
 
 // loadsOnExpiry has 1,000 callers read a key until they see the value that
 // replaces it after it expires. A caller that misses takes 50 ms to load that.
-func (b *bench) loadsOnExpiry(redis *testenv.Redis, addrs ...string) float64 {
+func loadsOnExpiry(b *rig.Bench, redis *testenv.Redis, addrs ...string) float64 {
 	conns := make([]*testenv.RedisConn, 1000)
 	for i := range conns {
 		conns[i] = testenv.DialRedis(b, addrs[i%len(addrs)])
 		defer conns[i].Close()
-		b.do(conns[i], "PING")
+		b.Do(conns[i], "PING")
 	}
 	page := fmt.Sprint("page:", time.Now().UnixNano())
 	redis.Do("SET", page, "old", "PX", "500")
@@ -88,57 +89,57 @@ func (b *bench) loadsOnExpiry(redis *testenv.Redis, addrs ...string) float64 {
 			}
 		})
 	}
-	b.check(callers.Wait())
+	b.Check(callers.Wait())
 	return float64(loads.Load())
 }
 
-func bypassWrite(b *bench) {
+func bypassWrite(b *rig.Bench) {
 	redis := testenv.StartRedis(b)
-	reader, writer := testenv.DialRedis(b, b.heatsink(nil, redis).addr), redis.Dial()
+	reader, writer := testenv.DialRedis(b, b.Heatsink(nil, redis).Addr), redis.Dial()
 	redis.Do("SET", "k", "0")
-	b.timeUntil("the key to be cached", func() bool { return b.cached(reader, redis, "k") })
+	timeUntil(b, "the key to be cached", func() bool { return cached(b, reader, redis, "k") })
 
 	var delays []time.Duration
 	before, reads := redis.Calls("get"), 0
-	for start := time.Now(); time.Since(start) < time.Duration(b.repeats)*b.duration; {
+	for start := time.Now(); time.Since(start) < time.Duration(b.Repeats)*b.Duration; {
 		value := strconv.Itoa(len(delays) + 1)
-		b.do(writer, "SET", "k", value)
-		delays = append(delays, b.timeUntil("the new value", func() bool { reads++; return b.do(reader, "GET", "k").Text == value }))
+		b.Do(writer, "SET", "k", value)
+		delays = append(delays, timeUntil(b, "the new value", func() bool { reads++; return b.Do(reader, "GET", "k").Text == value }))
 		for range 20 { // so that the next write finds the key in the cache
 			reads++
-			b.do(reader, "GET", "k")
+			b.Do(reader, "GET", "k")
 		}
 	}
 	fmt.Printf("  %d writes; %.2f of the reads between them reached Redis; p50 %.3f ms\n",
-		len(delays), float64(redis.Calls("get")-before)/float64(reads), milliseconds(quantile(delays, 0.5)))
-	b.atMost("ms until visible, p99", milliseconds(quantile(delays, 0.99)), 5)
+		len(delays), float64(redis.Calls("get")-before)/float64(reads), rig.Milliseconds(rig.Quantile(delays, 0.5)))
+	b.AtMost("ms until visible, p99", rig.Milliseconds(rig.Quantile(delays, 0.99)), 5)
 }
 
-func failover(b *bench) {
-	type start func(b *bench) (redis testenv.Settings, crash func(onPromotion func()))
+func failover(b *rig.Bench) {
+	type start func(b *rig.Bench) (redis testenv.Settings, crash func(onPromotion func()))
 	for _, backend := range []struct {
 		name  string
 		start start
 	}{
-		{"Cluster", func(b *bench) (testenv.Settings, func(func())) {
+		{"Cluster", func(b *rig.Bench) (testenv.Settings, func(func())) {
 			c := testenv.StartCluster(b)
 			return c.Settings(), func(onPromotion func()) { c.Crash(c.Owner(c.Slot("n")), onPromotion) }
 		}},
-		{"Sentinel", func(b *bench) (testenv.Settings, func(func())) {
+		{"Sentinel", func(b *rig.Bench) (testenv.Settings, func(func())) {
 			s := testenv.StartSentinel(b)
 			return s.Settings(), s.Crash
 		}},
 	} {
 		var worst time.Duration
-		for range b.repeats {
-			ok := b.scoped(func(b *bench) {
+		for range b.Repeats {
+			ok := b.Scoped(func(b *rig.Bench) {
 				redis, crash := backend.start(b)
-				conn := testenv.DialRedis(b, b.heatsink(testenv.Settings{"redis": redis}).addr)
-				b.do(conn, "INCR", "n")
+				conn := testenv.DialRedis(b, b.Heatsink(testenv.Settings{"redis": redis}).Addr)
+				b.Do(conn, "INCR", "n")
 				crash(func() {
-					worst = max(worst, b.timeUntil("a write to succeed", func() bool {
+					worst = max(worst, timeUntil(b, "a write to succeed", func() bool {
 						reply, err := conn.Do("INCR", "n")
-						b.check(err)
+						b.Check(err)
 						return !reply.IsError()
 					}))
 				})
@@ -147,28 +148,28 @@ func failover(b *bench) {
 				b.Fatalf("no failover on %s", backend.name)
 			}
 		}
-		b.atMost("ms until a write succeeds, worst run, "+backend.name, milliseconds(worst), 1000)
+		b.AtMost("ms until a write succeeds, worst run, "+backend.name, rig.Milliseconds(worst), 1000)
 	}
 }
 
-func intervention(b *bench) {
+func intervention(b *rig.Bench) {
 	redis := testenv.StartRedis(b)
-	nodes := b.twoNodes(redis, testenv.Settings{})
-	api, err := heatsink.NewClient(nodes[0].node.URL, heatsink.Options{})
-	b.check(err)
-	conn, ctx := testenv.DialRedis(b, nodes[1].addr), context.Background()
+	nodes := twoNodes(b, redis, testenv.Settings{})
+	api, err := heatsink.NewClient(nodes[0].Node.URL, heatsink.Options{})
+	b.Check(err)
+	conn, ctx := testenv.DialRedis(b, nodes[1].Addr), context.Background()
 	redis.Do("SET", "k", "v")
 
 	var worst time.Duration
-	for range 10 * b.repeats {
-		b.timeUntil("the key to be cached", func() bool { return b.cached(conn, redis, "k") })
+	for range 10 * b.Repeats {
+		timeUntil(b, "the key to be cached", func() bool { return cached(b, conn, redis, "k") })
 		start := time.Now()
 		made, err := api.Intervene(ctx, heatsink.InterventionRequest{Kind: "exclude", Target: "k"})
-		b.check(err)
-		b.timeUntil("the exclusion", func() bool { return !b.cached(conn, redis, "k") })
+		b.Check(err)
+		timeUntil(b, "the exclusion", func() bool { return !cached(b, conn, redis, "k") })
 		worst = max(worst, time.Since(start))
 		_, err = api.Undo(ctx, made.ID)
-		b.check(err)
+		b.Check(err)
 	}
-	b.atMost("ms until the other node stops caching, worst run", milliseconds(worst), 1000)
+	b.AtMost("ms until the other node stops caching, worst run", rig.Milliseconds(worst), 1000)
 }
