@@ -32,7 +32,6 @@ var (
 type Counter struct {
 	config tally.Config
 	writer *tally.Writer[*buffer]
-	heat   *heat.Tracker
 }
 
 // New returns the counter with a name, of 1 to 64 letters, digits, '_', '.' and
@@ -44,17 +43,16 @@ func New(ctx context.Context, store *Store, name string, opts Options) (*Counter
 	if err != nil {
 		return nil, config.Wrap(err)
 	}
-	tracker, err := heat.New(heat.Options{Threshold: opts.Threshold})
-	if err != nil {
+	if config.Heat, err = heat.New(heat.Options{Threshold: opts.Threshold}); err != nil {
 		return nil, config.Wrap(err)
 	}
-	s := &splitter{backend: tally.BackendOf(store), name: name, rows: opts.Split, heat: tracker, split: map[string]bool{}}
+	s := &splitter{backend: tally.BackendOf(store), name: name, rows: opts.Split, heat: config.Heat, split: map[string]bool{}}
 	config.Idle = s.fold
 	writer, err := tally.NewWriter(ctx, config, s.newBuffer)
 	if err != nil {
 		return nil, config.Wrap(err)
 	}
-	return &Counter{config: config, writer: writer, heat: tracker}, nil
+	return &Counter{config: config, writer: writer}, nil
 }
 
 // Add adds n, which may be negative, to a key in memory. It waits only if the
@@ -103,7 +101,7 @@ func (c *Counter) add(ctx context.Context, offset int64, deltas ...Delta) (*tall
 	}
 	now := time.Now()
 	return c.writer.Add(ctx, now, offset, len(deltas), func(b *buffer) {
-		seen := c.heat.Begin(now)
+		seen := c.config.Heat.Begin(now)
 		defer seen.End()
 		for _, d := range deltas {
 			seen.Record(b.add(d))

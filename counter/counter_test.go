@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/counter"
+	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/tally"
 	"github.com/heatsink/heatsink/internal/tally/tallytest"
 )
@@ -218,5 +219,21 @@ func TestAWriterThatOutlivesItsRecordDoesNotGuess(t *testing.T) {
 		time.Sleep(time.Hour)
 		r.is(r.Close(ctx), counter.ErrFenced)
 		r.has("k", 1)
+	})
+}
+
+func TestHotKeysAndSavingsAreReported(t *testing.T) {
+	reporter := tallytest.Reporter{}
+	withCounter(t, counter.Options{Report: reporter}, func(ctx context.Context, r rig) {
+		for range 500 {
+			r.is(r.Add(ctx, "k", 7), nil)
+		}
+		s, want := reporter["counter test"].Summary(time.Now()), heat.Load{Writes: 500, Saved: 499}
+		if len(s.Keys) != 1 || s.Keys[0].Key != "k" || !s.Keys[0].Hot || s.Keys[0].Load != want || s.Shards[0].Load != want {
+			r.Errorf("got %+v", s)
+		}
+		if r.is(r.Close(ctx), nil); len(reporter) > 0 {
+			r.Error("it is reported after Close")
+		}
 	})
 }

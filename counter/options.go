@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/tally"
 )
 
@@ -33,6 +34,9 @@ type Options struct {
 	// Consumer names the queue or partition whose offset [Counter.AddAt] stores, in up
 	// to 128 bytes. The newest Counter with a name takes over from any other.
 	Consumer string
+	// Report is given the busiest keys and the writes that were saved. Give it the
+	// root package's client, and `heatsink top` shows them.
+	Report heat.Reporter
 }
 
 func (o Options) withDefaults() Options {
@@ -46,7 +50,7 @@ func (o Options) withDefaults() Options {
 func (o Options) config(store *Store, name string) (tally.Config, error) {
 	c := tally.Config{
 		Store: store, Kind: "counter", Name: name,
-		Consumer: o.Consumer, Interval: o.Interval, MaxDelay: o.MaxDelay, MaxRows: o.MaxRows,
+		Consumer: o.Consumer, Interval: o.Interval, MaxDelay: o.MaxDelay, MaxRows: o.MaxRows, Report: o.Report,
 	}
 	errs := []error{c.Check()}
 	if !(o.Threshold > 0) {

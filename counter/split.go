@@ -11,8 +11,12 @@ import (
 	"github.com/heatsink/heatsink/internal/tally"
 )
 
-// foldsAtOnce keeps a crowd of keys that cool together from holding up the next flush.
-const foldsAtOnce = 8
+const (
+	// foldsAtOnce keeps a crowd of keys that cool together from holding up the next flush.
+	foldsAtOnce = 8
+	// maxSplitKeys bounds splitter.split while folding fails. It is twice the keys that can be hot.
+	maxSplitKeys = 2048
+)
 
 // splitter chooses the row that a flush writes for a key. A read sums whatever
 // rows there are, so processes need not agree on which keys are split.
@@ -32,9 +36,6 @@ func (s *splitter) cell(key string, n int64) tally.Cell {
 	}
 	return c
 }
-
-// maxSplitKeys bounds splitter.split while folding fails. It is twice the keys that can be hot.
-const maxSplitKeys = 2048
 
 // fold puts keys that have cooled back into one row. Failing costs only space, and it is tried again.
 func (s *splitter) fold(ctx context.Context, closing bool) {
@@ -74,13 +75,13 @@ func (b *buffer) add(d Delta) heat.Access {
 	b.key = append(b.key[:0], d.Key...)
 	if i, ok := b.index[d.Key]; ok {
 		b.sums[i].N += d.N
-		return heat.Access{Key: b.key, Writes: 1, Saved: 1}
+		return tally.Access(b.key, 1, 0)
 	}
 	d.Key = strings.Clone(d.Key) // it may be part of something big
 	b.index[d.Key], b.sums = len(b.sums), append(b.sums, d)
 	b.size.Rows++
 	b.size.NameBytes += len(b.splitter.name) + len(d.Key)
-	return heat.Access{Key: b.key, Writes: 1}
+	return tally.Access(b.key, 1, 1)
 }
 
 func (b *buffer) Size() tally.Size { return b.size }

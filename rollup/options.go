@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/counter"
+	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/tally"
 )
 
@@ -44,6 +45,9 @@ type Options struct {
 	// Consumer names the queue or partition whose offset [Rollup.AddAt] stores, in up
 	// to 128 bytes. The newest Rollup with a name takes over from any other.
 	Consumer string
+	// Report is given the busiest keys and the writes that were saved. Give it the
+	// root package's client, and `heatsink top` shows them.
+	Report heat.Reporter
 }
 
 func (o Options) withDefaults() Options {
@@ -58,7 +62,7 @@ func (o Options) withDefaults() Options {
 func (o Options) config(store *counter.Store, name string) (tally.Config, error) {
 	c := tally.Config{
 		Store: store, Kind: "rollup", Name: name,
-		Consumer: o.Consumer, Interval: o.Interval, MaxDelay: o.MaxDelay, MaxRows: o.MaxRows,
+		Consumer: o.Consumer, Interval: o.Interval, MaxDelay: o.MaxDelay, MaxRows: o.MaxRows, Report: o.Report,
 	}
 	errs := []error{c.Check()}
 	if len(o.Dimensions) > maxDimensions {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/counter"
+	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/tally"
 )
 
@@ -37,7 +38,10 @@ type Rollup struct {
 	config  tally.Config
 	options Options
 	writer  *tally.Writer[*buffer]
-	quota   *quota // guarded by the writer's lock
+
+	// Guarded by the writer's lock.
+	quota *quota
+	key   []byte // for heat, which takes bytes
 
 	late, overflowed atomic.Int64
 }
@@ -50,6 +54,11 @@ func New(ctx context.Context, store *counter.Store, name string, opts Options) (
 	config, err := opts.config(store, name)
 	if err != nil {
 		return nil, config.Wrap(err)
+	}
+	if opts.Report != nil {
+		if config.Heat, err = heat.New(heat.Options{}); err != nil {
+			return nil, config.Wrap(err)
+		}
 	}
 	r := &Rollup{config: config, options: opts, quota: newQuota(opts.MaxValues, maxRemembered, max(opts.Bucket, time.Hour))}
 	if r.writer, err = tally.NewWriter(ctx, config, r.newBuffer); err != nil {
@@ -88,7 +97,13 @@ func (r *Rollup) add(ctx context.Context, offset int64, events ...Event) error {
 	}
 	_, err := r.writer.Add(ctx, now, offset, len(events), func(b *buffer) {
 		for i := range events {
-			b.add(&events[i], now)
+			e, before := &events[i], b.size.Rows
+			if b.add(e, now); r.config.Heat != nil {
+				r.key = append(r.key[:0], e.Key...)
+				seen := r.config.Heat.Begin(now)
+				seen.Record(tally.Access(r.key, 1+len(e.Values), b.size.Rows-before))
+				seen.End()
+			}
 		}
 	})
 	return err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/counter"
+	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/tally/tallytest"
 	"github.com/heatsink/heatsink/rollup"
 )
@@ -140,5 +141,15 @@ func TestAnOutageRefusesEventsAndCloseCountsTheRest(t *testing.T) {
 			r.Errorf("got %v and %+v", err, r.Stats())
 		}
 		names(r.T, r.Close(ctx), fmt.Sprint(r.Stats().Events, " adds not stored"), "connection refused")
+	})
+}
+
+func TestSavingsAreReported(t *testing.T) {
+	reporter := tallytest.Reporter{}
+	withRollup(t, rollup.Options{Report: reporter}, func(_ context.Context, r rig) {
+		r.add(time.Time{}, "a", "a", "b", "a", "b")
+		if s := reporter["rollup test"].Summary(time.Now()); len(s.Shards) != 1 || s.Shards[0].Load != (heat.Load{Writes: 10, Saved: 7}) {
+			r.Errorf("got %+v", s)
+		}
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/heatsink/heatsink/heat"
 )
 
 const (
@@ -28,6 +30,9 @@ type Config struct {
 	Interval   time.Duration
 	MaxDelay   time.Duration
 	MaxRows    int
+	Report     heat.Reporter
+	// Heat is what Report is given.
+	Heat *heat.Tracker
 	// Idle, if set, is called by the flushing goroutine when it has caught up,
 	// at least once an Interval, and a last time on closing.
 	Idle func(ctx context.Context, closing bool)
@@ -55,6 +60,19 @@ func (c Config) Check() error {
 }
 
 func (c Config) maxDelay() time.Duration { return cmp.Or(c.MaxDelay, c.Interval+30*time.Second) }
+
+// report starts reporting, if that is asked for.
+func (c Config) report() (stop func()) {
+	if c.Report == nil {
+		return func() {}
+	}
+	return c.Report.Report(heat.Source{Kind: c.Kind, Name: c.Name, Summary: func(now time.Time) heat.Summary { return c.Heat.Summary(now) }})
+}
+
+// Access describes adds that would have cost some writes, and cost only rows.
+func Access(key []byte, writes, rows int) heat.Access {
+	return heat.Access{Key: key, Shard: "store", Writes: writes, Saved: writes - rows}
+}
 
 // Wrap says whose error err is. It returns nil for nil.
 func (c Config) Wrap(err error) error {

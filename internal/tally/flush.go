@@ -123,6 +123,7 @@ func (w *Writer[B]) Close(ctx context.Context) error {
 	w.closeOnce.Do(func() {
 		ctx, cancel := w.bound(ctx)
 		defer cancel()
+		defer w.stopReporting()
 		defer w.abort()
 		defer context.AfterFunc(ctx, w.abort)()
 		w.update(func() {

@@ -60,8 +60,9 @@ type Writer[B Buffer] struct {
 	abort   context.CancelFunc
 	stopped chan struct{} // closed when the flushing goroutine has ended
 
-	closeOnce sync.Once
-	closeErr  error
+	stopReporting func()
+	closeOnce     sync.Once
+	closeErr      error
 
 	mu      sync.Mutex
 	buffer  B
@@ -87,6 +88,7 @@ func NewWriter[B Buffer](ctx context.Context, c Config, newBuffer func() B) (*Wr
 		w.next = w.session.record.Next
 	}
 	ctx, w.abort = context.WithCancel(context.Background())
+	w.stopReporting = c.report()
 	go w.run(ctx)
 	return w, nil
 }

@@ -16,8 +16,9 @@ type Postgres struct {
 	Primary, Standby *SQLServer
 }
 
-// StartPostgres starts a PostgreSQL primary with a standby.
-func StartPostgres(t T) *Postgres {
+// StartPostgres starts a PostgreSQL primary with a standby. Any args are added to
+// their command lines, such as "-c", "fsync=on".
+func StartPostgres(t T, args ...string) *Postgres {
 	t.Helper()
 	server, err := filepath.EvalSymlinks(Binary(t, "postgres", "/usr/lib/postgresql/*/bin"))
 	must(t, err)
@@ -41,8 +42,8 @@ func StartPostgres(t T) *Postgres {
 		s.DB = openDB(t, "pgx", s.URL)
 		s.Process = Start(t, Command{
 			Path: server, Dir: dir, User: user, StopSignal: syscall.SIGQUIT, Ready: s.DB.Ping,
-			Args: []string{"-D", data, "-h", "127.0.0.1", "-p", fmt.Sprint(port), "-k", "", "-F",
-				"-c", "shared_buffers=16MB", "-c", "autovacuum=off", "-c", "wal_retrieve_retry_interval=100ms", "-c", "wal_keep_size=64MB"},
+			Args: append([]string{"-D", data, "-h", "127.0.0.1", "-p", fmt.Sprint(port), "-k", "", "-F",
+				"-c", "shared_buffers=16MB", "-c", "autovacuum=off", "-c", "wal_retrieve_retry_interval=100ms", "-c", "wal_keep_size=64MB"}, args...),
 		})
 		return s
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/tally"
 )
 
@@ -111,4 +112,13 @@ func (m *Memory) Read(_ context.Context, s tally.Series, first, last int64, visi
 		}
 		return err
 	})
+}
+
+// Reporter holds the sources that are being reported, by kind and name.
+type Reporter map[string]heat.Source
+
+// Report implements [heat.Reporter].
+func (r Reporter) Report(s heat.Source) (stop func()) {
+	r[s.Kind+" "+s.Name] = s
+	return func() { delete(r, s.Kind+" "+s.Name) }
 }
