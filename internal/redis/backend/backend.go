@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/shard"
 )
@@ -31,6 +32,10 @@ type Options struct {
 	Shards map[string]string
 	// Slots places keys on Shards. The default divides them evenly.
 	Slots *shard.Map
+	// Node lets keys move between Shards. It is a [crypto/rand.Text], unique to the process.
+	Node string
+	// Placement replaces Slots, once a move has been made. It needs Node.
+	Placement *placement.State
 	// Cluster has the URLs of some nodes of a Redis Cluster.
 	Cluster  []string
 	Sentinel *SentinelOptions
@@ -54,6 +59,8 @@ type Backend struct {
 	cluster      *cluster // nil unless it is one
 	topology     atomic.Pointer[Topology]
 	refresh      chan struct{}
+	linkName     string
+	adopting     sync.Mutex
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -123,14 +130,13 @@ func (b *Backend) configure(opts Options) (finder, error) {
 		}
 		shards = append(shards, b.newShard(name, e))
 	}
-	var owners *[shard.Slots]uint16
-	if len(shards) > 1 {
-		owners = new([shard.Slots]uint16)
-		for slot := range owners {
-			owners[slot] = uint16(slots.Index(slot))
-		}
+	t := placed(shards, cmp.Or(opts.Placement, &placement.State{Layout: &placement.Layout{Slots: slots}}))
+	if t.Epoch = 1; opts.Node == "" {
+		t.Placement = nil
+	} else {
+		b.linkName = LinkName(opts.Node)
 	}
-	b.publish(shards, owners)
+	b.topology.Store(t)
 	return nil, nil
 }
 

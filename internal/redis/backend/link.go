@@ -47,6 +47,11 @@ type Link struct {
 	watched bool // watchdog is running
 	hungUp  bool
 	used    bool // since the last sweep for idle links
+	// For moves: whether it has read the fence, how many slots it has written, the count
+	// at the last routed one, and the epoch that is known to allow its blocked command.
+	checked         bool
+	written, routed int64
+	cleared         uint64
 
 	watchdog *time.Timer
 }
@@ -70,6 +75,7 @@ func (s *Shard) Open(id Identity) *Link {
 	l.ctx, l.cancel = context.WithCancelCause(s.ctx)
 	l.protocol.Store(int32(id.Protocol))
 	l.watchdog = time.AfterFunc(time.Hour, l.watch)
+	s.links.add(l)
 	s.backend.spawn(l.run)
 	return l
 }
@@ -203,6 +209,7 @@ func (l *Link) run() {
 	default:
 		c.close()
 	}
+	l.shard.links.remove(l)
 	l.fail(sent, Unknown)
 	l.fail(unsent, NotSent)
 	if to := l.listener.Load(); to != nil {

@@ -39,6 +39,8 @@ const (
 	Declined
 	// Withdrawn means that a blocked command was given up; see Link.Withdraw.
 	Withdrawn
+	// Moved means that its keys are held for a move, or have gone to another shard.
+	Moved
 	// TimedOut means that the shard said nothing for too long.
 	TimedOut
 	// Broken means that the connection ended.
@@ -59,6 +61,8 @@ type Request struct {
 	// Subscription marks a request that is answered by confirmations.
 	Subscription Subscription
 	Owner        Owner
+	// RoutedBy is the topology that chose the shard, if keys can move. Owner is then a Routed.
+	RoutedBy *Topology
 
 	// Reply holds every reply, or an error if the Outcome is not Replied. The
 	// link appends to it, so a reused request allocates nothing.

@@ -19,6 +19,8 @@ type Shard struct {
 	ctx      context.Context // ends when the shard leaves the topology
 	cancel   context.CancelCauseFunc
 
+	links    linkSet
+	journal  journal
 	fence    fence
 	commands atomic.Uint64
 	// suspected is set by a failure or a long silence, and cleared by any reply.
@@ -44,6 +46,8 @@ const (
 	// Scripts is for batches with a script, so that when one runs long, other
 	// clients get Redis's BUSY error and not silence.
 	Scripts
+	// fences is for what other links wait for before they send.
+	fences
 )
 
 type sharing struct {
@@ -201,13 +205,20 @@ func (s *Shard) connect(ctx context.Context, id Identity) (*conn, error) {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, s.backend.timeout, errTimeout)
 	defer cancel()
-	return dial(ctx, s.endpoint, id.handshake())
+	c, err := dial(ctx, s.endpoint, id.handshake())
+	if err == nil {
+		err = s.backend.label(ctx, c, id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // linkEnded forgets l, and judges the shard by how it ended.
 func (s *Shard) linkEnded(l *Link, cause error, hungUp bool) {
 	s.mu.Lock()
-	for _, lane := range [...]Lane{Ordinary, Scripts} {
+	for _, lane := range [...]Lane{Ordinary, Scripts, fences} {
 		if key := (sharing{l.id, lane}); s.shared[key] == l {
 			delete(s.shared, key)
 		}

@@ -4,26 +4,69 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/shard"
 )
 
 // A Topology says which shard owns each slot. It never changes; Backend.Topology
 // returns its successor.
 type Topology struct {
-	// Epoch rises with each change of owner.
+	// Epoch rises with each successor.
 	Epoch uint64
 	// Shards is sorted by name.
 	Shards []*Shard
 	// Replaced is closed when there is a successor.
 	Replaced chan struct{}
 
-	owners *[shard.Slots]uint16 // positions in Shards; nil if there is one
+	// Placement is nil unless keys can move between standalone shards.
+	Placement *placement.State
+
+	owners  *[shard.Slots]uint16 // positions in Shards; nil if there is one
+	tenants *placement.Layout    // nil unless some have been moved
+	// wary means that even requests which were routed by it need a second look.
+	wary bool
+}
+
+// Slot returns what to ask Owner for a key. Past the real slots, each shard has
+// one for the tenants that live on it.
+func (t *Topology) Slot(key []byte) int {
+	if t.tenants == nil {
+		return shard.Slot(key)
+	}
+	home, slot := t.tenants.Find(key)
+	if slot < 0 {
+		return shard.Slots + max(t.index(home), 0)
+	}
+	return slot
+}
+
+func (t *Topology) index(name string) int {
+	return slices.IndexFunc(t.Shards, func(s *Shard) bool { return s.name == name })
+}
+
+// Named returns the shard of that name, or nil.
+func (t *Topology) Named(name string) *Shard {
+	if i := t.index(name); i >= 0 {
+		return t.Shards[i]
+	}
+	return nil
+}
+
+// Switches counts the moves that have given keys to other standalone shards.
+func (t *Topology) Switches() int {
+	if t.Placement == nil {
+		return 0
+	}
+	return t.Placement.Switches
 }
 
 // Owner returns the shard of a slot.
 func (t *Topology) Owner(slot int) *Shard {
 	if t.owners == nil {
 		return t.Shards[0]
+	}
+	if slot >= shard.Slots {
+		return t.Shards[slot-shard.Slots]
 	}
 	return t.Shards[t.owners[slot]]
 }
@@ -50,6 +93,45 @@ func (t *Topology) at(addr string) *Shard {
 		}
 	}
 	return nil
+}
+
+// placed returns the topology of standalone shards. Keys of a shard that is not
+// among them go to the first, whose links decline them.
+func placed(shards []*Shard, p *placement.State) *Topology {
+	t := &Topology{Shards: shards, Replaced: make(chan struct{}), Placement: p}
+	if len(p.Layout.Tenants) > 0 {
+		t.tenants = p.Layout
+	}
+	t.wary = p.Phase == placement.Holding || p.Journal ||
+		slices.ContainsFunc(p.Layout.Shards(), func(name string) bool { return t.index(name) < 0 })
+	if len(shards) > 1 {
+		var positions []uint16
+		for _, name := range p.Layout.Slots.Names() {
+			positions = append(positions, uint16(max(t.index(name), 0)))
+		}
+		t.owners = new([shard.Slots]uint16)
+		for slot := range t.owners {
+			t.owners[slot] = positions[p.Layout.Slots.Index(slot)]
+		}
+	}
+	return t
+}
+
+// Adopt routes by a placement from now on, unless the backend has a later one. It needs Options.Node.
+func (b *Backend) Adopt(p *placement.State) {
+	b.adopting.Lock()
+	defer b.adopting.Unlock()
+	old := b.Topology()
+	if p.Revision <= old.Placement.Revision {
+		return
+	}
+	next := placed(old.Shards, p)
+	next.Epoch = old.Epoch + 1
+	b.topology.Store(next)
+	close(old.Replaced)
+	for _, s := range next.Shards {
+		s.placed(old.Placement, p)
+	}
 }
 
 var errReplaced = errors.New("the shard is no longer a primary")

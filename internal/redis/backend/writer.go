@@ -18,6 +18,10 @@ func (l *Link) write(c *conn) {
 		runtime.Gosched()
 
 		l.mu.Lock()
+		var declined refused
+		if l.shard.backend.linkName != "" {
+			declined = l.vet()
+		}
 		buf = buf[:0]
 		commands := 0
 		for i := range l.out.slots {
@@ -30,6 +34,7 @@ func (l *Link) write(c *conn) {
 		hungUp := l.hungUp
 		l.mu.Unlock()
 
+		declined.fail()
 		l.shard.commands.Add(uint64(commands))
 		for rest := buf; len(rest) > 0; {
 			n, err := c.Write(rest[:min(len(rest), chunk)])

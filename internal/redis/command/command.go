@@ -75,21 +75,30 @@ func (c *Info) Blocks(args [][]byte) time.Duration {
 	if !c.Is(Blocking) || !c.Accepts(len(args)) {
 		return 0
 	}
-	last := args[len(args)-1]
-	switch c.Name {
-	case "blpop", "brpop", "brpoplpush", "blmove", "bzpopmin", "bzpopmax":
-		return timeout(last, time.Second)
-	case "blmpop", "bzmpop":
-		return timeout(args[1], time.Second)
-	case "wait", "waitaof":
-		return timeout(last, time.Millisecond)
-	case "xread", "xreadgroup":
-		if block, _ := streamOptions(args); block > 0 {
-			return timeout(args[block], time.Millisecond)
-		}
+	switch at, unit := c.Timeout(args); {
+	case at > 0:
+		return timeout(args[at], unit)
+	case unit > 0:
 		return 0
 	}
 	return Forever
+}
+
+// Timeout returns the position and the unit of a blocking command's timeout. The
+// position is 0 if it was left out, and the unit too if the command is not known.
+func (c *Info) Timeout(args [][]byte) (at int, unit time.Duration) {
+	switch c.Name {
+	case "blpop", "brpop", "brpoplpush", "blmove", "bzpopmin", "bzpopmax":
+		return len(args) - 1, time.Second
+	case "blmpop", "bzmpop":
+		return 1, time.Second
+	case "wait", "waitaof":
+		return len(args) - 1, time.Millisecond
+	case "xread", "xreadgroup":
+		block, _ := streamOptions(args)
+		return block, time.Millisecond
+	}
+	return 0, 0
 }
 
 func timeout(arg []byte, unit time.Duration) time.Duration {

@@ -11,7 +11,6 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/shard"
 )
 
 // A miss lease lets one caller load a missing key while the others wait for its
@@ -179,7 +178,8 @@ func (g gapKey) leaseKey() string { return leasePrefix + g.name }
 
 // ask runs a command with one key as Heatsink's own user.
 func (s *Stage) ask(db int, args ...string) resp.Raw {
-	sh := s.backend.Topology().Owner(shard.Slot([]byte(args[1])))
+	t := s.backend.Topology()
+	sh := t.Owner(t.Slot([]byte(args[1])))
 	return sh.Run(sh.Own(2, db), &backend.Request{Wire: resp.Command(args...)}).Reply
 }
 

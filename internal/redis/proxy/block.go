@@ -52,7 +52,7 @@ func (s *session) place(r *round, to *route, j *job) resp.Raw {
 	case j.Cmd.Name == "scan", s.everyShard(j) != joinOne:
 		return resp.Errorf("CROSSSLOT '%s' covers every shard, and a transaction only one", j.Cmd.Name)
 	case j.Slot < 0:
-	case to.placed && !s.together(t, to.slot, j.Slot), s.watch != nil && t.Owner(s.watch.slot) != t.Owner(j.Slot):
+	case to.placed && !s.together(t, to.slot, j.Slot), s.watch != nil && !s.watch.broken && t.Owner(s.watch.slot) != t.Owner(j.Slot):
 		return resp.Raw(errCrossSlot)
 	default:
 		to.placed, to.slot = true, j.Slot

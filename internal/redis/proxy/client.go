@@ -30,17 +30,17 @@ func (s *session) rename(edit func(*profile)) {
 		if !l.kept {
 			continue
 		}
-		l.Do(resp.Command("CLIENT", "SETNAME", ""))
-		for _, request := range s.profile.Load().requests() {
+		l.Do(resp.Command("CLIENT", "SETNAME", s.backend.LinkName()))
+		for _, request := range s.profile.Load().requests(s.backend.LinkName()) {
 			l.Do(request)
 		}
 	}
 }
 
-// requests returns the commands that give a link the client's names.
-func (p *profile) requests() (list [][]byte) {
+// requests returns the commands that give a link the client's names. A mover knows the link by the prefix.
+func (p *profile) requests(prefix string) (list [][]byte) {
 	for _, args := range [][]string{
-		{"CLIENT", "SETNAME", p.name},
+		{"CLIENT", "SETNAME", prefix + p.name},
 		{"CLIENT", "SETINFO", "LIB-NAME", p.libName},
 		{"CLIENT", "SETINFO", "LIB-VER", p.libVersion},
 	} {
@@ -94,6 +94,9 @@ func (s *session) client(j *job) resp.Raw {
 func (s *session) onOwnLink(j *job) resp.Raw {
 	own := s.privateLink(j.Shard, true)
 	reply := own.Do(j.Wire)
+	if prefix := s.backend.LinkName(); prefix != "" && j.Cmd.Name == "client|info" && !reply.IsError() {
+		return resp.AppendText(nil, s.identity.Protocol, strings.Replace(string(reply.Bytes()), " name="+prefix, " name=", 1))
+	}
 	if !reply.IsError() && len(j.Args) > 2 && j.Cmd.Name != "client|caching" {
 		s.inform(j.Wire, own)
 		s.absorb(j)

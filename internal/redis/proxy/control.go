@@ -92,7 +92,7 @@ func (s *session) forbidden(j *job) resp.Raw {
 	case "client|getname":
 		harmless = []string{"CLIENT", "GETNAME"}
 	case "client|setname":
-		harmless = []string{"CLIENT", "SETNAME", ""}
+		harmless = []string{"CLIENT", "SETNAME", s.backend.LinkName()}
 	case "client|reply":
 		harmless = []string{"CLIENT", "REPLY", "ON"}
 	default:
@@ -130,12 +130,13 @@ func (s *session) absorb(j *job) {
 		g, _ := s.parseHello(j.Args)
 		s.setIdentity(g.identity)
 		if g.name != nil {
-			s.editProfile(func(p *profile) { p.name = string(g.name) })
+			s.rename(func(p *profile) { p.name = string(g.name) })
 		}
 	case "client|setname", "client|setinfo":
 		s.client(j)
 	case "client|tracking":
 		s.private.tracking = resp.Is(j.Args[2], "on")
+		s.caches.Store(s.private.tracking)
 		s.remember(j, !s.private.tracking)
 	case "client|no-touch", "client|no-evict", "client|import-source":
 		s.remember(j, true)

@@ -16,6 +16,7 @@ type group struct {
 	shard    *backend.Shard
 	requests []*backend.Request
 	write    bool
+	declined bool // by its link, which alone uses this
 	borrowed *backend.Link
 	link     *backend.Link // if it is not the shared one
 }
@@ -79,6 +80,9 @@ func (r *round) enlist(j *job) {
 	}
 	g := &r.groups[i]
 	g.requests = append(g.requests, &j.Request)
+	if j.RoutedBy = r.routedBy; r.routedBy != nil && j.sweeps() {
+		j.keepFence()
+	}
 	if j.Write && !g.write {
 		g.write = true
 		r.session.noteWrite(j)
@@ -109,7 +113,9 @@ func (s *session) exchange(ctx context.Context, r *round) {
 		r.groups = r.groups[:0]
 		if r.again.Load() {
 			r.again.Store(false)
-			s.reenlist(ctx, r)
+			if !s.followMove(ctx, r) {
+				s.reenlist(ctx, r)
+			}
 		}
 	}
 }
@@ -211,7 +217,8 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 			return
 		case <-t.Replaced:
 			old := t.Owner(max(j.Slot, 0))
-			if t = s.backend.Topology(); old == t.Owner(max(j.Slot, 0)) || t.Owner(max(j.Slot, 0)) == g.shard {
+			t = s.backend.Topology()
+			if now := t.Owner(max(j.Slot, 0)); t.Placement == nil && (now == old || now == g.shard) || t.Placement != nil && s.stays(ctx, j, g, t) {
 				continue
 			}
 		case <-ctx.Done():

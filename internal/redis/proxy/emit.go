@@ -209,7 +209,10 @@ func (r *round) emitScan(page resp.Raw, at int) {
 	if cursor == 0 {
 		at = (at + 1) % len(r.topology.Shards)
 	}
+	if cursor = cursor<<scanBits | uint64(at); cursor != 0 {
+		cursor |= scanMark(r.topology)
+	}
 	r.writeHeader('*', 2)
-	r.write(resp.AppendBulk(nil, strconv.FormatUint(cursor<<scanBits|uint64(at), 10)))
+	r.write(resp.AppendBulk(nil, strconv.FormatUint(cursor, 10)))
 	r.write(page.At(1))
 }

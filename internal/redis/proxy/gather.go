@@ -61,10 +61,10 @@ func (s *session) resolve(t *backend.Topology, c *call.Call) {
 	case c.Cmd.Is(command.Channel) && !s.backend.IsCluster():
 		c.Shard = t.Home() // Subscribers listen to every shard.
 	default:
-		c.Slot = shard.Slot(c.Key(0))
+		c.Slot = t.Slot(c.Key(0))
 		c.Shard = t.Owner(c.Slot)
 		for i := 1; i < len(c.Keys) && c.Shard != nil; i++ {
-			if !s.together(t, c.Slot, shard.Slot(c.Key(i))) {
+			if !s.together(t, c.Slot, t.Slot(c.Key(i))) {
 				c.Shard = nil
 			}
 		}

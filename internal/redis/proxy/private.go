@@ -75,7 +75,7 @@ func (s *session) privateLink(sh *backend.Shard, keep bool) *privateLink {
 		}
 		p.kept = true
 		p.Listen(p)
-		for _, name := range s.profile.Load().requests() {
+		for _, name := range s.profile.Load().requests(s.backend.LinkName()) {
 			p.Do(name) // An older server has no SETINFO, and a name is not worth failing for.
 		}
 		for _, setting := range s.private.settings {

@@ -21,7 +21,7 @@ const (
 // another try. A write of unknown outcome is never sent again.
 func (j *job) mayRetry() bool {
 	switch j.Cause {
-	case backend.Unmerged, backend.Withdrawn:
+	case backend.Unmerged, backend.Withdrawn, backend.Moved:
 		return true
 	case backend.Broken:
 		// A client's own link has state that another would lack.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -18,6 +19,7 @@ type round struct {
 	session  *session
 	stages   []call.Stage
 	topology *backend.Topology
+	routedBy *backend.Topology // for its requests; nil if keys cannot move
 
 	jobs  []*job // jobs[i] holds Calls[i]; those past len(Calls) are spare
 	steps []step
@@ -82,6 +84,20 @@ type job struct {
 	asking bool // ASKING went first
 	retry  bool
 	shed   bool // its reply was dropped for lack of room
+
+	moving
+}
+
+// moving is what a job needs only around a move of keys.
+type moving struct {
+	// For a sweeping command: the fence that it keeps, where it stands in that
+	// transaction if there is one, and whether it must do without.
+	fence  *placement.State
+	keptAt int
+	bare   bool
+	// For a blocked command that follows its key.
+	waitsUntil time.Time
+	ends       [][]byte
 }
 
 func newRound() *round {
@@ -91,6 +107,9 @@ func newRound() *round {
 func (s *session) newRound() *round {
 	r, _ := s.server.rounds.Get().(*round)
 	r.session, r.stages, r.topology = s, s.server.opts.Stages, s.backend.Topology()
+	if r.routedBy = nil; r.topology.Placement != nil {
+		r.routedBy = r.topology
+	}
 	return r
 }
 
@@ -135,6 +154,9 @@ func (r *round) truncate(n int) {
 		j.Reset()
 		j.block, j.ack, j.values, j.link = nil, nil, nil, nil
 		j.tries, j.asking, j.retry, j.shed = 0, false, false, false
+		if j.fence != nil || j.ends != nil || !j.waitsUntil.IsZero() {
+			j.moving = moving{}
+		}
 		if cap(j.buf) > flushAt {
 			j.buf = nil
 		}
@@ -153,6 +175,9 @@ func (s *session) execute(ctx context.Context, r *round) {
 		stage.Admit(ctx, &r.Batch)
 	}
 	s.run(ctx, r)
+	if r.routedBy != nil {
+		s.hide(ctx, r)
+	}
 	for _, stage := range slices.Backward(r.stages) {
 		stage.Settle(ctx, &r.Batch)
 	}
@@ -180,6 +205,9 @@ func (j *job) Finish(*backend.Request) {
 	if j.asking && j.Outcome == backend.Replied {
 		_, rest := j.Reply.Cut()
 		j.Reply = append(j.Reply[:0], rest...)
+	}
+	if j.keptAt > 0 && j.Outcome == backend.Replied {
+		j.unwrap()
 	}
 	if j.link != nil {
 		j.link.after.Store(int32(j.step))

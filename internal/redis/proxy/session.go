@@ -40,6 +40,8 @@ type session struct {
 	access   access
 	// mayMulti means that Redis has let this user begin a transaction.
 	mayMulti bool
+	// caches means that the client has tracking on. Any goroutine may read it.
+	caches atomic.Bool
 	// profile is read by other sessions, for CLIENT LIST.
 	profile atomic.Pointer[profile]
 	replies replyMode
@@ -75,6 +77,7 @@ func (s *session) reset() {
 	s.identity, s.replies, s.watch = backend.Identity{Protocol: 2}, replyOn, nil
 	s.setAccess(unchecked)
 	s.mayMulti = false
+	s.caches.Store(false)
 	s.profile.Store(&profile{user: "default", protocol: 2})
 }
 
@@ -139,6 +142,9 @@ func (s *session) turn() bool {
 		window = maxWindow // The replies are only QUEUED.
 	}
 
+	if s.tx != nil || s.watch != nil {
+		s.noticeMove(r)
+	}
 	var err error
 	if s.tx != nil {
 		err = s.queue(r, window)

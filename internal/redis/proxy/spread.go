@@ -5,7 +5,6 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/shard"
 )
 
 // A join says how a step's replies become the client's one.
@@ -105,17 +104,25 @@ func (r *round) addTwin(j *job, sh *backend.Shard) {
 	twin.Args, twin.Keys = append(twin.Args, j.Args...), append(twin.Keys, j.Keys...)
 }
 
+// splitting says how a command's pieces are joined, and how many arguments go with
+// each key. It is joinOne for a command that cannot be split.
+func splitting(name string) (how join, width int) {
+	switch name {
+	case "mget":
+		return joinValues, 1
+	case "del", "unlink", "exists", "touch":
+		return joinSum, 1
+	case "mset":
+		return joinSame, 2
+	}
+	return joinOne, 1
+}
+
 // split turns j into one piece for each place that its keys are in.
 func (s *session) split(r *round, j *job, st *step) {
-	width := 1
-	switch j.Cmd.Name {
-	case "mget":
-		st.join, st.order = joinValues, len(r.order)
-	case "del", "unlink", "exists", "touch":
-		st.join = joinSum
-	case "mset":
-		st.join, width = joinSame, 2
-	}
+	var width int
+	st.join, width = splitting(j.Cmd.Name)
+	st.order = len(r.order)
 	j.Shard = r.topology.Owner(j.Slot)
 	switch {
 	case st.join == joinOne:
@@ -129,7 +136,7 @@ func (s *session) split(r *round, j *job, st *step) {
 	r.args = append(r.args[:0], j.Args...)
 	clear(r.pieces)
 	for i := 1; i < len(r.args); i += width {
-		slot := shard.Slot(r.args[i])
+		slot := r.topology.Slot(r.args[i])
 		where := place{shard: r.topology.Owner(slot)}
 		if s.backend.IsCluster() {
 			where.slot = slot
@@ -163,11 +170,25 @@ type place struct {
 // scanBits is how much of a SCAN cursor, at its low end, numbers the shard.
 const scanBits = 10
 
+// Between standalone shards, the bits from switchShift up count the switches. A
+// move takes keys to shards that a scan has passed, so after one it starts again.
+const (
+	switchShift = 48
+	switchMarks = 1 << 5 // which keeps cursors exact as doubles
+)
+
+func scanMark(t *backend.Topology) uint64 { return uint64(t.Switches()%switchMarks) << switchShift }
+
 func (s *session) planScan(r *round, j *job, st *step) {
 	if len(j.Args) < 2 {
 		return
 	}
 	cursor, err := strconv.ParseUint(string(j.Args[1]), 10, 64)
+	if r.topology.Switches() > 0 {
+		if cursor ^= scanMark(r.topology); cursor>>switchShift != 0 {
+			cursor = 0
+		}
+	}
 	at := int(cursor % (1 << scanBits))
 	if err != nil || at >= len(r.topology.Shards) {
 		j.Answer(resp.Errorf("ERR invalid cursor"))

@@ -22,6 +22,9 @@ type transaction struct {
 	aborted   bool
 	refused   bool // by Redis, so the rehearsal can no longer run
 	special   bool // some command needs a link to itself
+	// began is the topology of its first command, and switches is the count that route is good for.
+	began    *backend.Topology
+	switches int
 }
 
 func (s *session) multi(j *job) resp.Raw {

@@ -14,11 +14,13 @@ type watch struct {
 	asking bool
 	// broken means that a key went elsewhere, so EXEC must fail.
 	broken bool
+	// switches is the topology's count when it began.
+	switches int
 }
 
 func (s *session) startWatch(ctx context.Context, j *job) {
 	t := j.round.topology
-	if s.watch != nil && s.sharded(t) && t.Owner(s.watch.slot) != j.Shard {
+	if s.watch != nil && !s.watch.broken && s.sharded(t) && t.Owner(s.watch.slot) != j.Shard {
 		j.Answer(resp.Raw(errCrossSlot))
 		j.conclude()
 		return
@@ -28,7 +30,7 @@ func (s *session) startWatch(ctx context.Context, j *job) {
 	switch {
 	case j.Reply.IsError():
 	case s.watch == nil:
-		s.watch = &watch{shard: j.Shard, slot: j.Slot, asking: j.asking}
+		s.watch = &watch{shard: j.Shard, slot: j.Slot, asking: j.asking, switches: t.Switches()}
 	case s.watch.shard != j.Shard:
 		s.watch.broken = true
 	}

@@ -1,0 +1,166 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/placement"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// Standalone shards do not know which keys are theirs, so each keeps the placement
+// in a fence key for nodes to read. A node names each link, and then reads the
+// fence before it sends a client's command there. A mover writes the fence, and
+// then finds the links by name. See package mover.
+
+// The fields of a fence.
+const (
+	RevisionField = "revision"
+	stateField    = "placement"
+)
+
+const linkPrefix = "heatsink:"
+
+// LinkName returns what the names of a node's connections start with.
+func LinkName(node string) string { return linkPrefix + node + ":" }
+
+// nodeIDLength tells a node's connections from those of others that mention Heatsink.
+const nodeIDLength = 26
+
+// NodeOfLink returns the node that gave a connection a name which starts this way, or "".
+func NodeOfLink(name string) string {
+	rest, ours := strings.CutPrefix(name, linkPrefix)
+	if !ours || strings.IndexAny(rest, ": ") != nodeIDLength || rest[nodeIDLength] != ':' {
+		return ""
+	}
+	return rest[:nodeIDLength]
+}
+
+// LinkName returns what the name of every link must start with. It is empty if keys cannot move.
+func (b *Backend) LinkName() string { return b.linkName }
+
+// label names a new connection. Unlike CLIENT SETNAME, HELLO is open to every user.
+// If the server has none, the mover sees that its own links have no name.
+func (b *Backend) label(ctx context.Context, c *conn, id Identity) error {
+	if b.linkName == "" {
+		return nil
+	}
+	if _, err := c.exchange(ctx, resp.Command("HELLO", strconv.Itoa(id.Protocol), "SETNAME", b.linkName)); err != nil {
+		c.close()
+		return fmt.Errorf("%w: %w", errHandshake, err)
+	}
+	return nil
+}
+
+// ReadFence returns the revision in the shard's fence, which is 0 if it has none,
+// and adopts its placement if that is newer.
+func (s *Shard) ReadFence(ctx context.Context) (placement.Revision, error) {
+	reply, err := s.Ask(ctx, resp.Command("HGET", placement.FenceKey, RevisionField), 1)
+	found, _ := reply.Int()
+	if err != nil || placement.Revision(found) <= s.backend.Topology().Placement.Revision {
+		return placement.Revision(found), err
+	}
+	if reply, err = s.Ask(ctx, resp.Command("HGET", placement.FenceKey, stateField), 1); err != nil {
+		return 0, err
+	}
+	state, err := placement.Parse(reply.Bytes())
+	if err != nil {
+		return 0, fmt.Errorf("the key %s of shard %s: %w", placement.FenceKey, s.name, err)
+	}
+	s.backend.Adopt(state)
+	return state.Revision, nil
+}
+
+// SetFence returns the command that makes a placement a shard's fence.
+func SetFence(s *placement.State) []byte {
+	return resp.Command("HSET", placement.FenceKey, RevisionField, strconv.FormatInt(int64(s.Revision), 10), stateField, string(s.Encode()))
+}
+
+// RaiseFence returns once the shard's fence has the placement, or a later one.
+func (s *Shard) RaiseFence(ctx context.Context, to *placement.State) error {
+	l := s.Borrow(s.Own(2, 0))
+	ask := func(requests ...[]byte) (resp.Raw, error) {
+		return await(ctx, slices.Concat(requests...), len(requests), l.SendOrFail)
+	}
+	for {
+		reply, err := ask(resp.Command("WATCH", placement.FenceKey), resp.Command("HGET", placement.FenceKey, RevisionField))
+		if found, _ := reply.Int(); err == nil && placement.Revision(found) >= to.Revision {
+			reply, err = ask(resp.Command("UNWATCH"))
+		} else if err == nil {
+			reply, err = ask(resp.Command("MULTI"), SetFence(to), resp.Command("EXEC"))
+		}
+		switch {
+		case err != nil:
+			l.Close()
+			return err
+		case !reply.IsNull():
+			l.Return()
+			return nil
+		}
+	}
+}
+
+// Ask sends commands of Heatsink's own to database 0, on a link that no client's
+// commands hold up, and returns the last reply. An error reply is a *RefusalError.
+func (s *Shard) Ask(ctx context.Context, wire []byte, commands int) (resp.Raw, error) {
+	return await(ctx, wire, commands, func(r ...*Request) { s.Send(s.Own(2, 0), fences, r...) })
+}
+
+// An unansweredError is a request of Heatsink's own that got no reply from Redis.
+type unansweredError struct{ *Request }
+
+func (e unansweredError) Error() string { return string(e.Reply.Bytes()) }
+
+func await(ctx context.Context, wire []byte, commands int, send func(...*Request)) (last resp.Raw, err error) {
+	done := make(Signal, 1)
+	send(&Request{Wire: wire, Replies: commands, Owner: done})
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case r := <-done:
+		if r.Outcome != Replied {
+			return nil, unansweredError{r}
+		}
+		for rest := r.Reply; len(rest) > 0; {
+			if last, rest = rest.Cut(); last.IsError() {
+				return nil, &RefusalError{last}
+			}
+		}
+		return last, nil
+	}
+}
+
+const noticeFence = "Redis will not let Heatsink's user read " + placement.FenceKey + ", so this node could miss a move of keys"
+
+// learnFence reads the fence for a new link. If it cannot, it returns the reply
+// for the commands that must not go ahead.
+func (s *Shard) learnFence(ctx context.Context) resp.Raw {
+	for tries := 1; ; tries++ {
+		_, err := s.ReadFence(ctx)
+		refusal, refused := errors.AsType[*RefusalError](err)
+		silence, silent := errors.AsType[unansweredError](err)
+		switch {
+		case err == nil:
+			return nil
+		case refused && refusal.passing():
+			return refusal.Reply
+		case refused, silent && silence.Cause == Refused:
+			// No move could be made with this user either, so traffic need not stop.
+			if s.backend.Topology().Placement.Revision > 0 {
+				s.backend.Notice(noticeFence)
+			}
+			return nil
+		case silent && silence.Cause == Broken && tries < 3:
+		case silent && silence.Outcome == NotSent:
+			return silence.Reply
+		case silent, ctx.Err() != nil:
+			return s.errorReply("timed out", NotSent)
+		default:
+			return s.errorReply(fmt.Sprintf("has a fence that cannot be read (%v)", err), NotSent)
+		}
+	}
+}

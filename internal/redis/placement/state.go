@@ -1,0 +1,154 @@
+package placement
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/heatsink/heatsink/internal/redis/tenantkey"
+	"github.com/heatsink/heatsink/shard"
+)
+
+// The keys that moves keep in database 0 of a shard. Only the first outlasts a move.
+const (
+	// FenceKey is a hash with the newest State that the shard has been told of.
+	FenceKey = "heatsink:fence"
+	// AcksKey is a hash with the revision that each node has come to.
+	AcksKey = FenceKey + ":acks"
+	// WrittenKey is a set of the keys that nodes have written, where Redis will not track them.
+	WrittenKey = FenceKey + ":written"
+)
+
+// IsFenceKey reports whether a key is one of the above.
+func IsFenceKey(key []byte) bool {
+	rest, ok := bytes.CutPrefix(key, []byte(FenceKey))
+	return ok && (len(rest) == 0 || string(key) == AcksKey || string(key) == WrittenKey)
+}
+
+// A Phase is what nodes must do about a move.
+type Phase string
+
+const (
+	// Settled means that no move is under way.
+	Settled Phase = ""
+	// Copying means that keys are served where they were, and copied.
+	Copying Phase = "copying"
+	// Ready is Copying with a hold about to come, so that nodes look out for it.
+	Ready Phase = "ready"
+	// Holding means that nobody may use the keys that move.
+	Holding Phase = "holding"
+	// Clearing means that the copies which lost are being deleted.
+	Clearing Phase = "clearing"
+)
+
+// A Revision orders States. Its high part, the term, rises with each write to
+// the shared state. Its low part counts the steps that a term's mover has taken
+// since, of which only the shards know.
+type Revision int64
+
+const stepBits = 20
+
+// Term returns the high part.
+func (r Revision) Term() int64 { return int64(r) >> stepBits }
+
+// NextTerm returns the first revision of the next term.
+func (r Revision) NextTerm() Revision { return Revision((r.Term() + 1) << stepBits) }
+
+// A State is all that a node needs to route keys. Wherever it learns of one with
+// a higher revision, it takes that. It never changes once it is in use.
+type State struct {
+	Revision Revision `json:"revision"`
+	// Switches counts the times that Layout has changed.
+	Switches int `json:"switches"`
+	// Layout says where keys are served.
+	Layout *Layout `json:"layout"`
+
+	// The rest is set during a move.
+	Phase  Phase  `json:"phase,omitempty"`
+	Move   string `json:"move,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+	// Copies says where the copies are: the new ones, or if Switched the old ones.
+	Copies   *Layout `json:"copies,omitempty"`
+	Switched bool    `json:"switched,omitempty"`
+	// Journal has nodes report the keys that they write.
+	Journal bool `json:"journal,omitempty"`
+}
+
+// Change returns the way from where keys are served to where their copies are.
+func (s *State) Change() Change { return Change{From: s.Layout, To: s.Copies, Tenant: s.Tenant} }
+
+// BeforeSwitch reports whether a move is under way that may yet switch.
+func (s *State) BeforeSwitch() bool { return s.Phase != Settled && s.Phase != Clearing }
+
+// Closing reports whether a switch is at hand.
+func (s *State) Closing() bool { return s.Phase == Ready || s.Phase == Holding }
+
+// Holds reports whether requests for a key must wait.
+func (s *State) Holds(key []byte) bool {
+	return s.Phase == Holding && s.Layout.Owner(key) != s.Copies.Owner(key)
+}
+
+// Hides reports whether a key that is found on a shard is not a client's to see.
+func (s *State) Hides(on string, key []byte) bool {
+	return IsFenceKey(key) || s.Phase != Settled && s.Change().Reverse().Leaves(on, key) != ""
+}
+
+const formatVersion = 1
+
+type storedState struct {
+	Version int `json:"version"`
+	*State
+}
+
+// Encode returns the stored form.
+func (s *State) Encode() []byte {
+	data, _ := json.Marshal(storedState{formatVersion, s}) // It holds nothing that can fail.
+	return data
+}
+
+// Parse reads what Encode wrote.
+func Parse(data []byte) (*State, error) {
+	var head struct{ Version int }
+	if json.Unmarshal(data, &head) == nil && head.Version > formatVersion {
+		return nil, fmt.Errorf("the placement has version %d, and this program reads up to %d; upgrade it", head.Version, formatVersion)
+	}
+	s := new(State)
+	switch err := json.Unmarshal(data, s); {
+	case err != nil:
+		return nil, fmt.Errorf("reading the placement: %w", err)
+	case head.Version < 1 || s.Layout == nil || (s.Phase == Settled) != (s.Copies == nil):
+		return nil, errors.New("the placement is incomplete")
+	}
+	return s, nil
+}
+
+type storedLayout struct {
+	Slots   json.RawMessage   `json:"slots"`
+	Pattern string            `json:"pattern,omitempty"`
+	Tenants map[string]string `json:"tenants,omitempty"`
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (l *Layout) MarshalJSON() ([]byte, error) {
+	slots, err := l.Slots.MarshalJSON()
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(storedLayout{slots, l.Pattern.String(), l.Tenants})
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (l *Layout) UnmarshalJSON(data []byte) (err error) {
+	var stored storedLayout
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return err
+	}
+	if l.Tenants = stored.Tenants; stored.Pattern != "" || len(stored.Tenants) > 0 {
+		if l.Pattern, err = tenantkey.Parse(stored.Pattern); err != nil {
+			return fmt.Errorf("the tenant pattern %w", err)
+		}
+	}
+	l.Slots, err = shard.ParseMap(stored.Slots)
+	return err
+}
