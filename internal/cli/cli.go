@@ -37,6 +37,7 @@ type commands struct {
 	Undo   undoCmd   `cmd:"" help:"Remove an intervention."`
 	Shard  shardCmd  `cmd:"" help:"Work with the Redis shards behind the proxy."`
 	Shell  shellCmd  `cmd:"" help:"Show the shells' load, and which tenant is in which."`
+	Move   moveCmd   `cmd:"" help:"Follow and abort moves of keys between shards."`
 
 	Incidents incidentsCmd `cmd:"" help:"Show what is wrong, who is behind it, and what has been done."`
 

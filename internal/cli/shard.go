@@ -6,7 +6,8 @@ import (
 )
 
 type shardCmd struct {
-	List shardListCmd `cmd:"" help:"List the Redis primaries, with their slots and load."`
+	List      shardListCmd      `cmd:"" help:"List the Redis primaries, with their slots and load."`
+	Rebalance shardRebalanceCmd `cmd:"" help:"Even out the slots after adding a shard, or drain one, while traffic goes on."`
 }
 
 type shardListCmd struct {
@@ -15,7 +16,7 @@ type shardListCmd struct {
 }
 
 func (*shardListCmd) Help() string {
-	return `A shard added after the first start owns no slot, so that no key moves.
+	return `A shard added after the first start owns no slot, until shard rebalance gives it some.
 
 Examples:
 

@@ -20,6 +20,8 @@ import (
 type tenantCmd struct {
 	List    tenantListCmd    `cmd:"" help:"Rank tenants by requests, bytes or their share of a shard."`
 	Cap     tenantCapCmd     `cmd:"" help:"Limit a tenant's requests, over all nodes."`
+	Move    tenantMoveCmd    `cmd:"" help:"Move a tenant's keys to one shard, while traffic goes on."`
+	Spread  tenantSpreadCmd  `cmd:"" help:"Spread a tenant's keys over all shards, while traffic goes on."`
 	Assign  tenantAssignCmd  `cmd:"" help:"Record a tenant's shell or store in the directory."`
 	Cutover tenantCutoverCmd `cmd:"" help:"Move a tenant to another SQL store, holding its writes while your command copies its rows."`
 	Import  tenantImportCmd  `cmd:"" help:"Fill the directory from a CSV file."`

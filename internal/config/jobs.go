@@ -86,7 +86,7 @@ func (c *Config) checkJobs(p *problems) {
 	case !source.IsZero():
 	case c.Redis == nil:
 		p.add("jobs.redis", "is missing: give the jobs' Redis, and jobs.listen for Sidekiq to connect to")
-	case len(c.Redis.Shards) > 1 || len(c.Redis.Cluster) > 0:
+	case len(c.Redis.Standalone()) > 1 || len(c.Redis.Cluster) > 0:
 		p.add("jobs.redis", "is missing: jobs need one Redis, and so cannot share several shards or a cluster")
 	default:
 		for _, only := range c.Redis.Shards {

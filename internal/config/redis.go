@@ -11,10 +11,12 @@ import (
 
 // Redis says what the proxy stands in front of. Exactly one of Shards, Cluster and Sentinel is set.
 type Redis struct {
-	Shards   map[string]URL `yaml:"shards"`
-	Cluster  []URL          `yaml:"cluster"`
-	Sentinel *Sentinel      `yaml:"sentinel"`
-	Timeout  time.Duration  `yaml:"timeout"`
+	Shards map[string]URL `yaml:"shards"`
+	// Dedicated shards get no slots, only the tenants that are moved there.
+	Dedicated map[string]URL `yaml:"dedicated"`
+	Cluster   []URL          `yaml:"cluster"`
+	Sentinel  *Sentinel      `yaml:"sentinel"`
+	Timeout   time.Duration  `yaml:"timeout"`
 }
 
 func (r *Redis) setDefaults() { r.Timeout = 2 * time.Second }
@@ -28,8 +30,16 @@ func (c *Config) UseShards(shards map[string]URL) {
 	c.Redis.Shards, c.Redis.Cluster, c.Redis.Sentinel = shards, nil, nil
 }
 
+// Standalone returns the shards and the dedicated shards.
+func (r *Redis) Standalone() map[string]URL {
+	all := map[string]URL{}
+	maps.Copy(all, r.Dedicated)
+	maps.Copy(all, r.Shards)
+	return all
+}
+
 func (r *Redis) usesTLS() bool {
-	urls := slices.AppendSeq(slices.Clone(r.Cluster), maps.Values(r.Shards))
+	urls := slices.AppendSeq(slices.Clone(r.Cluster), maps.Values(r.Standalone()))
 	if r.Sentinel != nil {
 		return r.Sentinel.PrimaryTLS() || slices.ContainsFunc(r.Sentinel.Addrs, isRediss)
 	}
@@ -58,9 +68,19 @@ func (r *Redis) check(p *problems) {
 		p.add("", "has %s; keep one", strings.Join(given, " and "))
 	}
 
-	owners := map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(r.Shards)) {
-		key, u := join("shards", name), r.Shards[name]
+	if len(r.Dedicated) > 0 && len(given) == 1 && given[0] != "shards" {
+		p.add("dedicated", "goes only with shards: keys do not move under %s", given[0])
+	}
+
+	owners, all := map[string]string{}, r.Standalone()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		key, u := join("shards", name), all[name]
+		if _, dedicated := r.Dedicated[name]; dedicated {
+			key = join("dedicated", name)
+			if _, twice := r.Shards[name]; twice {
+				p.add(key, "is also under shards; keep one")
+			}
+		}
 		p.checkName(key, name)
 		if !p.checkRedisURL(key, u) {
 			continue

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/mover"
 	"github.com/heatsink/heatsink/internal/state"
 )
 
@@ -48,19 +47,25 @@ func openBackend(ctx context.Context, n *node) (*backend.Backend, error) {
 	if len(redis.Shards) == 0 {
 		return backend.Open(ctx, opts)
 	}
-	return openShards(ctx, n.state, redis.Shards, opts)
+	opts.Node = n.id
+	return openShards(ctx, n.state, redis, opts)
 }
 
 // openShards connects to standalone shards under the stored slot map. It stores
 // a new one only once Redis has answered, so that a first start that fails
 // leaves nothing behind, and starts over if another node was quicker.
-func openShards(ctx context.Context, store *state.Store, shards map[string]config.URL, opts backend.Options) (*backend.Backend, error) {
+func openShards(ctx context.Context, store *state.Store, redis *config.Redis, opts backend.Options) (*backend.Backend, error) {
+	shards, node := redis.Standalone(), opts.Node
 	opts.Shards = map[string]string{}
 	for name, u := range shards {
 		opts.Shards[name] = u.Reveal("redis")
 	}
 	for {
-		slots, storeSlots, err := planSlots(store, slices.Collect(maps.Keys(shards)))
+		moved, err := mover.Stored(store)
+		if err != nil {
+			return nil, err
+		}
+		slots, storeSlots, err := planSlots(store, redis, moved)
 		if err != nil {
 			return nil, err
 		}
@@ -68,7 +73,10 @@ func openShards(ctx context.Context, store *state.Store, shards map[string]confi
 		if err != nil {
 			return nil, err
 		}
-		opts.Slots = slots
+		opts.Slots, opts.Placement, opts.Node = slots, moved, node
+		if len(shards) == 1 && !store.Shared() && moved == nil {
+			opts.Node = "" // No key can move, and no other node can come to think so.
+		}
 		b, err := backend.Open(ctx, opts)
 		if err != nil {
 			return nil, err
@@ -83,10 +91,8 @@ func openShards(ctx context.Context, store *state.Store, shards map[string]confi
 		for _, warning := range warnings {
 			b.Notice(warning)
 		}
-		for _, name := range slots.Names() {
-			if slots.Owned(name) == 0 {
-				b.Notice("shard " + name + " was added after the slot map was stored, so it holds no keys")
-			}
+		for _, notice := range idleShards(redis, b.Topology()) {
+			opts.Logger.Warn(notice)
 		}
 		return b, nil
 	}

@@ -71,7 +71,7 @@ func New(ctx context.Context, opts Options) (_ *Server, err error) {
 	s.buildHTTP()
 
 	for _, build := range []func(context.Context, *node) (feature, error){
-		newInterventions, newThrottler, newMachineIDs, newApps, newBackend, newJobMeter, newJobs,
+		newInterventions, newThrottler, newMachineIDs, newApps, newBackend, newMover, newJobMeter, newJobs,
 		newCutovers, newTenantLoad, newShells,
 		newProxy, newAutopilot,
 	} {

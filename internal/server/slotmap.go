@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/state"
 	"github.com/heatsink/heatsink/shard"
 )
@@ -19,14 +21,16 @@ const (
 // planSlots returns the stored placement of keys on the named shards or, if there
 // is none, an even one and the write that stores it. A shard that the stored map
 // lacks owns nothing, so it can come and go without any node having to agree.
-func planSlots(store *state.Store, names []string) (*shard.Map, []state.Op, error) {
+// From the first move on, the placement has the slot map.
+func planSlots(store *state.Store, redis *config.Redis, moved *placement.State) (*shard.Map, []state.Op, error) {
+	names := slices.Collect(maps.Keys(redis.Standalone()))
 	table := state.NewTable[json.RawMessage](store, slotMapTable, 1)
 	stored, err := table.Get(slotMapKey)
 	if err != nil {
 		return nil, nil, err
 	}
-	if stored.Rev == 0 {
-		slots, err := shard.NewMap(names...)
+	if stored.Rev == 0 && moved == nil {
+		slots, err := shard.NewMap(slices.Collect(maps.Keys(redis.Shards))...)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -38,14 +42,35 @@ func planSlots(store *state.Store, names []string) (*shard.Map, []state.Op, erro
 	if store.Shared() {
 		where, afresh = "etcd", "etcd_prefix and --data"
 	}
-	slots, err := shard.ParseMap(stored.Value)
-	if err != nil {
+	var slots *shard.Map
+	if moved != nil {
+		slots = moved.Layout.Slots
+		for tenant, home := range moved.Layout.Tenants {
+			if home != placement.Spread && !slices.Contains(names, home) {
+				return nil, nil, fmt.Errorf("tenant %q lives on shard %s, so that cannot be dropped or renamed; put it back, and move the tenant first", tenant, home)
+			}
+		}
+	} else if slots, err = shard.ParseMap(stored.Value); err != nil {
 		return nil, nil, fmt.Errorf("cannot read the slot map stored in %s: %w", where, err)
 	}
 	if slots, err = slots.Reconcile(names...); err != nil {
 		return nil, nil, fmt.Errorf("the shards differ from the slot map stored in %s: %w; to place all keys afresh, use a new %s", where, err, afresh)
 	}
 	return slots, nil, nil
+}
+
+// idleShards returns a notice for each standalone shard that could own slots and has no keys.
+func idleShards(redis *config.Redis, t *backend.Topology) (notices []string) {
+	if t.Placement == nil {
+		return nil
+	}
+	used := t.Placement.Layout.Shards()
+	for _, name := range slices.Sorted(maps.Keys(redis.Shards)) {
+		if !slices.Contains(used, name) {
+			notices = append(notices, "shard "+name+" owns no slot, so it holds no keys; heatsink shard rebalance gives it some")
+		}
+	}
+	return notices
 }
 
 // planAddresses compares the shards' addresses with those that a node last

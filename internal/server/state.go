@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/redis/mover"
 	"github.com/heatsink/heatsink/internal/state"
 )
 
@@ -30,5 +31,5 @@ func openState(ctx context.Context, cfg *config.Config, log *slog.Logger) (*stat
 	if etcd.TLS, err = cfg.TLS.Etcd.Load(); err != nil {
 		return nil, fmt.Errorf("tls.etcd: %w", err)
 	}
-	return state.Open(ctx, state.Options{Dir: cfg.Data, Etcd: etcd, Agreed: []string{slotMapTable}, Logger: log})
+	return state.Open(ctx, state.Options{Dir: cfg.Data, Etcd: etcd, Agreed: []string{slotMapTable, mover.PlacementTable}, Logger: log})
 }

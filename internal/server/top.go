@@ -110,7 +110,7 @@ func (p *redisProxy) notices() []string {
 	if err := p.node.state.Trouble(); err != nil {
 		notices = append(notices, "serving on the last known state, and blind to other nodes: "+err.Error())
 	}
-	return append(notices, p.backend.Notices()...)
+	return slices.Concat(notices, idleShards(p.node.cfg.Redis, p.backend.Topology()), p.backend.Notices())
 }
 
 // share publishes this node's load and learns which keys are hot in sum, until ctx ends.

@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+)
+
+// moveFlags is embedded by the commands that move keys.
+type moveFlags struct {
+	Rate       config.Rate `default:"200000/s" placeholder:"RATE" help:"The most keys to copy; default ${default}."`
+	AllowLarge bool        `help:"Move keys over 32 MiB too, though each stalls its shard."`
+	DryRun     bool        `help:"Check and count, and move nothing."`
+	serverFlags
+	jsonFlag
+}
+
+type tenantMoveCmd struct {
+	Tenant string `arg:"" help:"The tenant, as its keys name it."`
+	To     string `required:"" placeholder:"SHARD" help:"The shard to move it to."`
+	moveFlags
+}
+
+func (*tenantMoveCmd) Help() string {
+	return `Reads and writes go on. It waits until the old copies are deleted; the move itself runs in a node.
+
+Examples:
+
+  heatsink tenant move acme --to big --dry-run
+  heatsink tenant move acme --to big --rate 20000/s`
+}
+
+func (c *tenantMoveCmd) Run(ctx context.Context, con *console) error {
+	return c.move(ctx, con, heatsink.MoveRequest{Kind: apiv1.MoveTenant, Tenant: c.Tenant, To: c.To})
+}
+
+type tenantSpreadCmd struct {
+	Tenant string `arg:"" help:"The tenant, as its keys name it."`
+	moveFlags
+}
+
+func (*tenantSpreadCmd) Help() string {
+	return `Its keys go over all shards that have slots, by what follows the tenant's name. Commands over
+several of them then need a common {tag} there.
+
+Examples:
+
+  heatsink tenant spread acme --dry-run`
+}
+
+func (c *tenantSpreadCmd) Run(ctx context.Context, con *console) error {
+	return c.move(ctx, con, heatsink.MoveRequest{Kind: apiv1.MoveSpread, Tenant: c.Tenant})
+}
+
+type shardRebalanceCmd struct {
+	Drain []string `placeholder:"SHARD" help:"Leave this shard without slots, so that it can be removed."`
+	moveFlags
+}
+
+func (*shardRebalanceCmd) Help() string {
+	return `It gives each shard under redis.shards an even share of the slots, and moves their keys.
+
+Examples:
+
+  heatsink shard rebalance --dry-run
+  heatsink shard rebalance --drain c`
+}
+
+func (c *shardRebalanceCmd) Run(ctx context.Context, con *console) error {
+	return c.move(ctx, con, heatsink.MoveRequest{Kind: apiv1.MoveRebalance, Drain: c.Drain})
+}
+
+func (f moveFlags) move(ctx context.Context, con *console, req heatsink.MoveRequest) error {
+	client, err := f.client()
+	if err != nil {
+		return err
+	}
+	req.Rate, req.AllowLarge, req.DryRun = float64(f.Rate), f.AllowLarge, f.DryRun
+	stop := showProgress(con.err, isTerminal(con.err), func() step { return step{name: "checking", done: -1, detail: "every key that would move"} })
+	move, err := client.StartMove(ctx, req)
+	stop()
+	if err != nil {
+		return err
+	}
+	for _, warning := range move.Warnings {
+		con.notef("Warning: %s.", warning)
+	}
+	if !f.DryRun {
+		con.notef("Move %s: %s. To undo it before it switches: heatsink move abort %[1]s", move.ID, describePlan(move))
+		return awaitMove(ctx, con, client, move, f.JSON, apiv1.MoveDone)
+	}
+	if f.JSON {
+		return con.json(move)
+	}
+	return con.linef("Would move %s. Nothing was changed.", describePlan(move))
+}
+
+func describePlan(m heatsink.Move) string {
+	text := fmt.Sprintf("%s keys (%s)", humanize.Comma(m.Keys), humanize.IBytes(uint64(max(m.Bytes, 0))))
+	if m.Kind == apiv1.MoveRebalance {
+		text += " in " + humanize.Comma(int64(m.Slots)) + " slots"
+	}
+	if len(m.Sources) > 0 {
+		text += " from " + strings.Join(m.Sources, ", ") + " to " + strings.Join(m.Targets, ", ")
+	}
+	return text
+}
+
+const movePoll = 50 * time.Millisecond
+
+// awaitMove shows a move's progress until it ends, and fails unless it ends as wanted.
+func awaitMove(ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move, json bool, want string) (err error) {
+	var shown atomic.Pointer[step]
+	shown.Store(moveStep(move))
+	stop := showProgress(con.err, isTerminal(con.err), func() step { return *shown.Load() })
+	id := move.ID
+	for err == nil && !move.Over() {
+		time.Sleep(movePoll)
+		move, err = client.Move(ctx, id)
+		shown.Store(moveStep(move))
+	}
+	stop()
+	if err != nil {
+		return fmt.Errorf("%w\nmove %s goes on in the nodes: follow it with heatsink move wait %[2]s, or undo it with heatsink move abort %[2]s",
+			cmp.Or(context.Cause(ctx), err), id)
+	}
+	if json {
+		err = con.json(move)
+	}
+	switch {
+	case move.State == apiv1.MoveFailed:
+		return fmt.Errorf("move %s failed: %s", id, move.Error)
+	case move.State != want:
+		return errors.New("move " + id + " was " + move.State)
+	case json:
+		return err
+	case move.State == apiv1.MoveAborted:
+		return con.linef("Aborted move %s. The keys are where they were.", id)
+	case move.Kind == apiv1.MoveRebalance && move.Slots == 0:
+		return con.linef("The slots are even already.")
+	}
+	return con.linef("Moved %s in %v. Requests for them were held for %.0f ms.",
+		describePlan(move), move.Ended.Sub(move.Started).Round(10*time.Millisecond), 1000*move.HeldSeconds)
+}
+
+func moveStep(m heatsink.Move) *step {
+	s := &step{name: m.State, done: -1, detail: m.Note}
+	count := m.Copied
+	if m.State == apiv1.MoveDeleting || m.State == apiv1.MoveUndoing {
+		count = m.Deleted
+	}
+	if m.State != apiv1.MoveQueued {
+		s.done = float64(count) / float64(max(m.Keys, 1))
+		s.detail = strings.TrimSpace(humanize.Comma(count) + " keys  " + m.Note)
+	}
+	s.detail = apiv1.Printable(s.detail)
+	return s
+}

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+type moveCmd struct {
+	List   moveListCmd   `cmd:"" help:"List moves of keys, and the tenants that they have placed."`
+	Wait   moveWaitCmd   `cmd:"" help:"Follow a move until it ends."`
+	Abort  moveAbortCmd  `cmd:"" help:"Undo a move that has not switched."`
+	Forget moveForgetCmd `cmd:"" help:"Stop moves from waiting for a node that is gone for good."`
+}
+
+type moveListCmd struct {
+	serverFlags
+	jsonFlag
+}
+
+func (*moveListCmd) Help() string {
+	return `Moves are started by tenant move, tenant spread and shard rebalance.
+
+Examples:
+
+  heatsink move list`
+}
+
+func (c *moveListCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	list, err := client.Moves(ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(list)
+	case len(list.Moves) == 0 && len(list.Placed) == 0:
+		return con.linef("No keys have been moved.")
+	}
+	var moves, placed [][]string
+	for _, m := range list.Moves {
+		moves = append(moves, []string{
+			m.ID, m.Started.Local().Format(time.DateTime), strings.TrimSpace(m.Kind + " " + m.Tenant), strings.Join(m.Targets, ","),
+			m.State, humanize.Comma(m.Copied) + "/" + humanize.Comma(m.Keys), cmp.Or(m.Error, m.Note),
+		})
+	}
+	for _, p := range list.Placed {
+		placed = append(placed, []string{p.Tenant, cmp.Or(p.Shard, "(spread)")})
+	}
+	if err := con.table([]string{"ID", "STARTED", "WHAT", "TO", "STATE", "KEYS", "NOTE"}, moves); err != nil || placed == nil {
+		return err
+	}
+	return cmp.Or(con.linef(""), con.table([]string{"TENANT", "SHARD"}, placed))
+}
+
+// oneMove is embedded by the commands that take a move.
+type oneMove struct {
+	ID string `arg:"" help:"The move, as move list shows it."`
+	serverFlags
+	jsonFlag
+}
+
+type moveWaitCmd struct{ oneMove }
+
+func (*moveWaitCmd) Help() string {
+	return `Any node can be asked. The exit status is 0 only if the move is done.
+
+Examples:
+
+  heatsink move wait k3x9ab2q`
+}
+
+func (c *moveWaitCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	move, err := client.Move(ctx, c.ID)
+	if err != nil {
+		return err
+	}
+	return awaitMove(ctx, con, client, move, c.JSON, apiv1.MoveDone)
+}
+
+type moveAbortCmd struct{ oneMove }
+
+func (*moveAbortCmd) Help() string {
+	return `The keys stay where they are. It waits until the copies are deleted.
+
+Examples:
+
+  heatsink move abort k3x9ab2q`
+}
+
+func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	move, err := client.AbortMove(ctx, c.ID)
+	if err != nil {
+		return err
+	}
+	return awaitMove(ctx, con, client, move, c.JSON, apiv1.MoveAborted)
+}
+
+type moveForgetCmd struct {
+	Node string `arg:"" help:"The node's name, as the waiting move gives it."`
+	serverFlags
+}
+
+func (*moveForgetCmd) Help() string {
+	return `Where Redis forbids CLIENT KILL, a move waits for every node. Forget one only if its process
+has ended: if it is merely paused, it can later write to the keys' old home.
+
+Examples:
+
+  heatsink move forget web3:8087`
+}
+
+func (c *moveForgetCmd) Run(ctx context.Context, _ *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	return client.ForgetNode(ctx, c.Node)
+}

@@ -1,0 +1,231 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/placement"
+)
+
+// An attempt is one try at copying a move's keys and switching. What changed
+// while nobody was looking cannot be known, so each starts with an empty target.
+type attempt struct {
+	*Mover
+	move    *entry
+	state   *placement.State
+	change  placement.Change
+	conns   map[string]*conn
+	sources []*source
+	// before has each shard's INFO from before the first copy.
+	before map[string]info
+	// journalists are the nodes whose word is taken for what was written.
+	journalists map[string]member
+}
+
+func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) (err error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		stop(nil)
+		watching.Wait()
+	}()
+	watching.Go(func() { stop(m.interruption(ctx, move.ID)) })
+
+	a := &attempt{Mover: m, move: move, change: now.Change()}
+	if err := a.prepare(ctx); err != nil {
+		return err
+	}
+	if err := a.copyAll(ctx); err != nil {
+		return err
+	}
+	if err := a.converge(ctx); err != nil {
+		return err
+	}
+	if err := a.announce(ctx, placement.Ready, m.backend.Timeout()/2); err != nil {
+		return err
+	}
+	if err := a.converge(ctx); err != nil {
+		return err
+	}
+	return a.switchOver(ctx, stop)
+}
+
+// interruption waits for a reason to give an attempt up.
+func (m *Mover) interruption(ctx context.Context, id string) error {
+	for changed := m.store.ledger.Watch(ctx); ; {
+		record, _ := m.store.ledger.Get(only)
+		if record.Value.Runner != m.opts.ID {
+			return errDeposed
+		}
+		if move := record.Value.find(id); move != nil && move.Aborting {
+			return errAborted
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// prepare begins a term, which ends any hold and shuts out any earlier mover.
+func (a *attempt) prepare(ctx context.Context) (err error) {
+	// The term comes first, so that a hold does not wait for a shard that is down.
+	journal := false
+	begin := func(s *placement.State, _ *entry) error {
+		if !s.BeforeSwitch() || s.Move != a.move.ID {
+			return errDeposed
+		}
+		s.Phase, s.Journal = placement.Copying, journal
+		return nil
+	}
+	if a.state, err = a.commit(ctx, a.move.ID, begin); err != nil {
+		return err
+	}
+	if a.conns, err = a.dial(ctx, a.change.Shards()); err != nil {
+		return err
+	}
+	for _, name := range a.change.Sources() {
+		s := newSource(a.conns[name], a.change)
+		if err := s.track(ctx); err != nil {
+			return err
+		}
+		a.sources, journal = append(a.sources, s), journal || s.tracker == nil
+	}
+	if journal {
+		if a.state, err = a.commit(ctx, a.move.ID, begin); err != nil {
+			return err
+		}
+		if a.journalists, err = a.members(ctx); err != nil {
+			return err
+		}
+	}
+	if err := raise(ctx, a.conns, a.state); err != nil {
+		return err
+	}
+	if err := a.rollCall(ctx, a.backend.Timeout()/2); err != nil {
+		return err
+	}
+	if a.before, err = a.vitals(); err != nil {
+		return err
+	}
+	a.update(func(p *progress) { p.Copied = 0 })
+	return a.purge(a.conns, a.state, func() error { return nil })
+}
+
+// announce takes a step, and waits until no node can be unaware of it.
+func (a *attempt) announce(ctx context.Context, phase placement.Phase, patience time.Duration) error {
+	if err := a.takeStep(ctx, phase); err != nil {
+		return err
+	}
+	return a.rollCall(ctx, patience)
+}
+
+func (a *attempt) takeStep(ctx context.Context, phase placement.Phase) error {
+	next := *a.state
+	next.Revision, next.Phase = next.Revision+1, phase
+	a.state = &next
+	a.backend.Adopt(a.state)
+	return raise(ctx, a.conns, a.state)
+}
+
+var errSlowSwitch = errors.New("the switch took too long, so the requests were let go")
+
+// switchOver holds the keys' requests, copies the last changes, and switches.
+func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) error {
+	if err := a.opts.State.Trouble(); err != nil {
+		return err
+	}
+	began, timeout := time.Now(), a.backend.Timeout()
+	// A held request fails after the timeout, so the hold ends before that.
+	limit := time.AfterFunc(timeout*3/4, func() { stop(errSlowSwitch) })
+	runs, err := a.hold(ctx)
+	if !limit.Stop() {
+		err = errSlowSwitch
+	}
+	if err = cmp.Or(err, a.opts.State.Trouble()); err != nil {
+		// No switch was asked for, so the hold can end without the shared state.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+		defer cancel()
+		_ = a.takeStep(ctx, placement.Copying) // If not, the next term ends it.
+		return err
+	}
+
+	// If this fails, the switch may yet take effect. Only a later term can tell.
+	switched, err := a.commit(ctx, a.move.ID, func(s *placement.State, e *entry) error {
+		if e.Aborting {
+			return errAborted
+		}
+		if s.Revision != a.state.Revision.NextTerm() {
+			return errDeposed
+		}
+		s.Layout, s.Copies, s.Switches = s.Copies, s.Layout, s.Switches+1
+		s.Phase, s.Switched, s.Journal = placement.Clearing, true, false
+		e.State, e.Runs, e.HeldSeconds = apiv1.MoveDeleting, runs, time.Since(began).Seconds()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_ = raise(ctx, a.conns, switched) // Clearing insists on it.
+	a.update(func(p *progress) { p.HeldSeconds = time.Since(began).Seconds() })
+	return nil
+}
+
+// hold leaves the targets with exact copies, and returns their run ids.
+func (a *attempt) hold(ctx context.Context) (runs map[string]string, err error) {
+	if err := a.announce(ctx, placement.Holding, a.backend.Timeout()/4); err != nil {
+		return nil, err
+	}
+	if err := a.catchUp(); err != nil {
+		return nil, err
+	}
+	runs = map[string]string{}
+	for _, name := range a.change.Targets() {
+		mark := &pipeline{}
+		mark.add("HSET", placement.FenceKey, copiedField, a.move.ID)
+		if err := a.conns[name].write(a.state.Revision.Term(), 0, mark); err != nil {
+			return nil, err
+		}
+		runs[name] = a.before[name]["run_id"]
+	}
+	return runs, a.undisturbed()
+}
+
+func (a *attempt) vitals() (map[string]info, error) {
+	all := map[string]info{}
+	for name, c := range a.conns {
+		var err error
+		if all[name], err = c.info("server", "stats", "commandstats"); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// undisturbed looks for what changes keys without naming them.
+func (a *attempt) undisturbed() error {
+	after, err := a.vitals()
+	if err != nil {
+		return err
+	}
+	for name, was := range a.before {
+		if sweeping := []string{"flushall", "flushdb", "swapdb"}; after[name].calls(sweeping...) != was.calls(sweeping...) {
+			return fmt.Errorf("a database of shard %s was flushed or swapped", name)
+		}
+	}
+	for _, name := range a.change.Targets() {
+		if after[name]["evicted_keys"] != a.before[name]["evicted_keys"] {
+			return refusef("shard %s evicted keys while it was given copies; it needs more memory", name)
+		}
+	}
+	return nil
+}

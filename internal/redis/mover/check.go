@@ -1,0 +1,226 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/placement"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+const (
+	// A key stalls its shard while it is copied: noticeably past largeKey, and past
+	// hugeKey for long enough that the operator must agree. Past maxKey Redis takes no RESTORE.
+	largeKey = 1 << 20
+	hugeKey  = 32 << 20
+	maxKey   = 512 << 20
+	// maxSkew is how far clocks may differ, since keys keep their time of expiry.
+	maxSkew = time.Second
+)
+
+// A survey is what a move would take along.
+type survey struct {
+	move    *apiv1.Move
+	bytes   map[string]int64 // by target
+	dbs     map[int]bool
+	largest string
+	samples map[string]string // a DUMP from each source
+}
+
+// check looks at every key that would move, and at the servers. It fills in the
+// move's figures and warnings, or refuses it. It writes nothing.
+func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.Move) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	move.Sources, move.Targets = append([]string{}, change.Sources()...), append([]string{}, change.Targets()...)
+	move.Slots, move.Keys, move.Bytes, move.Largest, move.Warnings = change.Slots(), 0, 0, 0, nil
+	conns, err := m.dial(ctx, change.Shards())
+	if err != nil {
+		return err
+	}
+	s := &survey{move: move, bytes: map[string]int64{}, dbs: map[int]bool{}, samples: map[string]string{}}
+	for _, name := range move.Sources {
+		if err := s.count(conns[name], change); err != nil {
+			return err
+		}
+	}
+	if _, placed := change.From.Tenants[change.Tenant]; change.Tenant != "" && move.Keys == 0 && !placed {
+		if err := m.knows(ctx, change); err != nil {
+			return err
+		}
+	}
+	for _, name := range move.Targets {
+		if err := s.checkTarget(conns[name], change); err != nil {
+			return err
+		}
+		for _, source := range move.Sources {
+			if source == name {
+				continue
+			}
+			if err := s.checkPair(conns[source], conns[name]); err != nil {
+				return err
+			}
+		}
+	}
+	return s.judge(change)
+}
+
+// knows refuses a tenant that has no keys, neither to move nor in place.
+func (m *Mover) knows(ctx context.Context, change placement.Change) error {
+	// No shard has this name, so all of the tenant's keys would leave for it.
+	all := change
+	all.To = change.From.WithTenant(m.opts.Pattern, change.Tenant, "\x00")
+	conns, err := m.dial(ctx, all.Sources())
+	found := false
+	for _, c := range conns {
+		err = cmp.Or(err, c.leaving(all, func(_ int, keys []string) error {
+			found = found || len(keys) > 0
+			return nil
+		}))
+	}
+	if err == nil && !found {
+		return refusef("there is no tenant %q: no key starts with %q", change.Tenant, change.Prefix())
+	}
+	return err
+}
+
+func (s *survey) count(source *conn, change placement.Change) error {
+	return source.leaving(change, func(db int, keys []string) error {
+		sizes, err := source.sizes(db, keys)
+		if err != nil {
+			return err
+		}
+		for i, key := range keys {
+			s.dbs[db] = true
+			s.move.Keys++
+			s.move.Bytes += sizes[i]
+			s.bytes[change.To.Owner([]byte(key))] += sizes[i]
+			if sizes[i] > s.move.Largest {
+				s.move.Largest, s.largest = sizes[i], key
+			}
+		}
+		if len(keys) == 0 || s.samples[source.name] != "" {
+			return nil
+		}
+		dump, err := source.in(db, &pipeline{resp.Command("DUMP", keys[slices.Index(sizes, slices.Min(sizes))]), 1})
+		if err != nil {
+			return err
+		}
+		s.samples[source.name] = string(dump[0].Bytes())
+		return source.verdict("DUMP", dump[0])
+	})
+}
+
+func (s *survey) checkTarget(target *conn, change placement.Change) error {
+	err := target.leaving(change.Reverse(), func(db int, keys []string) error {
+		if len(keys) > 0 {
+			return refusef("shard %s already holds the key %.200q in database %d, which is served from shard %s; delete it on shard %[1]s itself",
+				target.name, keys[0], db, change.From.Owner([]byte(keys[0])))
+		}
+		return nil
+	})
+	for db := range s.dbs {
+		if err == nil {
+			_, err = target.in(db, &pipeline{resp.Command("PING"), 1})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	about, err := target.info("memory", "replication")
+	if err != nil {
+		return err
+	}
+	if about["role"] == "slave" {
+		return refusef("shard %s is a replica", target.name)
+	}
+	limit := cmp.Or(about.number("maxmemory"), about.number("total_system_memory"))
+	// A tenth is kept back for what clients write meanwhile.
+	if free, need := limit-limit/10-about.number("used_memory"), s.bytes[target.name]; limit > 0 && need > free {
+		return refusef("shard %s has too little memory: the keys take %s, and it has %s to spare", target.name, size(need), size(max(free, 0)))
+	}
+	return nil
+}
+
+// checkPair makes sure that keys will be on the target what they were on the source.
+func (s *survey) checkPair(source, target *conn) error {
+	began := time.Now()
+	from, err1 := source.info("server")
+	to, err2 := target.info("server")
+	took := time.Since(began)
+	if err := cmp.Or(err1, err2); err != nil {
+		return err
+	}
+	if id := from["run_id"]; id != "" && id == to["run_id"] {
+		return refusef("shards %s and %s are the same server", source.name, target.name)
+	}
+	a, b := from.number("server_time_usec"), to.number("server_time_usec")
+	if skew := (time.Duration(a-b) * time.Microsecond).Abs(); a > 0 && b > 0 && skew > maxSkew+took {
+		return refusef("the clocks of shards %s and %s differ by %v, which would change TTLs", source.name, target.name, skew.Round(time.Second))
+	}
+	if sample := s.samples[source.name]; sample != "" {
+		// Redis reads the value, sees that it expired in 1970, and keeps nothing.
+		reply, err := target.do("RESTORE", placement.FenceKey+":probe", "1", sample, "ABSTTL")
+		if reply.IsErrorWith("ERR DUMP payload") || reply.IsErrorWith("ERR Bad data") {
+			return refusef("shard %s (%s) cannot read the keys of shard %s (%s); it must be the same kind of server, and no older",
+				target.name, to.version(), source.name, from.version())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// A server without functions refuses to list them, and has none.
+	theirs, _ := source.do("FUNCTION", "LIST")
+	ours, _ := target.do("FUNCTION", "LIST")
+	have := map[string]bool{}
+	for library := range ours.Values() {
+		have[string(library.Field("library_name").Bytes())] = true
+	}
+	for library := range theirs.Values() {
+		if name := string(library.Field("library_name").Bytes()); !have[name] {
+			return refusef("shard %s lacks the function library %q of shard %s; load it again through Heatsink", target.name, name, source.name)
+		}
+	}
+	return nil
+}
+
+func (i info) version() string {
+	if v := i["valkey_version"]; v != "" {
+		return "Valkey " + v
+	}
+	return "Redis " + i["redis_version"]
+}
+
+// judge refuses keys that are too large, and words the warnings.
+func (s *survey) judge(change placement.Change) error {
+	move := s.move
+	warnf := func(format string, args ...any) { move.Warnings = append(move.Warnings, fmt.Sprintf(format, args...)) }
+	large := fmt.Sprintf("the key %.200q takes %s", s.largest, size(move.Largest))
+	switch {
+	case move.Largest > maxKey:
+		return refusef("%s, and Redis restores at most %s", large, size(maxKey))
+	case move.Largest > hugeKey && !move.AllowLarge:
+		return refusef("%s, and each copy of it would stall both shards; --allow-large accepts that", large)
+	case move.Largest > largeKey:
+		warnf("%s; each copy of it stalls both shards briefly", large)
+	case move.Keys > 0 && move.Bytes == 0:
+		warnf("Redis forbids MEMORY USAGE, so neither free memory nor large keys were checked")
+	}
+	const kinds = "transactions, scripts and multi-key commands such as RENAME, SINTER, LMOVE and BLPOP"
+	const rest = "will get CROSSSLOT errors; MGET, MSET, DEL and EXISTS still work, but not atomically"
+	switch {
+	case move.Kind == apiv1.MoveSpread:
+		warnf("%s over keys of tenant %q that share no {tag} after %q %s", kinds, change.Tenant, change.Prefix(), rest)
+	case move.Kind == apiv1.MoveTenant:
+		warnf("%s that mix keys of tenant %q with keys on other shards %s", kinds, change.Tenant, rest)
+	case move.Slots > 0:
+		warnf("%s over keys that share no {tag} may come to span shards, and then %s", kinds, rest)
+	}
+	return nil
+}
+
+func size(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }

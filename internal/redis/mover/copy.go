@@ -1,0 +1,164 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"time"
+)
+
+const (
+	defaultRate = 200_000
+	// batchBytes bounds a batch of more than one key, where sizes are known.
+	batchBytes = 4 << 20
+	// maxBacklog is how many changed keys may wait while the first copy goes on.
+	maxBacklog = 50_000
+	// quickPass is a pass over the changed keys that is short enough to hold requests for.
+	quickPass = 10 * time.Millisecond
+	// maxPasses is how many passes may try for that, before a longer hold is accepted.
+	maxPasses = 20
+)
+
+// copyAll copies each key once, at the move's pace.
+func (a *attempt) copyAll(ctx context.Context) error {
+	rate := cmp.Or(a.move.Rate, defaultRate)
+	batch := int(max(1, min(rate/20, pageKeys)))
+	next := time.Now()
+	for _, s := range a.sources {
+		err := s.leaving(a.change, func(db int, keys []string) error {
+			for keys := range slices.Chunk(keys, batch) {
+				if wait := time.Until(next); wait > 0 && !pause(ctx, wait) {
+					return ctx.Err()
+				}
+				next = time.Now().Add(time.Duration(min(float64(len(keys))/rate, time.Hour.Seconds()) * float64(time.Second)))
+				if err := a.copy(s, db, keys); err != nil {
+					return err
+				}
+				a.update(func(p *progress) { p.Copied, p.Note = p.Copied+int64(len(keys)), "" })
+				if err := a.keepUp(); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepUp copies changed keys if many are waiting, so that their names take bounded memory.
+func (a *attempt) keepUp() error {
+	for _, s := range a.sources {
+		switch waiting, err := s.backlog(); {
+		case err != nil:
+			return err
+		case waiting > maxBacklog:
+			return a.catchUp()
+		}
+	}
+	return nil
+}
+
+// converge copies changed keys until so few change meanwhile that a hold will be short.
+func (a *attempt) converge(ctx context.Context) error {
+	for pass := 1; ctx.Err() == nil; pass++ {
+		began := time.Now()
+		if err := a.catchUp(); err != nil {
+			return err
+		}
+		if took := time.Since(began); took < quickPass || pass >= maxPasses && took < a.backend.Timeout()/4 {
+			a.update(func(p *progress) { p.Note = "" })
+			return nil
+		}
+		if pass >= maxPasses {
+			a.update(func(p *progress) {
+				p.Note = "keys change too fast for a short switch; heatsink tenant cap slows their writers"
+			})
+		}
+	}
+	return ctx.Err()
+}
+
+// catchUp copies the keys that have changed. Redis does not say in which database.
+func (a *attempt) catchUp() error {
+	for _, s := range a.sources {
+		changed, err := s.takeChanged(a.state.Journal)
+		if err != nil {
+			return err
+		}
+		for db := range s.dbs {
+			for keys := range slices.Chunk(changed, pageKeys) {
+				if err := a.copy(s, db, keys); err != nil {
+					return err
+				}
+			}
+		}
+		a.update(func(p *progress) { p.Recopied += int64(len(changed)) })
+	}
+	return nil
+}
+
+// copy makes keys on their targets what they are on the source, in batches of a bounded size.
+func (a *attempt) copy(s *source, db int, keys []string) error {
+	s.dbs[db] = true
+	if a.move.Largest*int64(len(keys)) <= batchBytes {
+		return a.copyBatch(s, db, keys)
+	}
+	sizes, err := s.sizes(db, keys)
+	for from, bytes, i := 0, int64(0), 0; err == nil && i < len(keys); i++ {
+		if bytes += sizes[i]; i == len(keys)-1 || bytes+sizes[i+1] > batchBytes {
+			err = a.copyBatch(s, db, keys[from:i+1])
+			from, bytes = i+1, 0
+		}
+	}
+	return err
+}
+
+// copyBatch need not read atomically: a key that changes meanwhile is copied again.
+func (a *attempt) copyBatch(s *source, db int, keys []string) error {
+	expiry, options := "PEXPIRETIME", []string{"REPLACE", "ABSTTL"}
+	if s.relativeTTL {
+		expiry, options = "PTTL", options[:1]
+	}
+	read := &pipeline{}
+	for _, key := range keys {
+		read.add("DUMP", key)
+		read.add(expiry, key)
+	}
+	replies, err := s.in(db, read)
+	if err != nil {
+		return err
+	}
+	writes := map[string]*pipeline{}
+	var args []string
+	for i, key := range keys {
+		dump, ttl := replies[2*i], replies[2*i+1]
+		if err := cmp.Or(s.verdict("DUMP", dump), s.verdict(expiry, ttl)); err != nil {
+			return err
+		}
+		target := a.change.To.Owner([]byte(key))
+		if writes[target] == nil {
+			writes[target] = &pipeline{}
+		}
+		const forEver = -1
+		ms, _ := ttl.Int()
+		if dump.IsNull() || ms <= 0 && ms != forEver {
+			writes[target].add("UNLINK", key)
+			continue
+		}
+		if mayBeStream(dump.Bytes()) {
+			s.streams[key] = struct{}{}
+		}
+		args = append(append(args[:0], "RESTORE", key, strconv.FormatInt(max(ms, 0), 10), string(dump.Bytes())), options...)
+		writes[target].add(args...)
+	}
+	for target, p := range writes {
+		if err := a.conns[target].write(a.state.Revision.Term(), db, p); err != nil {
+			return err
+		}
+	}
+	return nil
+}

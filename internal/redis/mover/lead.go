@@ -1,0 +1,310 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/placement"
+)
+
+const (
+	beatEvery = 250 * time.Millisecond
+	// lease is the silence after which another node takes a move over.
+	lease = 3 * time.Second
+	// A failed step is tried again after a pause that doubles up to maxBackoff.
+	maxBackoff = 2 * time.Second
+)
+
+var (
+	errAborted = errors.New("the move was aborted")
+	errNotOurs = errors.New("another node runs the moves")
+)
+
+// lead works on moves whenever there are some and nobody else does.
+func (m *Mover) lead(ctx context.Context) {
+	changed := m.store.ledger.Watch(ctx)
+	for {
+		if m.claim(ctx) == nil {
+			m.work(ctx)
+		}
+		select {
+		case <-changed:
+		case <-time.After(beatEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// claim makes this node the runner, if there is work that has none.
+func (m *Mover) claim(ctx context.Context) error {
+	if m.opts.State.Trouble() != nil {
+		return errNotOurs
+	}
+	return m.editLedger(ctx, func(l *ledger) error {
+		if l.first() == nil && m.backend.Topology().Placement.Phase == placement.Settled {
+			return errNotOurs
+		}
+		record, _ := m.store.ledger.Get(only)
+		beat, _ := m.store.beats.Get(only)
+		alive := min(time.Since(record.Seen), time.Since(beat.Seen)) < lease
+		if l.Runner != m.opts.ID && l.Runner != "" && m.opts.State.Shared() && alive {
+			return errNotOurs
+		}
+		l.Runner = m.opts.ID
+		return nil
+	})
+}
+
+// work takes steps until there are none left, or they are another node's to take.
+func (m *Mover) work(ctx context.Context) {
+	ctx, stop := context.WithCancel(ctx)
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	defer stop()
+	beating.Go(func() {
+		for m.opts.State.Shared() && pause(ctx, beatEvery) {
+			if record, _ := m.store.ledger.Get(only); record.Value.Runner == m.opts.ID {
+				_ = m.opts.State.Commit(ctx, m.store.beats.Put(only, m.report()).WithTTL(lease)) // The next may pass.
+			}
+		}
+	})
+	for backoff := beatEvery / 4; ctx.Err() == nil; {
+		now, err := m.snapshot()
+		if err != nil || now.ledger.Runner != m.opts.ID || now.ledger.first() == nil && now.state.Phase == placement.Settled {
+			return
+		}
+		if err = m.step(ctx, now); err == nil || errors.Is(err, errAborted) || ctx.Err() != nil {
+			continue
+		}
+		m.opts.Logger.Warn("a move was interrupted, and will go on", "move", m.report().Move, "error", err)
+		m.update(func(p *progress) { p.Note = "trying again: " + err.Error() })
+		pause(ctx, backoff)
+		backoff = min(2*backoff, maxBackoff)
+	}
+}
+
+// step takes a move to its next phase. After a crash it can be taken again.
+func (m *Mover) step(ctx context.Context, now snapshot) error {
+	move := now.ledger.find(now.state.Move)
+	if now.state.Phase == placement.Settled {
+		move = now.ledger.first()
+	}
+	if move == nil { // The shards know of a move that the shared state has lost.
+		move = &entry{Move: apiv1.Move{ID: now.state.Move, Aborting: true}}
+	}
+	m.update(func(p *progress) {
+		if p.Move != move.ID {
+			*p = progress{move.ID, move.MoveProgress}
+		}
+		p.Node = m.opts.Name
+	})
+	switch {
+	case now.state.Phase == placement.Settled:
+		return m.begin(ctx, now.state, move)
+	case now.state.Phase == placement.Clearing:
+		return m.clear(ctx, now.state, move)
+	case move.Aborting:
+		return m.undo(ctx, move.ID, nil)
+	}
+	err := m.attempt(ctx, now.state, move)
+	if isRefusal(err) {
+		return m.undo(ctx, move.ID, err)
+	}
+	return err
+}
+
+// begin starts a queued move, and checks it again if another has come between.
+func (m *Mover) begin(ctx context.Context, now *placement.State, move *entry) error {
+	change, failure := m.plan(now.Layout, move.MoveRequest)
+	if failure == nil && move.Checked != now.Revision {
+		failure = m.check(ctx, change, &move.Move)
+	}
+	if failure != nil && !isRefusal(failure) {
+		return failure
+	}
+	_, err := m.commit(ctx, move.ID, func(s *placement.State, e *entry) error {
+		if e.Over() {
+			return errAborted
+		}
+		if s.Revision != now.Revision.NextTerm() {
+			return errDeposed
+		}
+		switch e.Move = move.Move; {
+		case failure != nil:
+			e.Error = failure.Error()
+			e.end(apiv1.MoveFailed)
+		case change.Tenant == "" && change.Slots() == 0:
+			e.end(apiv1.MoveDone)
+		default:
+			e.State = apiv1.MoveCopying
+			s.Phase, s.Move, s.Tenant, s.Copies = placement.Copying, e.ID, change.Tenant, change.To
+		}
+		return nil
+	})
+	if err == nil {
+		m.opts.Logger.Info("a move began", "move", move.ID, "kind", move.Kind, "tenant", move.Tenant, "keys", move.Keys, "actor", move.Actor)
+	}
+	return err
+}
+
+// undo gives a move up before its switch. why is nil if it was aborted.
+func (m *Mover) undo(ctx context.Context, id string, why error) error {
+	_, err := m.commit(ctx, id, func(s *placement.State, e *entry) error {
+		if !s.BeforeSwitch() || s.Move != id {
+			return errDeposed
+		}
+		if s.Phase, s.Journal, e.State = placement.Clearing, false, apiv1.MoveUndoing; why != nil {
+			e.Error = why.Error()
+		}
+		return nil
+	})
+	return err
+}
+
+// clear deletes the copies that are not served, and ends the move.
+func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	change := now.Change()
+	conns, err := m.dial(ctx, change.Shards())
+	if err != nil {
+		return err
+	}
+	m.update(func(p *progress) { p.Note = "" })
+	err = raise(ctx, conns, now)
+	if err == nil {
+		err = m.purge(conns, now, func() error { return kept(conns, move) })
+	}
+	var lost *lostError
+	if err != nil && !errors.As(err, &lost) {
+		return err
+	}
+	for _, c := range conns {
+		_, _ = c.do("DEL", placement.AcksKey, placement.WrittenKey) // They expire anyway.
+	}
+	var how string
+	settled, err := m.commit(ctx, move.ID, func(s *placement.State, e *entry) error {
+		if s.Phase != placement.Clearing || s.Move != move.ID {
+			return errDeposed
+		}
+		if lost != nil {
+			e.Error = lost.Error()
+		}
+		switch {
+		case e.Error != "":
+			how = apiv1.MoveFailed
+		case s.Switched:
+			how = apiv1.MoveDone
+		default:
+			how = apiv1.MoveAborted
+		}
+		e.end(how)
+		*s = placement.State{Revision: s.Revision, Switches: s.Switches, Layout: s.Layout}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	m.opts.Logger.Info("a move ended", "move", move.ID, "state", how)
+	_ = raise(ctx, conns, settled) // Every node mends a fence that is behind.
+	return nil
+}
+
+// purge deletes the copies that are not served. It asks safe before each page.
+func (m *Mover) purge(conns map[string]*conn, s *placement.State, safe func() error) error {
+	copies := s.Change().Reverse()
+	for _, name := range copies.Sources() {
+		c := conns[name]
+		err := c.leaving(copies, func(db int, keys []string) error {
+			if len(keys) == 0 {
+				return nil
+			}
+			if err := safe(); err != nil {
+				return err
+			}
+			p := &pipeline{}
+			p.add(append([]string{"UNLINK"}, keys...)...)
+			err := c.write(s.Revision.Term(), db, p)
+			if err == nil && s.Phase == placement.Clearing {
+				m.update(func(p *progress) { p.Deleted += int64(len(keys)) })
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copiedField, in a target's fence, names the last move whose keys all reached it.
+const copiedField = "copied"
+
+// A lostError means that a target has come back without the keys that it was given.
+type lostError struct{ shard string }
+
+func (e *lostError) Error() string {
+	return fmt.Sprintf("shard %s restarted without its keys after the switch; it serves them all the same, "+
+		"and the old copies that were not yet deleted are left where they were", e.shard)
+}
+
+// kept makes sure that the old copies are not the only ones.
+func kept(conns map[string]*conn, move *entry) error {
+	for name, run := range move.Runs {
+		mark, err := conns[name].do("HGET", placement.FenceKey, copiedField)
+		if err != nil {
+			return err
+		}
+		if string(mark.Bytes()) == move.ID {
+			continue
+		}
+		// Without a restart, it is a client's FLUSH that took the mark.
+		about, err := conns[name].info("server")
+		if err != nil {
+			return err
+		}
+		if about["run_id"] != run {
+			return &lostError{name}
+		}
+	}
+	return nil
+}
+
+// raise puts a placement in the shards' fences.
+func raise(ctx context.Context, conns map[string]*conn, s *placement.State) error {
+	done := make(chan error, len(conns))
+	for _, c := range conns {
+		go func() {
+			err := c.shard.RaiseFence(ctx, s)
+			if refusal, ok := errors.AsType[*backend.RefusalError](err); ok {
+				err = c.verdict("to keep the fence", refusal.Reply)
+			}
+			done <- err
+		}()
+	}
+	var first error
+	for range conns {
+		if err := <-done; first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+func (m *Mover) update(edit func(*progress)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	edit(&m.progress)
+}
+
+func (m *Mover) report() progress {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.progress
+}
