@@ -66,7 +66,7 @@ func (c *Config) checkShells(p *problems) {
 }
 
 func (c *Config) hasShard(name string) bool {
-	return c.Redis != nil && !c.Redis.Shards[name].IsZero()
+	return c.Redis != nil && !c.Redis.Standalone()[name].IsZero()
 }
 
 // HAProxy says where the tenant-to-shell map goes.

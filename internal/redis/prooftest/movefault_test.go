@@ -1,6 +1,7 @@
 package prooftest
 
 import (
+	"flag"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +15,8 @@ import (
 // A node is cut off after a quarter or a half of this, and a hold ends before it.
 var shortTimeout = settings{"redis.timeout": "4s"}
 
+var everyPhase = flag.Bool("every-phase", false, "strike a move with each fault at each phase")
+
 var durable = testenv.RedisOptions{Args: []string{"--appendonly", "yes", "--appendfsync", "no"}}
 
 func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
@@ -22,22 +25,23 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 	for name, fault := range map[string]struct {
 		// The first node runs the move. survives says whether its clients keep their connections.
 		survives bool
+		points   []string // without -every-phase
 		strike   func(f *moveFleet, id, to string)
 	}{
-		"the mover is killed": {false, func(f *moveFleet, id, _ string) {
+		"the mover is killed": {false, []string{whileHolding}, func(f *moveFleet, id, _ string) {
 			f.nodes[0].Kill()
 			f.goOn()
 			finish(f.nodes[1], id)
 			f.nodes[0].Restart()
 		}},
-		"the mover is paused past its lease": {true, func(f *moveFleet, id, _ string) {
+		"the mover is paused past its lease": {true, []string{whileCopying}, func(f *moveFleet, id, _ string) {
 			f.nodes[0].Freeze()
 			f.goOn()
 			finish(f.nodes[1], id)
 			f.nodes[0].Resume()
 		}},
 		// It wakes with requests in hand, and only the shards can tell it of the move.
-		"the other node is paused and cut off": {true, func(f *moveFleet, id, _ string) {
+		"the other node is paused and cut off": {true, []string{whileReady}, func(f *moveFleet, id, _ string) {
 			f.nodes[1].Freeze()
 			f.toEtcd[1].Refuse()
 			f.goOn()
@@ -46,7 +50,7 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 			f.nodes[1].dial().wantOnceServed("GET {c}:1", "0-1")
 			f.toEtcd[1].Restore()
 		}},
-		"etcd is cut off": {true, func(f *moveFleet, id, _ string) {
+		"etcd is cut off": {true, []string{whileHolding}, func(f *moveFleet, id, _ string) {
 			for i, n := range f.nodes {
 				f.toEtcd[i].Refuse()
 				await(f.t, "the node to miss etcd", func() bool { return strings.Contains(n.Get("/v1/top"), "last known state") })
@@ -60,7 +64,7 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 			}
 			finish(f.nodes[0], id)
 		}},
-		"the target restarts": {true, func(f *moveFleet, id, to string) {
+		"the target restarts": {true, []string{whileHolding, afterSwitch}, func(f *moveFleet, id, to string) {
 			f.shards[to].Kill()
 			f.shards[to].Restart()
 			f.goOn()
@@ -77,7 +81,10 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 			}
 			goesOn, check := writeThrough(t, writers...)
 			from, to := "b", "big"
-			for _, point := range []string{whileCopying, whileReady, whileHolding, afterSwitch, whileDeleting} {
+			if *everyPhase {
+				fault.points = []string{whileCopying, whileReady, whileHolding, afterSwitch, whileDeleting}
+			}
+			for _, point := range fault.points {
 				t.Log("at", point)
 				f.awaitEtcd()
 				fault.strike(f, f.stopAt(point, moveTo("c", to), from), to)
