@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/bench/internal/rig"
 	"github.com/heatsink/heatsink/internal/testenv"
 )
 
@@ -60,7 +61,6 @@ func during(t testenv.T, nodes []*testenv.Node, keys int, work func()) (l load) 
 	stop.Store(true)
 	running.Wait()
 	all := slices.Concat(latencies...)
-	slices.Sort(all)
-	l.requests, l.errors, l.p99, l.longest = len(all), int(errors.Load()), all[len(all)*99/100], all[len(all)-1]
+	l.requests, l.errors, l.p99, l.longest = len(all), int(errors.Load()), rig.Quantile(all, 0.99), slices.Max(all)
 	return l
 }

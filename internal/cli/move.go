@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -59,7 +60,21 @@ Examples:
 }
 
 func (c *tenantSpreadCmd) Run(ctx context.Context, con *console) error {
-	return c.move(ctx, con, heatsink.MoveRequest{Kind: apiv1.MoveSpread, Tenant: c.Tenant})
+	req := heatsink.MoveRequest{Kind: apiv1.MoveSpread, Tenant: c.Tenant}
+	if c.DryRun {
+		return c.move(ctx, con, req)
+	}
+	// Spreading can break an app, so its warnings come before anything is queued.
+	trial := c.moveFlags
+	trial.DryRun = true
+	_, plan, err := trial.start(ctx, con, req, nil)
+	if err == nil && !c.Yes && isTerminal(con.in) {
+		err = confirm(ctx, con, "Spread "+describePlan(plan)+"?")
+	}
+	if err != nil {
+		return err
+	}
+	return c.move(ctx, con, req, plan.Warnings...)
 }
 
 type shardRebalanceCmd struct {
@@ -80,20 +95,28 @@ func (c *shardRebalanceCmd) Run(ctx context.Context, con *console) error {
 	return c.move(ctx, con, heatsink.MoveRequest{Kind: apiv1.MoveRebalance, Drain: c.Drain})
 }
 
-func (f moveFlags) move(ctx context.Context, con *console, req heatsink.MoveRequest) error {
+// start has a node check the move, and prints the warnings that are not among those shown.
+func (f moveFlags) start(ctx context.Context, con *console, req heatsink.MoveRequest, shown []string) (*heatsink.Client, heatsink.Move, error) {
 	client, err := f.client()
 	if err != nil {
-		return err
+		return nil, heatsink.Move{}, err
 	}
 	req.Rate, req.AllowLarge, req.DryRun = float64(f.Rate), f.AllowLarge, f.DryRun
 	stop := showProgress(con.err, isTerminal(con.err), func() step { return step{name: "checking", done: -1, detail: "every key that would move"} })
 	move, err := client.StartMove(ctx, req)
 	stop()
+	for _, warning := range move.Warnings {
+		if !slices.Contains(shown, warning) {
+			con.notef("Warning: %s.", warning)
+		}
+	}
+	return client, move, err
+}
+
+func (f moveFlags) move(ctx context.Context, con *console, req heatsink.MoveRequest, shown ...string) error {
+	client, move, err := f.start(ctx, con, req, shown)
 	if err != nil {
 		return err
-	}
-	for _, warning := range move.Warnings {
-		con.notef("Warning: %s.", warning)
 	}
 	if !f.DryRun {
 		con.notef("Move %s: %s. To undo it before it switches: heatsink move abort %[1]s", move.ID, describePlan(move))

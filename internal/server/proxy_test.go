@@ -202,6 +202,22 @@ func TestStateOfFormat1Opens(t *testing.T) {
 	wantText(t, active, `pin link:\xff map[] ana launch`, "exclude session:*")
 	wantText(t, history[0], "undone bo", "bypass")
 	n.awaitCached(a, "link:\xff")
+
+	// The first move starts from that map too.
+	b.Do("SET", "foo", "kept")
+	move, err := n.client().StartMove(t.Context(), heatsink.MoveRequest{Kind: "rebalance", Drain: []string{"b"}})
+	if err != nil || move.Keys != 1 {
+		t.Fatalf("%v: %+v", err, move)
+	}
+	testenv.Eventually(t, "the move to end", func() error {
+		if move, err = n.client().Move(t.Context(), move.ID); err == nil && move.State != "done" {
+			return fmt.Errorf("it is %+v", move)
+		}
+		return err
+	})
+	if old, moved := b.Do("GET", "foo"), c.Do("GET", "foo"); !old.Null || moved.Text != "kept" {
+		t.Errorf("the old shard has %v, and the new one %v", old, moved)
+	}
 }
 
 func TestKeyHotOnlyInSum(t *testing.T) {

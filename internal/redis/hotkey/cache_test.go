@@ -239,7 +239,7 @@ func TestMGetCopiesOnlySoMuchFromTheCache(t *testing.T) {
 
 func TestFieldsOfABusyHashAreLookedAtSparingly(t *testing.T) {
 	r := newRig(t, pinned("h"))
-	if r.redis.Do("HPTTL", "h", "FIELDS", "1", "f").IsError() {
+	if _, err := r.redis.Try("HPTTL", "h", "FIELDS", "1", "f"); err != nil {
 		t.Skip("this Redis has no field TTLs; make compat runs the test")
 	}
 	const fields = 5000 // a quarter of a second between looks

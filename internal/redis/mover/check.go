@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -29,6 +30,10 @@ type survey struct {
 	dbs     map[int]bool
 	largest string
 	samples map[string]string // a DUMP from each source
+	// multiKey has the commands that the sources have run, and that need their keys together.
+	multiKey []string
+	// scripts means that a source has cached more scripts than a target.
+	scripts bool
 }
 
 // check looks at every key that would move, and at the servers. It fills in the
@@ -45,6 +50,9 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 	s := &survey{move: move, bytes: map[string]int64{}, dbs: map[int]bool{}, samples: map[string]string{}}
 	for _, name := range move.Sources {
 		if err := s.count(conns[name], change); err != nil {
+			return err
+		}
+		if err := s.noteUsage(conns[name]); err != nil {
 			return err
 		}
 	}
@@ -66,7 +74,30 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 			}
 		}
 	}
+	for _, name := range change.Shards() {
+		if err := conns[name].checkRights(); err != nil {
+			return err
+		}
+	}
 	return s.judge(change)
+}
+
+// checkRights tries what a move must do to end, since one that cannot would block all others.
+func (c *conn) checkRights() error {
+	const key = placement.FenceKey
+	for _, args := range [][]string{{"HGET", key, copiedField}, {"HGETALL", placement.AcksKey}, {"WATCH", key}, {"UNWATCH"}, {"MULTI"}, {"EXEC"}} {
+		if _, err := c.do(args...); err != nil {
+			return err
+		}
+	}
+	writes := [][]string{{"HSET", key, copiedField, ""}, {"UNLINK", key}, {"DEL", key}, {"EXPIRE", key, keptFor}, {"SELECT", "0"}}
+	for _, args := range writes {
+		_, queued := c.shard.Rehearse(c.shard.Own(2, 0), resp.Command(args...))
+		if err := c.verdict(args[0], queued); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // knows refuses a tenant that has no keys, neither to move nor in place.
@@ -115,6 +146,19 @@ func (s *survey) count(source *conn, change placement.Change) error {
 	})
 }
 
+// noteUsage looks at a source's counts of commands, which are over all its tenants.
+func (s *survey) noteUsage(source *conn) error {
+	about, err := source.info("commandstats")
+	for name := range strings.FieldsSeq(`eval evalsha fcall rename renamenx copy msetnx smove lmove blmove rpoplpush brpoplpush
+		blpop brpop lmpop blmpop bzpopmin bzpopmax zmpop bzmpop sinter sinterstore sintercard sunion sunionstore sdiff sdiffstore
+		zinter zinterstore zintercard zunion zunionstore zdiff zdiffstore zrangestore pfmerge bitop lcs xread xreadgroup`) {
+		if upper := strings.ToUpper(name); about.calls(name) != "" && !slices.Contains(s.multiKey, upper) {
+			s.multiKey = append(s.multiKey, upper)
+		}
+	}
+	return err
+}
+
 func (s *survey) checkTarget(target *conn, change placement.Change) error {
 	err := target.leaving(change.Reverse(), func(db int, keys []string) error {
 		if len(keys) > 0 {
@@ -149,8 +193,8 @@ func (s *survey) checkTarget(target *conn, change placement.Change) error {
 // checkPair makes sure that keys will be on the target what they were on the source.
 func (s *survey) checkPair(source, target *conn) error {
 	began := time.Now()
-	from, err1 := source.info("server")
-	to, err2 := target.info("server")
+	from, err1 := source.info("server", "memory")
+	to, err2 := target.info("server", "memory")
 	took := time.Since(began)
 	if err := cmp.Or(err1, err2); err != nil {
 		return err
@@ -158,6 +202,7 @@ func (s *survey) checkPair(source, target *conn) error {
 	if id := from["run_id"]; id != "" && id == to["run_id"] {
 		return refusef("shards %s and %s are the same server", source.name, target.name)
 	}
+	s.scripts = s.scripts || from.number("number_of_cached_scripts") > to.number("number_of_cached_scripts")
 	a, b := from.number("server_time_usec"), to.number("server_time_usec")
 	if skew := (time.Duration(a-b) * time.Microsecond).Abs(); a > 0 && b > 0 && skew > maxSkew+took {
 		return refusef("the clocks of shards %s and %s differ by %v, which would change TTLs", source.name, target.name, skew.Round(time.Second))
@@ -219,6 +264,12 @@ func (s *survey) judge(change placement.Change) error {
 		warnf("%s that mix keys of tenant %q with keys on other shards %s", kinds, change.Tenant, rest)
 	case move.Slots > 0:
 		warnf("%s over keys that share no {tag} may come to span shards, and then %s", kinds, rest)
+	}
+	if move.Keys > 0 && len(s.multiKey) > 0 {
+		warnf("of such commands, the shards that the keys leave have run %s, for these keys or others", strings.Join(s.multiKey, ", "))
+	}
+	if move.Keys > 0 && s.scripts {
+		warnf("a target lacks some cached scripts, so EVALSHA may get NOSCRIPT, as after a failover; SCRIPT LOAD through Heatsink reaches every shard")
 	}
 	return nil
 }

@@ -94,9 +94,13 @@ func (c *conn) verdict(what string, reply resp.Raw) error {
 		return nil
 	case reply.IsErrorWith("LOADING"), reply.IsErrorWith("BUSY "):
 		return fmt.Errorf("shard %s: %w", c.name, reply.Err())
+	case reply.IsErrorWith("OOM"):
+		return &RefusalError{reason: "shard " + c.name + " is full and takes no writes; raise its maxmemory, or delete some keys", full: true}
 	}
 	return refusef("shard %s refused %s: %s", c.name, what, reply.Bytes())
 }
+
+var errFenceBehind = errors.New("has lost its fence, or is too full to take a new one")
 
 // write runs commands as a transaction, unless the shard's fence has left the term.
 // That is what keeps a mover that was paused from undoing its successor's work.
@@ -131,7 +135,7 @@ func (c *conn) write(term int64, db int, p *pipeline) error {
 		case found > term:
 			return errDeposed
 		case found < term:
-			return fmt.Errorf("shard %s has lost its fence", c.name)
+			return fmt.Errorf("shard %s %w", c.name, errFenceBehind)
 		}
 		if c.guarded = term; written {
 			return nil

@@ -58,11 +58,21 @@ type Mover struct {
 var ErrNotFound = errors.New("not found")
 
 // A RefusalError is a reason not to move that trying again will not cure.
-type RefusalError struct{ reason string }
+type RefusalError struct {
+	reason string
+	full   bool // a shard is out of memory
+}
 
 func (e *RefusalError) Error() string { return e.reason }
 
-func refusef(format string, args ...any) error { return &RefusalError{fmt.Sprintf(format, args...)} }
+func refusef(format string, args ...any) error {
+	return &RefusalError{reason: fmt.Sprintf(format, args...)}
+}
+
+func isFull(err error) bool {
+	refusal, is := errors.AsType[*RefusalError](err)
+	return is && refusal.full
+}
 
 func isRefusal(err error) bool {
 	_, is := errors.AsType[*RefusalError](err)

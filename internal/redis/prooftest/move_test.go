@@ -1,6 +1,7 @@
 package prooftest
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -92,7 +93,9 @@ func TestMoveCommands(t *testing.T) {
 	restart(f.redisSettings(false))
 
 	want(n.command(0, "shard", "rebalance", "--dry-run"), "5,461 slots from a, b to c", "Nothing was changed")
-	want(n.command(0, "tenant", "spread", "acme", "--dry-run"), "Warning: transactions", "CROSSSLOT")
+	c.want("SINTER {acme}:set {acme}:none", "[]")
+	c.want("EVAL 'return 1' 1 {acme}:set", "1")
+	want(n.command(0, "tenant", "spread", "acme", "--dry-run"), "Warning: transactions", "CROSSSLOT", "have run EVAL, SINTER", "NOSCRIPT")
 	if size("c") != "0" || f.shards["a"].Do("EXISTS", fenceKey).Text != "0" {
 		t.Fatal("a dry run wrote to the shards")
 	}
@@ -146,6 +149,9 @@ func TestMoveRefusals(t *testing.T) {
 		{"SET t:acme:stray x", "DEL t:acme:stray", `already holds the key "t:acme:stray"`},
 		{"CONFIG SET maxmemory 1000", "CONFIG SET maxmemory 0", "too little memory"},
 		{"ACL SETUSER default -restore", "ACL SETUSER default +restore", "refused RESTORE"},
+		{"ACL SETUSER default -unlink", "ACL SETUSER default +unlink", "refused UNLINK"},
+		{"ACL SETUSER default -watch", "ACL SETUSER default +watch", "refused WATCH"},
+		{"SET " + fenceKey + " mine", "DEL " + fenceKey, "WRONGTYPE"},
 		{"REPLICAOF 127.0.0.1 " + fmt.Sprint(testenv.Port(t)), "REPLICAOF NO ONE", "is a replica"},
 	} {
 		big.Do(split(obstacle.put)...)
@@ -155,6 +161,9 @@ func TestMoveRefusals(t *testing.T) {
 	f.shards["a"].Do("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('f', function() return 1 end)")
 	refused(moveTo("acme", "big"), `lacks the function library "lib"`)
 	f.shards["a"].Do("FUNCTION", "FLUSH")
+	f.shards["a"].Do("CONFIG", "SET", "maxmemory", "1000")
+	refused(moveTo("acme", "big"), "shard a is full")
+	f.shards["a"].Do("CONFIG", "SET", "maxmemory", "0")
 	c.want("SETRANGE t:acme2:huge 34000000 x", "34000001")
 	refused(moveTo("acme2", "big"), "--allow-large")
 	c.want("DEL t:acme2:huge", "1")
@@ -177,6 +186,25 @@ func TestMoveRefusals(t *testing.T) {
 	if _, err := n.api().AbortMove(t.Context(), first); err == nil || !strings.Contains(err.Error(), "has switched") {
 		t.Errorf("aborting a move that is done: %v", err)
 	}
+}
+
+var newerRedis = flag.String("newer-redis", "", "a server `program` whose DUMP the usual one cannot read")
+
+func TestMoveOnlyToAServerThatReadsTheKeys(t *testing.T) {
+	if *newerRedis == "" {
+		t.Skip("it needs -newer-redis; make compat runs it")
+	}
+	older := testenv.StartRedis(t)
+	t.Setenv("HEATSINK_REDIS_SERVER", *newerRedis)
+	n := startNode(t, settings{"shards": settings{"old": older.URL()}, "dedicated": settings{"new": testenv.StartRedis(t).URL()}}, tenantsByTag)
+	c := n.dial()
+	fill(c, "c", 3)
+	n.move(moveTo("c", "new"))
+	if out := n.command(1, "tenant", "move", "c", "--to", "old"); !strings.Contains(out, "cannot read the keys of shard new") {
+		t.Errorf("a move to an older server: %s", out)
+	}
+	c.want("LRANGE {c}:list 0 -1", "[1 2 3]")
+	c.want("XPENDING {c}:stream g", "[1 *")
 }
 
 func TestMoveNeedsStandaloneShards(t *testing.T) {
@@ -290,6 +318,13 @@ func TestFenceIsHiddenAndKept(t *testing.T) {
 	await(t, "every shard to have a fence", fenced)
 	c.want("KEYS *", "[{c}k]")
 	c.want("DBSIZE", "1")
+	for _, command := range []string{"HGETALL " + fenceKey, "DEL {c}none " + fenceKey, "SET " + fenceKey + ":acks x", "EVAL 'return 1' 1 " + fenceKey} {
+		c.want(command, "(error) ERR heatsink: the key "+fenceKey+"*")
+	}
+	c.send("MULTI", "DEL "+fenceKey, "EXEC", "GET "+fenceKey+"s")
+	if c.expect("OK", "QUEUED", "[(error) ERR heatsink: the key*", "(nil)"); !fenced() {
+		t.Fatal("a client removed a fence")
+	}
 	for range 20 {
 		c.want("RANDOMKEY", "{c}k")
 	}

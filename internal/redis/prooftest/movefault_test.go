@@ -46,9 +46,17 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 			f.toEtcd[1].Refuse()
 			f.goOn()
 			finish(f.nodes[0], id)
+			await(f.t, "the node's lease to end", func() bool { return !strings.Contains(f.nodes[0].Get("/v1/top"), `"n1"`) })
 			f.nodes[1].Resume()
 			f.nodes[1].dial().wantOnceServed("GET {c}:1", "0-1")
 			f.toEtcd[1].Restore()
+		}},
+		"the other node is paused": {true, nil, func(f *moveFleet, id, _ string) {
+			f.nodes[1].Freeze()
+			f.goOn()
+			finish(f.nodes[0], id)
+			await(f.t, "the node's lease to end", func() bool { return !strings.Contains(f.nodes[0].Get("/v1/top"), `"n1"`) })
+			f.nodes[1].Resume()
 		}},
 		"etcd is cut off": {true, []string{whileHolding}, func(f *moveFleet, id, _ string) {
 			for i, n := range f.nodes {
@@ -71,6 +79,11 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 			finish(f.nodes[0], id)
 		}},
 	} {
+		if *everyPhase {
+			fault.points = []string{whileCopying, whileReady, whileHolding, afterSwitch, whileDeleting}
+		} else if fault.points == nil {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := startShards(t, durable).startNodes(2, uncached, shortTimeout)
@@ -81,9 +94,6 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 			}
 			goesOn, check := writeThrough(t, writers...)
 			from, to := "b", "big"
-			if *everyPhase {
-				fault.points = []string{whileCopying, whileReady, whileHolding, afterSwitch, whileDeleting}
-			}
 			for _, point := range fault.points {
 				t.Log("at", point)
 				f.awaitEtcd()
@@ -195,6 +205,26 @@ func TestMoveIsUndone(t *testing.T) {
 		t.Errorf("%d commands failed", failures)
 	}
 	wantSame(t, contents(c, "{c}:*"), before)
+
+	// A full Redis takes neither the fence nor a transaction, and must still be rid of the copies.
+	id = f.stopAt(whileCopying, moveTo("c", "big"), "b")
+	f.shards["big"].Do("CONFIG", "SET", "maxmemory", "1000")
+	f.goOn()
+	if move := n.wantEnd(id, apiv1.MoveFailed); !strings.Contains(move.Error, "shard big is full") || move.Deleted == 0 {
+		t.Errorf("the move failed as %+v", move)
+	}
+	f.shards["big"].Do("CONFIG", "SET", "maxmemory", "0")
+	f.wantOnlyOn("c", "b")
+
+	// A node that is alone goes on after a crash.
+	id = f.stopAt(whileHolding, moveTo("c", "a"), "b")
+	n.Kill()
+	f.goOn()
+	n.Restart()
+	n.wantEnd(id, apiv1.MoveDone)
+	f.wantOnlyOn("c", "a")
+	n.move(moveTo("c", "b"))
+	c = n.dial()
 
 	// A target that keeps nothing across a restart is filled again, or after the switch is not trusted.
 	id = f.stopAt(whileReady, moveTo("c", "big"), "b")

@@ -16,6 +16,17 @@ import (
 // This file keeps what moves leave on the shards from clients: the fence, and
 // the copies of keys that are not served.
 
+// guardFence refuses the commands that name one of the fence's keys.
+func (r *round) guardFence() {
+	for _, c := range r.Calls {
+		for i := range c.Keys {
+			if placement.IsFenceKey(c.Key(i)) && c.Fate() == call.Pass && !c.Cmd.Is(command.Channel) {
+				c.Answer(resp.Errorf("ERR heatsink: the key %s is reserved; the command was not run", c.Key(i)))
+			}
+		}
+	}
+}
+
 // hide mends the replies of commands that look at a whole shard.
 func (s *session) hide(ctx context.Context, r *round) {
 	t := s.backend.Topology()

@@ -168,6 +168,9 @@ func (r *round) truncate(n int) {
 func (s *session) execute(ctx context.Context, r *round) {
 	r.Client, r.Identity, r.Now, r.Repeats = s, s.identity, time.Now(), s.repeats
 	r.Fresh = s.watch != nil || s.private.always || s.onlyListening()
+	if r.routedBy != nil && r.routedBy.Placement.Revision > 0 {
+		r.guardFence()
+	}
 	for i, stage := range r.stages {
 		if i > 0 {
 			r.noteStage(i)
