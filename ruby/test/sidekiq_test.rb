@@ -57,7 +57,9 @@ class SidekiqTest < Minitest::Test
 
   def test_a_silent_server_delays_only_the_first_job
     silent = gate(timeout: 0.05) { :silence }
-    silent.stub(:now, Process.clock_gettime(Process::CLOCK_MONOTONIC)) { 20.times { assert ran?(silent) } }
+    stopped = Process.clock_gettime(Process::CLOCK_MONOTONIC)
+    silent.define_singleton_method(:now) { stopped }
+    20.times { assert ran?(silent) }
     assert_operator @server.requests.size, :<=, 1
     assert_includes @log.string, "did not answer in time"
   end
