@@ -33,10 +33,10 @@ type tenantPath struct{ root, rest string }
 // exactly as it is written, or the ID in a GlobalID.
 func NewSidekiq(tenantPaths map[string]string) (*Sidekiq, error) {
 	s := &Sidekiq{paths: map[string]tenantPath{}}
-	wellFormed := regexp.MustCompile(`^[\pL\pN_:-]+(\.[\pL\pN_:-]+)*$`)
+	likePath := regexp.MustCompile(`^[\pL\pN_:-]+(\.[\pL\pN_:-]+)*$`)
 	for class, path := range tenantPaths {
 		root, rest, _ := strings.Cut(path, ".")
-		if !wellFormed.MatchString(path) || rest == "" && (root == "args" || root == "cattr" || root == "globalid") {
+		if !likePath.MatchString(path) || rest == "" && (root == "args" || root == "cattr" || root == "globalid") {
 			return nil, fmt.Errorf("jobs: the tenant path %q for %s is not like args.0, cattr.tenant_id or globalid.Account", path, class)
 		}
 		s.paths[class] = tenantPath{root, rest}
@@ -50,7 +50,7 @@ func NewSidekiq(tenantPaths map[string]string) (*Sidekiq, error) {
 // Queue is the payload's field. Sidekiq goes by the list that a job is in, so a
 // caller that knows the list should put that in its place.
 func (s *Sidekiq) Parse(payload []byte) (Job, bool) {
-	if !json.Valid(payload) {
+	if !wellFormed(payload) {
 		return Job{}, false
 	}
 	var (
@@ -87,6 +87,15 @@ func (s *Sidekiq) Parse(payload []byte) (Job, bool) {
 	}
 	j.Tenant = short(path.find(doc, args))
 	return j, true
+}
+
+// wellFormed is json.Valid. The faster check recurses without a limit, so it gets
+// only payloads that are too short to nest deeply.
+func wellFormed(payload []byte) bool {
+	if len(payload) <= 10_000 {
+		return gjson.ValidBytes(payload)
+	}
+	return json.Valid(payload)
 }
 
 func short(name string) string {

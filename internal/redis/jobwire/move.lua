@@ -47,6 +47,7 @@ local function move(most, push)
   for i = 1, tonumber(arg()) do
     to[i] = place()
     to[i].push = push or to[i].push
+    to[tostring(i)] = to[i] -- as the jobs name it
     if to[i].key ~= '' then -- These fail on a key of the wrong type.
       call('LLEN', to[i].key)
       call('SCARD', to[i].index)
@@ -54,12 +55,18 @@ local function move(most, push)
   end
   local n = tonumber(arg())
   local tail = from.key ~= '' and n > 0 and call('LRANGE', from.key, -n, -1)
+  -- This loop is most of a sweep's cost to Redis, so it reads only locals.
+  local argv, first, count, last, held = ARGV, at - 2, 0, tail and #tail, from.index ~= ''
+  at = at + 3 * n
   for i = 1, n do
-    local job, p, header = arg(), to[tonumber(arg())], arg()
-    if #moved < most and (not tail or tail[#tail - #moved] == job) then
-      moved[#moved + 1] = i
-      if from.index ~= '' then job = job:sub((job:find('\n', 1, true) or 0) + 1) end
-      table.insert(p.jobs, p.push == 'RPUSH' and 1 or #p.jobs + 1, header .. job)
+    local job = argv[first + 3 * i]
+    if count < most and (not tail or tail[last - count] == job) then
+      local p = to[argv[first + 3 * i + 1]]
+      count = count + 1
+      moved[count] = i
+      if held then job = job:sub((job:find('\n', 1, true) or 0) + 1) end
+      job = argv[first + 3 * i + 2] .. job
+      if p.push == 'RPUSH' then table.insert(p.jobs, 1, job) else p.jobs[#p.jobs + 1] = job end
     end
   end
   if tail then call('LTRIM', from.key, 0, -#moved - 1) end

@@ -115,15 +115,17 @@ func (p *plan) add(raw []byte, id string, to place) {
 
 func (p *plan) addSince(raw []byte, n entry, to place) {
 	at := [2]string{to.key, to.rule}
-	if p.numbers[at] == nil {
+	number := p.numbers[at]
+	if number == nil {
 		p.to = append(p.to, to)
-		p.numbers[at] = strconv.AppendInt(nil, int64(len(p.to)), 10)
+		number = strconv.AppendInt(nil, int64(len(p.to)), 10)
+		p.numbers[at] = number
 	}
 	var header []byte
 	if to.held {
 		header = n.header()
 	}
-	p.jobs = append(p.jobs, raw, p.numbers[at], header)
+	p.jobs = append(p.jobs, raw, number, header)
 }
 
 // planAll moves entries from a bin to one place.

@@ -161,6 +161,7 @@ func (s *sweeper) sift(ctx context.Context, queue string, l *lock) error {
 			return err
 		}
 		p := newPlan(place{key: key})
+		p.jobs = make(words, 0, 3*len(payloads))
 		for i, payload := range payloads {
 			p.add(payload, "", places[i])
 		}
