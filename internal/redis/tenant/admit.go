@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -22,6 +23,7 @@ type charge struct {
 // charge takes what the batch costs from the buckets, refuses what they cannot
 // pay for in time, and returns how long the batch must wait.
 func (s *Stage) charge(b *call.Batch, n *notes, buckets map[string]*bucket) (wait time.Duration) {
+	refused := false
 	for rest := b.Calls; len(rest) > 0; {
 		whole := rest[:wholeLen(rest)]
 		rest = rest[len(whole):]
@@ -31,6 +33,7 @@ func (s *Stage) charge(b *call.Batch, n *notes, buckets map[string]*bucket) (wai
 		if wait = max(wait, due); short == nil {
 			continue
 		}
+		refused = true
 		n.charges = n.charges[:from]
 		if whole[0].InTx {
 			whole = whole[len(whole)-1:] // Answering EXEC refuses the transaction.
@@ -38,6 +41,11 @@ func (s *Stage) charge(b *call.Batch, n *notes, buckets map[string]*bucket) (wai
 		for _, c := range whole {
 			c.Answer(short.refusal)
 		}
+	}
+	if refused {
+		// A refusal waits too: at once, it would let a flood take the proxy's CPU instead
+		// of Redis's. The time varies, or all of a flood's clients would return in one wave.
+		wait = max(wait, s.wait-rand.N(s.wait/2+1))
 	}
 	return wait
 }
@@ -89,8 +97,7 @@ func (s *Stage) pay(charges []charge, now time.Time) (wait time.Duration, short 
 				paid.bucket.refund(paid.cost)
 			}
 			s.refused.Add(uint64(ch.cost))
-			// A refusal waits too. At once, it would let a flood take the proxy's CPU instead of Redis's.
-			return s.wait, ch.bucket
+			return 0, ch.bucket
 		}
 		if wait = max(wait, due); due > 0 {
 			s.delayed.Add(uint64(ch.cost))

@@ -14,9 +14,12 @@ import (
 )
 
 const (
-	// sampleRate is the commands a second up to which every one is counted. Past
+	// sampleRate is the keys a second up to which every one is counted. Past
 	// it about that many are, at random, so that the cost does not grow with the load.
 	sampleRate = 20_000
+	// largeBytes a key exempt a call from sampling: a few such calls can make a tenant
+	// the heaviest, and beside moving them, counting costs nothing.
+	largeBytes = 16 << 10
 	// shellWindow is long enough that a burst does not make a shell look full.
 	shellWindow = 10 * time.Second
 )
@@ -30,8 +33,8 @@ type meter struct {
 	pairs   *heat.Tracker // by tenant and shard
 	shells  *heat.Tracker // by tenant and shell, with the shell for a shard
 
-	stride atomic.Int64 // one command in this many is counted, as this many
-	seen   atomic.Int64 // commands since the stride was set
+	stride atomic.Int64 // one key in this many is counted, as this many
+	seen   atomic.Int64 // keys since the stride was set
 }
 
 func newMeter(opts Options) (*meter, error) {
@@ -55,38 +58,67 @@ func (m *meter) adapt(seconds float64) {
 
 func (m *meter) record(calls []*call.Call, now time.Time) {
 	stride := int(m.stride.Load())
-	i := rand.IntN(stride)
-	if i >= len(calls) {
+	t := tally{meter: m, now: now}
+	skip := rand.IntN(stride) // keys until the next sample
+	for _, c := range calls {
+		switch keys := len(c.Keys); {
+		case len(c.Wire)+len(c.Reply) >= keys*largeBytes:
+			t.count(c, 0, 1)
+		case skip >= keys:
+			skip -= keys
+		default:
+			t.count(c, skip, stride)
+			skip = stride - 1 - (keys-1-skip)%stride
+		}
+	}
+	t.end()
+}
+
+// A tally records one batch. It leaves the trackers alone until there is something to count.
+type tally struct {
+	*meter
+	now  time.Time
+	keys int // that its samples stand for
+
+	byTenant, byPair, byShell heat.Batch
+}
+
+// count records a call's keys from first on, one in every stride, each as that many.
+func (t *tally) count(c *call.Call, first, stride int) {
+	if !namesKeys(c) {
 		return
 	}
-	tenants, pairs, shells := m.tenants.Begin(now), m.pairs.Begin(now), m.shells.Begin(now)
+	if t.keys == 0 {
+		t.byTenant, t.byPair, t.byShell = t.tenants.Begin(t.now), t.pairs.Begin(t.now), t.shells.Begin(t.now)
+	}
 	var scratch [128]byte
-	seen := 0
-	for ; i < len(calls); i += stride {
-		c := calls[i]
-		if seen += stride; !namesKeys(c) || neverRan(c) {
+	each, shard := accessOf(c, stride), c.Shard.Name()
+	for i := first; i < len(c.Keys); i += stride {
+		if t.keys += stride; neverRan(c) {
 			continue
 		}
-		each, shard := accessOf(c, stride), c.Shard.Name()
-		for _, at := range c.Keys {
-			tenant, _ := m.key.Split(c.Args[at])
-			a := each
-			a.Key, a.Shard = tenant, shard
-			tenants.Record(a)
-			if tenant != nil && c.Slot >= 0 {
-				a.Key, a.Shard = appendPair(scratch[:0], shard, tenant), ""
-				pairs.Record(a)
-			}
-			if a.Shard = m.shell(tenant, shard); a.Shard != "" {
-				a.Key = appendPair(scratch[:0], a.Shard, tenant)
-				shells.Record(a)
-			}
+		tenant, _ := t.key.Split(c.Key(i))
+		a := each
+		a.Key, a.Shard = tenant, shard
+		t.byTenant.Record(a)
+		if tenant != nil && c.Slot >= 0 {
+			a.Key, a.Shard = appendPair(scratch[:0], shard, tenant), ""
+			t.byPair.Record(a)
+		}
+		if a.Shard = t.shell(tenant, shard); a.Shard != "" {
+			a.Key = appendPair(scratch[:0], a.Shard, tenant)
+			t.byShell.Record(a)
 		}
 	}
-	shells.End()
-	pairs.End()
-	tenants.End()
-	m.seen.Add(int64(seen))
+}
+
+func (t *tally) end() {
+	if t.keys > 0 {
+		t.byShell.End()
+		t.byPair.End()
+		t.byTenant.End()
+		t.seen.Add(int64(t.keys))
+	}
 }
 
 // accessOf returns what each of a call's keys counts for.

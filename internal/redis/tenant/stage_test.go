@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -202,7 +203,54 @@ func TestBigTenantsStandOutAmongAMillionInFixedMemory(t *testing.T) {
 	if top := list.Tenants[0]; top.Tenant != "big" || !near(top.Requests, 80_000) || !near(top.Share, 0.25) || !near(top.Shards[0].Share, 0.4) {
 		t.Errorf("over two such nodes, the first is %+v", top)
 	}
-	if total, tenants := report.InShell("of-a"); !near(total, 30_000) || !near(tenants["big"], 12_000) || s.meter.stride.Load() < 8 {
+	const span = 10.5 // the window, and the slice that is filling
+	if total, tenants := report.InShell("of-a"); !near(total, 300_000/span) || !near(tenants["big"], 120_000/span) || s.meter.stride.Load() < 8 {
 		t.Errorf("after three of ten seconds the shell has %v, of which big has %v, at a stride of %d", total, tenants["big"], s.meter.stride.Load())
+	}
+}
+
+func TestSamplingIsByKeysAndSparesLargeCalls(t *testing.T) {
+	shard, s, now := twoShards(t).Topology().Shards[0], newStage(t, 0), time.Now()
+	callOf := func(tenant string, keys, replyBytes int) *call.Call {
+		c := &call.Call{Cmd: new(command.Info), Shard: shard}
+		for i := range keys {
+			c.Keys, c.Args = append(c.Keys, i), append(c.Args, []byte("t:"+tenant+":k"))
+		}
+		c.Outcome, c.Reply = backend.Replied, make([]byte, replyBytes)
+		return c
+	}
+	// Few commands, of 1,000 keys between them. Once a second comes one huge reply.
+	calls, huge := []*call.Call{callOf("wide", 697, 0), callOf("", 0, 0), callOf("narrow", 303, 0)}, callOf("heavy", 1, 1<<20)
+	s.Tick(now, nil)
+	for range 3 {
+		for i := range 1000 {
+			now = now.Add(time.Millisecond)
+			if s.meter.record(calls, now); i == 500 {
+				s.meter.record([]*call.Call{huge}, now)
+			}
+		}
+		s.Tick(now, nil)
+	}
+	if stride := s.meter.stride.Load(); stride < 45 {
+		t.Errorf("of a million keys a second, one in %d is counted", stride)
+	}
+	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.1 }
+	rows := s.Report(now, "a", "b").Rank(nil, "requests").Tenants
+	if len(rows) != 3 || !near(rows[0].Requests, 697_000) || !near(rows[1].Requests, 303_000) || !near(rows[2].Bytes, 1<<20) {
+		t.Errorf("got %+v", rows)
+	}
+}
+
+func TestRefusedClientsDoNotReturnTogether(t *testing.T) {
+	s, now, waits := newStage(t, time.Second), time.Now(), []time.Duration{}
+	s.SetCaps(now, []Cap{{"id", "acme", once}})
+	for range 200 {
+		c := &call.Call{Cmd: new(command.Info), Keys: []int{0}, Args: [][]byte{[]byte("t:acme:k")}}
+		if wait := s.charge(&call.Batch{Calls: []*call.Call{c}, Now: now}, new(notes), *s.buckets.Load()); c.Fate() == call.Answered {
+			waits = append(waits, wait)
+		}
+	}
+	if least, most := slices.Min(waits), slices.Max(waits); len(waits) != 199 || least < time.Second/2 || most > time.Second || most-least < time.Second/4 {
+		t.Errorf("%d were refused, after %v to %v", len(waits), least, most)
 	}
 }
