@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -43,7 +42,8 @@ func (f *Fleet[DB]) follow(ctx context.Context, opts FleetOptions) error {
 		w.leave(context.WithoutCancel(life))
 	})
 	for w.self.Version == "" {
-		if err := cmp.Or(ctx.Err(), w.step(ctx)); err != nil {
+		_, err := w.step(ctx)
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			stop()
 			return fmt.Errorf("shard: loading the directory: %w", err)
 		}
@@ -55,11 +55,12 @@ func (f *Fleet[DB]) follow(ctx context.Context, opts FleetOptions) error {
 
 func (w *follower[DB]) run(ctx context.Context) {
 	for ctx.Err() == nil {
-		// The source does not wait for news while an Ack is provisional.
-		if w.step(ctx) != nil || slices.ContainsFunc(w.self.Acks, func(a Ack) bool { return a.Writing }) {
+		// The source does not wait for news while an Ack is provisional, or while it shuts down.
+		again := time.After(retryAfter)
+		if changed, _ := w.step(ctx); !changed { // an error is tried again likewise
 			select {
 			case <-w.fleet.gate.drained:
-			case <-time.After(retryAfter):
+			case <-again:
 			case <-ctx.Done():
 			}
 		}
@@ -67,7 +68,7 @@ func (w *follower[DB]) run(ctx context.Context) {
 }
 
 // step answers the holds, and applies what the source says next.
-func (w *follower[DB]) step(ctx context.Context) error {
+func (w *follower[DB]) step(ctx context.Context) (changed bool, err error) {
 	f := w.fleet
 	w.self.Acks = nil
 	for _, h := range w.holds {
@@ -75,7 +76,7 @@ func (w *follower[DB]) step(ctx context.Context) error {
 	}
 	update, err := w.source.Follow(ctx, w.self)
 	if err != nil || update == nil {
-		return err
+		return false, err
 	}
 	if update.Whole || len(update.Homes) > 0 {
 		homes := map[string]Home{}
@@ -89,7 +90,7 @@ func (w *follower[DB]) step(ctx context.Context) error {
 	// Only now may the writes that waited go on, since they must find the new store.
 	f.gate.hold(update.Holds)
 	w.self.Version, w.holds = update.Version, update.Holds
-	return nil
+	return true, nil
 }
 
 // leave spares later cutovers the wait for this fleet, but only once it cannot be writing.
@@ -108,14 +109,13 @@ func (w *follower[DB]) leave(ctx context.Context) {
 
 // objection says why the fleet would lose a tenant's rows in a cutover, if it would.
 func (f *Fleet[DB]) objection(h Hold) string {
-	_, hasTo := f.stores[h.To]
-	if _, hasFrom := f.stores[h.From]; !hasFrom && !hasTo {
-		return "" // It is a fleet of other stores.
+	places, err := f.Places(h.Tenant)
+	if err != nil {
+		return "" // The directory has the tenant in a store of other programs, so there is nothing to lose.
 	}
-	if !hasTo {
-		return "was not given the store " + h.To
+	if _, hasTo := f.stores[h.To]; !hasTo {
+		return fmt.Sprintf("was not given the store %s, and would fail the tenant's requests", h.To)
 	}
-	places, _ := f.Places(h.Tenant) // one that it cannot reach now, it cannot lose
 	for _, p := range places {
 		if p.Store != h.From {
 			return fmt.Sprintf("has rows of the tenant in the store %s, not %s", p.Store, h.From)

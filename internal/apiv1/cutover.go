@@ -36,6 +36,7 @@ type CutoverStatus struct {
 	Apps    int      `json:"apps" doc:"How many follow the directory."`
 	Silent  []string `json:"silent" doc:"They have not answered, and may be writing."`
 	Writing []string `json:"writing" doc:"They hold new writes, and wait for earlier ones to end."`
+	Notices []string `json:"notices,omitempty" doc:"Which of the tenant's jobs cannot be parked."`
 }
 
 // Follower is what an app that follows the directory has.

@@ -85,14 +85,17 @@ type cutoverRun struct {
 
 // copy runs the command under the hold.
 func (r cutoverRun) copy(ctx context.Context) error {
-	apps, err := r.awaitHold(ctx, r.ForgetSilent)
+	held, err := r.awaitHold(ctx, r.ForgetSilent)
 	if err != nil {
 		return err
 	}
-	if apps == 0 {
+	if held.Apps == 0 {
 		r.con.notef("No app follows the directory through package shard, so no write is held.")
 	} else {
-		r.con.notef("The writes of %s are held in %s.", r.co.Tenant, count(int64(apps), "app"))
+		r.con.notef("The writes of %s are held in %s.", r.co.Tenant, count(int64(held.Apps), "app"))
+	}
+	for _, notice := range held.Notices {
+		r.con.notef("! %s", notice)
 	}
 
 	limited, cancel := context.WithTimeoutCause(ctx, r.Timeout, fmt.Errorf("the command did not end within --timeout %s", r.Timeout))
@@ -119,21 +122,21 @@ func (r cutoverRun) copy(ctx context.Context) error {
 	return err
 }
 
-// awaitHold returns once every app holds the tenant's writes, and says how many there are.
-func (r cutoverRun) awaitHold(ctx context.Context, forget bool) (apps int, err error) {
+// awaitHold returns once every app holds the tenant's writes.
+func (r cutoverRun) awaitHold(ctx context.Context, forget bool) (heatsink.CutoverStatus, error) {
 	start := time.Now()
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		late := time.Since(start) > r.Wait
 		status, err := r.client.RenewCutover(ctx, r.co.ID, late && forget)
 		switch {
 		case ctx.Err() != nil:
-			return 0, context.Cause(ctx)
+			return status, context.Cause(ctx)
 		case err != nil || status.Held:
-			return status.Apps, err
+			return status, err
 		case late && len(status.Writing) > 0:
-			return 0, fmt.Errorf("after --wait %s, writes are still in flight in %s", r.Wait, someOf(status.Writing))
+			return status, fmt.Errorf("after --wait %s, writes are still in flight in %s", r.Wait, someOf(status.Writing))
 		case late && !forget:
-			return 0, fmt.Errorf("after --wait %s, there is no answer from %s\n"+
+			return status, fmt.Errorf("after --wait %s, there is no answer from %s\n"+
 				"an app that is paused or cut off may still write; if you know that these are gone, repeat with --forget-silent", r.Wait, someOf(status.Silent))
 		case late:
 			r.con.notef("Forgetting %s.", someOf(status.Silent))

@@ -15,6 +15,8 @@ const (
 	// An app's record is rewritten every refreshEvery, and dropped after lostAfter without that.
 	refreshEvery = time.Hour
 	lostAfter    = 7 * 24 * time.Hour
+	// leftFor is longer than an app's last request can be on its way.
+	leftFor = time.Minute
 	// pollLasts is how long a follower's request waits for a change.
 	pollLasts = 10 * time.Second
 )
@@ -24,6 +26,9 @@ type app struct {
 	Name  string          `json:"name"`
 	Seen  time.Time       `json:"seen"`
 	Holds []apiv1.HoldAck `json:"holds,omitempty"`
+	// Left keeps a request that was overtaken by the app's farewell from registering
+	// it again, for every later cutover to wait for.
+	Left bool `json:"left,omitempty"`
 }
 
 // poll finds how far the apps are with a cutover's hold. It fails if one of them rules the cutover out.
@@ -32,6 +37,7 @@ func (c *Cutovers) poll(co cutover) (status apiv1.CutoverStatus, silent []state.
 	if err != nil {
 		return status, nil, err
 	}
+	apps = slices.DeleteFunc(apps, func(r state.Record[app]) bool { return r.Value.Left })
 	status = apiv1.CutoverStatus{Apps: len(apps), Silent: []string{}, Writing: []string{}}
 	forgot := make(map[string]bool, len(co.Forgot))
 	for _, id := range co.Forgot {
@@ -105,22 +111,26 @@ func (c *Cutovers) catchUp(ctx context.Context, f apiv1.Follower) (apiv1.Followe
 // register comes before the app's first view. A cutover that begins at the
 // same time therefore sees the app, or else the app sees the cutover.
 func (c *Cutovers) register(ctx context.Context, id string, f apiv1.Follower) error {
-	old, err := c.apps.Get(id)
-	now := time.Now().UTC()
-	switch {
-	case err != nil:
-		return err
-	case old.Rev == 0 && len(c.apps.Keys("")) >= maxApps:
-		return invalid{fmt.Errorf("%d apps follow the directory, which is the limit; tenant cutover --forget-silent drops those that are gone", maxApps)}
-	case now.Sub(old.Value.Seen) < refreshEvery && slices.Equal(old.Value.Holds, f.Holds):
-		return nil
-	}
-	return c.directory.store.Commit(ctx, c.apps.Put(id, app{f.Name, now, f.Holds}))
+	return c.directory.store.Update(ctx, func() ([]state.Op, error) {
+		old, err := c.apps.Get(id)
+		now := time.Now().UTC()
+		switch {
+		case err != nil:
+			return nil, err
+		case old.Value.Left:
+			return nil, blocked("the app %s has left; to follow again, take a new ID", id)
+		case old.Rev == 0 && len(c.apps.Keys("")) >= maxApps:
+			return nil, invalid{fmt.Errorf("%d apps follow the directory, which is the limit; tenant cutover --forget-silent drops those that are gone", maxApps)}
+		case now.Sub(old.Value.Seen) < refreshEvery && slices.Equal(old.Value.Holds, f.Holds):
+			return nil, nil
+		}
+		return []state.Op{c.apps.Put(id, app{Name: f.Name, Seen: now, Holds: f.Holds}).IfRev(old.Rev)}, nil
+	})
 }
 
 // Unfollow removes an app that will write no more.
 func (c *Cutovers) Unfollow(ctx context.Context, id string) error {
-	return c.directory.store.Commit(ctx, c.apps.Delete(id))
+	return c.directory.store.Commit(ctx, c.apps.Put(id, app{Seen: time.Now().UTC(), Left: true}).WithTTL(leftFor))
 }
 
 // Prune removes the apps that have been silent for a week.

@@ -60,7 +60,7 @@ type cutover struct {
 // NewCutovers returns the cutovers of the viewer's directory.
 func NewCutovers(v *Viewer) *Cutovers {
 	d := v.directory
-	return &Cutovers{d, v, state.NewTable[cutover](d.store, "cutovers", 1), state.NewTable[app](d.store, "apps", 1)}
+	return &Cutovers{d, v, d.cutovers, state.NewTable[app](d.store, "apps", 1)}
 }
 
 // List returns the cutovers under way, by tenant.

@@ -25,12 +25,13 @@ var ErrInvalid = errors.New("invalid assignment")
 type Directory struct {
 	store *state.Store
 	// A record for each tenant lets two nodes change different tenants without a conflict.
-	homes state.Table[shard.Home]
+	homes    state.Table[shard.Home]
+	cutovers state.Table[cutover] // by tenant
 }
 
 // New returns the directory in store.
 func New(store *state.Store) *Directory {
-	return &Directory{store: store, homes: state.NewTable[shard.Home](store, "tenants", 1)}
+	return &Directory{store: store, homes: state.NewTable[shard.Home](store, "tenants", 1), cutovers: state.NewTable[cutover](store, "cutovers", 1)}
 }
 
 // Lookup returns a tenant's home, which is empty if it has none. It never waits.
@@ -126,6 +127,7 @@ func (d *Directory) check(assignments []apiv1.Assignment, places Places) error {
 		old, err := d.homes.Get(url.PathEscape(a.Tenant))
 		for _, mistake := range []error{
 			shard.CheckTenant(a.Tenant), err, CheckPlace("shell", a.Shell, places.Shells), CheckPlace("store", a.Store, places.Stores),
+			d.checkNotMoving(a, old.Value),
 		} {
 			if mistake != nil && a.Line > 0 {
 				return fmt.Errorf("line %d: %w", a.Line, mistake)
@@ -144,6 +146,19 @@ func (d *Directory) check(assignments []apiv1.Assignment, places Places) error {
 		return fmt.Errorf("the directory would pass its limit of %d tenants", MaxTenants)
 	}
 	return nil
+}
+
+// checkNotMoving refuses to change the store of a tenant whose rows are being copied.
+// Its writes would be released onto a store with half of them.
+func (d *Directory) checkNotMoving(a apiv1.Assignment, home shard.Home) error {
+	if a.Store == nil || *a.Store == home.Store {
+		return nil
+	}
+	r, err := d.cutovers.Get(url.PathEscape(a.Tenant))
+	if err != nil || r.Rev == 0 {
+		return err
+	}
+	return fmt.Errorf("%s is cutting the tenant %q over to %s; its store cannot be assigned until that ends", r.Value.Actor, a.Tenant, r.Value.To)
 }
 
 // CheckPlace refuses the name of a shell or store that is given but not among the sorted names.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -82,6 +83,23 @@ func (c *cutovers) placeJobs() {
 	c.node.jobs.placeTenants(c.shells, parked)
 }
 
+// unparked says which jobs a cutover cannot stop. They may write during the copy.
+func (c *cutovers) unparked(id string) (notices []string) {
+	n := c.node
+	list, _ := c.List() // Renew has the error
+	i := slices.IndexFunc(list, func(co apiv1.Cutover) bool { return co.ID == id })
+	if i < 0 || n.jobs.engine == nil {
+		return nil
+	}
+	if !n.jobs.findsTenants.Load() {
+		notices = append(notices, "jobs.tenant does not say where a job names its tenant, so only jobs whose middleware names it are parked")
+	}
+	if home, _ := n.tenants.directory.Lookup(list[i].Tenant); !n.cfg.Shells[home.Shell].Redis.IsZero() {
+		notices = append(notices, "the tenant's jobs that are already in the Redis of shell "+home.Shell+" are not parked")
+	}
+	return notices
+}
+
 type beginCutoverInput struct {
 	Caller
 	Body apiv1.CutoverRequest
@@ -123,6 +141,7 @@ func (c *cutovers) routeCutovers() {
 		Summary: "Extend a cutover's lease, and show which apps it waits for",
 	}, func(ctx context.Context, in *renewCutoverInput) (*body[apiv1.CutoverStatus], error) {
 		status, err := c.Renew(ctx, in.ID, in.Body)
+		status.Notices = c.unparked(in.ID)
 		return &body[apiv1.CutoverStatus]{status}, cutoverProblem(err)
 	})
 	huma.Register(n.api, huma.Operation{

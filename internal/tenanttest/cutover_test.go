@@ -113,6 +113,7 @@ func TestCutover(t *testing.T) {
 			worker.Await("acme2", round+1)
 			neighbour.goesOn(t)
 			run(t, s.two, "tenant cutover acme --from old --store new -- true", 1, "is already cutting")
+			run(t, s.two, "tenant assign acme --store new", 1, "cannot be assigned until")
 			if len(worker.Runs("acme")) != 2*round || len(a.ids())+len(b.ids()) != written {
 				t.Fatalf("under the hold, jobs ran or rows were written: %v", worker.Runs("acme"))
 			}
@@ -214,10 +215,10 @@ func TestCutover(t *testing.T) {
 		app.Freeze()
 		s.cutover(t, "sleepy", "--wait", "300ms").ends(1, "no answer from paused")
 
-		c := s.cutover(t, "sleepy", "--wait", "300ms", "--forget-silent").copied()
+		c := s.cutover(t, "sleepy", "--wait", "300ms", "--lease", "15s", "--forget-silent").copied()
 		app.Resume()
+		c.ends(1, "is back and may have written", "stays in store old")
 		goesOn()
-		c.exit("0").ends(1, "is back and may have written", "stays in store old")
 
 		c = s.cutover(t, "sleepy").copied()
 		app.Freeze()
