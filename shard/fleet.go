@@ -53,8 +53,8 @@ type logical struct {
 }
 
 // NewFleet returns a Fleet over the named stores, or an error that names each
-// invalid option. With [FleetOptions.Follow] it waits for the directory until ctx
-// ends, since it cannot place a tenant without it.
+// invalid option. With [FleetOptions.Follow] it loads the directory first, and fails
+// if it cannot, since no tenant can be placed without it.
 func NewFleet[DB any](ctx context.Context, stores map[string]DB, opts FleetOptions) (*Fleet[DB], error) {
 	owners, err := opts.check(slices.Sorted(maps.Keys(stores)))
 	if err != nil {

@@ -103,7 +103,7 @@ func TestInvalidFleetOptionsAreNamedAtOnce(t *testing.T) {
 		opts   shard.FleetOptions
 		want   []string
 	}{
-		{nil, shard.FleetOptions{Shards: -1}, []string{"needs a store", "Shards must"}},
+		{nil, shard.FleetOptions{Shards: -1, HoldWait: 30}, []string{"needs a store", "HoldWait must", "Shards must"}},
 		{two, shard.FleetOptions{}, []string{"0-255 are in none"}},
 		{two, shard.FleetOptions{
 			Ranges: []shard.Range{{0, 100, "a"}, {90, 127, "c"}, {130, 256, "b"}, {140, 250, "b"}},

@@ -71,6 +71,10 @@ func (o FleetOptions) check(stores []string) ([]string, error) {
 	if len(o.Pins) > 0 && o.Follow != nil {
 		bad("give Pins or Follow, not both: with Follow, pin tenants with `heatsink tenant assign`")
 	}
+	// A bare number, meant as seconds, is nanoseconds.
+	if o.HoldWait != 0 && o.HoldWait < time.Millisecond {
+		bad("HoldWait must be at least 1ms, not %v", o.HoldWait)
+	}
 
 	n := cmp.Or(o.Shards, defaultLogical)
 	if n < 1 || n > maxLogical {

@@ -1,7 +1,12 @@
 // Package shard places keys: a key belongs to a slot, and a [Map] gives each
-// slot to a shard. A [Directory] says where each tenant lives.
+// slot to a shard. A [Directory] says where each tenant lives, and a [Fleet]
+// routes tenants to SQL databases.
 //
-// Use it to spread keys over several servers when a key must never move unless
+// Use a Fleet when one database, or one tenant in it, has outgrown its server.
+// A tenant's logical shard never changes, adding a database moves nothing, and
+// a tenant whose database is not known gets an error, never another database.
+//
+// Use a Map to spread keys over several servers when a key must never move unless
 // someone moves it. Slots are Redis Cluster's, {tags} included. A stored Map
 // keeps every slot where it is, however the list of shards is reordered or
 // extended, and maps stored by this version open in every later one.

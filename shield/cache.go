@@ -79,7 +79,7 @@ func (s *Shield[V]) settle(key string, a answer[V]) answer[V] {
 	switch {
 	case a.failed():
 		if old, ok := s.lookup(key); ok {
-			old.lifetime, old.loaded = old.afterFailure(s.now(), s.opts.TTL), a.loaded
+			old.lifetime, old.loaded = old.afterFailure(s.now(), s.opts.TTL, s.opts.Timeout), a.loaded
 			slots[key].kept.Store(&kept[V]{answer: old})
 			return old
 		}
@@ -157,6 +157,8 @@ func (s *Shield[V]) dropUnused() {
 
 // countHits passes hits to the trackers in bulk, which is what keeps a hit cheap.
 func (s *Shield[V]) countHits() {
+	s.counting.Lock()
+	defer s.counting.Unlock()
 	for key, slot := range *s.slots.Load() {
 		if hits := slot.hits.take(); hits > 0 {
 			s.gets.Add(hits)

@@ -34,6 +34,7 @@ type flight[V any] struct {
 	cancel  context.CancelFunc
 	waiters int // guarded by Shield.mu
 
+	failing sync.Once
 	landing sync.Once
 	done    chan struct{}
 	answer  answer[V] // set before done is closed
@@ -124,7 +125,7 @@ func (s *Shield[V]) fly(ctx context.Context, f *flight[V]) {
 	a, returned := answer[V]{loaded: true}, false
 	defer func() {
 		if !returned { // a panic, or runtime.Goexit
-			s.failures.Add(1)
+			f.failing.Do(func() { s.failures.Add(1) })
 			a.err = fmt.Errorf("%w: %v\n%s", errPanicked, recover(), debug.Stack())
 		}
 		s.land(f, a)
@@ -162,13 +163,21 @@ func (s *Shield[V]) callLoader(ctx context.Context, f *flight[V]) (value V, err 
 	defer cancel()
 	// Callers are let go on time even if the loader pays no heed to its context.
 	defer context.AfterFunc(ctx, func() {
+		s.countFailure(ctx, f)
 		s.land(f, answer[V]{loaded: true, err: fmt.Errorf("shield: the load was cut short (Timeout is %v): %w", s.opts.Timeout, ctx.Err())})
 	})()
 	s.loads.Add(1)
 	if value, err = s.load(ctx, f.key); err != nil && !errors.Is(err, ErrNotFound) {
-		s.failures.Add(1)
+		s.countFailure(ctx, f)
 	}
 	return value, err
+}
+
+// countFailure counts a flight once, and not if it was called off: that says nothing of the source.
+func (s *Shield[V]) countFailure(ctx context.Context, f *flight[V]) {
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		f.failing.Do(func() { s.failures.Add(1) })
+	}
 }
 
 // land answers a flight's callers, once.

@@ -50,6 +50,9 @@ func TestALoadThatNobodyWantsIsCancelled(t *testing.T) {
 		if synctest.Wait(); running.Load() != 0 {
 			t.Error("the load still runs")
 		}
+		if n := s.Stats().Failures; n != 0 {
+			t.Errorf("it counts as %d failures", n)
+		}
 	})
 }
 
@@ -78,6 +81,9 @@ func TestALoaderThatIgnoresItsContextBlocksNobody(t *testing.T) {
 		next <- func() (int, error) { time.Sleep(time.Minute); return 1, nil }
 		if want(t, stuck, 0, context.DeadlineExceeded); time.Since(start) != 5*time.Second {
 			t.Errorf("waited %v", time.Since(start))
+		}
+		if n := s.Stats().Failures; n != 1 {
+			t.Errorf("it counts as %d failures", n)
 		}
 		later := ask(t.Context(), s, "k")
 		next <- returns(2, nil)

@@ -19,9 +19,11 @@ func newLifetime(now, took, ttl, stale time.Duration) lifetime {
 
 // afterFailure is for an old answer whose renewal has just failed. Nobody waits
 // for a source that is down, and it is tried a few times a second at most.
-func (l lifetime) afterFailure(now, ttl time.Duration) lifetime {
-	retry := min(ttl, time.Second) / 4
-	return lifetime{renewAt: min(now+retry, l.staleUntil), expires: l.staleUntil, staleUntil: l.staleUntil}
+// That lasts only until the next try should have ended: after a longer lull the
+// source may be well again, so the next Get waits for it.
+func (l lifetime) afterFailure(now, ttl, timeout time.Duration) lifetime {
+	renewAt := min(now+min(ttl, time.Second)/4, l.staleUntil)
+	return lifetime{renewAt: renewAt, expires: min(max(l.expires, renewAt+2*timeout), l.staleUntil), staleUntil: l.staleUntil}
 }
 
 func (l lifetime) plus(d time.Duration) lifetime {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -84,7 +85,11 @@ func NewPeers(opts PeerOptions) (*Peers, error) {
 		problems = append(problems, fmt.Errorf("shield: the peers' Timeout must be from 1ms to 30 days, not %v", opts.Timeout))
 	}
 	if opts.Transport == nil {
-		opts.Transport = &http.Transport{MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second}
+		opts.Transport = &http.Transport{
+			// net/http goes on connecting after a request gives up, so a silent peer would gather sockets.
+			DialContext: (&net.Dialer{Timeout: opts.Timeout}).DialContext, TLSHandshakeTimeout: opts.Timeout,
+			MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second, ForceAttemptHTTP2: true,
+		}
 	}
 	p := &Peers{opts: opts, shields: map[string]host{}}
 	p.members.Store(new([]*peer))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -101,6 +102,67 @@ func TestAPeerThatFailsMeansALocalLoad(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestInvalidationOutlivesItsCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 2, counting(), shield.Options{Threshold: 1})
+		want(t, ask(t.Context(), f.shields[1], f.key()), 1, nil)
+		gone, cancel := context.WithCancel(t.Context())
+		cancel()
+		must(t, f.shields[1].Invalidate(gone, f.key()))
+		want(t, ask(t.Context(), f.shields[0], f.key()), 2, nil)
+	})
+}
+
+func TestAPanicOnTheOwnerHarmsNoCallerElsewhere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int64
+		f := newFleet(t, 2, func(context.Context, string) (int, error) {
+			if time.Sleep(time.Millisecond); calls.Add(1) == 1 {
+				panic("boom")
+			}
+			return 7, nil
+		}, shield.Options{})
+		first, second := ask(t.Context(), f.shields[1], f.key()), ask(t.Context(), f.shields[1], f.key())
+		want(t, first, 7, nil)
+		want(t, second, 7, nil)
+	})
+}
+
+func TestAPeersCallerDoesNotWaitForTheOwnersRenewal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		load, next := scripted()
+		f := newFleet(t, 2, load, shield.Options{Threshold: 10})
+		var warming []<-chan result
+		for range 20 {
+			warming = append(warming, ask(t.Context(), f.shields[0], f.key()))
+		}
+		synctest.Wait()
+		next <- returns(1, nil)
+		want(t, warming[0], 1, nil)
+
+		time.Sleep(980 * time.Millisecond)
+		want(t, ask(t.Context(), f.shields[1], f.key()), 1, nil)
+		next <- returns(2, nil)
+		synctest.Wait()
+		want(t, ask(t.Context(), f.shields[1], f.key()), 2, nil)
+	})
+}
+
+func TestASilentPeerGathersNoConnections(t *testing.T) {
+	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	defer silent.Close()
+	peers, err := shield.NewPeers(shield.PeerOptions{Self: "http://0", URLs: []string{"https://" + silent.Addr().String()}, Secret: secret, Timeout: time.Second})
+	must(t, err)
+	wantText(t, open(t, counting(), shield.Options{Name: "n", Peers: peers}).Invalidate(t.Context(), "k"), "peer https://")
+	conn, err := silent.Accept()
+	must(t, err)
+	defer conn.Close()
+	must(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+	_, err = io.Copy(io.Discard, conn)
+	must(t, err)
 }
 
 func TestOldMessagesAreRefused(t *testing.T) {

@@ -47,7 +47,13 @@ func (s *Shield[V]) serve(ctx context.Context, key string, hot bool) reply {
 	}
 	record(s.demand, key, weight, 0)
 
-	a := s.await(ctx, key, visitor)
+	a, ok := s.lookup(key)
+	if now := s.now(); hot || !ok || now >= a.expires {
+		a = s.await(ctx, key, visitor)
+	} else if a.loaded = false; now >= a.renewAt {
+		// This peer's caller is waiting, so it is treated like one of ours.
+		_, _, _ = s.board(ctx, key, visitor)
+	}
 	left := a.plus(-s.now())
 	rep := reply{Left: [3]time.Duration{left.renewAt, left.expires, left.staleUntil}, Loaded: a.loaded}
 	switch {
@@ -60,6 +66,7 @@ func (s *Shield[V]) serve(ctx context.Context, key string, hot bool) reply {
 		}
 	case errors.Is(a.err, ErrNotFound):
 		rep.Outcome = notFound
+	case errors.Is(a.err, errPanicked): // as a failure, it would reach all the peer's callers
 	case s.life.Err() == nil: // an instance that is closing says nothing of the source
 		rep.Outcome, rep.Data = failed, fmt.Appendf(nil, "%.1000v", a.err)
 	}

@@ -21,6 +21,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,6 +48,7 @@ type Shield[V any] struct {
 	demand, reported *heat.Tracker
 	gets             atomic.Uint64 // but for hits that are still counted in their slots
 	loads, failures  atomic.Uint64
+	counting         sync.Mutex // held while hits are in neither their slot nor gets
 
 	// slots is read without a lock, and replaced whole under mu.
 	slots atomic.Pointer[map[string]*slot[V]]
@@ -66,8 +68,12 @@ type Shield[V any] struct {
 // deadline: it ends after [Options.Timeout], or when the key is not hot and
 // every caller has gone. So the answer must depend only on the key.
 func New[V any](load func(ctx context.Context, key string) (V, error), opts Options) (*Shield[V], error) {
+	var err error
+	if opts.Marshal == nil && (opts.Peers != nil || opts.Tier != nil) {
+		err = checkJSON(reflect.TypeFor[V]())
+	}
 	opts = opts.withDefaults()
-	err := opts.check()
+	err = errors.Join(opts.check(), err)
 	if load == nil {
 		err = errors.Join(errors.New("shield: there is no loader"), err)
 	}
@@ -118,17 +124,20 @@ func (s *Shield[V]) Get(ctx context.Context, key string) (V, error) {
 // Invalidate forgets key here, in the Tier and on every peer. Call it after
 // each committed write, whether or not the key is hot.
 //
+// It carries on if ctx ends, since the write stands whether or not its caller is
+// still there. The Tier's and the Peers' timeouts bound it.
+//
 // An error names what could not be reached, which may serve the old value until
 // it expires there. The rest has been done, and calling again is safe.
 func (s *Shield[V]) Invalidate(ctx context.Context, key string) error {
-	return s.change(ctx, key, func() error { return s.opts.Tier.Delete(ctx, s.tierKey(key)) })
+	return s.change(ctx, key, func(ctx context.Context) error { return s.opts.Tier.Delete(ctx, s.tierKey(key)) })
 }
 
 // Set is [Shield.Invalidate] that also puts the new value in the Tier, if there
 // is one, to save the next load. Of two Sets at once either may win, so where
 // writers of one key can overlap, use Invalidate.
 func (s *Shield[V]) Set(ctx context.Context, key string, value V) error {
-	return s.change(ctx, key, func() error {
+	return s.change(ctx, key, func(ctx context.Context) error {
 		data, err := s.opts.Marshal(value)
 		if err != nil {
 			return errors.Join(fmt.Errorf("shield: encoding a value: %w", err), s.opts.Tier.Delete(ctx, s.tierKey(key)))
@@ -139,13 +148,14 @@ func (s *Shield[V]) Set(ctx context.Context, key string, value V) error {
 
 // change works outwards from the source: the tier, the key's owner, then everyone
 // else. In any other order, a cache just emptied could refill from one that is not yet.
-func (s *Shield[V]) change(ctx context.Context, key string, inTier func() error) error {
+func (s *Shield[V]) change(ctx context.Context, key string, inTier func(context.Context) error) error {
 	err := checkKey(key)
 	if err != nil {
 		return err
 	}
+	ctx = context.WithoutCancel(ctx)
 	if s.opts.Tier != nil {
-		err = inTier()
+		err = inTier(ctx)
 	}
 	s.forget(key) // this may be the owner
 	if s.opts.Peers != nil {
@@ -160,7 +170,7 @@ type Stats struct {
 	Gets uint64
 	// Loads are calls of the loader, those made for peers included.
 	Loads uint64
-	// Failures are loads that panicked or ended in an error other than [ErrNotFound].
+	// Failures are loads that panicked, timed out or ended in an error other than [ErrNotFound].
 	// They count even if a stale answer hid them from callers.
 	Failures uint64
 }

@@ -2,9 +2,12 @@ package shield_test
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -134,6 +137,65 @@ func TestAStaleAnswerGoesToACallerOutOfTimeButNotPastAnInvalidation(t *testing.T
 		must(t, s.Invalidate(t.Context(), "k"))
 		want(t, ask(t.Context(), s, "k"), 0, context.DeadlineExceeded)
 	})
+}
+
+func TestAStaleAnswerIsNotServedLongAfterTheLastFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var state atomic.Int64
+		s := open(t, func(context.Context, string) (int, error) {
+			if state.Load() == 1 {
+				return 0, errDown
+			}
+			return int(state.Load()), nil
+		}, shield.Options{Threshold: 1, Stale: time.Hour})
+		for _, served := range []int{0, 0, 2} { // well, down, and well again
+			want(t, ask(t.Context(), s, "k"), served, nil)
+			state.Add(1)
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+func TestStatsMissNoGetThatHasReturned(t *testing.T) {
+	s := open(t, counting(), shield.Options{Threshold: 1, TTL: time.Hour})
+	var gets atomic.Uint64
+	var callers sync.WaitGroup
+	for range 4 {
+		callers.Go(func() {
+			for range 5000 {
+				_, _ = s.Get(t.Context(), "k")
+				if least, got := gets.Add(1), s.Stats().Gets; got < least {
+					t.Errorf("%d of %d are counted", got, least)
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func refusal[V any](opts shield.Options) error {
+	s, err := shield.New(func(context.Context, string) (v V, _ error) { return v, nil }, opts)
+	if err == nil {
+		s.Close()
+	}
+	return err
+}
+
+func TestATypeThatJSONWouldEmptyIsRefused(t *testing.T) {
+	type private struct{ _ string }
+	type public struct{ Name string }
+	type tree []tree
+	peers, err := shield.NewPeers(shield.PeerOptions{Self: "http://0", Secret: secret})
+	must(t, err)
+	opts := shield.Options{Name: "users", Peers: peers}
+	for _, err := range []error{refusal[private](opts), refusal[[]*private](opts), refusal[fmt.Stringer](opts), refusal[func()](opts)} {
+		wantText(t, err, "JSON cannot carry", "Marshal")
+	}
+	must(t, errors.Join(
+		refusal[struct{ public }](opts), refusal[*time.Time](opts), refusal[map[string]any](opts), refusal[struct{}](opts), refusal[tree](opts),
+		refusal[private](shield.Options{}), refusal[private](shield.Options{Name: "users", Peers: peers, Marshal: json.Marshal, Unmarshal: json.Unmarshal}),
+	))
 }
 
 func TestMemoryIsBoundedAndFreed(t *testing.T) {

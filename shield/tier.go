@@ -6,7 +6,8 @@ import (
 )
 
 // Tier is a cache that all instances share, between them and the loader. Package
-// redistier has one. Its keys are a Shield's name, a colon and a key.
+// redistier has one. Its keys are a Shield's name, a colon and a key. It must limit
+// its own waits, since the contexts that it is given have no deadline.
 type Tier interface {
 	// Get returns what is stored for key, which may be [ErrNotFound]. Otherwise,
 	// or if the tier fails, it calls load once on this goroutine and returns its result.

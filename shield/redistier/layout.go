@@ -10,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink/shard"
 	"github.com/heatsink/heatsink/shield"
+	"github.com/heatsink/heatsink/shield/internal/breaker"
 )
 
 // copies is no option: an instance that believed in fewer would leave some undeleted.
@@ -18,7 +19,8 @@ const copies = 8
 // A place is where one entry is stored.
 type place struct {
 	*node
-	key string
+	key    string
+	health *breaker.Breaker
 }
 
 // place returns where the original (number 0) or a copy of key is.
@@ -28,7 +30,8 @@ type place struct {
 // and the slots are an eighth of the range apart.
 func (t *Tier) place(key string, number int) place {
 	slot := (int(xxhash.Sum64String(key)%shard.Slots) + number*shard.Slots/copies) % shard.Slots
-	return place{t.nodes[t.slots.Index(slot)], "shield:{" + tags()[slot] + "}:" + key + "#" + strconv.Itoa(number)}
+	n := t.nodes[t.slots.Index(slot)]
+	return place{n, "shield:{" + tags()[slot] + "}:" + key + "#" + strconv.Itoa(number), n.healthOf(slot)}
 }
 
 // tags has, for each slot, the first number in base 36 that falls in it.

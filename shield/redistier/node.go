@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/heatsink/heatsink/shard"
 	"github.com/heatsink/heatsink/shield/internal/breaker"
 )
 
@@ -35,11 +36,23 @@ type node struct {
 	client  redis.UniversalClient
 	timeout time.Duration
 	health  breaker.Breaker
+	// parts stand in for health in a Cluster, each for an equal range of slots.
+	// Otherwise one dead shard would send every shard's keys to the loader.
+	parts []breaker.Breaker
+}
+
+const clusterParts = 64
+
+func (n *node) healthOf(slot int) *breaker.Breaker {
+	if n.parts == nil {
+		return &n.health
+	}
+	return &n.parts[slot*clusterParts/shard.Slots]
 }
 
 // read returns the entry, or "" if there is none or the node fails.
 func (p place) read(ctx context.Context) entry {
-	text, _ := try(ctx, p.node, func(ctx context.Context) (string, error) { return p.client.Get(ctx, p.key).Result() })
+	text, _ := try(ctx, p, func(ctx context.Context) (string, error) { return p.client.Get(ctx, p.key).Result() })
 	return entry(text)
 }
 
@@ -47,7 +60,7 @@ func (p place) read(ctx context.Context) entry {
 // lease, and if the node fails it is "".
 func (p place) claim(ctx context.Context) (entry, time.Time) {
 	asked := time.Now()
-	reply, _ := try(ctx, p.node, func(ctx context.Context) ([]any, error) {
+	reply, _ := try(ctx, p, func(ctx context.Context) ([]any, error) {
 		return claimScript.Run(ctx, p.client, []string{p.key}, string(newLease()), leaseTTL.Milliseconds()).Slice()
 	})
 	if len(reply) != 2 {
@@ -61,19 +74,19 @@ func (p place) claim(ctx context.Context) (entry, time.Time) {
 // fill stores e if the lease is still there. A failure costs only another load.
 func (p place) fill(ctx context.Context, lease, e entry, ttl time.Duration) {
 	if ttl >= time.Millisecond {
-		_, _ = try(ctx, p.node, func(ctx context.Context) (any, error) {
+		_, _ = try(ctx, p, func(ctx context.Context) (any, error) {
 			return fillScript.Run(ctx, p.client, []string{p.key}, string(lease), string(e), ttl.Milliseconds()).Result()
 		})
 	}
 }
 
 func (p place) set(ctx context.Context, e entry, ttl time.Duration) error {
-	_, err := call(ctx, p.node, func(ctx context.Context) (string, error) { return p.client.Set(ctx, p.key, string(e), ttl).Result() })
+	_, err := call(ctx, p.node, p.health, func(ctx context.Context) (string, error) { return p.client.Set(ctx, p.key, string(e), ttl).Result() })
 	return err
 }
 
 func (n *node) delete(ctx context.Context, keys ...string) error {
-	_, err := call(ctx, n, func(ctx context.Context) ([]redis.Cmder, error) {
+	_, err := call(ctx, n, &n.health, func(ctx context.Context) ([]redis.Cmder, error) {
 		return n.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 			for _, key := range keys { // one at a time, since their slots differ
 				pipe.Del(ctx, key)
@@ -85,16 +98,16 @@ func (n *node) delete(ctx context.Context, keys ...string) error {
 }
 
 // try is call for work that can be left out while the node is failing.
-func try[T any](ctx context.Context, n *node, work func(context.Context) (T, error)) (result T, err error) {
-	if !n.health.Allow(time.Now()) {
+func try[T any](ctx context.Context, p place, work func(context.Context) (T, error)) (result T, err error) {
+	if !p.health.Allow(time.Now()) {
 		return result, errors.New("the node has just failed")
 	}
-	return call(ctx, n, work)
+	return call(ctx, p.node, p.health, work)
 }
 
 // call runs work within the node's timeout. By default go-redis pays no heed to a
 // context while it reads, so work has a goroutine, which the client's own timeout ends.
-func call[T any](ctx context.Context, n *node, work func(context.Context) (T, error)) (T, error) {
+func call[T any](ctx context.Context, n *node, health *breaker.Breaker, work func(context.Context) (T, error)) (T, error) {
 	limited, cancel := context.WithTimeout(ctx, n.timeout)
 	defer cancel()
 	type outcome struct {
@@ -113,16 +126,17 @@ func call[T any](ctx context.Context, n *node, work func(context.Context) (T, er
 		o.err = limited.Err()
 	}
 	if o.err == nil || errors.Is(o.err, redis.Nil) {
-		n.health.Answered()
+		health.Answered()
 		return o.result, nil
 	}
 	err := fmt.Errorf("redistier: node %s: %w", n.name, o.err)
 	if _, refused := errors.AsType[redis.Error](err); refused {
 		// One that refuses writes for want of memory still serves what it has.
-		n.health.Answered()
+		health.Answered()
 		n.health.Warn(time.Now(), err)
 	} else if ctx.Err() == nil {
-		n.health.Failed(time.Now(), err)
+		health.Failed(time.Now(), err)
+		n.health.Warn(time.Now(), err)
 	}
 	return o.result, err
 }

@@ -79,9 +79,13 @@ func New(nodes map[string]redis.UniversalClient, opts Options) (*Tier, error) {
 		if nodes[name] == nil {
 			problems = append(problems, fmt.Errorf("redistier: the node %q has no client", name))
 		}
-		t.nodes = append(t.nodes, &node{name: name, client: nodes[name], timeout: opts.Timeout, health: breaker.Breaker{
+		n := &node{name: name, client: nodes[name], timeout: opts.Timeout, health: breaker.Breaker{
 			Log: opts.Logger, Message: "a node of the Redis tier fails; loading its keys instead",
-		}})
+		}}
+		if _, ok := n.client.(*redis.ClusterClient); ok {
+			n.parts = make([]breaker.Breaker, clusterParts)
+		}
+		t.nodes = append(t.nodes, n)
 	}
 	if len(problems) > 0 {
 		return nil, errors.Join(problems...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -32,6 +33,7 @@ func TestTier(t *testing.T) {
 			t.Run("copies go when the key cools", d.copiesGo)
 			t.Run("misses are stored and errors are not", d.missesAreStored)
 			t.Run("no shield reads behind an invalidation", d.shieldsUnderLoad)
+			t.Run("a dead shard costs only its own keys", d.deadShard)
 		})
 	}
 }
@@ -153,6 +155,33 @@ func (d deployment) shieldsUnderLoad(t *testing.T) {
 		}
 		acknowledged.Store(row.Load())
 	}
+}
+
+// cutOff is a hook that fails the reads of one key, as its shard's death would.
+type cutOff struct{ key string }
+
+func (cutOff) DialHook(next redis.DialHook) redis.DialHook { return next }
+func (cutOff) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (c cutOff) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if strings.Contains(fmt.Sprint(cmd.Args()...), c.key) {
+			return io.EOF
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func (d deployment) deadShard(t *testing.T) {
+	tier := d.tier(t, redistier.Options{})
+	for _, client := range d.clients {
+		client.AddHook(cutOff{"unlucky"})
+	}
+	must(t, tier.Set(t.Context(), "spared", []byte("stored")))
+	wantGet(t, tier, "unlucky", false, loads("loaded"), "loaded")
+	wantGet(t, tier, "spared", false, unwanted, "stored")
 }
 
 func TestOneNode(t *testing.T) {
