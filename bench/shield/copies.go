@@ -47,12 +47,13 @@ func copies(t testenv.T, duration time.Duration) {
 		}
 		return float64(busiest*len(servers)) / float64(total), float64(total) / time.Since(start).Seconds()
 	}
+	// Forty instances on a few cores may each fall short of the default threshold, and would then read the original.
 	for _, c := range []struct {
 		name string
 		opts shield.Options
 	}{
-		{"8 copies, nothing kept in the process", shield.Options{TTL: -1}},
-		{"8 copies, kept for 100 ms", shield.Options{TTL: 100 * time.Millisecond}},
+		{"8 copies, nothing kept in the process", shield.Options{Threshold: 1, TTL: -1}},
+		{"8 copies, kept for 100 ms", shield.Options{Threshold: 1, TTL: 100 * time.Millisecond}},
 	} {
 		skew, perSecond := measure(c.opts)
 		fmt.Printf("Busiest of 8 nodes, %s: %.2f of the mean, at %.0f commands a second %s\n", c.name, skew, perSecond, verdict("1.3", skew <= 1.3))
