@@ -1,6 +1,9 @@
 // Package asynqjobs applies a Heatsink server's job rules to asynq tasks, as
 // middleware in the worker. A task's type is its class.
 //
+// Use it to quarantine, reroute, postpone or limit one type or tenant of task
+// without a deploy. If a verdict is lost, a task may run twice, but is never lost.
+//
 // The server judges each task as it is about to start, and keeps those that it
 // holds, so the commands for held jobs work on them. It must have jobs.system set
 // to asynq, and jobs.redis to the Redis that the workers use.
