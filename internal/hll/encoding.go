@@ -119,7 +119,9 @@ func decodeSparse(b []byte) (*Sketch, error) {
 		switch op := b[0]; {
 		case op&opRanks != 0:
 			for range op&3 + 1 {
-				s.Add(newMark(next, op>>2&31+1))
+				if next < Registers {
+					s.Add(newMark(next, op>>2&31+1))
+				}
 				next++
 			}
 		case op&opLongZeros == 0:

@@ -77,7 +77,7 @@ func (s *Sketch) Add(m Mark) bool {
 }
 
 func (s *Sketch) addSparse(m Mark) bool {
-	i, _ := slices.BinarySearch(s.sparse, newMark(m.Register(), 0))
+	i := s.seek(m.Register())
 	switch {
 	case i < len(s.sparse) && s.sparse[i].Register() == m.Register():
 		raised := m > s.sparse[i]
@@ -93,6 +93,23 @@ func (s *Sketch) addSparse(m Mark) bool {
 		s.sparse = nil
 	}
 	return true
+}
+
+// seek returns where a register is, or belongs, in the sparse list. Hashes spread
+// evenly, so a guess lands a few steps away, which costs less than a binary search.
+func (s *Sketch) seek(register int) int {
+	list, lowest := s.sparse, newMark(register, 0)
+	if len(list) == 0 || list[len(list)-1] < lowest {
+		return len(list) // as always when decoding
+	}
+	i := register * len(list) / Registers
+	for list[i] < lowest {
+		i++
+	}
+	for i > 0 && list[i-1] >= lowest {
+		i--
+	}
+	return i
 }
 
 // Merge adds the elements of other, and reports whether that changed the sketch.

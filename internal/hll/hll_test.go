@@ -156,6 +156,9 @@ func TestDamageIsRefused(t *testing.T) {
 		head(1) + "\x7f":                        "middle of a run",
 		head(1) + "\x7f\xff\x00":                "do not add up",
 		head(1) + "\x7f\xfe\x83":                "do not add up",
+
+		// The register past the end is also the one that makes the sketch dense.
+		head(1) + strings.Repeat("\x80", maxSparse-1) + "\x7b\xff\x81": "do not add up",
 	} {
 		if _, err := Decode([]byte(stored)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.24q gave %v, want %q", stored, err, want)
