@@ -130,7 +130,7 @@ func (c *Counter) Get(ctx context.Context, key string) (int64, error) {
 func (c *Counter) Flush(ctx context.Context) error { return c.config.Wrap(c.writer.Flush(ctx)) }
 
 // Close flushes and stops the counter. If the store cannot be reached before ctx
-// ends, it returns a [*CloseError].
+// ends, it returns a [*CloseError]. So do not pass the context whose end began the shutdown.
 func (c *Counter) Close(ctx context.Context) error {
 	left, ok := errors.AsType[*tally.UnflushedError](c.writer.Close(ctx))
 	if !ok {

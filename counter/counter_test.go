@@ -208,6 +208,18 @@ func TestCloseSaysWhatItCouldNotFlush(t *testing.T) {
 	}
 }
 
+func TestCloseWithAnEndedContextSendsNothing(t *testing.T) {
+	withCounter(t, counter.Options{Consumer: "q"}, func(ctx context.Context, r rig) {
+		r.is(r.Add(ctx, "k", 1), nil)
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		if e, ok := errors.AsType[*counter.CloseError](r.Close(ended)); !ok || e.Unsent["k"] != 1 || len(e.Unconfirmed) > 0 {
+			r.Errorf("got %#v", e)
+		}
+		r.has("k", 0)
+	})
+}
+
 // The flush was stored, and its record has expired since. Sending it again would count it twice.
 func TestAWriterThatOutlivesItsRecordDoesNotGuess(t *testing.T) {
 	withCounter(t, counter.Options{}, func(ctx context.Context, r rig) {

@@ -23,6 +23,7 @@ func storedValue(value string) string {
 type buffer struct {
 	rollup *Rollup
 	groups map[groupKey]*group
+	latest *group // which is likely to be next as well
 	size   tally.Size
 }
 
@@ -74,6 +75,9 @@ func (b *buffer) count(r *row, amount int64, visitor hll.Mark) {
 }
 
 func (b *buffer) group(k groupKey) *group {
+	if b.latest != nil && b.latest.groupKey == k {
+		return b.latest
+	}
 	g := b.groups[k]
 	if g == nil {
 		k.key = strings.Clone(k.key) // it may be part of something big
@@ -84,6 +88,7 @@ func (b *buffer) group(k groupKey) *group {
 		b.groups[g.groupKey] = g
 		b.grow(g, 0)
 	}
+	b.latest = g
 	return g
 }
 

@@ -90,6 +90,9 @@ func (r *Rollup) NextOffset() int64 { return r.writer.Next() }
 
 func (r *Rollup) add(ctx context.Context, offset int64, events ...Event) error {
 	now := time.Now()
+	if offset != tally.NoOffset && offset < r.NextOffset() {
+		events = nil // a repeat is skipped, even if it has become late
+	}
 	for i := range events {
 		if err := r.check(&events[i], now); err != nil {
 			return err
@@ -130,6 +133,20 @@ func (r *Rollup) bucket(t time.Time) int64 {
 
 // Flush waits until every event so far is stored. Its error wraps [counter.ErrPending].
 func (r *Rollup) Flush(ctx context.Context) error { return r.config.Wrap(r.writer.Flush(ctx)) }
+
+// Trim deletes the stored buckets, of every key, that end at or before a time.
+// Nothing else deletes any. It looks at the whole rollup, so call it seldom and
+// from one process. After an error, call it again.
+func (r *Rollup) Trim(ctx context.Context, before time.Time) error {
+	if before.Unix() > time.Now().Add(maxEarly).Unix() {
+		return r.config.Wrap(fmt.Errorf("the time to trim before, %v, is more than a day from now", before.UTC()))
+	}
+	last := r.bucket(before) - 1
+	if last < 1 {
+		return nil
+	}
+	return r.config.Wrap(tally.BackendOf(r.config.Store).Trim(ctx, r.config.Name, last))
+}
 
 // Close flushes and stops the rollup. If the store cannot be reached before ctx
 // ends, its error says how many events were not stored.

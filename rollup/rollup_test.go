@@ -93,6 +93,7 @@ func TestBadEventsAndQueriesAreRefused(t *testing.T) {
 		}
 		r.shows(rollup.Query{}, "")
 		_, err := r.Query(ctx, rollup.Query{By: "country", Step: 90 * time.Second, From: now, To: now.Add(-1)})
+		names(r.T, r.Trim(ctx, time.Unix(now.UnixMilli(), 0)), "a day from now")
 		names(r.T, err, `no dimension "country"`, "Step", "after its To")
 	})
 }
@@ -127,6 +128,18 @@ func TestLateEventsCountInTheirOwnBucket(t *testing.T) {
 		r.shows(rollup.Query{Step: time.Minute}, "00:00=2 00:01=1")
 		r.shows(rollup.Query{From: midnight.Add(time.Second), To: midnight.Add(time.Second)}, "")
 		r.shows(rollup.Query{From: time.Date(1900, 1, 1, 0, 30, 0, 0, time.UTC), To: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC), Step: time.Hour}, "23:30=3")
+	})
+}
+
+func TestARepeatIsSkippedHoweverLate(t *testing.T) {
+	withRollup(t, rollup.Options{MaxLate: time.Hour, Consumer: "q"}, func(ctx context.Context, r rig) {
+		e := rollup.Event{Time: time.Now(), Values: []string{"a"}}
+		first := r.AddAt(ctx, 0, e)
+		time.Sleep(2 * time.Hour)
+		if err := errors.Join(first, r.AddAt(ctx, 0, e)); err != nil || r.Stats().Repeats != 1 || r.Stats().Late != 0 {
+			r.Errorf("got %v and %+v", err, r.Stats())
+		}
+		r.shows(rollup.Query{}, `""=1`)
 	})
 }
 

@@ -16,13 +16,9 @@ import (
 const readsAtOnce = 128
 
 func (b *backend) Read(ctx context.Context, s tally.Series, first, last int64, visit func(tally.Cell) error) error {
-	buckets := []int64{0} // a counter's only bucket is in no index
-	if first > 0 {
-		buckets = nil
-		span := redis.ZRangeArgs{Key: b.index(s), ByScore: true, Start: first, Stop: last}
-		if err := b.client.ZRangeArgs(ctx, span).ScanSlice(&buckets); err != nil {
-			return err
-		}
+	buckets, err := b.buckets(ctx, s, first, last)
+	if err != nil {
+		return err
 	}
 	for chunk := range slices.Chunk(buckets, readsAtOnce) {
 		cells, err := b.readBuckets(ctx, s, chunk)
@@ -36,6 +32,14 @@ func (b *backend) Read(ctx context.Context, s tally.Series, first, last int64, v
 		}
 	}
 	return nil
+}
+
+func (b *backend) buckets(ctx context.Context, s tally.Series, first, last int64) (buckets []int64, err error) {
+	if first == 0 {
+		return []int64{0}, nil // a counter's only bucket is in no index
+	}
+	err = b.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: b.index(s), ByScore: true, Start: first, Stop: last}).ScanSlice(&buckets)
+	return buckets, err
 }
 
 func (b *backend) readBuckets(ctx context.Context, s tally.Series, buckets []int64) ([]tally.Cell, error) {

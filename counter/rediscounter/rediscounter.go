@@ -1,6 +1,7 @@
 // Package rediscounter keeps counters and rollups in Redis or Valkey, through a
 // go-redis client: one server, Sentinel, Cluster or a Heatsink proxy.
 //
+// Use it when counts are read often, and can be as volatile as the rest of Redis.
 // A flush is one script, and is as durable as the server makes any write. Turn
 // eviction off. A rollup's sketches are keys of their own, which PFCOUNT and
 // PFMERGE can use where they lie.
@@ -61,19 +62,50 @@ func (b *backend) bucket(s tally.Series, bucket int64) string {
 
 // index names the sorted set of a rollup's buckets.
 func (b *backend) index(s tally.Series) string {
-	return b.prefix + "buckets:" + s.Name + ":" + s.Dimension + ":" + s.Key
+	return b.indexes(s.Name) + s.Dimension + ":" + s.Key
 }
+
+func (b *backend) indexes(name string) string { return b.prefix + "buckets:" + name + ":" }
 
 func (b *backend) sketch(c tally.Cell) string {
 	return fmt.Sprintf("%svisitors:%s:%s:%d:%d:%s:%s", b.prefix, c.Name, c.Dimension, c.Bucket, len(c.Key), c.Key, c.Value)
 }
 
 func (b *backend) run(ctx context.Context, keys []string, args ...any) (int64, error) {
-	return b.script.Run(ctx, b.client, keys, args...).Int64()
+	return await(ctx, func() (int64, error) { return b.script.Run(ctx, b.client, keys, args...).Int64() })
 }
 
+// await returns when ctx ends, which go-redis does not. The call goes on until the client times out or is closed.
+func await(ctx context.Context, call func() (int64, error)) (int64, error) {
+	var n int64
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		n, err = call()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return n, err
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+}
+
+// once is a command that go-redis does not send again after a timeout.
+type once struct{ *redis.Cmd }
+
+func (once) NoRetry() bool { return true }
+
 func (b *backend) Claim(ctx context.Context, r tally.Record) (int64, error) {
-	return b.run(ctx, []string{b.writers()}, "claim", r.Name, r.Owner, r.Expires)
+	claim := redis.NewCmd(ctx, "eval", writeSource, 1, b.writers(), "claim", r.Name, r.Owner, r.Expires)
+	claim.SetFirstKeyPos(3)
+	return await(ctx, func() (int64, error) {
+		if err := b.client.Process(ctx, once{claim}); err != nil {
+			return 0, err
+		}
+		return claim.Int64()
+	})
 }
 
 func (b *backend) Apply(ctx context.Context, r tally.Record, cells []tally.Cell) error {
@@ -115,7 +147,8 @@ func (b *backend) mergeVisitors(ctx context.Context, cells []tally.Cell) error {
 }
 
 func (b *backend) Release(ctx context.Context, name string) error {
-	return b.client.HDel(ctx, b.writers(), name).Err()
+	_, err := await(ctx, func() (int64, error) { return b.client.HDel(ctx, b.writers(), name).Result() })
+	return err
 }
 
 func (b *backend) Sweep(ctx context.Context, now time.Time) error {

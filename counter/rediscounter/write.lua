@@ -103,4 +103,9 @@ function ops.fold()
   return 1
 end
 
+-- scan is in a script so that it runs on the shard of KEYS[1].
+function ops.scan(cursor, pattern)
+  return redis.call('SCAN', cursor, 'MATCH', pattern, 'COUNT', 1000)
+end
+
 return ops[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, 6)))

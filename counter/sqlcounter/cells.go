@@ -20,65 +20,66 @@ func appendPlace(args []any, c tally.Cell) []any {
 	return append(appendSeries(args, c.Series), c.Bucket, []byte(c.Value))
 }
 
-// upsert inserts rows, each given by appendPlace and three more arguments, and runs assign on those that exist.
-func (b *backend) upsert(ctx context.Context, tx runner, args []any, assign string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	_, err := b.exec(ctx, tx, "INSERT INTO "+cells+" ("+cellKey+", n, total, visitors) VALUES "+
-		list("(?, ?, ?, ?, ?, ?, ?, ?)", ", ", len(args)/8)+b.dialect.onConflict(cellKey)+assign, args...)
-	return err
+// upsert returns a statement that inserts rows, each given by appendPlace and three more arguments,
+// and runs assign on those that exist.
+func (b *backend) upsert(args []any, assign string) string {
+	return "INSERT INTO " + cells + " (" + cellKey + ", n, total, visitors) VALUES " +
+		list("(?, ?, ?, ?, ?, ?, ?, ?)", ", ", len(args)/8) + b.dialect.onConflict(cellKey) + assign
 }
 
 func (b *backend) add(ctx context.Context, tx runner, changes []tally.Cell) error {
-	assign := b.dialect.add("n") + ", " + b.dialect.add("total")
 	for chunk := range slices.Chunk(changes, statementRows) {
-		var args []any
-		var sketched []tally.Cell
-		for _, c := range chunk {
-			args = append(appendPlace(args, c), c.Count, c.Sum, nil)
-			if c.Visitors != nil {
-				sketched = append(sketched, c)
-			}
-		}
-		if err := b.upsert(ctx, tx, args, assign); err != nil {
-			return err
-		}
-		if err := b.mergeVisitors(ctx, tx, sketched); err != nil {
+		if err := b.addChunk(ctx, tx, chunk); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// mergeVisitors rewrites the sketches of rows that tx has just changed, and so holds locked.
-func (b *backend) mergeVisitors(ctx context.Context, tx runner, changes []tally.Cell) error {
-	if len(changes) == 0 {
-		return nil
-	}
-	var places, merged []any
+func (b *backend) addChunk(ctx context.Context, tx runner, changes []tally.Cell) error {
+	var args, sketched []any
 	for _, c := range changes {
-		places = appendPlace(places, c)
+		args = append(appendPlace(args, c), c.Count, c.Sum, nil)
+		if c.Visitors != nil {
+			sketched = appendPlace(sketched, c)
+		}
 	}
-	var c tally.Cell
-	var key, dimension, value, stored []byte // a driver may give NULL for no bytes
-	err := b.each(ctx, tx, "SELECT "+cellKey+", visitors FROM "+cells+" WHERE "+list("("+inSeries+" AND bucket = ? AND val = ?)", " OR ", len(changes)),
-		places, []any{&c.Name, &key, &dimension, &c.Bucket, &value, &stored}, func() error {
-			c.Key, c.Dimension, c.Value = string(key), string(dimension), string(value)
-			i, found := slices.BinarySearchFunc(changes, c, tally.Compare)
-			if !found {
-				return fmt.Errorf("%s matched the key %q loosely; its columns must hold bytes", cells, c.Key)
-			}
-			union, err := hll.Union(stored, changes[i].Visitors)
-			if union != nil {
-				merged = append(appendPlace(merged, c), 0, 0, union)
-			}
-			return c.Blame(err)
-		})
-	if err != nil {
+	upsert := b.upsert(args, b.dialect.add("n")+", "+b.dialect.add("total"))
+	if len(sketched) > 0 && b.dialect != MySQL {
+		// For a SELECT of many rows, PostgreSQL can keep a plan that scans the whole table.
+		return b.mergeVisitors(ctx, tx, changes, upsert+" RETURNING "+cellKey+", visitors", args)
+	}
+	if _, err := b.exec(ctx, tx, upsert, args...); err != nil || len(sketched) == 0 {
 		return err
 	}
-	return b.upsert(ctx, tx, merged, "visitors = "+b.dialect.incoming("visitors"))
+	where := list("("+inSeries+" AND bucket = ? AND val = ?)", " OR ", len(sketched)/5)
+	return b.mergeVisitors(ctx, tx, changes, "SELECT "+cellKey+", visitors FROM "+cells+" WHERE "+where, sketched)
+}
+
+// mergeVisitors rewrites the sketches that a query returns. tx has changed their rows, and so holds them locked.
+func (b *backend) mergeVisitors(ctx context.Context, tx runner, changes []tally.Cell, query string, args []any) error {
+	var merged []any
+	var c tally.Cell
+	var key, dimension, value, stored []byte // a driver may give NULL for no bytes
+	err := b.each(ctx, tx, query, args, []any{&c.Name, &key, &dimension, &c.Bucket, &value, &stored}, func() error {
+		c.Key, c.Dimension, c.Value = string(key), string(dimension), string(value)
+		i, found := slices.BinarySearchFunc(changes, c, tally.Compare)
+		if !found {
+			return fmt.Errorf("%s matched the key %q loosely; its columns must hold bytes", cells, c.Key)
+		}
+		if changes[i].Visitors == nil {
+			return nil
+		}
+		union, err := hll.Union(stored, changes[i].Visitors)
+		if union != nil {
+			merged = append(appendPlace(merged, c), 0, 0, union)
+		}
+		return c.Blame(err)
+	})
+	if err == nil && len(merged) > 0 {
+		_, err = b.exec(ctx, tx, b.upsert(merged, "visitors = "+b.dialect.incoming("visitors")), merged...)
+	}
+	return err
 }
 
 func (b *backend) Fold(ctx context.Context, s tally.Series) error {
@@ -105,6 +106,31 @@ func (b *backend) Fold(ctx context.Context, s tally.Series) error {
 		}
 		return b.add(ctx, tx, []tally.Cell{home})
 	})
+}
+
+// Trim deletes one series at a time, so that it locks little and each statement can use the primary key.
+func (b *backend) Trim(ctx context.Context, name string, last int64) error {
+	const old = " AND bucket BETWEEN 1 AND ?"
+	var key, dimension []byte
+	for from := ""; ; from = string(key) {
+		var page []tally.Series
+		err := b.each(ctx, b.db, "SELECT DISTINCT item, dimension FROM "+cells+" WHERE name = ? AND item >= ?"+old+" ORDER BY item, dimension LIMIT ?",
+			[]any{[]byte(name), []byte(from), last, statementRows}, []any{&key, &dimension}, func() error {
+				page = append(page, tally.Series{Name: name, Key: string(key), Dimension: string(dimension)})
+				return nil
+			})
+		if err != nil {
+			return err
+		}
+		for _, s := range page {
+			if _, err := b.exec(ctx, b.db, "DELETE FROM "+cells+" WHERE "+inSeries+old, append(appendSeries(nil, s), last)...); err != nil {
+				return err
+			}
+		}
+		if len(page) < statementRows {
+			return nil
+		}
+	}
 }
 
 func (b *backend) Read(ctx context.Context, s tally.Series, first, last int64, visit func(tally.Cell) error) error {

@@ -105,14 +105,20 @@ func (d Dialect) forUpdate() string {
 	return " FOR UPDATE"
 }
 
-// leash is a condition that holds, and makes PostgreSQL end the transaction if
-// its client falls silent. A writer that vanished would otherwise keep a hot row locked.
+// leashSeconds is how long the database waits for the next statement of a transaction.
+// A writer that vanished would otherwise keep a hot row locked for hours.
+const leashSeconds = 10
+
+// leash is a condition that holds, and sets that limit for PostgreSQL's current transaction.
 func (d Dialect) leash() string {
 	if d == Postgres {
-		return " AND set_config('idle_in_transaction_session_timeout', '30s', true) IS NOT NULL"
+		return fmt.Sprintf(" AND set_config('idle_in_transaction_session_timeout', '%ds', true) IS NOT NULL", leashSeconds)
 	}
 	return ""
 }
+
+// mysqlLeash sets the limit for a whole session, which is all that MySQL offers.
+func mysqlLeash(seconds int64) string { return fmt.Sprint("SET SESSION wait_timeout = ", seconds) }
 
 // list repeats item n times.
 func list(item, separator string, n int) string {

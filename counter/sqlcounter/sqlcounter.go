@@ -1,6 +1,7 @@
 // Package sqlcounter keeps counters and rollups in PostgreSQL, MySQL, MariaDB or
 // SQLite, through the [sql.DB] that a program already has. It imports no driver.
 //
+// Use it to keep counts beside the rest of your data, with the same backups.
 // A flush is one transaction, as durable as the database makes any commit. Keys
 // and values are sent as parameters and stored as bytes.
 package sqlcounter
@@ -31,6 +32,9 @@ func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*counter.Store, err
 	if err == nil {
 		err = b.prepare(ctx)
 	}
+	if err == nil && dialect == MySQL {
+		err = b.each(ctx, db, "SELECT @@session.wait_timeout", nil, []any{&b.waitTimeout}, nil)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("sqlcounter: %w", err)
 	}
@@ -40,6 +44,8 @@ func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*counter.Store, err
 type backend struct {
 	db      *sql.DB
 	dialect Dialect
+	// waitTimeout is what MySQL's setting is put back to after a transaction.
+	waitTimeout int64
 }
 
 func (b *backend) prepare(ctx context.Context) error {
@@ -100,16 +106,30 @@ func (b *backend) transact(ctx context.Context, f func(tx runner) error) error {
 		return err
 	}
 	defer conn.Close()
-	if _, err = conn.ExecContext(ctx, b.dialect.begin()); err == nil {
+	do := func(statement string) error {
+		_, err := conn.ExecContext(ctx, statement)
+		return err
+	}
+	// tidy keeps a connection out of the pool unless it is as it was found.
+	tidy := func(statement string) {
+		if do(statement) != nil {
+			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+		}
+	}
+	if b.dialect == MySQL {
+		defer tidy(mysqlLeash(b.waitTimeout))
+		if err := do(mysqlLeash(leashSeconds)); err != nil {
+			return err
+		}
+	}
+	if err = do(b.dialect.begin()); err == nil {
 		err = f(conn)
 	}
 	if err == nil {
-		_, err = conn.ExecContext(ctx, "COMMIT")
+		err = do("COMMIT")
 	}
 	if err != nil {
-		if _, failed := conn.ExecContext(ctx, "ROLLBACK"); failed != nil {
-			_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // keeps it out of the pool
-		}
+		tidy("ROLLBACK")
 	}
 	return err
 }

@@ -1,12 +1,13 @@
 // Package tablecounter keeps counters and rollups in an ordered table: Pebble or
-// HBase. The rows of a split counter are hashed to different regions.
+// HBase. Use it when the counts outgrow one database server: the rows of a split
+// counter are hashed to different regions.
 //
 // These engines change one row atomically, so a flush takes three steps. It is
 // committed as a journal in its writer's row, along with the offset. It is then
 // applied row by row, and each row notes that it has it. Last, the journal is
 // cleared. Readers can see part of a flush until then. If the writer dies, the
-// consumer's successor finishes the journal on starting, and any other writer
-// within a minute.
+// consumer's successor finishes the journal on starting, and any other open
+// counter or rollup within a minute or its Interval, whichever is longer.
 package tablecounter
 
 import (

@@ -34,9 +34,9 @@ func (w *Writer[B]) run(ctx context.Context) {
 		if w.config.Idle != nil {
 			w.config.Idle(ctx, closing)
 		}
-		// Tidying that fails costs only space, and is tried again.
-		if w.session.claimed() && time.Since(swept) > sweepEvery {
-			_ = Within(ctx, w.session.sweep)
+		// A writer with no adds sweeps too: after a crash, it may be the only one left to finish a journal.
+		if (w.session.claimed() || !closing) && time.Since(swept) > sweepEvery {
+			_ = Within(ctx, w.session.sweep) // tried again in a minute
 			swept = time.Now()
 		}
 	}
@@ -126,6 +126,9 @@ func (w *Writer[B]) Close(ctx context.Context) error {
 		defer w.stopReporting()
 		defer w.abort()
 		defer context.AfterFunc(ctx, w.abort)()
+		if ctx.Err() != nil {
+			w.abort() // now, so that the last batch is known to be unsent
+		}
 		w.update(func() {
 			if w.refusal == nil {
 				w.refusal = ErrClosed

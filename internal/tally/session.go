@@ -45,6 +45,9 @@ func (s *session) send(ctx context.Context, b *Batch, now time.Time) error {
 			return err
 		}
 	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	if b.sent.IsZero() {
 		b.sent = now.Round(0) // the wall clock, which goes on while a machine sleeps
 	}

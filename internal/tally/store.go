@@ -79,10 +79,11 @@ type Record struct {
 }
 
 // Backend is an adapter. A call that fails may have taken effect, or may yet,
-// so each is safe to repeat and safe to arrive late.
+// so each is safe to arrive late, and all but Claim are safe to repeat.
 type Backend interface {
 	// Claim makes r.Owner the owner of the record r.Name, at Seq 0, and returns
-	// its Next. It changes nothing if r.Owner is the owner already.
+	// its Next. It changes nothing if r.Owner is the owner already. A client must not
+	// resend it: the first copy could arrive after a takeover, and undo that.
 	Claim(ctx context.Context, r Record) (next int64, err error)
 	// Apply adds cells, which are sorted and distinct, and stores r: all or
 	// nothing, though sketches may be merged early. It does so if the stored record
@@ -96,6 +97,8 @@ type Backend interface {
 	// Fold moves a counter's other rows into the one with the empty Value, if it
 	// can do so without a reader seeing another total.
 	Fold(ctx context.Context, s Series) error
+	// Trim deletes the cells of every series of a name with 0 < Bucket <= last.
+	Trim(ctx context.Context, name string, last int64) error
 	// Read visits the cells with first <= Bucket <= last, in any order.
 	Read(ctx context.Context, s Series, first, last int64, visit func(Cell) error) error
 }

@@ -134,6 +134,28 @@ func (b *backend) sweep(ctx context.Context, row table.Row, now time.Time) error
 // Fold does nothing. A scan is not atomic, so it could see a count in both rows or in neither.
 func (*backend) Fold(context.Context, tally.Series) error { return nil }
 
+func (b *backend) Trim(ctx context.Context, name string, last int64) error {
+	prefix := appendStrings([]byte(cellPrefix), name)
+	var old [][]byte
+	for row, err := range b.table.Scan(ctx, table.Query{Prefix: prefix}) {
+		if err != nil {
+			return err
+		}
+		key := reader{rest: row.Key[len(prefix):]}
+		_, _ = key.string(), key.string() // the key and the dimension
+		if bucket := key.int(); 0 < bucket && bucket <= last {
+			old = append(old, bytes.Clone(row.Key))
+		}
+		if len(old) == rowsAtOnce {
+			if err := b.table.Delete(ctx, old...); err != nil {
+				return err
+			}
+			old = nil
+		}
+	}
+	return b.table.Delete(ctx, old...)
+}
+
 func (b *backend) Read(ctx context.Context, s tally.Series, first, last int64, visit func(tally.Cell) error) error {
 	q := table.Query{From: bucketKey(s, uint64(first)), To: bucketKey(s, uint64(last)+1)}
 	if bytes.Compare(q.From, q.To) >= 0 {

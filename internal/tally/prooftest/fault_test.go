@@ -70,12 +70,7 @@ func cutConnectionsLoseNothing(e *env) {
 	holdAnswer := func(total int64) {
 		relay.HoldReplyTo(map[string]string{"postgres": "COMMIT\x00", "mysql": "COMMIT", "redis": "apply"}[e.place.Kind])
 		e.ok(c.Add(ctx, "k", 1))
-		testenv.Eventually(e, "the commit's answer to be held", func() error {
-			if !relay.Holding(testenv.ToClient) {
-				return errors.New("not yet")
-			}
-			return nil
-		})
+		e.awaitHeld(relay, testenv.ToClient)
 		if e.totals(map[string]int64{"k": total}); c.Stats().Pending != 1 {
 			e.Fatalf("while the answer is held: %+v", c.Stats())
 		}
@@ -84,15 +79,13 @@ func cutConnectionsLoseNothing(e *env) {
 	relay.Cut()
 	e.ok(c.Flush(ctx))
 	e.totals(map[string]int64{"k": 2})
-	if e.sql != nil { // go-redis waits out its own ReadTimeout
-		holdAnswer(3)
-		short, cancel := context.WithTimeout(ctx, time.Millisecond)
-		defer cancel()
-		if left, ok := errors.AsType[*counter.CloseError](c.Close(short)); !ok || left.Unconfirmed["k"] != 1 {
-			e.Fatalf("closing with no answer gave %v", left)
-		}
-		relay.Cut()
+	holdAnswer(3)
+	short, cancel := context.WithTimeout(ctx, time.Millisecond)
+	defer cancel()
+	if left, ok := errors.AsType[*counter.CloseError](c.Close(short)); !ok || left.Unconfirmed["k"] != 1 {
+		e.Fatalf("closing with no answer gave %v", left)
 	}
+	relay.Cut()
 
 	// Then cuts fall anywhere in the flushes of a rollup.
 	var tries int

@@ -2,6 +2,7 @@ package prooftest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/heatsink/heatsink/counter"
 	"github.com/heatsink/heatsink/internal/tally"
 	"github.com/heatsink/heatsink/internal/tally/journal"
+	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 )
 
@@ -88,6 +90,26 @@ func aJournalSurvivesACrashAtEachStep(e *env) {
 			e.totals(map[string]int64{name + "a": times, name + "b": 2 * times, name + "c": 3 * times})
 		}
 	}
+}
+
+// After a crash, the only process left may be one that adds nothing.
+func aReaderFinishesAJournal(e *env) {
+	ctx, r := e.Context(), tally.Record{Name: e.name, Owner: 1}
+	_, err := e.backend().Claim(ctx, r)
+	e.ok(err)
+	r.Seq++
+	e.fails(journal.New(faultyTable{Table: e.table(), put: func(put func() (bool, error)) (bool, error) {
+		_, _ = put()
+		return false, errLost
+	}}).Apply(ctx, r, []tally.Cell{e.cell("k", 7)}), errLost)
+	e.totals(map[string]int64{"k": 0})
+	reader := e.counter(e.store, counter.Options{})
+	testenv.Eventually(e, "the journal to be applied", func() error {
+		if n, err := reader.Get(ctx, "k"); n != 7 {
+			return errors.Join(err, fmt.Errorf("the total is %d", n))
+		}
+		return nil
+	})
 }
 
 // passBy has writers come, add 1 to a key, and go.

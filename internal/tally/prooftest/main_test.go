@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 	_ "github.com/jackc/pgx/v5/stdlib"
@@ -52,6 +53,12 @@ func TestConformance(t *testing.T) {
 			return place{"mysql", testenv.StartMySQL(t, testenv.MySQLOptions{}).Primary.Addr}
 		}},
 		{"redis", func(t *testing.T) place { return place{"redis", testenv.StartRedis(t).Addr} }},
+		{"heatsink", func(t *testing.T) place {
+			section := testenv.Shards(testenv.StartRedis(t).URL(), testenv.StartRedis(t).URL())
+			section["timeout"] = "1m"
+			settings := testenv.Settings{"redis": section, "hot": testenv.Settings{"threshold": "1/m"}}
+			return place{"proxy", testenv.StartNode(t, testenv.BuildHeatsink(t), settings).Addr}
+		}},
 		{"redis-cluster", func(t *testing.T) place { return place{"cluster", testenv.StartCluster(t).Primaries[0].Addr} }},
 	} {
 		t.Run(engine.name, func(t *testing.T) {
@@ -78,6 +85,7 @@ func conform(t *testing.T, p place) {
 	run("records", recordsAreReleasedAndSwept)
 	run("split", splittingKeepsTheTotal)
 	run("rollups", rollupsMatchAModel)
+	run("trim", trimDeletesOnlyOldBuckets)
 	run("lost-replies", lostRepliesAreNotCountedTwice)
 	run("kill", aKilledConsumerLosesNothing)
 	switch p.Kind {
@@ -86,7 +94,17 @@ func conform(t *testing.T, p place) {
 	case "pebble", "hbase":
 		run("journal-crashes", aJournalSurvivesACrashAtEachStep)
 		run("journal-stall", aStalledSettlerAddsNothing)
+		run("journal-reader", aReaderFinishesAJournal)
 		run("journal-marks", marksAreBounded)
+	}
+	switch p.Kind {
+	case "postgres", "mysql":
+		run("vanish", aVanishedWriterFreesItsRows)
+	case "redis":
+		run("late-claim", aLateClaimCountsNothingTwice)
+	}
+	if p.Kind == "postgres" {
+		run("plans", flushesReadOnlyTheirRows)
 	}
 	run("fixture", version1IsRead)
 }
@@ -120,7 +138,7 @@ func (p place) open(ctx context.Context) (h handles, err error) {
 			h.close = h.sql.Close
 			h.store, err = sqlcounter.Open(ctx, h.sql, sqlcounter.Dialect(p.Kind))
 		}
-	case "redis", "cluster":
+	case "redis", "cluster", "proxy":
 		h.redis = redis.NewUniversalClient(&redis.UniversalOptions{Addrs: []string{p.At}, IsClusterMode: p.Kind == "cluster", ReadTimeout: testenv.Patience})
 		h.close = h.redis.Close
 		h.store, err = rediscounter.Open(ctx, h.redis, "test")
@@ -190,7 +208,8 @@ func (e *env) rollup(store *counter.Store, opts rollup.Options) *rollup.Rollup {
 // totals checks what a new process would read.
 func (e *env) totals(want map[string]int64) {
 	e.Helper()
-	c := e.counter(e.store, counter.Options{})
+	c := e.counter(e.store, counter.Options{Interval: time.Minute})
+	defer func() { _ = c.Close(e.Context()) }()
 	for key, n := range want {
 		if got, err := c.Get(e.Context(), key); got != n || err != nil {
 			e.Fatalf("key %.40q has %d, %v; want %d", key, got, err, n)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/counter"
 	"github.com/heatsink/heatsink/internal/hll"
 	"github.com/heatsink/heatsink/rollup"
 )
@@ -43,6 +44,62 @@ func rollupsMatchAModel(e *env) {
 		{From: noon.Add(-30 * time.Second), Step: 2 * time.Minute}, {To: noon.Add(61 * time.Second)}, {To: noon},
 	} {
 		e.queryMatches(q, events)
+	}
+}
+
+func trimDeletesOnlyOldBuckets(e *env) {
+	ctx, opts := e.Context(), rollup.Options{Dimensions: dimensions}
+	keys := slices.Clone(awkward)
+	for i := range 12 { // more series than one page holds
+		keys = append(keys, fmt.Sprint("key", i))
+	}
+	event := func(key string, minute time.Duration, visitor string) rollup.Event {
+		return rollup.Event{Key: key, Time: noon.Add(minute * time.Minute), Values: []string{"DE", key}, Visitor: visitor}
+	}
+	r, namesake := e.rollup(e.store, opts), e.counter(e.store, counter.Options{})
+	neighbour, err := rollup.New(ctx, e.store, e.name+"2", opts)
+	e.ok(err)
+	e.ok(errors.Join(namesake.AddWait(ctx, "a", 1), neighbour.Add(ctx, event("a", 0, "old")), neighbour.Close(ctx)))
+	for _, key := range keys {
+		e.ok(errors.Join(r.Add(ctx, event(key, 0, "old")), r.Add(ctx, event(key, 1, "kept"))))
+	}
+	e.ok(r.Flush(ctx))
+	e.ok(r.Trim(ctx, noon.Add(119*time.Second)))
+	e.ok(r.Trim(ctx, noon.Add(time.Minute)))
+	for i, key := range keys {
+		e.queryMatches(rollup.Query{Key: key, By: []string{"referrer", "", "country"}[i%3]}, []rollup.Event{event(key, 1, "kept")})
+	}
+	if rows, err := neighbour.Query(ctx, rollup.Query{Key: "a"}); len(rows) != 1 {
+		e.Errorf("another rollup has %d rows, %v", len(rows), err)
+	}
+	e.totals(map[string]int64{"a": 1})
+
+	// A late event starts the bucket afresh, with no trace of the old sketch.
+	e.ok(errors.Join(r.Add(ctx, event("a", 0, "late")), r.Close(ctx)))
+	e.queryMatches(rollup.Query{Key: "a", By: "referrer"}, []rollup.Event{event("a", 0, "late"), event("a", 1, "kept")})
+}
+
+// Plans that PostgreSQL made while the table was small must not scan it once it has grown.
+func flushesReadOnlyTheirRows(e *env) {
+	const rows = 3000
+	ctx := e.Context()
+	e.sql.SetMaxOpenConns(1)
+	read := func() (n int) {
+		_, err := e.sql.ExecContext(ctx, "SELECT pg_stat_force_next_flush()")
+		e.ok(err)
+		e.ok(e.sql.QueryRowContext(ctx, `SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes i WHERE i.relid = t.relid)
+			FROM pg_stat_user_tables t WHERE relname = 'heatsink_cells_v1'`).Scan(&n))
+		return n
+	}
+	_, err := e.sql.ExecContext(ctx, "TRUNCATE heatsink_cells_v1")
+	e.ok(err)
+	before, r := read(), e.rollup(e.store, rollup.Options{Interval: time.Minute})
+	for i := range rows {
+		e.ok(r.Add(ctx, rollup.Event{Key: fmt.Sprint(i), Time: noon, Visitor: "v"}))
+	}
+	e.ok(r.Close(ctx))
+	if n := read() - before; n < rows || n > 5*rows {
+		e.Errorf("a flush of %d rows read %d", rows, n)
 	}
 }
 

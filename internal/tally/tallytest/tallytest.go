@@ -5,6 +5,7 @@ package tallytest
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -101,6 +102,14 @@ func (*Memory) Sweep(context.Context, time.Time) error { return nil }
 
 // Fold does nothing.
 func (*Memory) Fold(context.Context, tally.Series) error { return nil }
+
+// Trim implements [tally.Backend].
+func (m *Memory) Trim(_ context.Context, name string, last int64) error {
+	return m.do(func() error {
+		m.cells = slices.DeleteFunc(m.cells, func(c tally.Cell) bool { return c.Name == name && 0 < c.Bucket && c.Bucket <= last })
+		return nil
+	})
+}
 
 // Read implements [tally.Backend].
 func (m *Memory) Read(_ context.Context, s tally.Series, first, last int64, visit func(tally.Cell) error) error {

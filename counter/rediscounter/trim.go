@@ -1,0 +1,60 @@
+package rediscounter
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/tally"
+)
+
+func (b *backend) Trim(ctx context.Context, name string, last int64) error {
+	prefix := b.indexes(name) // it has no character that a pattern treats specially
+	for cursor := "0"; ; {
+		page := redis.NewScanCmd(ctx, nil, "eval", writeSource, 1, b.writers(), "scan", cursor, prefix+"*")
+		page.SetFirstKeyPos(3)
+		if err := b.client.Process(ctx, page); err != nil {
+			return err
+		}
+		indexes, next := page.Val()
+		for _, index := range indexes {
+			dimension, key, _ := strings.Cut(strings.TrimPrefix(index, prefix), ":")
+			if err := b.trimSeries(ctx, tally.Series{Name: name, Key: key, Dimension: dimension}, last); err != nil {
+				return err
+			}
+		}
+		if next == 0 {
+			return nil
+		}
+		cursor = strconv.FormatUint(next, 10)
+	}
+}
+
+// trimSeries deletes each thing before what leads to it, so that a second try finds what the first left.
+func (b *backend) trimSeries(ctx context.Context, s tally.Series, last int64) error {
+	buckets, err := b.buckets(ctx, s, 1, last)
+	if err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(buckets, readsAtOnce) {
+		cells, err := b.readBuckets(ctx, s, chunk)
+		if err != nil {
+			return err
+		}
+		pipe := b.client.Pipeline()
+		for _, c := range cells {
+			pipe.Unlink(ctx, b.sketch(c))
+		}
+		for _, bucket := range chunk {
+			pipe.Unlink(ctx, b.bucket(s, bucket))
+			pipe.ZRem(ctx, b.index(s), bucket)
+		}
+		if _, err := pipe.Exec(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
