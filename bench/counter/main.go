@@ -7,7 +7,9 @@ import (
 	"database/sql"
 	"flag"
 	"fmt"
+	"os"
 	"regexp"
+	"runtime/pprof"
 	"slices"
 	"time"
 
@@ -26,9 +28,10 @@ type bench struct {
 }
 
 func main() {
-	only := flag.String("only", "", "run the parts that match: adds, rollup")
+	only := flag.String("only", "", "run the parts that match: adds, rollup, keys")
 	duration := flag.Duration("duration", 2*time.Second, "of each run of adds")
 	repeats := flag.Int("repeats", 3, "runs of adds, of which the median counts")
+	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	flag.Parse()
 	testenv.Main(func(t testenv.T) {
 		ctx, b := context.Background(), &bench{t: t}
@@ -40,11 +43,19 @@ func main() {
 		servers.Primary.Await("SELECT current_setting('fsync') = 'on' AND current_setting('synchronous_commit') = 'on'")
 		b.store, err = sqlcounter.Open(ctx, b.db, sqlcounter.Postgres)
 		b.check(err)
+		if *profile != "" {
+			file, err := os.Create(*profile)
+			b.check(err)
+			b.check(pprof.StartCPUProfile(file))
+			defer pprof.StopCPUProfile()
+		}
 		if wanted.MatchString("adds") {
 			b.adds(ctx, *duration, *repeats)
 		}
 		if wanted.MatchString("rollup") {
 			b.rollup(ctx, 1)
+		}
+		if wanted.MatchString("keys") {
 			b.rollup(ctx, 100)
 		}
 	})
