@@ -55,3 +55,47 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Hot keys have gone unprotected for an hour. Run: heatsink active"
+
+      # Every node gives the fleet's incidents and held jobs, so these take the maximum and not the sum.
+      - alert: HeatsinkIncidentOpen
+        expr: max by (kind) (heatsink_incidents{state="open", kind=~"tenant_flood|unhealthy_store"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "An incident ({{ $labels.kind }}) is open, and nothing contains it. Run: heatsink incidents"
+
+      - alert: HeatsinkUnevenLoad
+        expr: max by (kind) (heatsink_incidents{state="open", kind=~"hot_key|skewed_shard"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "An incident ({{ $labels.kind }}) has been open for ten minutes. Run: heatsink incidents"
+
+      - alert: HeatsinkWebhookFailing
+        expr: >-
+          sum(increase(heatsink_webhook_posts_total{outcome="failed"}[15m])) > 0
+          unless sum(increase(heatsink_webhook_posts_total{outcome="ok"}[15m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Incidents do not reach the webhook. The leading node's log says why."
+
+      - alert: HeatsinkJobsQuarantined
+        expr: max(heatsink_jobs_held{state="quarantined"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} jobs are in quarantine, and wait for a person. Run: heatsink jobs held"
+
+      - alert: HeatsinkJobsHeldLong
+        expr: max by (state) (heatsink_jobs_held_oldest_seconds{state!="quarantined"}) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs have been {{ $labels.state }} for over an hour. Run: heatsink jobs held"
+
+      - alert: HeatsinkHeldJobsUnknown
+        expr: max(heatsink_jobs_held_known) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No node can count the held jobs. Run: heatsink jobs held"

@@ -24,6 +24,7 @@ func TestAlertsNameMetricsThatANodeHas(t *testing.T) {
 	replica := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: primary})
 	node := testenv.StartNode(t, testenv.BuildHeatsink(t), testenv.Settings{
 		"redis":  testenv.Shards(primary.URL()),
+		"jobs":   testenv.Settings{"system": "sidekiq"},
 		"stores": testenv.Settings{"main": testenv.Settings{"type": "redis", "primary": primary.URL(), "replicas": []string{replica.URL()}}},
 	})
 	testenv.Eventually(t, "every metric to show", func() error {

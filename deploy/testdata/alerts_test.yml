@@ -26,3 +26,68 @@ tests:
           - {labels: '{alertname="HeatsinkCutOffFromEtcd"}', value: 1}
           - {labels: '{alertname="HeatsinkReloadRefused"}', value: 1}
           - {labels: '{alertname="HeatsinkLeftInBypass"}', value: 1}
+
+  - name: incidents that nothing contains, as two nodes report them
+    interval: 1m
+    input_series:
+      - {series: 'heatsink_incidents{instance="n1", kind="unhealthy_store", state="open"}', values: 0 1 0x7 1x20}
+      - {series: 'heatsink_incidents{instance="n2", kind="unhealthy_store", state="open"}', values: 0 1 0x7 1x20}
+      - {series: 'heatsink_incidents{instance="n1", kind="tenant_flood", state="contained"}', values: 1x30}
+      - {series: 'heatsink_incidents{instance="n1", kind="hot_key", state="open"}', values: 0x9 1x20}
+    promql_expr_test:
+      - {eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+    alert_rule_test:
+      - eval_time: 13m
+        alertname: HeatsinkIncidentOpen
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: unhealthy_store}
+            exp_annotations: {summary: "An incident (unhealthy_store) is open, and nothing contains it. Run: heatsink incidents"}
+      - {eval_time: 13m, alertname: HeatsinkUnevenLoad, exp_alerts: []}
+      - eval_time: 21m
+        alertname: HeatsinkUnevenLoad
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: hot_key}
+            exp_annotations: {summary: "An incident (hot_key) has been open for ten minutes. Run: heatsink incidents"}
+
+  - name: a webhook that takes some posts, and then none
+    interval: 1m
+    input_series:
+      - {series: 'heatsink_webhook_posts_total{outcome="failed"}', values: 0+1x60}
+      - {series: 'heatsink_webhook_posts_total{outcome="ok"}', values: 0+1x30 30x30}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: HeatsinkWebhookFailing, exp_alerts: []}
+      - eval_time: 55m
+        alertname: HeatsinkWebhookFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Incidents do not reach the webhook. The leading node's log says why."}
+
+  - name: jobs that stay held, until no node can count them
+    interval: 1m
+    input_series:
+      - {series: 'heatsink_jobs_held{instance="n1", state="quarantined"}', values: 40x70}
+      - {series: 'heatsink_jobs_held{instance="n2", state="quarantined"}', values: 40x70}
+      - {series: 'heatsink_jobs_held{instance="n1", state="parked"}', values: 900x70}
+      - {series: 'heatsink_jobs_held_oldest_seconds{instance="n1", state="quarantined"}', values: 0+60x70}
+      - {series: 'heatsink_jobs_held_oldest_seconds{instance="n1", state="parked"}', values: 0+60x70}
+      - {series: 'heatsink_jobs_held_known{instance="n1"}', values: 1x70 0x10}
+      - {series: 'heatsink_jobs_held_known{instance="n2"}', values: 1x70 0x10}
+      - {series: 'heatsink_jobs_held_known{instance="n3"}', values: 0x80}
+    promql_expr_test:
+      - {eval_time: 59m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+    alert_rule_test:
+      - eval_time: 65m
+        alertname: HeatsinkJobsQuarantined
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "40 jobs are in quarantine, and wait for a person. Run: heatsink jobs held"}
+      - eval_time: 65m
+        alertname: HeatsinkJobsHeldLong
+        exp_alerts:
+          - exp_labels: {severity: warning, state: parked}
+            exp_annotations: {summary: "Jobs have been parked for over an hour. Run: heatsink jobs held"}
+      - eval_time: 80m
+        alertname: HeatsinkHeldJobsUnknown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "No node can count the held jobs. Run: heatsink jobs held"}

@@ -105,6 +105,12 @@ func (p *Policy) followAction(in *apiv1.Incident) {
 		return
 	}
 	active := p.ledger.Active()
+	if p.mayAct(*in) {
+		// One may have come and gone unrecorded, as when the leader died on making it. Its undo counts all the same.
+		if e, ok := find(p.ledger.History(), func(e apiv1.Event) bool { return madeFor(*in, e.Intervention) }); ok {
+			link(in, e.Intervention)
+		}
+	}
 	if a := in.Action; a.InForce() && !slices.ContainsFunc(active, func(iv apiv1.Intervention) bool { return iv.ID == a.Intervention }) {
 		// An expiry may not have reached the history yet.
 		event, removed := find(p.ledger.History(), func(e apiv1.Event) bool {
@@ -155,8 +161,7 @@ func (p *Policy) decide(d *Decision, all []Decision) {
 		d.Undo = a.InForce() && a.Actor == apiv1.AutopilotActor && a.Outcome == apiv1.OutcomeNoHelp
 		return
 	}
-	if _, bad := p.gauge(*in); !bad || p.Mode != Act || in.State != apiv1.IncidentOpen ||
-		in.Suggestion == nil || !in.Culprit.Strong || noted(*in, apiv1.StepDeclined) {
+	if _, bad := p.gauge(*in); !bad || !p.mayAct(*in) {
 		return
 	}
 	objection := p.exemption(*in)
@@ -168,6 +173,12 @@ func (p *Policy) decide(d *Decision, all []Decision) {
 	if d.Apply = objection == ""; !d.Apply {
 		decline(in, p.sample.At, objection)
 	}
+}
+
+// mayAct reports whether autopilot has yet to use its one action in an incident.
+func (p *Policy) mayAct(in apiv1.Incident) bool {
+	return p.Mode == Act && in.State == apiv1.IncidentOpen && in.Action == nil &&
+		in.Suggestion != nil && in.Culprit.Strong && !noted(in, apiv1.StepDeclined)
 }
 
 func decline(in *apiv1.Incident, at time.Time, why string) {

@@ -80,6 +80,20 @@ func TestAPersonsUndoIsFinal(t *testing.T) {
 	}
 }
 
+func TestAnUndoIsFinalEvenIfNoLeaderSawTheAction(t *testing.T) {
+	settings := defaults()
+	settings.Mode = Suggest
+	w := newWorld(t, 1, settings)
+	w.tenants["acme"] = 8000
+	w.run(10)
+	w.create(apiv1.AutopilotActor, w.incidents[0]) // and the leader dies
+	w.undo("sam")
+	w.policy.Mode = Act
+	w.run(120)
+	w.want("opened named suggested acted undone")
+	w.wantActions(1)
+}
+
 func TestSuggestOnlySuggestsAndThenFollowsThePerson(t *testing.T) {
 	settings := defaults()
 	settings.Mode = Suggest

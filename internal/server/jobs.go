@@ -51,7 +51,7 @@ func newJobs(ctx context.Context, n *node) (_ feature, err error) {
 		}
 		j.findsTenants.Store(len(n.cfg.Jobs.Tenant) > 0)
 		j.followRules()
-		n.metrics.MustRegister(collectFunc(j.collect))
+		n.metrics.MustRegister(collectFunc(j.collect), collectFunc(j.collectHeld))
 	}
 	j.routeRules()
 	j.routeHeld()
