@@ -37,7 +37,7 @@ type Incident struct {
 
 // IncidentSignal is the figure that opened an incident.
 type IncidentSignal struct {
-	Name      string   `json:"name" doc:"A store's signal, or requests for a rate a second."`
+	Name      string   `json:"name" doc:"A store's signal, requests for a rate a second, or shard_wait for the seconds that requests wait."`
 	Value     *float64 `json:"value" doc:"When the incident opened; null if unknown."`
 	Threshold float64  `json:"threshold" doc:"The trouble is over once the figure stays under this."`
 }

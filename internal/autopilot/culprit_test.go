@@ -139,3 +139,35 @@ func TestATenantThatOnlyTakesOthersPlaceIsNotCapped(t *testing.T) {
 	w.wantCulprit(0, "tenant acme", false)
 	w.wantActions(0)
 }
+
+// The shard answers fewer requests than before, and the tenant stays under min_rate.
+func TestCostlyCommandsAreAFloodThatTheShardsWaitJudges(t *testing.T) {
+	saturate := func(w *world) {
+		w.tenants, w.wait = map[string]float64{"acme": 600, "globex": 100, "initech": 10}, 0.5
+		w.run(5)
+	}
+	eachSeed(t, "the cap helps", func(w *world) {
+		saturate(w)
+		w.wantCulprit(0, "tenant acme", true)
+		w.wait = 0
+		w.run(sustained)
+		w.want(helped)
+	})
+	eachSeed(t, "the shard stays slow", func(w *world) {
+		saturate(w)
+		w.run(200)
+		w.want("opened named suggested acted did_not_help undone")
+	})
+	eachSeed(t, "the shard is slow for all", func(w *world) {
+		w.speed, w.wait = 0.3, 0.5
+		w.run(30)
+		w.speed, w.wait = 1, 0
+		w.run(30)
+		w.want()
+	})
+	eachSeed(t, "the same rise does no harm", func(w *world) {
+		w.tenants = map[string]float64{"acme": 600, "globex": 100}
+		w.run(30)
+		w.want()
+	})
+}

@@ -101,8 +101,7 @@ func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 			continue
 		}
 		if f, ok := p.tenants.findFlood(tenant, p.MinRate); ok {
-			in := p.open(t, fmt.Sprintf("Tenant %s floods Redis with %s requests a second.", tenant.Name, figure(f.now)),
-				apiv1.IncidentSignal{Name: "requests", Value: new(f.now), Threshold: f.over()})
+			in := p.open(t, fmt.Sprintf("Tenant %s floods Redis with %s requests a second.", tenant.Name, figure(f.now)), f.signal)
 			in.StartedAt = f.began()
 			p.name(&in, f.finding, true)
 			opened = append(opened, in)

@@ -11,15 +11,22 @@ import (
 // floodLead is how long a flood may take to build up. What grows more slowly becomes usual.
 const floodLead = time.Minute
 
+// A shard is saturated while its wait is over slowWait seconds, and slowTimes its usual one.
+const slowWait, slowTimes = 0.02, 5
+
+// waitSignal is what the incident of a flood that saturates a shard is watched by.
+const waitSignal = "shard_wait"
+
 // A flood is a tenant's surge that has taken over a shard.
 type flood struct {
 	finding
 	surge
+	signal apiv1.IncidentSignal
 }
 
 // findFlood judges one tenant of the latest sample.
 func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
-	if t.Name == "" || t.Requests < minRate || t.Share < 0.5 {
+	if t.Name == "" || t.Requests < minRate/5 || t.Share < 0.5 {
 		return flood{}, false
 	}
 	now := h.last().at
@@ -33,36 +40,49 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 		return flood{}, false
 	}
 	latest := u.frames[len(u.frames)-sustained:]
-	if slices.ContainsFunc(latest, func(f frame) bool { return own(s, requests)(f) < max(minRate, timesUsual*u.usual) }) {
-		return flood{}, false
-	}
-
-	f := flood{surge: u}
-	f.culprit = apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name, Strong: true}
 	shard := func(f frame) Shard {
 		found, _ := find(f.shards, func(s Shard) bool { return s.Name == t.Shard })
 		return found
 	}
 	shardRequests := func(f frame) float64 { return shard(f).Requests }
 	shardBytes := func(f frame) float64 { return shard(f).Bytes }
+	shardWait := func(f frame) float64 { return shard(f).Wait }
+
+	// Clients wait for their replies, so costly commands hold down their own rate, and the shard's.
+	slow := round(max(slowWait, slowTimes*baseline.mean(shardWait)))
+	saturated := !slices.ContainsFunc(latest, func(f frame) bool { return shardWait(f) <= slow })
+	least := minRate
+	if saturated {
+		least /= 5
+	}
+	if slices.ContainsFunc(latest, func(f frame) bool { return own(s, requests)(f) < max(least, timesUsual*u.usual) }) {
+		return flood{}, false
+	}
+
+	f := flood{surge: u}
+	f.culprit = apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name, Strong: true}
+	// Twice its usual rate leaves the tenant's ordinary traffic alone.
+	limit := round(max(2*u.usual, minRate/10))
+	f.remedy = &apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: t.Name, Rate: limit}}
+	// It has ended at a rate above the cap, and well below the flood.
+	f.signal = apiv1.IncidentSignal{Name: "requests", Value: new(u.now), Threshold: round(max(1.4*limit, u.now/4))}
 	f.finding.evidence = append(u.evidence("Requests", "Everyone else"), fmt.Sprintf(
 		"It has %s of shard %s, which takes %s requests a second, against %s usually.",
 		percent(t.Share), t.Shard, figure(latest.mean(shardRequests)), figure(baseline.mean(shardRequests))))
 
 	f.finding.doubt(u.doubt())
-	if latest.mean(shardRequests) < 1.5*baseline.mean(shardRequests) && latest.mean(shardBytes) < 1.5*baseline.mean(shardBytes) {
+	if saturated {
+		f.signal = apiv1.IncidentSignal{Name: waitSignal, Value: new(latest.mean(shardWait)), Threshold: slow}
+		f.finding.evidence = append(f.finding.evidence, fmt.Sprintf("The shard is saturated: requests wait about %s ms, against %.0f usually.",
+			figure(1000*latest.mean(shardWait)), 1000*baseline.mean(shardWait)))
+	} else if latest.mean(shardRequests) < 1.5*baseline.mean(shardRequests) && latest.mean(shardBytes) < 1.5*baseline.mean(shardBytes) {
 		f.finding.doubt("The shard has little more to do than usual.")
 	}
 	if u.othersUsual == 0 {
 		f.finding.doubt("It has no neighbours to protect.")
 	}
-	// Twice its usual rate leaves the tenant's ordinary traffic alone.
-	f.remedy = &apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: t.Name, Rate: round(max(2*u.usual, minRate/10))}}
 	return f, true
 }
-
-// over is the rate under which a flood has ended: above the cap, and well below the flood.
-func (f flood) over() float64 { return round(max(1.4*f.remedy.Cap.Rate, f.now/4)) }
 
 // skew returns a shard's load over the median of the other shards'.
 func skew(shards []Shard, name string) (load, median float64) {

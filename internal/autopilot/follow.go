@@ -34,6 +34,13 @@ func (p *Policy) gauge(in apiv1.Incident) (value float64, bad bool) {
 		load, median := skew(s.Shards, in.Subject)
 		return load, load >= max(p.MinRate/2, skewEnds*median)
 	case apiv1.IncidentFlood:
+		// A cap always lowers the tenant's rate. Whether it helps shows in the shards.
+		if in.Signal.Name == waitSignal {
+			for _, shard := range s.Shards {
+				value = max(value, shard.Wait)
+			}
+			return value, value > in.Signal.Threshold
+		}
 		t, _ := find(s.Tenants, func(t Tenant) bool { return t.Name == in.Subject })
 		return t.Requests, t.Requests > in.Signal.Threshold
 	}

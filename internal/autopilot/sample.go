@@ -17,6 +17,8 @@ type Shard struct {
 	Name     string  `json:"name"`
 	Requests float64 `json:"requests"`
 	Bytes    float64 `json:"bytes"`
+	// Wait is how many seconds the shard needs for the requests that this node has queued for it.
+	Wait float64 `json:"wait,omitempty"`
 }
 
 // Key is a hot key.

@@ -112,6 +112,7 @@ type world struct {
 	outside float64 // seconds of the replica's time that no job uses
 	lag     float64
 	unknown string
+	wait    float64 // of shard a
 }
 
 var (
@@ -195,7 +196,7 @@ func (w *world) addTenants(s *Sample) {
 	for i := range s.Tenants {
 		s.Tenants[i].Share = s.Tenants[i].Requests / total
 	}
-	s.Shards = []Shard{{"a", total / 2, total * 50}, {"b", total / 2, total * 50}}
+	s.Shards = []Shard{{"a", total / 2, total * 50, w.wait}, {"b", total / 2, total * 50, 0}}
 }
 
 // want checks the steps of each incident, as words.

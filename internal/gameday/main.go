@@ -40,7 +40,7 @@ func main() {
 	var p plan
 	only := flag.String("only", ".", "play the scenarios that match: viral-key, tenant-flood, write-heavy, bad-query, even-rise, no-culprit, traces, soak")
 	flag.DurationVar(&p.warm, "warm", 15*time.Second, "ordinary traffic before each incident; autopilot needs ten seconds")
-	flag.DurationVar(&p.lasts, "for", 30*time.Second, "how long each incident goes on; without protection, half of that")
+	flag.DurationVar(&p.lasts, "for", 26*time.Second, "how long each incident goes on; without protection, half of that")
 	flag.DurationVar(&p.soak, "soak", 20*time.Minute, "how long the soak lasts")
 	flag.BoolVar(&p.bare, "unprotected", true, "play each incident without protection")
 	flag.BoolVar(&p.protection, "protected", true, "play each incident with autopilot")

@@ -26,6 +26,8 @@ type outcome struct {
 	// The other tenants' throughput, over their normal one.
 	requests, jobs, writes float64
 	enqueued, lost         int
+	// harmless is how many jobs the biggest tenant ran for each that the culprit enqueued.
+	harmless float64
 }
 
 func (f fault) run(t testenv.T, p plan, protected bool) (o outcome) {
@@ -66,8 +68,11 @@ func (f fault) run(t testenv.T, p plan, protected bool) (o outcome) {
 			o.held = o.recovered // the cache acts sooner, but this is when the incident says so
 		}
 	}
-	var others, own tally
+	var others, own, harmless tally
 	for _, run := range r.journal.Runs("") {
+		if run.Tenant == biggest && run.Succeeded() {
+			harmless.add(run.End)
+		}
 		if run.Tenant != culprit && run.Succeeded() {
 			others.add(run.End)
 		} else if run.Tenant == culprit && run.Class == f.culprit.Class {
@@ -75,6 +80,7 @@ func (f fault) run(t testenv.T, p plan, protected bool) (o outcome) {
 		}
 	}
 	o.load = own.rate(lastPart, ended) + float64(counts)/ended.Sub(lastPart).Seconds()
+	o.harmless = harmless.rate(began, ended) / r.culpritsJobs.rate(began, ended)
 	share := func(t *tally) float64 { return t.rate(from, ended) / t.rate(calm, began) }
 	o.requests, o.jobs, o.writes = share(&r.requests), share(&others), share(&r.writes)
 	o.enqueued, o.lost = r.settle()
@@ -112,7 +118,9 @@ func (f fault) play(t testenv.T, p plan) bool {
 	var s score
 	s.target(len(with.incidents) == 1 && f.is(with.incidents[0]) && with.actions <= 1,
 		"one incident for the fleet, with the right culprit, and at most one action: %d and %d", len(with.incidents), with.actions)
-	s.target(with.held > 0 && with.held <= 10*time.Second, "contained within 10 s, with no person: %s", seconds(with.held))
+	s.target(with.harmless >= 10, "another tenant ran ten times as many harmless jobs: %.1f times", with.harmless)
+	s.target(with.held > 0 && with.held <= 10*time.Second,
+		"the culprit held down within 10 s, with no person: %s, and the signal well again after %s", seconds(with.held), seconds(with.recovered))
 	worst := min(with.requests, with.jobs, with.writes)
 	s.target(with.recovered > 0 && worst >= 0.9, "the other tenants at 0.9 of their throughput or more: %.2f", worst)
 	s.target(with.lost == 0, "no job lost: %d of %d", with.lost, with.enqueued)

@@ -40,6 +40,7 @@ type rig struct {
 	speed atomic.Int64
 	// What the tenants other than the culprit get done.
 	requests, writes tally
+	culpritsJobs     tally // enqueued
 
 	mu       sync.Mutex
 	enqueued []string // the labels of jobs whose enqueue was acknowledged

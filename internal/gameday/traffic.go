@@ -15,6 +15,9 @@ import (
 // culprit is the tenant behind every incident. It is one of the smallest.
 const culprit = "acme"
 
+// biggest is the tenant that does the most, and no harm.
+const biggest = "globex"
+
 // A crew is clients that work until it is stopped.
 type crew struct {
 	ctx  context.Context
@@ -145,6 +148,9 @@ func (r *rig) enqueue(c *crew, class, tenant string, perSecond int) {
 				r.mu.Lock()
 				defer r.mu.Unlock()
 				r.enqueued = append(r.enqueued, labels[command[2]])
+				if tenant == culprit {
+					r.culpritsJobs.add(time.Now())
+				}
 			}
 		})
 	}
@@ -170,14 +176,14 @@ func (r *rig) edit(c *crew) {
 	}
 }
 
-// ordinary starts the traffic of a normal day. Globex is by far the biggest tenant, and does no
-// harm: it runs ten times as many jobs as the culprit does at its worst.
+// ordinary starts the traffic of a normal day. The biggest
+// tenant runs ten times as many jobs as the culprit enqueues at its worst.
 func (r *rig) ordinary() *crew {
 	c := newCrew(r)
-	r.browse(c, "globex", 1000)
+	r.browse(c, biggest, 1000)
 	r.browse(c, "initech", 200)
 	r.browse(c, culprit, 100)
-	r.enqueue(c, "SyncJob", "globex", 200)
+	r.enqueue(c, "SyncJob", biggest, 320)
 	for _, tenant := range []string{"initech", culprit} {
 		r.enqueue(c, "ImportJob", tenant, 1)
 		r.enqueue(c, "ReportJob", tenant, 10)

@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -42,6 +43,28 @@ func TestAutopilotOverrulesNoPerson(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAShardsWaitShowsInTheSample(t *testing.T) {
+	redis := testenv.StartRedis(t)
+	n := startTestNode(t, fmt.Sprintf("redis: {shards: {a: %q}, timeout: 5m}", redis.URL()))
+	conn, w := testenv.DialRedis(t, n.RedisAddr()), &watchman{node: n.node}
+	await := func(what string, slow bool) {
+		testenv.Eventually(t, what, func() error {
+			if waits := w.waits(n.node.proxy.backend.Topology().Shards); waits["a"] > 0 != slow {
+				return fmt.Errorf("the waits are %v", waits)
+			}
+			return nil
+		})
+	}
+	redis.Freeze()
+	defer redis.Resume()
+	if err := conn.Send(slices.Repeat([][]string{{"LPUSH", "list", "x"}}, minQueue)...); err != nil {
+		t.Fatal(err)
+	}
+	await("a queue", true)
+	redis.Resume()
+	await("the queue to go", false)
 }
 
 func TestAutopilotSettings(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -16,6 +17,9 @@ type watchman struct {
 
 	running   []jobs.Job
 	runningAt time.Time
+
+	sent   map[*backend.Shard]uint64 // commands, as of sentAt
+	sentAt time.Time
 }
 
 func (w *watchman) sample(ctx context.Context) autopilot.Sample {
@@ -47,9 +51,9 @@ func (w *watchman) addKeys(s *autopilot.Sample) {
 	if p == nil {
 		return
 	}
-	top := p.top("requests", watchedKeys)
+	top, waits := p.top("requests", watchedKeys), w.waits(p.backend.Topology().Shards)
 	for _, shard := range top.Shards {
-		s.Shards = append(s.Shards, autopilot.Shard{Name: shard.Name, Requests: reaching(shard.Load), Bytes: shard.Bytes})
+		s.Shards = append(s.Shards, autopilot.Shard{Name: shard.Name, Requests: reaching(shard.Load), Bytes: shard.Bytes, Wait: waits[shard.Name]})
 	}
 	_, threshold := p.hot.mode()
 	for _, k := range top.Keys {
@@ -59,6 +63,25 @@ func (w *watchman) addKeys(s *autopilot.Sample) {
 			})
 		}
 	}
+}
+
+// minQueue is the fewest unanswered requests that are more than the luck of the moment.
+const minQueue = 8
+
+// waits estimates each shard's wait as its queue over its rate. That costs requests
+// nothing, where timing them would, and a probe would add to the load.
+func (w *watchman) waits(shards []*backend.Shard) map[string]float64 {
+	waits, sent := map[string]float64{}, make(map[*backend.Shard]uint64, len(shards))
+	for _, shard := range shards {
+		sent[shard] = shard.Commands()
+		if before, ok := w.sent[shard]; ok {
+			if queue := shard.Waiting(); queue >= minQueue {
+				waits[shard.Name()] = time.Since(w.sentAt).Seconds() * float64(queue) / max(float64(queue), float64(sent[shard]-before))
+			}
+		}
+	}
+	w.sent, w.sentAt = sent, time.Now()
+	return waits
 }
 
 const watchedTenants = 100
