@@ -67,6 +67,29 @@ func TestAShardsWaitShowsInTheSample(t *testing.T) {
 	await("the queue to go", false)
 }
 
+// Otherwise a cap that works would open an incident for a skewed shard.
+func TestWhatACapRefusesIsNoLoad(t *testing.T) {
+	n := startTestNode(t, fmt.Sprintf("redis: {shards: {a: %q}}\ntenants: {key: 't:<tenant>:*'}", testenv.StartRedis(t).URL()))
+	if _, err := n.node.applySuggestion(t.Context(), "sam", "", apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: "acme", Rate: 1}}); err != nil {
+		t.Fatal(err)
+	}
+	conn, commands := testenv.DialRedis(t, n.RedisAddr()), slices.Repeat([][]string{{"GET", "t:acme:k"}, {"GET", "t:globex:k"}}, 100)
+	testenv.Eventually(t, "only the other tenant's requests to count", func() error {
+		err := conn.Send(commands...)
+		for i := 0; i < len(commands) && err == nil; i++ {
+			_, err = conn.Receive()
+		}
+		rates := map[string]float64{}
+		for _, k := range n.top().Keys {
+			rates[k.Key] = k.Requests
+		}
+		if err == nil && rates["t:acme:k"] >= rates["t:globex:k"]/4 {
+			err = fmt.Errorf("the rates are %v", rates)
+		}
+		return err
+	})
+}
+
 func TestAutopilotSettings(t *testing.T) {
 	n := startTestNode(t, "")
 	for _, c := range [][2]string{{"", "suggest"}, {"autopilot: off", "off"}, {"autopilot: act", "act"}} {
