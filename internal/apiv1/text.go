@@ -59,3 +59,8 @@ func escapedByte(s string) (byte, bool) {
 	}
 	return b[0], true
 }
+
+// ExactClass returns the pattern, for a rule or a filter, that matches only this class of jobs.
+func ExactClass(class string) string {
+	return strings.NewReplacer(`*`, `\*`, `?`, `\?`, `[`, `\[`, `\`, `\\`).Replace(class)
+}

@@ -73,7 +73,7 @@ func New(ctx context.Context, opts Options) (_ *Server, err error) {
 	for _, build := range []func(context.Context, *node) (feature, error){
 		newInterventions, newThrottler, newMachineIDs, newApps, newBackend, newMover, newJobMeter, newJobs,
 		newCutovers, newTenantLoad, newShells,
-		newProxy, newAutopilot,
+		newProxy, newAutopilot, newDashboard,
 	} {
 		f, err := build(ctx, n)
 		if err != nil {

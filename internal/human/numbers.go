@@ -1,0 +1,51 @@
+// Package human words figures and records for people, alike in the terminal and on the dashboard.
+// What it returns may hold users' text, which the caller must escape.
+package human
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Count prints a number in at most five characters: 950, 9950, 12.3k, 123k, 1.2M.
+func Count(n float64) string {
+	if n < 9999.5 {
+		return fmt.Sprintf("%.0f", n)
+	}
+	unit := 0
+	for n /= 1000; n >= 999.5 && unit < 3; n /= 1000 {
+		unit++
+	}
+	if n >= 99.95 {
+		return fmt.Sprintf("%.0f%c", n, "kMGT"[unit])
+	}
+	return fmt.Sprintf("%.1f%c", n, "kMGT"[unit])
+}
+
+// Percent rounds down, so that 100% means all.
+func Percent(part, whole float64) string {
+	if whole <= 0 {
+		return "0%"
+	}
+	return fmt.Sprintf("%.0f%%", math.Floor(100*part/whole))
+}
+
+// Roughly gives about three digits.
+func Roughly(n float64) string {
+	scale := 100.0
+	if math.Abs(n) >= 10 {
+		scale = 1
+	}
+	return strconv.FormatFloat(math.Round(n*scale)/scale, 'f', -1, 64)
+}
+
+// Duration prints at most two units, as in 45s, 9m59s and 2h5m.
+func Duration(d time.Duration) string {
+	if d = max(d, 0).Round(time.Second); d < time.Hour {
+		return d.String()
+	}
+	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
+}

@@ -1,0 +1,85 @@
+package dashboard
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// An order is the intervention that the page's form asks for.
+type order struct {
+	heatsink.InterventionRequest
+	// Rule stands in for the target and params of a job rule.
+	Rule *heatsink.JobRule
+	Rate config.Rate
+}
+
+func refuse(format string, args ...any) error {
+	return &heatsink.Error{Status: http.StatusUnprocessableEntity, Detail: fmt.Sprintf(format, args...)}
+}
+
+// readOrder reads what only a form has. The API judges the rest.
+func readOrder(form url.Values) (o order, err error) {
+	field := func(name string) string { return strings.TrimSpace(form.Get(name)) }
+	o.Kind, o.Reason = field("kind"), field("reason")
+	if text := field("for"); text != "" {
+		if o.For, err = time.ParseDuration(text); err != nil || o.For <= 0 {
+			return o, refuse("the duration must be like 10m or 2h; leave it empty to last until undone")
+		}
+	}
+	if text := field("rate"); text != "" || o.Kind == apiv1.KindCap {
+		if err := o.Rate.UnmarshalText([]byte(text)); err != nil {
+			return o, refuse("the rate %v", err)
+		}
+	}
+
+	switch o.Kind {
+	case apiv1.KindBypass:
+	case apiv1.KindPin, apiv1.KindExclude:
+		o.Target = apiv1.Printable(form.Get("key")) // a key may end in a space
+	case apiv1.KindCap:
+		o.Target, o.Params = apiv1.Printable(field("tenant")), map[string]string{"rate": field("rate")}
+	case apiv1.KindDeny:
+		o.Target = field("app")
+	case string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit):
+		o.Rule = &heatsink.JobRule{
+			Action: o.Kind, Class: field("class"), Tenant: field("tenant"), Queue: field("queue"), All: form.Has("all"),
+			ToQueue: field("to"), Shell: field("shell"), Store: field("store"), Rate: float64(o.Rate), PerTenant: form.Has("per_tenant"),
+		}
+		if text := field("concurrency"); text != "" {
+			if o.Rule.Concurrency, err = strconv.Atoi(text); err != nil || o.Rule.Concurrency < 1 {
+				return o, refuse("the concurrency must be a whole number above zero")
+			}
+		}
+	default:
+		return o, refuse("%.40q is not a kind of intervention that the page creates", o.Kind)
+	}
+	return o, nil
+}
+
+// Create makes the intervention that a form describes, and says so.
+func (d *Dashboard) Create(ctx context.Context, form url.Values) ([]byte, error) {
+	o, err := readOrder(form)
+	if err != nil {
+		return nil, err
+	}
+	var made heatsink.Intervention
+	if o.Rule != nil {
+		made, err = d.api.AddJobRule(ctx, *o.Rule, o.Reason, o.For)
+	} else {
+		made, err = d.api.Intervene(ctx, o.InterventionRequest)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d.render("created", made)
+}

@@ -1,0 +1,69 @@
+package dashboard
+
+import (
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
+)
+
+// functions are the templates' vocabulary. Users' text goes through "text", which shows the
+// bytes that a browser would hide or obey, such as those that reverse the direction of writing.
+func functions() template.FuncMap {
+	return template.FuncMap{
+		"text":     apiv1.Printable,
+		"join":     func(list []string) string { return strings.Join(list, ", ") },
+		"count":    human.Count,
+		"comma":    humanize.Comma,
+		"bytes":    func(n float64) string { return humanize.IBytes(uint64(n)) },
+		"percent":  human.Percent,
+		"roughly":  human.Roughly,
+		"duration": human.Duration,
+		"ago":      func(t time.Time) string { return human.Duration(time.Since(t)) },
+		"stamp":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+		"level":    level,
+
+		"target":       human.Target,
+		"ends":         human.Ends,
+		"signal":       human.SignalValue,
+		"threshold":    func(s apiv1.Signal) string { return human.SignalValue(s, &s.Threshold) },
+		"keyAction":    human.KeyAction,
+		"culprit":      human.Culprit,
+		"action":       human.Action,
+		"lasted":       human.Lasted,
+		"awaitsPerson": human.AwaitsPerson,
+		"matches":      human.Matches,
+		"exactly":      apiv1.ExactClass,
+
+		"first":   first,
+		"rows":    func(list any) any { return first(maxRows, list) },
+		"omitted": func(list any) int { return max(0, reflect.ValueOf(list).Len()-maxRows) },
+		"object":  object,
+	}
+}
+
+func first(n int, list any) any {
+	v := reflect.ValueOf(list)
+	return v.Slice(0, min(n, v.Len())).Interface()
+}
+
+// object writes names and values as JSON, for a button to hand to the script.
+func object(pairs ...string) (string, error) {
+	if len(pairs)%2 != 0 {
+		return "", fmt.Errorf("%q has no value", pairs[len(pairs)-1])
+	}
+	fields := map[string]string{}
+	for pair := range slices.Chunk(pairs, 2) {
+		fields[pair[0]] = pair[1]
+	}
+	text, err := json.Marshal(fields)
+	return string(text), err
+}

@@ -1,0 +1,83 @@
+// Requests to the node, with its token.
+
+/** A reply that is not a success. */
+export class Refusal extends Error {
+  /** @param {number} status @param {string} detail */
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+const tokenKey = "heatsink-token";
+
+/** @param {string} token */
+export function setToken(token) {
+  sessionStorage.setItem(tokenKey, token.trim());
+}
+
+export function hasToken() {
+  return sessionStorage.getItem(tokenKey) !== null;
+}
+
+/**
+ * Paths are relative, so that the page works under a prefix behind a reverse proxy.
+ * @param {string} path
+ * @param {RequestInit & {json?: object}} [options]
+ * @returns {Promise<Response>}
+ */
+export async function request(path, {json, ...init} = {}) {
+  const headers = new Headers({"Heatsink-Actor": "dashboard"});
+  if (hasToken()) {
+    // A header holds bytes, and a token may hold any text.
+    const bytes = new TextEncoder().encode(`Bearer ${sessionStorage.getItem(tokenKey)}`);
+    headers.set("Authorization", String.fromCharCode(...bytes));
+  }
+  if (json) {
+    headers.set("Content-Type", "application/json");
+    init.body = JSON.stringify(json);
+  }
+  const response = await fetch(path, {...init, headers});
+  if (!response.ok) {
+    const problem = await response.json().catch(() => ({}));
+    throw new Refusal(response.status, problem.detail ?? `the server answered ${response.status}`);
+  }
+  return response;
+}
+
+/**
+ * Fetches HTML, in which the server has escaped all that users wrote.
+ * @param {string} path
+ * @param {RequestInit} init
+ * @returns {Promise<DocumentFragment>}
+ */
+export async function fragment(path, init) {
+  const template = document.createElement("template");
+  template.innerHTML = await (await request(path, init)).text();
+  return template.content;
+}
+
+/** @typedef {{done: number, total: number, skipped: number, finished?: boolean, error?: string}} Progress */
+
+/**
+ * Reads the lines of progress of long work.
+ * @param {Response} response
+ * @returns {AsyncGenerator<Progress>}
+ */
+export async function* progress(response) {
+  const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
+    const lines = (rest + chunk.value).split("\n");
+    rest = lines.pop() ?? "";
+    for (const line of lines) yield JSON.parse(line);
+  }
+}
+
+/**
+ * Says why a change failed, and whether it may have happened all the same.
+ * @param {unknown} error
+ */
+export function explain(error) {
+  if (error instanceof Refusal) return `Refused: ${error.message}`;
+  return "The server did not answer, so this may or may not have been done.";
+}

@@ -1,0 +1,4 @@
+.PHONY: typecheck
+typecheck: packages ## Check types: go vet, and tsc on the dashboard's scripts
+	go vet ./...
+	tsc -p internal/server/dashboard
