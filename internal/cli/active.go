@@ -1,15 +1,13 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 type activeCmd struct {
@@ -45,11 +43,7 @@ func (c *activeCmd) Run(ctx context.Context, con *console) error {
 	}
 	var rows [][]string
 	for _, iv := range active {
-		ends := "when undone"
-		if !iv.ExpiresAt.IsZero() {
-			ends = "in " + shortDuration(time.Until(iv.ExpiresAt))
-		}
-		rows = append(rows, []string{iv.ID, iv.Kind, describeTarget(iv), shortDuration(time.Since(iv.CreatedAt)), ends, iv.Actor, iv.Reason})
+		rows = append(rows, []string{iv.ID, iv.Kind, human.Target(iv), human.Duration(time.Since(iv.CreatedAt)), human.Ends(iv), iv.Actor, iv.Reason})
 	}
 	return con.table([]string{"ID", "KIND", "TARGET", "AGE", "ENDS", "ACTOR", "REASON"}, rows)
 }
@@ -68,25 +62,9 @@ func (c *activeCmd) printHistory(ctx context.Context, con *console, client *heat
 	var rows [][]string
 	for _, e := range events {
 		iv := e.Intervention
-		rows = append(rows, []string{e.At.Local().Format(time.RFC3339), e.Actor, e.Action, iv.ID, iv.Kind, describeTarget(iv), iv.Reason})
+		rows = append(rows, []string{e.At.Local().Format(time.RFC3339), e.Actor, e.Action, iv.ID, iv.Kind, human.Target(iv), iv.Reason})
 	}
 	return con.table([]string{"TIME", "ACTOR", "ACTION", "ID", "KIND", "TARGET", "REASON"}, rows)
-}
-
-func describeTarget(iv heatsink.Intervention) string {
-	parts := []string{cmp.Or(iv.Target, "-")}
-	for _, name := range slices.Sorted(maps.Keys(iv.Params)) {
-		parts = append(parts, name+"="+iv.Params[name])
-	}
-	return strings.Join(parts, " ")
-}
-
-// shortDuration prints at most two units, as in 45s, 9m59s and 2h5m.
-func shortDuration(d time.Duration) string {
-	if d = max(d, 0).Round(time.Second); d < time.Hour {
-		return d.String()
-	}
-	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
 }
 
 type undoCmd struct {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 type incidentsCmd struct {
@@ -67,20 +67,11 @@ func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.
 	var rows [][]string
 	var advice []string
 	for _, in := range list.Incidents {
-		end, culprit := in.EndedAt, "-"
-		if end.IsZero() {
-			end = time.Now()
-		}
-		if in.Culprit != nil {
-			if culprit = in.Culprit.Text; !in.Culprit.Strong {
-				culprit = "possibly " + culprit
-			}
-		}
 		rows = append(rows, []string{
-			in.ID, in.State, in.OpenedAt.Local().Format(time.RFC3339), shortDuration(end.Sub(in.OpenedAt)),
-			in.Kind, in.Subject, culprit, describeAction(in.Action),
+			in.ID, in.State, in.OpenedAt.Local().Format(time.RFC3339), human.Lasted(in),
+			in.Kind, in.Subject, human.Culprit(in.Culprit), human.Action(in.Action),
 		})
-		if awaitsPerson(in) {
+		if human.AwaitsPerson(in) {
 			advice = append(advice, "", "For "+in.ID+": "+in.Suggestion.Text, "  "+in.Suggestion.Command)
 		}
 	}
@@ -88,24 +79,6 @@ func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.
 		return err
 	}
 	return printLines(con, advice)
-}
-
-func awaitsPerson(in heatsink.Incident) bool {
-	return in.State == apiv1.IncidentOpen && in.Suggestion != nil && in.Action == nil
-}
-
-func describeAction(a *apiv1.Action) string {
-	if a == nil {
-		return "-"
-	}
-	text := fmt.Sprintf("%s by %s, %s", a.Intervention, a.Actor, strings.ReplaceAll(a.Outcome, "_", " "))
-	switch {
-	case a.InForce():
-		return text
-	case a.EndedBy == "":
-		return text + ", expired"
-	}
-	return text + ", ended by " + a.EndedBy
 }
 
 func describeIncident(in heatsink.Incident) []string {
@@ -117,7 +90,7 @@ func describeIncident(in heatsink.Incident) []string {
 	for _, step := range in.Timeline {
 		lines = append(lines, "  "+step.At.Local().Format(time.RFC3339)+"  "+step.Text)
 	}
-	if awaitsPerson(in) {
+	if human.AwaitsPerson(in) {
 		lines = append(lines, "", "Suggested", "  "+in.Suggestion.Command)
 	}
 	return lines

@@ -16,6 +16,7 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -70,7 +71,7 @@ func scan[T any](ctx context.Context, con *console, request func(context.Context
 	defer cancel()
 	start := time.Now()
 	defer showProgress(con.err, isTerminal(con.err), func() step {
-		return step{"Reading", -1, "jobs, " + shortDuration(time.Since(start)) + " so far"}
+		return step{"Reading", -1, "jobs, " + human.Duration(time.Since(start)) + " so far"}
 	})()
 	return request(ctx)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 const quarantined = "quarantined"
@@ -53,7 +54,7 @@ func (f heldFlags) list(ctx context.Context, con *console, state string) error {
 	for _, g := range held.Groups {
 		rows = append(rows, []string{
 			humanize.Comma(g.Count), describeState(g.State, "", g.Separate), g.Class, cmp.Or(g.Tenant, "-"), g.Queue,
-			g.Action + " " + g.Rule, shortDuration(time.Since(g.Oldest)),
+			g.Action + " " + g.Rule, human.Duration(time.Since(g.Oldest)),
 		})
 	}
 	err = con.table([]string{"JOBS", "STATE", "CLASS", "TENANT", "QUEUE", "RULE", "OLDEST"}, rows)

@@ -2,13 +2,13 @@ package cli
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -54,7 +54,7 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 		if f.DryRun {
 			return f.printDryRun(con, loads)
 		}
-		if err := confirm(ctx, con, "The rule matches "+describeLoads(loads)+". Discard what is queued or parked, and all that follow, for good?"); err != nil {
+		if err := confirm(ctx, con, "The rule matches "+human.Matches(loads)+". Discard what is queued or parked, and all that follow, for good?"); err != nil {
 			return err
 		}
 	}
@@ -71,16 +71,7 @@ func (f ruleFlags) printDryRun(con *console, loads []heatsink.JobLoad) error {
 			return err
 		}
 	}
-	return con.linef("The rule would match %s. Nothing was changed.", describeLoads(loads))
-}
-
-func describeLoads(loads []heatsink.JobLoad) string {
-	var backlog, recent, held int64
-	for _, l := range loads {
-		backlog, recent, held = backlog+l.Backlog, recent+l.Enqueued, held+l.Held
-	}
-	return fmt.Sprintf("%s in the queues now, %s held, and %s enqueued in the last minute",
-		count(backlog, "job"), humanize.Comma(held), humanize.Comma(recent))
+	return con.linef("The rule would match %s. Nothing was changed.", human.Matches(loads))
 }
 
 type quarantineCmd struct {
@@ -215,7 +206,7 @@ func (c *ruleListCmd) Run(ctx context.Context, con *console) error {
 	var rows [][]string
 	for _, iv := range active {
 		if n, isRule := matched[iv.ID]; isRule {
-			rows = append(rows, []string{iv.ID, iv.Kind, describeTarget(iv), humanize.Comma(n), iv.Reason})
+			rows = append(rows, []string{iv.ID, iv.Kind, human.Target(iv), humanize.Comma(n), iv.Reason})
 		}
 	}
 	return con.table([]string{"ID", "ACTION", "RULE", "MATCHED", "REASON"}, rows)

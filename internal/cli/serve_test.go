@@ -210,29 +210,3 @@ func TestDrainAnswersWhatIsInFlight(t *testing.T) {
 		t.Errorf("exit status %d", status)
 	}
 }
-
-func TestDemo(t *testing.T) {
-	t.Parallel()
-	var out, notes bytes.Buffer
-	args := []string{"demo", "--for", "4s", "--json", "--listen", testenv.Addr(t), "--http", testenv.Addr(t)}
-	if status := run(t.Context(), args, &console{out: &out, err: &notes}); status != exitOK {
-		t.Fatalf("status %d: %s", status, &notes)
-	}
-	var result demoResult
-	if err := json.Unmarshal(out.Bytes(), &result); err != nil {
-		t.Fatal(err)
-	}
-	if result.ClicksSent == 0 || result.ClicksStored != result.ClicksSent || !strings.Contains(notes.String(), "redis-cli -h 127.0.0.1 -p") {
-		t.Errorf("%s%s", &notes, &out)
-	}
-	// A machine too busy to make the link hot has nothing to compare.
-	if after := result.Protected; len(result.Unprotected.HotKeys) == 2 && len(after.HotKeys) == 2 {
-		reaching := 0.0
-		for _, rate := range after.Shards {
-			reaching += rate
-		}
-		if result.Unprotected.HotKeys[0].Saved != 0 || after.HotKeys[0].Saved == 0 || reaching >= after.Requests {
-			t.Errorf("protection made no difference: %s", &out)
-		}
-	}
-}

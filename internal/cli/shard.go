@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"github.com/heatsink/heatsink/internal/human"
 	"strconv"
 )
 
@@ -41,7 +42,7 @@ func (c *shardListCmd) Run(ctx context.Context, con *console) error {
 		if s.Up {
 			state = "up"
 		}
-		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), shortCount(s.Requests), shortCount(max(s.Requests-s.Saved, 0)), state})
+		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), human.Count(s.Requests), human.Count(max(s.Requests-s.Saved, 0)), state})
 	}
 	return con.table([]string{"SHARD", "ADDRESS", "SLOTS", "REQ/S", "TO REDIS/S", "STATE"}, rows)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/internal/shell"
 )
 
@@ -47,7 +48,7 @@ func (c *shellListCmd) Run(ctx context.Context, con *console) error {
 	whole := func(n float64) string { return humanize.Comma(int64(n)) }
 	var rows [][]string
 	for _, s := range list.Shells {
-		used, jobs := percentOf(s.Load, s.Capacity), "shared"
+		used, jobs := human.Percent(s.Load, s.Capacity), "shared"
 		if s.Full {
 			used += " full"
 		}

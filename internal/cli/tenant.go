@@ -14,6 +14,7 @@ import (
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/directory"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -110,7 +111,7 @@ func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
 	defer cancel()
 	tenants, start := count(int64(len(assignments)), "tenant"), time.Now()
 	stop := showProgress(con.err, isTerminal(con.err), func() step {
-		return step{"Storing", -1, tenants + ", " + shortDuration(time.Since(start)) + " so far"}
+		return step{"Storing", -1, tenants + ", " + human.Duration(time.Since(start)) + " so far"}
 	})
 	counts, err := client.Assign(ctx, assignments...)
 	stop()

@@ -10,6 +10,7 @@ import (
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 type tenantListCmd struct {
@@ -53,7 +54,7 @@ func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
 	var rows [][]string
 	for _, t := range list.Tenants {
 		rows = append(rows, []string{
-			t.Tenant, shortCount(t.Requests), shortCount(t.Bytes), percentOf(t.Share, 1), shardShares(t), cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
+			t.Tenant, human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1), shardShares(t), cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
 		})
 	}
 	return con.table([]string{"TENANT", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "SHELL", "STORE", "CAP"}, rows)
@@ -63,7 +64,7 @@ func shardShares(t heatsink.TenantLoad) string {
 	const most = 3
 	var shares []string
 	for _, s := range t.Shards[:min(len(t.Shards), most)] {
-		shares = append(shares, s.Name+" "+percentOf(s.Share, 1))
+		shares = append(shares, s.Name+" "+human.Percent(s.Share, 1))
 	}
 	if len(t.Shards) > most {
 		shares = append(shares, fmt.Sprintf("%d more", len(t.Shards)-most))
@@ -77,11 +78,11 @@ func capState(t heatsink.TenantLoad) string {
 	}
 	state := fmt.Sprintf("%.2g/s", t.Cap.Rate)
 	if t.Cap.Rate >= 10 {
-		state = shortCount(t.Cap.Rate) + "/s"
+		state = human.Count(t.Cap.Rate) + "/s"
 	}
 	switch {
 	case t.Cap.Refused > 0:
-		state += ", refusing " + shortCount(t.Cap.Refused) + "/s"
+		state += ", refusing " + human.Count(t.Cap.Refused) + "/s"
 	case t.Cap.Delayed > 0:
 		state += ", delaying"
 	}
@@ -95,7 +96,7 @@ func (p topPage) tenants(maxRows int) []string {
 	}
 	rows := [][]string{{"REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
 	for _, t := range p.top.Tenants[:min(len(p.top.Tenants), maxRows)] {
-		rows = append(rows, []string{shortCount(t.Requests), shortCount(t.Bytes), percentOf(t.Share, 1), shardShares(t), capState(t), t.Tenant})
+		rows = append(rows, []string{human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1), shardShares(t), capState(t), t.Tenant})
 	}
 	return append(p.grid("rrrlll", rows), "")
 }

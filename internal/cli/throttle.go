@@ -10,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/internal/throttler"
 )
 
@@ -105,9 +106,9 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 		for _, s := range store.Signals {
 			state := s.State
 			if state == throttler.Paced.String() {
-				state = fmt.Sprintf("paced to %s/s", roughly(s.Rate))
+				state = fmt.Sprintf("paced to %s/s", human.Roughly(s.Rate))
 			}
-			signals = append(signals, []string{store.Name, s.Name, state, signalValue(s, s.Value), signalValue(s, &s.Threshold), lagSparkline(s), s.Host})
+			signals = append(signals, []string{store.Name, s.Name, state, human.SignalValue(s, s.Value), human.SignalValue(s, &s.Threshold), lagSparkline(s), s.Host})
 			for _, fault := range []string{s.Error, s.Warning} {
 				if fault != "" && (fault == s.Error || !strings.Contains(s.Error, fault)) {
 					faults = append(faults, []string{store.Name, s.Name, fault})
@@ -115,7 +116,7 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 			}
 			for _, h := range s.Hosts {
 				if c.Hosts || h.Ignored != "" {
-					hosts = append(hosts, []string{store.Name, s.Name, h.Addr, signalValue(s, h.Value), strings.Trim(h.Ignored+"; "+h.Error, "; ")})
+					hosts = append(hosts, []string{store.Name, s.Name, h.Addr, human.SignalValue(s, h.Value), strings.Trim(h.Ignored+"; "+h.Error, "; ")})
 				}
 			}
 		}
@@ -124,7 +125,7 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 			if a.Reason != "" {
 				waiting = fmt.Sprintf("%v: %s", time.Duration(math.Ceil(a.WaitingSeconds))*time.Second, a.Reason)
 			}
-			apps = append(apps, []string{store.Name, a.Name, roughly(a.Admitted) + "/s", roughly(a.Refused) + "/s", waiting})
+			apps = append(apps, []string{store.Name, a.Name, human.Roughly(a.Admitted) + "/s", human.Roughly(a.Refused) + "/s", waiting})
 		}
 	}
 
@@ -150,25 +151,6 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 		}
 	}
 	return nil
-}
-
-// roughly gives about three digits.
-func roughly(n float64) string {
-	scale := 100.0
-	if math.Abs(n) >= 10 {
-		scale = 1
-	}
-	return strconv.FormatFloat(math.Round(n*scale)/scale, 'f', -1, 64)
-}
-
-func signalValue(s apiv1.Signal, value *float64) string {
-	switch {
-	case value == nil:
-		return "?"
-	case s.Lag:
-		return roughly(*value) + "s"
-	}
-	return roughly(*value)
 }
 
 func lagSparkline(s apiv1.Signal) string {

@@ -55,14 +55,6 @@ READS/S  WRITES/S  BYTES/S  SAVED/S  SHARD  ACTION  KEY
 	}
 }
 
-func TestShortCount(t *testing.T) {
-	for n, want := range map[float64]string{0: "0", 9999: "9999", 9999.6: "10.0k", 99_960: "100k", 999_600: "1.0M", 2.5e9: "2.5G"} {
-		if got := shortCount(n); got != want {
-			t.Errorf("%v is %s, want %s", n, got, want)
-		}
-	}
-}
-
 func TestTopScreen(t *testing.T) {
 	top := sampleTop()
 	for i := range 98 {

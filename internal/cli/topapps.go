@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 // apps returns a table of the Go packages that report, with at most maxRows of them.
@@ -19,11 +20,11 @@ func (p topPage) apps(maxRows int) []string {
 		busiest := "-"
 		if len(app.Shards) > 1 && app.Total.Requests > 0 {
 			s := slices.MaxFunc(app.Shards, func(a, b heatsink.ShardLoad) int { return cmp.Compare(a.Requests, b.Requests) })
-			busiest = fmt.Sprintf("%s (%s)", s.Name, percentOf(s.Requests, app.Total.Requests))
+			busiest = fmt.Sprintf("%s (%s)", s.Name, human.Percent(s.Requests, app.Total.Requests))
 		}
 		rows = append(rows, []string{
-			app.Kind, cmp.Or(app.Name, "-"), fmt.Sprint(app.Instances), shortCount(app.Total.Requests),
-			shortCount(app.Total.Saved), percentOf(app.Total.Saved, app.Total.Requests), busiest,
+			app.Kind, cmp.Or(app.Name, "-"), fmt.Sprint(app.Instances), human.Count(app.Total.Requests),
+			human.Count(app.Total.Saved), human.Percent(app.Total.Saved, app.Total.Requests), busiest,
 		})
 	}
 	lines := p.grid("llrrrrl", rows)

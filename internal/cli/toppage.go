@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 // topPage lays out a Top as lines of text. All that came from the server is escaped here.
@@ -27,7 +27,7 @@ func (p topPage) summary(maxRows int) []string {
 		return p.withoutProxy(maxRows)
 	}
 	lines := []string{p.style(ansi.Style{}.Bold(), p.headline())}
-	for _, notice := range clipRows(p.notices(), maxRows) {
+	for _, notice := range clipRows(human.Notices(p.top.Nodes), maxRows) {
 		for line := range strings.SplitSeq(ansi.Wordwrap("! "+apiv1.Printable(notice), p.width, ""), "\n") {
 			lines = append(lines, p.style(ansi.Style{}.ForegroundColor(ansi.Yellow), line))
 		}
@@ -50,12 +50,12 @@ func (p topPage) headline() string {
 		}
 		savedTotal += node.SavedTotal
 	}
-	parts := []string{apiv1.Printable(strings.Join(modes, "+")), shortCount(total.Requests) + " requests/s"}
+	parts := []string{apiv1.Printable(strings.Join(modes, "+")), human.Count(total.Requests) + " requests/s"}
 	if !p.onlyObserves() {
-		parts = append(parts, fmt.Sprintf("%s/s saved (%s), %s in all", shortCount(total.Saved), percentOf(total.Saved, total.Requests), shortCount(float64(savedTotal))))
+		parts = append(parts, fmt.Sprintf("%s/s saved (%s), %s in all", human.Count(total.Saved), human.Percent(total.Saved, total.Requests), human.Count(float64(savedTotal))))
 	}
 	if slices.Contains(modes, apiv1.ModeObserve) {
-		parts = append(parts, fmt.Sprintf("would save %s/s (%s)", shortCount(total.WouldSave), percentOf(total.WouldSave, total.Requests)))
+		parts = append(parts, fmt.Sprintf("would save %s/s (%s)", human.Count(total.WouldSave), human.Percent(total.WouldSave, total.Requests)))
 	}
 	if len(p.top.Shards) > 1 && p.top.Skew > 0 {
 		parts = append(parts, fmt.Sprintf("skew %.1f", p.top.Skew))
@@ -67,30 +67,10 @@ func (p topPage) onlyObserves() bool {
 	return len(p.top.Nodes) > 0 && !slices.ContainsFunc(p.top.Nodes, func(n heatsink.Node) bool { return n.Mode != apiv1.ModeObserve })
 }
 
-// notices gives each notice once, and names the nodes unless it is true of all.
-func (p topPage) notices() []string {
-	var order []string
-	nodes := map[string][]string{}
-	for _, node := range p.top.Nodes {
-		for _, notice := range node.Notices {
-			if nodes[notice] == nil {
-				order = append(order, notice)
-			}
-			nodes[notice] = append(nodes[notice], node.Name)
-		}
-	}
-	for i, notice := range order {
-		if len(nodes[notice]) < len(p.top.Nodes) {
-			order[i] = strings.Join(nodes[notice], ", ") + ": " + notice
-		}
-	}
-	return order
-}
-
 func (p topPage) nodes(maxRows int) []string {
 	rows := [][]string{{"NODE", "MODE", "CLIENTS", "REQ/S", "SAVED/S"}}
 	for _, n := range p.top.Nodes {
-		rows = append(rows, []string{n.Name, n.Mode, fmt.Sprint(n.Clients), shortCount(n.Requests), shortCount(n.Saved)})
+		rows = append(rows, []string{n.Name, n.Mode, fmt.Sprint(n.Clients), human.Count(n.Requests), human.Count(n.Saved)})
 	}
 	lines := p.grid("llrrr", rows)
 	return append(lines[:1], clipRows(lines[1:], maxRows)...)
@@ -108,7 +88,7 @@ func (p topPage) shards(maxRows int) []string {
 	}
 	rows := [][]string{{"SHARD", "REQ/S", "TO REDIS/S", "█ to Redis  ░ saved"}}
 	for _, s := range shards {
-		rows = append(rows, []string{s.Name, shortCount(s.Requests), shortCount(reaching(s)), loadBar(reaching(s), s.Requests, most)})
+		rows = append(rows, []string{s.Name, human.Count(s.Requests), human.Count(reaching(s)), human.Bar(reaching(s), s.Requests, most)})
 	}
 	lines := p.grid("lrrl", rows)
 	return append(lines[:1], clipRows(lines[1:], maxRows)...)
@@ -128,16 +108,12 @@ func (p topPage) keys() []string {
 	for _, k := range p.top.Keys {
 		var row []string
 		for _, f := range figures {
-			row = append(row, shortCount(f.of(k.Load)))
-		}
-		action := strings.Join(k.Actions, ", ")
-		if action == "" && k.Hot {
-			action = "hot"
+			row = append(row, human.Count(f.of(k.Load)))
 		}
 		if k.Truncated {
 			k.Key += "…"
 		}
-		rows = append(rows, append(row, k.Shard, cmp.Or(action, "-"), cmp.Or(k.Key, `""`)))
+		rows = append(rows, append(row, k.Shard, cmp.Or(human.KeyAction(k), "-"), cmp.Or(k.Key, `""`)))
 	}
 	lines := p.grid(strings.Repeat("r", len(figures))+"lll", rows)
 	for i, k := range p.top.Keys {
@@ -211,37 +187,4 @@ func clipRows(rows []string, limit int) []string {
 		return rows
 	}
 	return append(rows[:limit-1:limit-1], fmt.Sprintf("and %d more", len(rows)-limit+1))
-}
-
-// loadBar draws all of a shard's requests, solid for those that reach it, on a scale up to most.
-func loadBar(reaching, all, most float64) string {
-	const width = 40
-	if most <= 0 {
-		return ""
-	}
-	cells := func(n float64) int { return int(math.Ceil(width * min(max(n/most, 0), 1))) }
-	return strings.Repeat("█", cells(reaching)) + strings.Repeat("░", max(cells(all)-cells(reaching), 0))
-}
-
-// shortCount prints a number in at most five characters: 950, 9950, 12.3k, 123k, 1.2M.
-func shortCount(n float64) string {
-	if n < 9999.5 {
-		return fmt.Sprintf("%.0f", n)
-	}
-	unit := 0
-	for n /= 1000; n >= 999.5 && unit < 3; n /= 1000 {
-		unit++
-	}
-	if n >= 99.95 {
-		return fmt.Sprintf("%.0f%c", n, "kMGT"[unit])
-	}
-	return fmt.Sprintf("%.1f%c", n, "kMGT"[unit])
-}
-
-// percentOf rounds down, so that 100% means all.
-func percentOf(part, whole float64) string {
-	if whole <= 0 {
-		return "0%"
-	}
-	return fmt.Sprintf("%.0f%%", math.Floor(100*part/whole))
 }

@@ -49,3 +49,13 @@ func Duration(d time.Duration) string {
 	}
 	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
 }
+
+// Bar draws all of a shard's requests, solid for those that reach it, on a scale up to most.
+func Bar(reaching, all, most float64) string {
+	const width = 40
+	if most <= 0 {
+		return ""
+	}
+	cells := func(n float64) int { return int(math.Ceil(width * min(max(n/most, 0), 1))) }
+	return strings.Repeat("█", cells(reaching)) + strings.Repeat("░", max(cells(all)-cells(reaching), 0))
+}

@@ -1,0 +1,11 @@
+package human
+
+import "testing"
+
+func TestCount(t *testing.T) {
+	for n, want := range map[float64]string{0: "0", 9999: "9999", 9999.6: "10.0k", 99_960: "100k", 999_600: "1.0M", 2.5e9: "2.5G"} {
+		if got := Count(n); got != want {
+			t.Errorf("%v is %s, want %s", n, got, want)
+		}
+	}
+}

@@ -1,0 +1,180 @@
+package dashboard
+
+import (
+	"encoding/json"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+func views() []string {
+	return []string{"overview", "keys", "tenants", "stores", "jobs", "incidents", "interventions"}
+}
+
+func dashboardOf(t *testing.T, api http.HandlerFunc) *Dashboard {
+	server := httptest.NewServer(api)
+	t.Cleanup(server.Close)
+	client, err := heatsink.NewClient(server.URL, heatsink.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return New(client)
+}
+
+// hostile would end an element, an attribute and a line of text, and turn the rest around.
+const hostile = "<script>\"'\u202e\n"
+
+// fill gives every field a value. Texts that users choose are hostile, and the rest is left to chance.
+func fill(v reflect.Value, tag reflect.StructTag, name string, random *rand.Rand) {
+	switch v.Kind() {
+	case reflect.String:
+		if choices := strings.Split(tag.Get("enum"), ","); len(choices) > 1 {
+			v.SetString(choices[random.IntN(len(choices))])
+		} else if name == "ID" || name == "Intervention" {
+			v.SetString("k3x7q2ma")
+		} else {
+			v.SetString(hostile)
+		}
+	case reflect.Bool:
+		v.SetBool(random.IntN(2) == 0)
+	case reflect.Float64:
+		v.SetFloat(float64(random.IntN(3)) * random.ExpFloat64())
+	case reflect.Int, reflect.Int64:
+		v.SetInt(random.Int64N(3))
+	case reflect.Pointer:
+		if random.IntN(3) > 0 {
+			v.Set(reflect.New(v.Type().Elem()))
+			fill(v.Elem(), "", "", random)
+		}
+	case reflect.Slice:
+		n := random.IntN(4)
+		v.Set(reflect.MakeSlice(v.Type(), n, n))
+		for i := range n {
+			fill(v.Index(i), "", "", random)
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.IsExported() {
+				fill(value, field.Tag, field.Name, random)
+			}
+		}
+	}
+}
+
+func TestViewsShowAnyAnswerAsText(t *testing.T) {
+	t.Parallel()
+	routes := map[string]any{
+		"top": apiv1.Top{}, "tenants": apiv1.Tenants{}, "shells": apiv1.Shells{}, "moves": apiv1.Moves{}, "stores": apiv1.Stores{},
+		"jobs/top": apiv1.JobLoads{}, "jobs/held": apiv1.HeldJobs{}, "incidents": apiv1.Incidents{},
+		"interventions": apiv1.Interventions{}, "history": apiv1.History{},
+	}
+	var seed atomic.Uint64
+	d := dashboardOf(t, func(w http.ResponseWriter, r *http.Request) {
+		answer := reflect.New(reflect.TypeOf(routes[strings.TrimPrefix(r.URL.Path, "/v1/")])).Elem()
+		fill(answer, "", "", rand.New(rand.NewPCG(seed.Add(1), 0)))
+		_ = json.NewEncoder(w).Encode(answer.Interface())
+	})
+	d.heat.add([]heatsink.ShardLoad{{Name: hostile}})
+	for _, name := range views() {
+		shown := false
+		for range 25 {
+			html, err := d.View(t.Context(), name, true)
+			if err != nil {
+				t.Fatalf("%s: %v", name, err)
+			}
+			for line := range strings.Lines(string(html)) {
+				// A button hands names back unchanged, as JSON.
+				if line, _, _ = strings.Cut(line, `="{&#34;`); strings.Contains(line, "<script") || strings.Contains(line, "\u202e") || strings.Contains(line, "cannot be shown") {
+					t.Fatalf("%s has %q", name, line)
+				}
+			}
+			shown = shown || strings.Contains(string(html), `&lt;script&gt;&#34;&#39;\xe2\x80\xae\x0a`)
+		}
+		if !shown {
+			t.Errorf("%s never showed the text", name)
+		}
+	}
+}
+
+func TestAFailureIsNeverShownAsHealth(t *testing.T) {
+	t.Parallel()
+	d := dashboardOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		_, _ = w.Write([]byte(`{"detail": "Redis is away"}`))
+	})
+	for _, name := range views() {
+		html, err := d.View(t.Context(), name, false)
+		if err != nil || !strings.Contains(string(html), "Redis is away") || strings.Contains(string(html), "Nothing is wrong") {
+			t.Errorf("%s: %v\n%s", name, err, html)
+		}
+	}
+}
+
+func TestBrowsersShareAnswersUnlessTheyMadeAChange(t *testing.T) {
+	t.Parallel()
+	var asked atomic.Int64
+	d := dashboardOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		asked.Add(1)
+		_, _ = w.Write([]byte("{}"))
+	})
+	d.newView(t.Context(), false).History()
+	soon := d.feeds.history.asked.Add(time.Nanosecond)
+	for _, step := range []struct {
+		view view
+		want int64
+	}{{view{at: soon}, 1}, {view{at: soon, fresh: true}, 2}, {view{at: time.Now().Add(time.Hour)}, 3}} {
+		step.view.Dashboard, step.view.ctx = d, t.Context()
+		if step.view.History(); asked.Load() != step.want {
+			t.Errorf("asked %d times, want %d", asked.Load(), step.want)
+		}
+	}
+}
+
+func TestHeatMapIsBoundedAndShowsWhatReachesRedis(t *testing.T) {
+	t.Parallel()
+	var h heatHistory
+	for i := range 2 * heatColumns {
+		shards := []heatsink.ShardLoad{{Name: "hot", Load: apiv1.Load{Requests: 8000}}}
+		if i >= 2*heatColumns-10 {
+			shards[0].Saved = 7000
+		}
+		for n := range heatRows {
+			shards = append(shards, heatsink.ShardLoad{Name: string(rune('A' + n))})
+		}
+		h.add(shards)
+	}
+	m := h.draw()
+	want := heatRow{Name: "hot", Now: 1000, Peak: 8000, Runs: []heatRun{{0, heatColumns - 10, heatShades}, {heatColumns - 10, 10, 1}}}
+	if len(m.Rows) != heatRows || m.Omitted != 1 || m.Span != 5*time.Minute || !reflect.DeepEqual(m.Rows[heatRows-1], want) {
+		t.Errorf("%+v", m)
+	}
+}
+
+func TestFormMistakesNameTheirCause(t *testing.T) {
+	t.Parallel()
+	for form, want := range map[string]string{
+		"kind=purge":                    `"purge" is not a kind`,
+		"kind=bypass&for=10":            "the duration must be like 10m",
+		"kind=bypass&for=-1m":           "the duration must be like 10m",
+		"kind=cap&tenant=a":             "the rate must be a rate above zero",
+		"kind=limit&rate=fast":          "the rate must be a rate above zero",
+		"kind=limit&concurrency=0":      "the concurrency must be",
+		"kind=limit&concurrency=1%2C00": "the concurrency must be",
+	} {
+		values, _ := url.ParseQuery(form)
+		_, err := readOrder(values)
+		if refusal, ok := errors.AsType[*heatsink.Error](err); !ok || refusal.Status != http.StatusUnprocessableEntity || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v, want %q", form, err, want)
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/testenv"
+)
+
+const asForm = "application/x-www-form-urlencoded"
+
+func TestDashboardExplainsEachEmptyView(t *testing.T) {
+	t.Parallel()
+	n := startTestNode(t, "")
+	for view, want := range map[string][]string{
+		"overview":      {"Nothing is wrong", "runs no Redis proxy", "does not control jobs", "No database is watched", "tenants.key"},
+		"keys":          {"runs no Redis proxy", "No program reports"},
+		"tenants":       {"tenants.key", "No shell is configured", "No keys have moved"},
+		"stores":        {"No database is watched"},
+		"jobs":          {"does not control jobs"},
+		"incidents":     {"There has been none"},
+		"interventions": {"No intervention has been made yet"},
+	} {
+		wantText(t, n.request("GET /dashboard/"+view, "").body, want...)
+	}
+	wantText(t, n.request("GET /dashboard/preview", "").body, "no such view")
+}
+
+func TestDashboardIsGuardedLikeTheAPI(t *testing.T) {
+	t.Parallel()
+	const token = "0123456789abcdef"
+	n := startTestNode(t, "token: "+token)
+	for _, c := range []struct {
+		line    string
+		headers []string
+		want    int
+	}{
+		{"GET /", nil, http.StatusOK},
+		{"GET /assets/page.js", nil, http.StatusOK},
+		{"GET /dashboard/overview", nil, http.StatusUnauthorized},
+		{"POST /dashboard/preview", nil, http.StatusUnauthorized},
+		{"POST /dashboard/create", nil, http.StatusUnauthorized},
+		{"GET /dashboard/overview", []string{"Authorization", "Bearer " + token}, http.StatusOK},
+		{"POST /dashboard/create", []string{"Authorization", "Bearer " + token, "Sec-Fetch-Site", "cross-site"}, http.StatusForbidden},
+	} {
+		reply := n.request(c.line, "kind=deny&app=backfill", append(c.headers, "Content-Type", asForm)...)
+		if reply.status != c.want {
+			t.Errorf("%s %q: %d, want %d", c.line, c.headers, reply.status, c.want)
+		} else if c.want == http.StatusOK {
+			wantText(t, reply.header.Get("Content-Security-Policy"), "default-src 'self'", "frame-ancestors 'none'")
+		}
+	}
+	if active, err := n.client().Active(t.Context()); len(active) != 0 || err != nil {
+		t.Errorf("in force: %v, %v", active, err)
+	}
+}
+
+func TestDashboardPreviewsAndCreatesEachKind(t *testing.T) {
+	t.Parallel()
+	redis := testenv.StartRedis(t).URL()
+	n := startTestNode(t, fmt.Sprintf(`
+redis: {shards: {a: %q}}
+tenants: {key: "t:<tenant>:*"}
+stores: {main: {primary: %[1]q, signals: {clients: {query: connected_clients, max: 500}}}}
+jobs: {tenant: {default: args.0}}`, redis))
+	conn := testenv.DialRedis(t, n.RedisAddr())
+	for _, c := range []struct{ form, preview, created string }{
+		{"kind=pin&key=t:acme:1", "t:acme:1</span> has", "pin t:acme:1. It ends when undone"},
+		{"kind=exclude&key=t:*&for=2h", "1 of the busiest keys match", "exclude t:*. It ends in 2h0m"},
+		{"kind=exclude&key=other:*", "None of the busiest keys", "exclude other:*"},
+		{"kind=bypass", "more would reach Redis", "bypass"},
+		{"kind=deny&app=backfill", "backfill</span> checks 0 times", "deny backfill"},
+		{"kind=limit&class=A&rate=600/m&concurrency=2&per_tenant=on", "would match 0 jobs", "limit class=A concurrency=2 per_tenant=true rate=10/s"},
+		{"kind=postpone&all=on&store=main", "would match 0 jobs", "postpone all store=main"},
+		{"kind=cap&tenant=+acme+&rate=9000/s", "of which 0 would be over the cap", "cap acme rate=9000/s"},
+	} {
+		testenv.Eventually(t, c.form, func() error {
+			for range 50 {
+				if _, err := conn.Do("GET", "t:acme:1"); err != nil {
+					return err
+				}
+			}
+			if reply := n.request("POST /dashboard/preview", c.form, "Content-Type", asForm); !strings.Contains(reply.body, c.preview) {
+				return errors.New(reply.body)
+			}
+			return nil
+		})
+		wantText(t, n.request("POST /dashboard/create", c.form, "Content-Type", asForm).body, c.created)
+	}
+	wantText(t, n.request("POST /dashboard/create", "kind=quarantine", "Content-Type", asForm).body, "every job")
+}
