@@ -58,6 +58,7 @@ type Node struct {
 	SavedTotal uint64   `json:"saved_total" doc:"Requests that never reached Redis, since the node started."`
 	AgeSeconds float64  `json:"age_seconds" doc:"How old its report is."`
 	Notices    []string `json:"notices" doc:"What its operator should know."`
+	Degraded   bool     `json:"degraded" doc:"A shard or the shared state is out of its reach, as a notice says."`
 	Load
 }
 

@@ -80,9 +80,10 @@ func (p *redisProxy) shards() apiv1.Shards {
 
 // report is this node's view of the last second.
 func (p *redisProxy) report() fleet.Report {
-	seen := p.stage.Report()
+	seen, faults := p.stage.Report(), p.faults()
 	r := fleet.Report{Load: seen.Summary, WouldSave: seen.WouldSave, Actions: map[string][]string{}, Node: apiv1.Node{
-		Name: p.node.name, Version: p.node.version, Clients: p.server.Stats().Clients, Notices: p.notices(),
+		Name: p.node.name, Version: p.node.version, Clients: p.server.Stats().Clients,
+		Notices: slices.Concat(faults, idleShards(p.node.cfg.Redis, p.backend.Topology()), p.backend.Notices()), Degraded: len(faults) > 0,
 		SavedTotal: seen.Totals.Cached + seen.Totals.Coalesced + seen.Totals.Combined,
 	}}
 	r.Node.Mode, r.Node.Threshold = p.hot.mode()
@@ -99,8 +100,8 @@ func (p *redisProxy) report() fleet.Report {
 	return r
 }
 
-// notices is what the node's operator should know now.
-func (p *redisProxy) notices() []string {
+// faults says what is out of the node's reach.
+func (p *redisProxy) faults() []string {
 	var notices []string
 	for _, s := range p.backend.Topology().Shards {
 		if !s.Up() {
@@ -110,7 +111,7 @@ func (p *redisProxy) notices() []string {
 	if err := p.node.state.Trouble(); err != nil {
 		notices = append(notices, "serving on the last known state, and blind to other nodes: "+err.Error())
 	}
-	return slices.Concat(notices, idleShards(p.node.cfg.Redis, p.backend.Topology()), p.backend.Notices())
+	return notices
 }
 
 // share publishes this node's load and learns which keys are hot in sum, until ctx ends.

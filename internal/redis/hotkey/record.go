@@ -33,7 +33,7 @@ func (s *Stage) record(b *call.Batch, n *notes) {
 		t.shadow = s.shadow.Begin(now)
 	}
 	for _, c := range calls {
-		if len(c.Keys) > 0 && !c.Cmd.Is(command.Channel) && c.Fate() != call.TakenOver {
+		if len(c.Keys) > 0 && !c.Cmd.Is(command.Channel) && c.Fate() != call.TakenOver && !refused(c) {
 			t.call(c, n)
 		}
 	}
@@ -52,6 +52,11 @@ func (s *Stage) record(b *call.Batch, n *notes) {
 			s.totals.saved[how].Add(requests)
 		}
 	}
+}
+
+// refused reports whether a call was turned away, as by a tenant's cap, and so is no load on its shard.
+func refused(c *call.Call) bool {
+	return c.Outcome == backend.NotSent && (c.InTx || c.Fate() == call.Answered && c.Reply.IsError())
 }
 
 func (t *tally) helped(k *key, how remedy, requests int) {

@@ -40,6 +40,7 @@ func functions() template.FuncMap {
 		"action":       human.Action,
 		"lasted":       human.Lasted,
 		"awaitsPerson": human.AwaitsPerson,
+		"containment":  containment,
 		"matches":      human.Matches,
 		"exactly":      apiv1.ExactClass,
 
@@ -48,6 +49,15 @@ func functions() template.FuncMap {
 		"omitted": func(list any) int { return max(0, reflect.ValueOf(list).Len()-maxRows) },
 		"object":  object,
 	}
+}
+
+// containment says how an incident was contained without an intervention, as a hot key is.
+func containment(in apiv1.Incident) string {
+	i := slices.IndexFunc(in.Timeline, func(s apiv1.Step) bool { return s.What == apiv1.StepContained })
+	if i < 0 || in.State == apiv1.IncidentOpen {
+		return ""
+	}
+	return in.Timeline[i].Text
 }
 
 func first(n int, list any) any {

@@ -101,6 +101,8 @@ func TestOnCall(t *testing.T) {
 		t.Fatalf("in force: %v", active)
 	}
 
+	b.until(`[...document.querySelectorAll(".heat .number")].every((n) => Number(n.innerText) < 400)`) // what is refused is no load
+
 	t.Log("looking at every view on a phone")
 	b.do(chromedp.EmulateViewport(360, 740))
 	for _, view := range []string{"keys", "tenants", "stores", "jobs", "incidents", "interventions", "overview"} {

@@ -89,11 +89,15 @@ type verdict struct {
 	Headline string
 	Current  []heatsink.Incident
 	Concerns []string // what is wrong and has no incident
+	Remarks  []string // what is merely worth knowing
 }
 
 func (v *view) Verdict() verdict {
 	top, stores, incidents := v.Top(), v.Stores(), v.Incidents()
-	out := verdict{Concerns: human.Notices(top.V.Nodes)}
+	out := verdict{Remarks: human.Notices(top.V.Nodes)}
+	if slices.ContainsFunc(top.V.Nodes, func(n heatsink.Node) bool { return n.Degraded }) {
+		out.Concerns, out.Remarks = out.Remarks, nil
+	}
 	open := 0
 	for _, in := range incidents.V.Incidents {
 		if in.State != apiv1.IncidentEnded {
