@@ -47,6 +47,7 @@ func (c *tenantMoveCmd) Run(ctx context.Context, con *console) error {
 
 type tenantSpreadCmd struct {
 	Tenant string `arg:"" help:"The tenant, as its keys name it."`
+	Yes    bool   `short:"y" help:"Do not ask after the warning."`
 	moveFlags
 }
 
