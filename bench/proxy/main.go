@@ -22,6 +22,7 @@ var rows = []rig.Row{
 	{Name: "bypass-write", Title: "A write that bypasses the node", Run: bypassWrite},
 	{Name: "failover", Title: "A primary crashes and its replica is promoted", Run: failover},
 	{Name: "intervention", Title: "An intervention made on another node", Run: intervention},
+	{Name: "dashboard", Title: "The dashboard open on a busy node", Run: dashboard},
 }
 
 func main() { rig.Main(rows) }

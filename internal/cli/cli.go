@@ -28,8 +28,8 @@ const (
 )
 
 type commands struct {
-	Demo   demoCmd   `cmd:"" help:"Watch a link go viral, with and without protection. It needs no Redis."`
-	Serve  serveCmd  `cmd:"" help:"Run a node: the Redis proxy, the throttler and the HTTP API."`
+	Demo   demoCmd   `cmd:"" help:"Watch Heatsink contain a viral key, a flooding tenant and a runaway job. It needs no Redis."`
+	Serve  serveCmd  `cmd:"" help:"Run a node: the Redis proxy, job control, the throttler, the API and the dashboard."`
 	Config configCmd `cmd:"" help:"Work with configuration files."`
 	Top    topCmd    `cmd:"" help:"Show the hottest keys, each shard's load, and what Heatsink does about them."`
 	Hot    hotCmd    `cmd:"" help:"Overrule what is done about hot keys."`
@@ -77,18 +77,7 @@ func run(ctx context.Context, args []string, con *console) int {
 	}
 
 	helped := false
-	parser := kong.Must(&commands{},
-		kong.Name("heatsink"),
-		kong.Description(description),
-		kong.Writers(con.out, con.err),
-		kong.Exit(func(int) { helped = true }),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
-		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
-		kong.TypeMapper(reflect.TypeFor[int](), kong.MapperFunc(decodeInt)),
-		kong.TypeMapper(reflect.TypeFor[int64](), kong.MapperFunc(decodeInt)),
-		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.Bind(con),
-	)
+	parser := newParser(ctx, con, func(int) { helped = true })
 	if args[0] == completeCommand {
 		for _, offer := range completions(parser.Model.Node, args[1:]) {
 			fmt.Fprintln(con.out, offer)
@@ -116,6 +105,22 @@ func run(ctx context.Context, args []string, con *console) int {
 		return exitUsage
 	}
 	return exitFailure
+}
+
+// newParser returns a parser that calls exit once it has printed help.
+func newParser(ctx context.Context, con *console, exit func(int)) *kong.Kong {
+	return kong.Must(&commands{},
+		kong.Name("heatsink"),
+		kong.Description(description),
+		kong.Writers(con.out, con.err),
+		kong.Exit(exit),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
+		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
+		kong.TypeMapper(reflect.TypeFor[int](), kong.MapperFunc(decodeInt)),
+		kong.TypeMapper(reflect.TypeFor[int64](), kong.MapperFunc(decodeInt)),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Bind(con),
+	)
 }
 
 // credentials finds the password in a URL that the parser quotes back.

@@ -3,6 +3,7 @@ package config
 import (
 	"maps"
 	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
@@ -19,16 +20,19 @@ func readDoc(t *testing.T, name string) string {
 }
 
 func TestDocumentedSamplesAreValid(t *testing.T) {
-	for _, name := range []string{"configuration.md", "deployment.md"} {
-		samples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readDoc(t, name), -1)
-		if len(samples) == 0 {
-			t.Errorf("%s has no sample", name)
-		}
-		for _, sample := range samples {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	found := 0
+	for _, page := range pages {
+		name := filepath.Base(page)
+		for _, sample := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readDoc(t, name), -1) {
+			found++
 			if _, err := parse(name, []byte(sample[1]), func(string) (string, bool) { return "some-long-enough-value", true }, nil); err != nil {
 				t.Error(err)
 			}
 		}
+	}
+	if found == 0 {
+		t.Error("the docs have no sample")
 	}
 }
 

@@ -50,7 +50,7 @@ func noCulprit(t testenv.T, p plan) bool {
 // traces plays real traffic, one trace after another, on top of the ordinary day.
 func traces(t testenv.T, p plan) bool {
 	if os.Getenv("HEATSINK_CORPUS") == "" {
-		fmt.Println("not played: HEATSINK_CORPUS does not name a folder of traces")
+		fmt.Println("SKIPPED: HEATSINK_CORPUS does not name a folder of traces")
 		return true
 	}
 	var keys []string
