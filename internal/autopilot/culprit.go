@@ -60,10 +60,10 @@ func (h history) onset(sig Signal) time.Time {
 
 // An inquiry looks for the jobs that made a store unhealthy.
 type inquiry struct {
-	signal           Signal
-	onset            time.Time
-	baseline, recent history
-	subjects         []subject
+	signal       Signal
+	onset        time.Time
+	past, recent history
+	subjects     []subject
 }
 
 // blameJobs returns what the history says about a signal that left its usual level at onset.
@@ -77,7 +77,7 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bo
 	h = h.without(elsewhere)
 	q := inquiry{signal: sig, onset: onset}
 	var warm bool
-	if q.baseline, q.recent, warm = h.split(onset.Add(-lead), onset); !warm {
+	if q.past, q.recent, warm = h.split(onset.Add(-lead), onset); !warm {
 		return finding{evidence: []string{"No culprit: this node had not watched the store in health for long enough to know what is usual."}}, false
 	}
 	q.subjects = slices.SortedFunc(maps.Keys(h.last().loads), subject.compare)
@@ -105,12 +105,13 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bo
 func (q inquiry) bySurge(m measure) (finding, bool) {
 	var suspects []surge
 	for _, s := range q.subjects {
-		u, ok := findSurge(s, m, q.baseline, q.recent)
-		if !ok || u.began().After(q.onset.Add(slack)) {
+		baseline := q.past.baseline(s)
+		u, ok := findSurge(s, m, baseline, q.recent)
+		if !ok || !q.timely(u) {
 			continue
 		}
 		// Jobs that only wait in a queue have not touched the store.
-		if starts := own(s, started); u.frames.mean(starts) > 1.5*q.baseline.mean(starts) {
+		if starts := own(s, started); u.frames.mean(starts) > 1.5*baseline.mean(starts) {
 			suspects = append(suspects, u)
 		}
 	}
@@ -118,7 +119,7 @@ func (q inquiry) bySurge(m measure) (finding, bool) {
 	if !ok {
 		return finding{}, false
 	}
-	f := blame(u.subject)
+	f, baseline := blame(u.subject), q.past.baseline(u.subject)
 	unit := "Jobs started"
 	if m == enqueued {
 		unit = "Jobs enqueued"
@@ -126,13 +127,21 @@ func (q inquiry) bySurge(m measure) (finding, bool) {
 	f.evidence = append(u.evidence(unit, "All other jobs"),
 		fmt.Sprintf("The rise began %s %s left its usual level.", relative(u.began(), q.onset), q.signal.Name))
 	f.doubt(u.doubt())
+	f.doubt(baseline.doubt())
 	if rival, ok := find(suspects, func(v surge) bool { return v.subject.apart(u.subject) && v.extra >= 0.3*u.extra }); ok {
 		f.doubt(fmt.Sprintf("There was a rise at the same time in %s.", blame(rival.subject).culprit.Text))
 	}
 	// Back to its usual rate or, if it has next to none, to a trickle.
 	starts := own(u.subject, started)
-	f.remedy.JobRule.Rate = round(max(q.baseline.mean(starts), min(1, u.frames.mean(starts)/20)))
+	f.remedy.JobRule.Rate = round(max(baseline.mean(starts), min(1, u.frames.mean(starts)/20)))
 	return f, true
+}
+
+// timely reports whether a surge began when a cause would have. One that fills recent
+// may be much older, if an incident kept its start out of the baseline.
+func (q inquiry) timely(u surge) bool {
+	older := len(u.frames) == len(q.recent) && u.showsAtEndOf(q.past.until(q.onset.Add(-lead)))
+	return !older && !u.began().After(q.onset.Add(slack))
 }
 
 // narrowest picks one class of one tenant if that explains most of the rise, and otherwise a whole class or tenant.
@@ -156,13 +165,14 @@ func (q inquiry) byWorkers() (finding, bool) {
 	if now.at.After(q.onset.Add(heartbeatDelay)) {
 		return finding{}, false
 	}
-	busy, allStarts := now.loads[subject{}][running], q.baseline.mean(own(subject{}, started))
+	busy, starts := now.loads[subject{}][running], own(subject{}, started)
 	var suspects []surge
 	for _, s := range q.subjects {
-		u := surge{subject: s, now: now.loads[s][running], usual: q.baseline.mean(atMost(s, running)), peak: q.baseline.peak(atMost(s, running))}
+		baseline := q.past.baseline(s)
+		u := surge{subject: s, now: now.loads[s][running], usual: baseline.mean(atMost(s, running)), peak: baseline.peak(atMost(s, running))}
 		u.extra = u.now - u.usual
 		hogs := u.now >= max(3, 0.6*busy, timesUsual*u.usual, timesPeak*u.peak)
-		if hogs && u.now/busy*allStarts >= 3*q.baseline.mean(atMost(s, started)) {
+		if hogs && u.now/busy*baseline.mean(starts) >= 3*baseline.mean(atMost(s, started)) {
 			suspects = append(suspects, u)
 		}
 	}
@@ -170,11 +180,13 @@ func (q inquiry) byWorkers() (finding, bool) {
 	if !ok {
 		return finding{}, false
 	}
-	f := blame(u.subject)
+	f, baseline := blame(u.subject), q.past.baseline(u.subject)
+	allStarts := baseline.mean(starts)
 	f.evidence = []string{
 		fmt.Sprintf("Jobs running: %s of all %s, against %s usually and %s at most before.", figure(u.now), figure(busy), figure(u.usual), figure(u.peak)),
-		fmt.Sprintf("They are usually %s of the %s jobs that start in a second.", figure(q.baseline.mean(own(u.subject, started))), figure(allStarts)),
+		fmt.Sprintf("They are usually %s of the %s jobs that start in a second.", figure(baseline.mean(own(u.subject, started))), figure(allStarts)),
 	}
+	f.doubt(baseline.doubt())
 	if q.signal.Lag {
 		f.doubt("Slow jobs may be waiting for the lag, and not causing it.")
 	}

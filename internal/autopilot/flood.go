@@ -30,11 +30,12 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 		return flood{}, false
 	}
 	now := h.last().at
-	baseline, recent, warm := h.split(now.Add(-floodLead), now.Add(-sustained*time.Second+time.Second/2))
+	past, recent, warm := h.split(now.Add(-floodLead), now.Add(-sustained*time.Second+time.Second/2))
 	if !warm {
 		return flood{}, false
 	}
 	s := subject{tenant: t.Name}
+	baseline := past.baseline(s)
 	u, ok := findSurge(s, requests, baseline, recent)
 	if !ok || len(u.frames) < sustained {
 		return flood{}, false
@@ -71,6 +72,7 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 		percent(t.Share), t.Shard, figure(latest.mean(shardRequests)), figure(baseline.mean(shardRequests))))
 
 	f.finding.doubt(u.doubt())
+	f.finding.doubt(baseline.doubt())
 	if saturated {
 		f.signal = apiv1.IncidentSignal{Name: waitSignal, Value: new(latest.mean(shardWait)), Threshold: slow}
 		f.finding.evidence = append(f.finding.evidence, fmt.Sprintf("The shard is saturated: requests wait about %s ms, against %.0f usually.",

@@ -59,12 +59,14 @@ func (p *Policy) follow(in apiv1.Incident, c *course) apiv1.Incident {
 	p.followAction(&in)
 	switch {
 	case in.State == apiv1.IncidentEnded:
+	case heldByPerson(in) && p.sample.At.Sub(in.Action.At) >= longest:
+		p.end(&in, fmt.Sprintf("Intervention %s has lasted an hour, and stays in force.", in.Action.Intervention))
 	case in.Action.InForce():
 		p.watch(&in, c, value)
 	case in.Action != nil && p.sample.At.Sub(in.Action.EndedAt) < afterUndo:
 	case c.calm >= calmToEnd:
 		p.end(&in, "It is over.")
-	case in.Kind != apiv1.IncidentStore && p.sample.At.Sub(in.OpenedAt) >= longest:
+	case p.usualByNow(in):
 		p.end(&in, "It has lasted an hour, and is now taken as usual.")
 	case bad && in.Kind == apiv1.IncidentHotKey:
 		p.followHotKey(&in)
@@ -72,6 +74,13 @@ func (p *Policy) follow(in apiv1.Incident, c *course) apiv1.Incident {
 		p.lookAgain(&in)
 	}
 	return in
+}
+
+// usualByNow reports whether an incident has lasted long enough to be no news. A flood must
+// also be in its baseline, or it would come straight back as a new one, to be acted on afresh.
+func (p *Policy) usualByNow(in apiv1.Incident) bool {
+	return in.Kind != apiv1.IncidentStore && p.sample.At.Sub(in.OpenedAt) >= longest &&
+		(in.Kind != apiv1.IncidentFlood || p.tenants.learned(subject{tenant: in.Subject}))
 }
 
 func (p *Policy) end(in *apiv1.Incident, why string) {

@@ -54,11 +54,27 @@ type frame struct {
 	loads map[subject]load
 	// unlisted is the most that a subject missing from loads may have had.
 	unlisted load
-	// tainted frames are from an incident with a culprit, whose load must not become its usual one.
-	tainted bool
+	// taints say, by incident, whose load was not its usual one, and must not become so.
+	taints map[string]subject
 
 	shards  []Shard
 	signals []Signal
+}
+
+func (f frame) clean() bool { return len(f.taints) == 0 }
+
+func (f frame) taintedFor(s subject) bool {
+	for _, t := range f.taints {
+		if !t.apart(s) {
+			return true
+		}
+	}
+	return false
+}
+
+// troubled reports whether the frame is from trouble that nothing held down.
+func (f frame) troubled() bool {
+	return slices.Contains(slices.Collect(maps.Values(f.taints)), subject{})
 }
 
 // newFrame keeps the largest loads.
@@ -100,17 +116,17 @@ func tally(loads map[subject]load, s subject, l load) {
 	}
 }
 
-// A history is frames, oldest first: all the recent ones, and enough untainted ones for a baseline.
+// A history is frames, oldest first: all the recent ones, and enough clean ones for a baseline.
 type history []frame
 
 func (h *history) add(f frame) {
 	*h = append(*h, f)
-	if old := len(*h) - 1 - memory; old >= 0 && (*h)[old].tainted {
+	if old := len(*h) - 1 - memory; old >= 0 && !(*h)[old].clean() {
 		*h = slices.Delete(*h, old, old+1)
 	}
 	spare := -memory
 	for _, f := range *h {
-		if !f.tainted {
+		if f.clean() {
 			spare++
 		}
 	}
@@ -121,10 +137,30 @@ func (h *history) add(f frame) {
 
 func (h history) last() frame { return h[len(h)-1] }
 
-func (h history) taint(since time.Time) {
+// taint marks those frames of an incident that it has not marked yet.
+func (h history) taint(incident string, since time.Time, s subject) {
 	for i := len(h) - 1; i >= 0 && h[i].at.After(since); i-- {
-		h[i].tainted = true
+		if _, marked := h[i].taints[incident]; marked {
+			return
+		}
+		if h[i].taints == nil {
+			h[i].taints = map[string]subject{}
+		}
+		h[i].taints[incident] = s
 	}
+}
+
+// learned reports whether what a subject has done of late is all that its baseline holds.
+func (h history) learned(s subject) bool {
+	return !slices.ContainsFunc(h[max(0, len(h)-memory):], func(f frame) bool { return f.taintedFor(s) })
+}
+
+// until returns the frames that are no later than t.
+func (h history) until(t time.Time) history {
+	for len(h) > 0 && h.last().at.After(t) {
+		h = h[:len(h)-1]
+	}
+	return h
 }
 
 // without returns the history as if some tenants had no jobs.
@@ -146,19 +182,30 @@ func (h history) without(tenants map[string]bool) history {
 	return h
 }
 
-// split divides the history into a baseline and what came after it. The baseline
+// split divides the history into the past and what came after it. The past
 // ends at early if that leaves enough of it, and by late in any case.
-func (h history) split(early, late time.Time) (baseline, recent history, ok bool) {
-	for i, f := range h {
-		enough := len(baseline) >= warmUp && len(baseline) >= len(h)/2
-		if f.at.After(late) || f.at.After(early) && enough {
-			return baseline, h[i:], len(baseline) >= warmUp
-		}
-		if !f.tainted {
-			baseline = append(baseline, f)
+func (h history) split(early, late time.Time) (past, recent history, ok bool) {
+	n := min(max(len(h.until(early)), warmUp, len(h)/2), len(h.until(late)))
+	return h[:n], h[n:], n >= warmUp && n < len(h)
+}
+
+// baseline returns the frames that show what is usual for a subject. A node that started
+// during an incident has none, and makes do with the next best rather than be blind.
+func (h history) baseline(s subject) history {
+	for _, unfit := range []func(frame) bool{func(f frame) bool { return f.taintedFor(s) }, frame.troubled} {
+		if fit := slices.DeleteFunc(slices.Clone(h), unfit); len(fit) >= warmUp {
+			return fit[max(0, len(fit)-memory):]
 		}
 	}
-	return nil, nil, false
+	return h
+}
+
+// doubt says why a baseline may not show what is usual, or is empty.
+func (h history) doubt() string {
+	if slices.ContainsFunc(h, frame.troubled) {
+		return "This node has seen only times of trouble, so it may be wrong about what is usual."
+	}
+	return ""
 }
 
 func (h history) mean(figure func(frame) float64) float64 {

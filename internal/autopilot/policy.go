@@ -49,9 +49,10 @@ const (
 	sustained = 3
 	// An unreadable store and a skewed shard are given longer.
 	sustainedLonger = 10
-	// longest is when a hot key, a skew or a flood that nothing is done about is taken as usual.
+	// longest is when a hot key, a skew or a flood that nothing is done about is
+	// taken as usual, and when what a person holds down is left to them.
 	longest = time.Hour
-	// maxOpen bounds the open incidents of each kind but stores.
+	// maxOpen bounds the incidents of each kind but stores, not counting those that a person holds down.
 	maxOpen = 5
 )
 
@@ -121,16 +122,7 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 	p.jobs.add(ofJobs)
 
 	for _, in := range open {
-		// One that is about to be taken as usual must first be learned.
-		if in.Culprit == nil || s.At.Sub(in.OpenedAt) > longest-memory*time.Second && !in.Action.InForce() {
-			continue
-		}
-		switch in.Kind {
-		case apiv1.IncidentFlood:
-			p.tenants.taint(in.StartedAt)
-		case apiv1.IncidentStore:
-			p.jobs.taint(in.StartedAt)
-		}
+		p.taint(in)
 	}
 
 	streaks := map[trouble]int{}
@@ -151,9 +143,35 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 	p.streaks = streaks
 }
 
+// taint keeps an incident's seconds out of baselines.
+func (p *Policy) taint(in apiv1.Incident) {
+	// One that is about to be taken as usual must first be learned.
+	old := p.sample.At.Sub(in.OpenedAt) > longest-memory*time.Second
+	if in.Culprit == nil || old && !in.Action.InForce() {
+		return
+	}
+	// Until the trouble is held down it slows everyone, and their recovery must not look like a surge.
+	var whose subject
+	if old || in.State == apiv1.IncidentContained {
+		whose = culpritOf(in)
+	}
+	switch in.Kind {
+	case apiv1.IncidentFlood:
+		p.tenants.taint(in.ID, in.StartedAt, whose)
+	case apiv1.IncidentStore:
+		p.jobs.taint(in.ID, in.StartedAt, whose)
+	}
+}
+
+func culpritOf(in apiv1.Incident) subject { return subject{in.Culprit.Class, in.Culprit.Tenant} }
+
+func heldByPerson(in apiv1.Incident) bool {
+	return in.State == apiv1.IncidentContained && in.Action.InForce() && in.Action.Actor != apiv1.AutopilotActor
+}
+
 func count(decisions []Decision, kind string) (n int) {
 	for _, d := range decisions {
-		if d.Incident.Kind == kind {
+		if d.Incident.Kind == kind && !heldByPerson(d.Incident) {
 			n++
 		}
 	}

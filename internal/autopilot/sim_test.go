@@ -17,6 +17,12 @@ func defaults() Settings {
 	return Settings{Mode: Act, Lasts: 10 * time.Minute, Watch: 2 * time.Minute, MinRate: 1000}
 }
 
+func suggesting() Settings {
+	settings := defaults()
+	settings.Mode = Suggest
+	return settings
+}
+
 // A desk carries out a policy's decisions in memory, as a Pilot and a registry would.
 type desk struct {
 	policy    *Policy
@@ -35,6 +41,9 @@ func newDesk(settings Settings) *desk {
 	})
 	return d
 }
+
+// restart forgets all that is not stored.
+func (d *desk) restart() { d.policy = NewPolicy(d.policy.Settings, d, d.policy.newID) }
 
 func (d *desk) Active(...string) []apiv1.Intervention { return d.active }
 func (d *desk) History() []apiv1.Event                { return d.events }
@@ -112,7 +121,8 @@ type world struct {
 	outside float64 // seconds of the replica's time that no job uses
 	lag     float64
 	unknown string
-	wait    float64 // of shard a
+	wait    float64  // of shard a
+	signals []Signal // besides those that the jobs move
 }
 
 var (
@@ -179,6 +189,7 @@ func (w *world) addJobs(s *Sample) {
 		{Store: "main", Name: "lag", Lag: true, Value: w.lag, Threshold: 1, Host: "db2", Error: w.unknown},
 		{Store: "main", Name: "running", Value: busy, Threshold: 15, Host: "db1"},
 	}
+	s.Signals = append(s.Signals, w.signals...)
 }
 
 // addTenants spreads each tenant over two shards.

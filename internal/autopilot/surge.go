@@ -23,6 +23,7 @@ type surge struct {
 
 	usual, peak, now       float64
 	othersUsual, othersNow float64
+	bar                    float64 // what it must exceed while the others are as usual
 	extra                  float64 // over all its frames
 }
 
@@ -34,13 +35,12 @@ func findSurge(s subject, m measure, baseline, recent history) (surge, bool) {
 	}
 	// Something that never showed in n seconds may still come once in n.
 	expected := max(u.usual, 1/float64(len(baseline)))
-	bar := max(timesUsual*expected, timesPeak*u.peak)
+	u.bar = max(timesUsual*expected, timesPeak*u.peak)
 
 	// The surge starts where the sum of what lies over the bar, back from now, is greatest.
 	var sum, best float64
 	for i := len(recent) - 1; i >= 0; i-- {
-		f := recent[i]
-		if sum += own(s, m)(f) - bar*u.growth(others(s, m)(f)); sum > best {
+		if sum += u.excess(recent[i]); sum > best {
 			best, u.frames = sum, recent[i:]
 		}
 	}
@@ -52,6 +52,16 @@ func findSurge(s subject, m measure, baseline, recent history) (surge, bool) {
 	due := expected * u.growth(u.othersNow) * seconds
 	u.extra = u.now*seconds - due
 	return u, u.extra >= max(minExtra, deviations*math.Sqrt(due))
+}
+
+// excess is how far a frame is over the bar.
+func (u surge) excess(f frame) float64 {
+	return own(u.subject, u.measure)(f) - u.bar*u.growth(others(u.subject, u.measure)(f))
+}
+
+// showsAtEndOf reports whether the surge was there already in the last of some earlier frames.
+func (u surge) showsAtEndOf(h history) bool {
+	return len(h) >= sustained && h[len(h)-sustained:].mean(u.excess) > 0
 }
 
 // growth is how far everyone else has risen. The ones steady a ratio of small counts.
