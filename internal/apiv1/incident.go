@@ -19,20 +19,21 @@ const (
 
 // Incident is one spell of trouble, for the whole fleet. Its texts hold users' names for things.
 type Incident struct {
-	ID         string         `json:"id"`
-	Kind       string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store"`
-	Subject    string         `json:"subject" doc:"The key, shard, tenant or store."`
-	State      string         `json:"state" enum:"open,contained,ended"`
-	Summary    string         `json:"summary" doc:"What is wrong, in one line."`
-	StartedAt  time.Time      `json:"started_at" doc:"When the signal left its usual level."`
-	OpenedAt   time.Time      `json:"opened_at"`
-	EndedAt    time.Time      `json:"ended_at,omitzero" required:"false"`
-	Signal     IncidentSignal `json:"signal"`
-	Evidence   []string       `json:"evidence" doc:"What was measured, in sentences."`
-	Culprit    *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
-	Suggestion *Suggestion    `json:"suggestion,omitempty"`
-	Action     *Action        `json:"action,omitempty" doc:"Absent until the suggestion is applied."`
-	Timeline   []Step         `json:"timeline" doc:"Oldest first."`
+	ID           string         `json:"id"`
+	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store"`
+	Subject      string         `json:"subject" doc:"The key, shard, tenant or store."`
+	State        string         `json:"state" enum:"open,contained,ended"`
+	Summary      string         `json:"summary" doc:"What is wrong, in one line."`
+	StartedAt    time.Time      `json:"started_at" doc:"When the signal left its usual level."`
+	OpenedAt     time.Time      `json:"opened_at"`
+	EndedAt      time.Time      `json:"ended_at,omitzero" required:"false"`
+	Signal       IncidentSignal `json:"signal"`
+	OtherSignals []string       `json:"other_signals,omitempty" doc:"The store's signals that went over their thresholds with that one. They too must recover."`
+	Evidence     []string       `json:"evidence" doc:"What was measured, in sentences."`
+	Culprit      *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
+	Suggestion   *Suggestion    `json:"suggestion,omitempty"`
+	Action       *Action        `json:"action,omitempty" doc:"Absent until the suggestion is applied."`
+	Timeline     []Step         `json:"timeline" doc:"Oldest first."`
 }
 
 // IncidentSignal is the figure that opened an incident.

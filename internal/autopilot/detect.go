@@ -23,11 +23,16 @@ func (p *Policy) fresh(t trouble, samples int, known []Decision) bool {
 		!some(known, func(in apiv1.Incident) bool { return troubleOf(in) == t })
 }
 
+// since returns when a trouble's streak began.
+func (p *Policy) since(t trouble) time.Time {
+	return p.sample.At.Add(-time.Duration(p.streaks[t]) * time.Second)
+}
+
 func (p *Policy) open(t trouble, summary string, signal apiv1.IncidentSignal) apiv1.Incident {
 	now := p.sample.At
 	in := apiv1.Incident{
 		ID: p.newID(), Kind: t.kind, Subject: t.subject, State: apiv1.IncidentOpen, Summary: summary, Signal: signal,
-		StartedAt: now.Add(-time.Duration(p.streaks[t]) * time.Second), OpenedAt: now, Evidence: []string{},
+		StartedAt: p.since(t), OpenedAt: now, Evidence: []string{},
 	}
 	note(&in, now, apiv1.StepOpened, summary)
 	return in
@@ -55,48 +60,9 @@ func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
 	}
 }
 
-// worstSignal returns a store's first signal that is over its threshold, or else one that is unknown.
-func (p *Policy) worstSignal(store string) (Signal, bool) {
-	if sig, ok := find(p.sample.Signals, func(s Signal) bool { return s.Store == store && s.Over() }); ok {
-		return sig, true
-	}
-	return find(p.sample.Signals, func(s Signal) bool { return s.Store == store && s.Error != "" })
-}
-
-func (p *Policy) stores(known []Decision) (opened []apiv1.Incident) {
-	for _, sig := range p.sample.Signals {
-		t := trouble{apiv1.IncidentStore, sig.Store}
-		if worst, _ := p.worstSignal(sig.Store); worst != sig || p.streaks[t] < sustained || sig.Error != "" && p.streaks[t] < sustainedLonger {
-			continue
-		}
-		// Once one culprit is held down, new trouble in the same store is a new incident.
-		if some(known, func(in apiv1.Incident) bool { return troubleOf(in) == t && in.State == apiv1.IncidentOpen }) {
-			continue
-		}
-		signal := apiv1.IncidentSignal{Name: sig.Name, Threshold: sig.Threshold}
-		if sig.Error != "" {
-			in := p.open(t, fmt.Sprintf("Store %s: %s cannot be read.", sig.Store, sig.Name), signal)
-			in.Evidence = []string{fmt.Sprintf("%.500s", sig.Error)}
-			opened = append(opened, in)
-			continue
-		}
-		unit := ""
-		if sig.Lag {
-			unit = "s"
-		}
-		signal.Value = new(sig.Value)
-		in := p.open(t, fmt.Sprintf("Store %s: %s is %s%s on %s, over %g%[4]s.", sig.Store, sig.Name, figure(sig.Value), unit, sig.Host, sig.Threshold), signal)
-		in.StartedAt = p.jobs.onset(sig)
-		f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs)
-		p.name(&in, f, found)
-		opened = append(opened, in)
-	}
-	return opened
-}
-
 func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 	for _, tenant := range p.sample.Tenants {
-		t := trouble{apiv1.IncidentFlood, tenant.Name}
+		t := trouble{kind: apiv1.IncidentFlood, subject: tenant.Name}
 		if !p.fresh(t, 0, known) {
 			continue
 		}
@@ -112,7 +78,7 @@ func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 
 func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 	for _, k := range p.sample.HotKeys[:min(len(p.sample.HotKeys), maxOpen)] {
-		t := trouble{apiv1.IncidentHotKey, k.Name}
+		t := trouble{kind: apiv1.IncidentHotKey, subject: k.Name}
 		if !p.fresh(t, sustained, known) {
 			continue
 		}
@@ -132,7 +98,7 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 
 func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
 	for _, shard := range p.sample.Shards {
-		t := trouble{apiv1.IncidentSkew, shard.Name}
+		t := trouble{kind: apiv1.IncidentSkew, subject: shard.Name}
 		if !p.fresh(t, sustainedLonger, known) {
 			continue
 		}

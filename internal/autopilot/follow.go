@@ -44,13 +44,13 @@ func (p *Policy) gauge(in apiv1.Incident) (value float64, bad bool) {
 		t, _ := find(s.Tenants, func(t Tenant) bool { return t.Name == in.Subject })
 		return t.Requests, t.Requests > in.Signal.Threshold
 	}
-	_, bad = p.worstSignal(in.Subject)
 	sig, _ := find(s.Signals, func(s Signal) bool { return s.Store == in.Subject && s.Name == in.Signal.Name })
-	return sig.Value, bad
+	return sig.Value, slices.ContainsFunc(s.Signals, func(sig Signal) bool { return covers(in, sig) })
 }
 
 // follow brings an incident up to date with the sample.
 func (p *Policy) follow(in apiv1.Incident, c *course) apiv1.Incident {
+	p.gather(&in)
 	value, bad := p.gauge(in)
 	if c.calm++; bad {
 		c.calm = 0
@@ -103,7 +103,8 @@ func (p *Policy) followHotKey(in *apiv1.Incident) {
 
 // lookAgain uses evidence that has come in since the incident opened.
 func (p *Policy) lookAgain(in *apiv1.Incident) {
-	if sig, _ := p.worstSignal(in.Subject); in.Kind == apiv1.IncidentStore && sig.Over() && p.sample.At.Sub(in.OpenedAt) < time.Minute {
+	sig, over := find(p.sample.Signals, func(sig Signal) bool { return sig.Over() && covers(*in, sig) })
+	if over && p.sample.At.Sub(in.OpenedAt) < time.Minute {
 		if f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs); found {
 			p.name(in, f, true)
 		}

@@ -56,10 +56,10 @@ const (
 	maxOpen = 5
 )
 
-// trouble is what an incident is about.
-type trouble struct{ kind, subject string }
+// trouble is what an incident is about. Only a store's has a signal.
+type trouble struct{ kind, subject, signal string }
 
-func troubleOf(in apiv1.Incident) trouble { return trouble{in.Kind, in.Subject} }
+func troubleOf(in apiv1.Incident) trouble { return trouble{kind: in.Kind, subject: in.Subject} }
 
 // A Policy turns samples into decisions. It is not safe for concurrent use.
 type Policy struct {
@@ -126,18 +126,18 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 	}
 
 	streaks := map[trouble]int{}
-	mark := func(kind, subject string) { streaks[trouble{kind, subject}] = p.streaks[trouble{kind, subject}] + 1 }
+	mark := func(t trouble) { streaks[t] = p.streaks[t] + 1 }
 	for _, k := range s.HotKeys {
-		mark(apiv1.IncidentHotKey, k.Name)
+		mark(trouble{kind: apiv1.IncidentHotKey, subject: k.Name})
 	}
 	for _, shard := range s.Shards {
 		if load, median := skew(s.Shards, shard.Name); load >= max(p.MinRate, skewOpens*median) {
-			mark(apiv1.IncidentSkew, shard.Name)
+			mark(trouble{kind: apiv1.IncidentSkew, subject: shard.Name})
 		}
 	}
 	for _, sig := range s.Signals {
-		if sig.Over() || sig.Error != "" {
-			mark(apiv1.IncidentStore, sig.Store)
+		if sig.bad() {
+			mark(troubleIn(sig))
 		}
 	}
 	p.streaks = streaks
@@ -180,7 +180,7 @@ func count(decisions []Decision, kind string) (n int) {
 
 // clone copies the parts of an incident that the policy changes in place.
 func clone(in apiv1.Incident) apiv1.Incident {
-	in.Timeline = slices.Clone(in.Timeline)
+	in.Timeline, in.OtherSignals = slices.Clone(in.Timeline), slices.Clone(in.OtherSignals)
 	if in.Action != nil {
 		in.Action = new(*in.Action)
 	}

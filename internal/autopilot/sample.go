@@ -66,6 +66,8 @@ type Signal struct {
 // Over reports whether the signal is known to be over its threshold.
 func (s Signal) Over() bool { return s.Error == "" && s.Value > s.Threshold }
 
+func (s Signal) bad() bool { return s.Over() || s.Error != "" }
+
 // find returns the first element that fits.
 func find[T any](list []T, fits func(T) bool) (found T, ok bool) {
 	for _, element := range list {
