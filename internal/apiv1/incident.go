@@ -32,7 +32,7 @@ type Incident struct {
 	Evidence     []string       `json:"evidence" doc:"What was measured, in sentences."`
 	Culprit      *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
 	Suggestion   *Suggestion    `json:"suggestion,omitempty"`
-	Action       *Action        `json:"action,omitempty" doc:"Absent until the suggestion is applied."`
+	Action       *Action        `json:"action,omitempty" doc:"The latest intervention whose reason names the incident, suggested or not."`
 	Timeline     []Step         `json:"timeline" doc:"Oldest first."`
 }
 
@@ -80,6 +80,7 @@ const (
 // Action is an intervention that was made for an incident.
 type Action struct {
 	Intervention string    `json:"intervention" doc:"Its id, by which it is undone."`
+	Text         string    `json:"text" doc:"Its kind, target and params."`
 	Actor        string    `json:"actor"`
 	At           time.Time `json:"at"`
 	Outcome      string    `json:"outcome" enum:"watching,helped,did_not_help"`
@@ -98,6 +99,7 @@ const (
 	StepActed     = "acted"
 	StepDeclined  = "declined" // autopilot will not act
 	StepContained = "contained"
+	StepReturned  = "returned" // the trouble, in spite of the action
 	StepNoHelp    = "did_not_help"
 	StepUndone    = "undone"
 	StepExpired   = "expired"
@@ -107,7 +109,7 @@ const (
 // Step is one line of an incident's timeline.
 type Step struct {
 	At   time.Time `json:"at"`
-	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,did_not_help,undone,expired,ended"`
+	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,returned,did_not_help,undone,expired,ended"`
 	Text string    `json:"text"`
 }
 

@@ -197,7 +197,7 @@ func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, er
 		return in, Refuse("incident %s has no suggestion", id)
 	}
 	if iv, ok := find(p.opts.Interventions.Active(), func(iv apiv1.Intervention) bool { return madeFor(in, iv) }); ok {
-		return in, Refuse("the suggestion is in force already, as intervention %s", iv.ID)
+		return in, Refuse("intervention %s is in force for this incident already", iv.ID)
 	}
 	return p.apply(ctx, actor, in)
 }

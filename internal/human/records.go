@@ -100,9 +100,9 @@ func Lasted(in apiv1.Incident) string {
 	return Duration(cmp.Or(in.EndedAt, time.Now()).Sub(in.OpenedAt))
 }
 
-// AwaitsPerson reports whether an incident has a suggestion that nobody has taken up.
+// AwaitsPerson reports whether an incident is open, with a suggestion that could be applied now.
 func AwaitsPerson(in apiv1.Incident) bool {
-	return in.State == apiv1.IncidentOpen && in.Suggestion != nil && in.Action == nil
+	return in.State == apiv1.IncidentOpen && in.Suggestion != nil && !in.Action.InForce()
 }
 
 // Matches sums up a rule's dry run.

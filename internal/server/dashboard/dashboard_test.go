@@ -178,3 +178,23 @@ func TestFormMistakesNameTheirCause(t *testing.T) {
 		}
 	}
 }
+
+// viewOf renders a view of an API that gives one answer to every question.
+func viewOf(t *testing.T, name, answer string) string {
+	d := dashboardOf(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(answer)) })
+	html, err := d.View(t.Context(), name, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(html)
+}
+
+func TestAnIncidentShowsWhatWasDoneAndOffersItsSuggestionAfterwards(t *testing.T) {
+	t.Parallel()
+	html := viewOf(t, "incidents", `{"incidents": [{"state": "open", "suggestion": {"text": "Limit them."},
+		"action": {"text": "quarantine class=Import", "ended_at": "2030-01-01T00:00:00Z", "ended_by": "sam"}}]}`)
+	done, suggested, _ := strings.Cut(html, "<dt>Suggested")
+	if !strings.Contains(done, "quarantine class=Import") || strings.Contains(done, "Limit them.") || !strings.Contains(suggested, "data-apply") {
+		t.Error(html)
+	}
+}

@@ -1,0 +1,81 @@
+package autopilot
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
+)
+
+// followAction notices an intervention that was made for the incident, and its end.
+func (p *Policy) followAction(in *apiv1.Incident) {
+	active := p.ledger.Active()
+	if p.mayAct(*in) {
+		// One may have come and gone unrecorded, as when the leader died on making it. Its undo counts all the same.
+		if e, ok := find(p.ledger.History(), func(e apiv1.Event) bool { return madeFor(*in, e.Intervention) }); ok {
+			link(in, e.Intervention)
+		}
+	}
+	if a := in.Action; a.InForce() && !slices.ContainsFunc(active, func(iv apiv1.Intervention) bool { return iv.ID == a.Intervention }) {
+		// An expiry may not have reached the history yet.
+		event, removed := find(p.ledger.History(), func(e apiv1.Event) bool {
+			return e.Intervention.ID == a.Intervention && (e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced)
+		})
+		held := in.State == apiv1.IncidentContained
+		in.State, a.EndedAt, a.EndedBy = apiv1.IncidentOpen, p.sample.At, event.Actor
+		switch {
+		case removed:
+			note(in, a.EndedAt, apiv1.StepUndone, fmt.Sprintf("Intervention %s was %s by %s. Autopilot will not act again in this incident.", a.Intervention, event.Action, event.Actor))
+		case held:
+			note(in, a.EndedAt, apiv1.StepExpired, fmt.Sprintf("Intervention %s expired.", a.Intervention))
+			p.end(in, "If the trouble returns, that is a new incident.")
+			return
+		default:
+			note(in, a.EndedAt, apiv1.StepExpired, fmt.Sprintf("Intervention %s expired with the trouble not contained; this needs a person.", a.Intervention))
+		}
+	}
+	if iv, ok := find(active, func(iv apiv1.Intervention) bool { return madeFor(*in, iv) }); ok && !in.Action.InForce() {
+		link(in, iv)
+	}
+}
+
+func link(in *apiv1.Incident, iv apiv1.Intervention) {
+	text := iv.Kind + " " + human.Target(iv)
+	in.Action = &apiv1.Action{Intervention: iv.ID, Text: text, Actor: iv.Actor, At: iv.CreatedAt, Outcome: apiv1.OutcomeWatching}
+	note(in, iv.CreatedAt, apiv1.StepActed, fmt.Sprintf("Applied by %s: %s. To undo it: heatsink undo %s", iv.Actor, text, iv.ID))
+}
+
+// watch judges an action that is in force.
+func (p *Policy) watch(in *apiv1.Incident, c *course, value float64) {
+	a, now := in.Action, p.sample.At
+	// Lag goes on rising while a replica works through what it already has, so a fall is help too.
+	falling := c.calm > 0 || value > 0 && value < 0.8*c.peak
+	contained := in.State == apiv1.IncidentContained
+	switch waited := now.Sub(a.At); {
+	case contained && c.bad >= sustained && in.Kind != apiv1.IncidentStore: // which gets a new incident
+		// The action stays: it did help, and without it things may be worse.
+		in.State = apiv1.IncidentOpen
+		note(in, now, apiv1.StepReturned, fmt.Sprintf("The trouble is back, with intervention %s still in force; this needs a person.", a.Intervention))
+	case contained && a.Outcome == apiv1.OutcomeHelped, a.Outcome == apiv1.OutcomeNoHelp && a.Actor == apiv1.AutopilotActor:
+	case c.calm >= sustained:
+		a.Outcome, in.State = apiv1.OutcomeHelped, apiv1.IncidentContained
+		note(in, now, apiv1.StepContained, "It helped: "+relief(*in)+".")
+	case a.Outcome == apiv1.OutcomeWatching && (waited >= p.Watch && !falling || waited >= 3*p.Watch && c.calm == 0):
+		a.Outcome = apiv1.OutcomeNoHelp
+		text := fmt.Sprintf("It has not helped in %s.", span(waited.Round(time.Second)))
+		if a.Actor == apiv1.AutopilotActor {
+			text += " Autopilot is undoing it; this needs a person."
+		}
+		note(in, now, apiv1.StepNoHelp, text)
+	}
+}
+
+// relief says what shows that an incident is contained.
+func relief(in apiv1.Incident) string {
+	if in.Kind == apiv1.IncidentHotKey {
+		return "the key has cooled, or the proxy keeps most of its requests from Redis"
+	}
+	return fmt.Sprintf("%s has stayed under %g", in.Signal.Name, in.Signal.Threshold)
+}

@@ -1,0 +1,57 @@
+package autopilot
+
+import (
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// decide says whether autopilot acts on an incident, or takes its action back.
+func (p *Policy) decide(d *Decision, all []Decision) {
+	in := &d.Incident
+	if a := in.Action; a != nil {
+		d.Undo = a.InForce() && a.Actor == apiv1.AutopilotActor && a.Outcome == apiv1.OutcomeNoHelp
+		return
+	}
+	if _, bad := p.gauge(*in); !bad || !p.mayAct(*in) {
+		return
+	}
+	objection := p.exemption(*in)
+	if some(all, func(other apiv1.Incident) bool {
+		undone := other.Action != nil && other.Action.EndedBy != ""
+		return undone && other.Kind == in.Kind && other.Culprit != nil && !culpritOf(other).apart(culpritOf(*in))
+	}) {
+		objection = "an action against this culprit, or one that overlaps it, was undone in another incident"
+	}
+	if d.Apply = objection == ""; !d.Apply {
+		decline(in, p.sample.At, objection)
+	}
+}
+
+// mayAct reports whether autopilot has yet to use its one action in an incident.
+func (p *Policy) mayAct(in apiv1.Incident) bool {
+	return p.Mode == Act && in.State == apiv1.IncidentOpen && in.Action == nil &&
+		in.Suggestion != nil && in.Culprit.Strong && !noted(in, apiv1.StepDeclined)
+}
+
+func decline(in *apiv1.Incident, at time.Time, why string) {
+	note(in, at, apiv1.StepDeclined, "Autopilot will not act: "+why+".")
+}
+
+// exemption says why an incident's suggestion could touch what is exempt, or is empty.
+func (p *Policy) exemption(in apiv1.Incident) string {
+	c, onJobs := in.Culprit, in.Suggestion.JobRule != nil
+	switch {
+	case c.Tenant != "" && slices.Contains(p.ExemptTenants, c.Tenant):
+		return "tenant " + c.Tenant + " is exempt"
+	case c.Class != "" && slices.ContainsFunc(p.ExemptClasses, func(class string) bool { return jobs.Rule{Class: class}.Matches(jobs.Job{Class: c.Class}) }):
+		return "class " + c.Class + " is exempt"
+	case c.Tenant == "" && len(p.ExemptTenants) > 0:
+		return "the rule would reach exempt tenants too"
+	case onJobs && c.Class == "" && len(p.ExemptClasses) > 0:
+		return "the rule would reach exempt classes too"
+	}
+	return ""
+}
