@@ -51,8 +51,8 @@ func (n *node) applySuggestion(ctx context.Context, actor, reason string, s apiv
 	if s.JobRule != nil && n.jobs.engine == nil {
 		return apiv1.Intervention{}, autopilot.Refuse("this node does not control jobs")
 	}
-	if id := n.displacedBy(s); id != "" && actor == apiv1.AutopilotActor {
-		return apiv1.Intervention{}, autopilot.Refuse("that would overrule intervention %s", id)
+	if id := n.displacedBy(s); id != "" {
+		return apiv1.Intervention{}, autopilot.Refuse("that would overrule intervention %s, which must be undone first", id)
 	}
 	if s.JobRule != nil {
 		return n.jobs.createRule(ctx, actor, apiv1.JobRuleRequest{JobRule: *s.JobRule, Reason: reason, ForSeconds: s.ForSeconds})

@@ -12,7 +12,7 @@ import (
 	"github.com/heatsink/heatsink/internal/testenv"
 )
 
-func TestAutopilotOverrulesNoPerson(t *testing.T) {
+func TestASuggestionOverrulesNoIntervention(t *testing.T) {
 	n := startTestNode(t, fmt.Sprintf("redis: {shards: {a: %q}}\ntenants: {key: 't:<tenant>:*'}\njobs: {tenant: {default: args.0}}", testenv.StartRedis(t).URL()))
 	limit := func(class, tenant string, rate float64) apiv1.Suggestion {
 		return apiv1.Suggestion{JobRule: &apiv1.JobRule{Action: "limit", Class: class, Tenant: tenant, Rate: rate}}
@@ -21,8 +21,8 @@ func TestAutopilotOverrulesNoPerson(t *testing.T) {
 		return apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: tenant, Rate: 100}}
 	}
 	for name, c := range map[string]struct {
-		persons, autopilots apiv1.Suggestion
-		refused             bool
+		inForce, suggested apiv1.Suggestion
+		refused            bool
 	}{
 		"the same limit":           {limit("Import", "acme", 500), limit("Import", "acme", 5), true},
 		"a wider, tighter limit":   {limit("Imp*", "", 1), limit("Import", "acme", 5), true},
@@ -31,15 +31,19 @@ func TestAutopilotOverrulesNoPerson(t *testing.T) {
 		"the same cap":             {capped("acme"), capped("acme"), true},
 		"another tenant's cap":     {capped("acme2"), capped("acme"), false},
 	} {
-		if _, err := n.node.applySuggestion(t.Context(), "sam", "", c.persons); err != nil {
-			t.Fatal(err)
-		}
-		if _, err := n.node.applySuggestion(t.Context(), apiv1.AutopilotActor, "", c.autopilots); errors.Is(err, autopilot.ErrCannotApply) != c.refused || err != nil && !c.refused {
-			t.Errorf("with %s in force: %v", name, err)
-		}
-		for _, iv := range n.node.interventions.Active() {
-			if _, err := n.client().Undo(t.Context(), iv.ID); err != nil {
+		for _, actor := range []string{apiv1.AutopilotActor, "kim"} {
+			first, err := n.node.applySuggestion(t.Context(), "sam", "", c.inForce)
+			if err != nil {
 				t.Fatal(err)
+			}
+			_, err = n.node.applySuggestion(t.Context(), actor, "", c.suggested)
+			if refused := errors.Is(err, autopilot.ErrCannotApply) && strings.Contains(err.Error(), first.ID); refused != c.refused || err != nil && !refused {
+				t.Errorf("%s, with %s in force: %v", actor, name, err)
+			}
+			for _, iv := range n.node.interventions.Active() {
+				if _, err := n.client().Undo(t.Context(), iv.ID); err != nil {
+					t.Fatal(err)
+				}
 			}
 		}
 	}
