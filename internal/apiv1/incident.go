@@ -117,4 +117,5 @@ type Step struct {
 type Incidents struct {
 	Autopilot string     `json:"autopilot" enum:"off,suggest,act" doc:"This node's mode."`
 	Incidents []Incident `json:"incidents"`
+	Stale     string     `json:"stale,omitempty" doc:"Why the list may be out of date; absent while the node reaches shared state."`
 }

@@ -210,7 +210,11 @@ func (p *Pilot) Incident(id string) (apiv1.Incident, error) {
 
 // Incidents returns all that the fleet remembers.
 func (p *Pilot) Incidents() apiv1.Incidents {
-	return apiv1.Incidents{Autopilot: p.config.Load().Mode, Incidents: p.book.list()}
+	list := apiv1.Incidents{Autopilot: p.config.Load().Mode, Incidents: p.book.list()}
+	if err := p.opts.Store.Trouble(); err != nil {
+		list.Stale = "this node can neither open incidents nor hear of them: " + err.Error()
+	}
+	return list
 }
 
 // Stats are a node's figures for metrics.

@@ -60,6 +60,8 @@ func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.
 		return err
 	case c.JSON:
 		return con.json(list)
+	case list.Stale != "":
+		con.notef("The list may be out of date, because %s", list.Stale)
 	case len(list.Incidents) == 0:
 		con.notef("There has been no incident.")
 		return nil

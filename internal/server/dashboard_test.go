@@ -29,6 +29,31 @@ func TestDashboardExplainsEachEmptyView(t *testing.T) {
 	wantText(t, n.request("GET /dashboard/preview", "").body, "no such view")
 }
 
+func TestDashboardIsNotGreenWhileTheNodeIsBlind(t *testing.T) {
+	t.Parallel()
+	lose := func(t *testing.T, yaml string, needed *testenv.Process) {
+		n := startTestNode(t, yaml)
+		wantText(t, n.request("GET /dashboard/overview", "").body, "Nothing is wrong")
+		needed.Kill()
+		testenv.Eventually(t, "the verdict to change", func() error {
+			if !strings.Contains(n.request("GET /dashboard/overview?fresh", "").body, "Something needs a look") {
+				return errors.New("it has not")
+			}
+			return nil
+		})
+	}
+	t.Run("etcd, with no proxy", func(t *testing.T) {
+		t.Parallel()
+		etcd := testenv.StartEtcd(t, nil)
+		lose(t, fmt.Sprintf("etcd: [%q]", etcd.URL), etcd.Process)
+	})
+	t.Run("the jobs' Redis", func(t *testing.T) {
+		t.Parallel()
+		redis := testenv.StartRedis(t)
+		lose(t, fmt.Sprintf("jobs: {redis: %q}", redis.URL()), redis.Process)
+	})
+}
+
 func TestDashboardIsGuardedLikeTheAPI(t *testing.T) {
 	t.Parallel()
 	const token = "0123456789abcdef"

@@ -116,10 +116,13 @@ func (v *view) Verdict() verdict {
 			out.Concerns = append(out.Concerns, fmt.Sprintf("store %s is not healthy: a signal is %s", store.Name, store.State))
 		}
 	}
-	for _, err := range []string{top.Err, stores.Err, incidents.Err} {
+	for _, err := range []string{top.Err, stores.Err, incidents.Err, incidents.V.Stale} {
 		if err != "" {
 			out.Concerns = append(out.Concerns, err)
 		}
+	}
+	if err := v.Jobs().Err; err != "" {
+		out.Concerns = append(out.Concerns, "the jobs cannot be read: "+err)
 	}
 
 	switch {
