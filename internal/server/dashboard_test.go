@@ -100,7 +100,7 @@ jobs: {tenant: {default: args.0}}`, redis))
 		{"kind=deny&app=backfill", "backfill</span> checks 0 times", "deny backfill"},
 		{"kind=limit&class=A&rate=600/m&concurrency=2&per_tenant=on", "would match 0 jobs", "limit class=A concurrency=2 per_tenant=true rate=10/s"},
 		{"kind=postpone&all=on&store=main", "would match 0 jobs", "postpone all store=main"},
-		{"kind=cap&tenant=+acme+&rate=9000/s", "of which 0 would be over the cap", "cap acme rate=9000/s"},
+		{"kind=cap&tenant=acme&rate=+9000/s+", "of which 0 would be over the cap", "cap acme rate=9000/s"},
 	} {
 		testenv.Eventually(t, c.form, func() error {
 			for range 50 {

@@ -179,6 +179,18 @@ func TestFormMistakesNameTheirCause(t *testing.T) {
 	}
 }
 
+func TestAFormKeepsTheSpacesInNames(t *testing.T) {
+	t.Parallel()
+	form := url.Values{"kind": {"cap"}, "rate": {"5/s"}, "tenant": {"acme "}, "class": {" Import"}, "queue": {"low "}}
+	if o, err := readOrder(form); err != nil || o.Target != "acme " {
+		t.Errorf("the cap is on %q: %v", o.Target, err)
+	}
+	form.Set("kind", "limit")
+	if o, err := readOrder(form); err != nil || o.Rule.Tenant != "acme " || o.Rule.Class != " Import" || o.Rule.Queue != "low " {
+		t.Errorf("the rule is %+v: %v", o.Rule, err)
+	}
+}
+
 // viewOf renders a view of an API that gives one answer to every question.
 func viewOf(t *testing.T, name, answer string) string {
 	d := dashboardOf(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(answer)) })
@@ -187,6 +199,16 @@ func viewOf(t *testing.T, name, answer string) string {
 		t.Fatal(err)
 	}
 	return string(html)
+}
+
+func TestNoButtonOffersANameThatTheFormWouldChange(t *testing.T) {
+	t.Parallel()
+	for tenant, want := range map[string]bool{"acme ": true, "acme\n": false} {
+		answer, _ := json.Marshal(apiv1.JobLoads{Jobs: []apiv1.JobLoad{{Class: "Import", Tenant: tenant}}})
+		if got := strings.Contains(viewOf(t, "jobs", string(answer)), "Add a rule for"); got != want {
+			t.Errorf("tenant %q has a button: %v", tenant, got)
+		}
+	}
 }
 
 func TestAnIncidentShowsWhatWasDoneAndOffersItsSuggestionAfterwards(t *testing.T) {

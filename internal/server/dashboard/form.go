@@ -29,7 +29,9 @@ func refuse(format string, args ...any) error {
 
 // readOrder reads what only a form has. The API judges the rest.
 func readOrder(form url.Values) (o order, err error) {
-	field := func(name string) string { return strings.TrimSpace(form.Get(name)) }
+	field := func(key string) string { return strings.TrimSpace(form.Get(key)) }
+	// Names are not trimmed: "acme " is another tenant than "acme".
+	name := form.Get
 	o.Kind, o.Reason = field("kind"), field("reason")
 	if text := field("for"); text != "" {
 		if o.For, err = time.ParseDuration(text); err != nil || o.For <= 0 {
@@ -45,14 +47,14 @@ func readOrder(form url.Values) (o order, err error) {
 	switch o.Kind {
 	case apiv1.KindBypass:
 	case apiv1.KindPin, apiv1.KindExclude:
-		o.Target = apiv1.Printable(form.Get("key")) // a key may end in a space
+		o.Target = apiv1.Printable(name("key"))
 	case apiv1.KindCap:
-		o.Target, o.Params = apiv1.Printable(field("tenant")), map[string]string{"rate": field("rate")}
+		o.Target, o.Params = apiv1.Printable(name("tenant")), map[string]string{"rate": field("rate")}
 	case apiv1.KindDeny:
-		o.Target = field("app")
+		o.Target = name("app")
 	case string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit):
 		o.Rule = &heatsink.JobRule{
-			Action: o.Kind, Class: field("class"), Tenant: field("tenant"), Queue: field("queue"), All: form.Has("all"),
+			Action: o.Kind, Class: name("class"), Tenant: name("tenant"), Queue: name("queue"), All: form.Has("all"),
 			ToQueue: field("to"), Shell: field("shell"), Store: field("store"), Rate: float64(o.Rate), PerTenant: form.Has("per_tenant"),
 		}
 		if text := field("concurrency"); text != "" {

@@ -48,6 +48,7 @@ func functions() template.FuncMap {
 		"rows":    func(list any) any { return first(maxRows, list) },
 		"omitted": func(list any) int { return max(0, reflect.ValueOf(list).Len()-maxRows) },
 		"object":  object,
+		"typable": typable,
 	}
 }
 
@@ -64,6 +65,9 @@ func first(n int, list any) any {
 	v := reflect.ValueOf(list)
 	return v.Slice(0, min(n, v.Len())).Interface()
 }
+
+// typable reports whether the form can hold some names. A browser drops line breaks from a field, which makes another name.
+func typable(names ...string) bool { return !strings.ContainsAny(strings.Join(names, ""), "\r\n") }
 
 // object writes names and values as JSON, for a button to hand to the script.
 func object(pairs ...string) (string, error) {
