@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	token = "sésame-0123456789abcdef"
+	token = "sesame-0123456789abcdef"
 	// markup is the name of a tenant, of a class and of a reason.
 	markup = `<img src=x>"'</td>`
 )
@@ -68,7 +68,7 @@ func TestOnCall(t *testing.T) {
 
 	b.press("#held button")
 	b.press("#agree")
-	b.sees("#outcome", "A quarantine rule still matches 1")
+	b.sees("#outcome", "would quarantine these jobs again; undo it first")
 	b.visit("interventions")
 	b.press("#active button")
 	b.do(chromedp.KeyEvent("\x1b"))
