@@ -19,20 +19,21 @@ const (
 
 // Incident is one spell of trouble, for the whole fleet. Its texts hold users' names for things.
 type Incident struct {
-	ID         string         `json:"id"`
-	Kind       string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store"`
-	Subject    string         `json:"subject" doc:"The key, shard, tenant or store."`
-	State      string         `json:"state" enum:"open,contained,ended"`
-	Summary    string         `json:"summary" doc:"What is wrong, in one line."`
-	StartedAt  time.Time      `json:"started_at" doc:"When the signal left its usual level."`
-	OpenedAt   time.Time      `json:"opened_at"`
-	EndedAt    time.Time      `json:"ended_at,omitzero" required:"false"`
-	Signal     IncidentSignal `json:"signal"`
-	Evidence   []string       `json:"evidence" doc:"What was measured, in sentences."`
-	Culprit    *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
-	Suggestion *Suggestion    `json:"suggestion,omitempty"`
-	Action     *Action        `json:"action,omitempty" doc:"Absent until the suggestion is applied."`
-	Timeline   []Step         `json:"timeline" doc:"Oldest first."`
+	ID           string         `json:"id"`
+	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store"`
+	Subject      string         `json:"subject" doc:"The key, shard, tenant or store."`
+	State        string         `json:"state" enum:"open,contained,ended"`
+	Summary      string         `json:"summary" doc:"What is wrong, in one line."`
+	StartedAt    time.Time      `json:"started_at" doc:"When the signal left its usual level."`
+	OpenedAt     time.Time      `json:"opened_at"`
+	EndedAt      time.Time      `json:"ended_at,omitzero" required:"false"`
+	Signal       IncidentSignal `json:"signal"`
+	OtherSignals []string       `json:"other_signals,omitempty" doc:"The store's signals that went over their thresholds with that one. They too must recover."`
+	Evidence     []string       `json:"evidence" doc:"What was measured, in sentences."`
+	Culprit      *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
+	Suggestion   *Suggestion    `json:"suggestion,omitempty"`
+	Action       *Action        `json:"action,omitempty" doc:"The latest intervention whose reason names the incident, suggested or not."`
+	Timeline     []Step         `json:"timeline" doc:"Oldest first."`
 }
 
 // IncidentSignal is the figure that opened an incident.
@@ -79,6 +80,7 @@ const (
 // Action is an intervention that was made for an incident.
 type Action struct {
 	Intervention string    `json:"intervention" doc:"Its id, by which it is undone."`
+	Text         string    `json:"text" doc:"Its kind, target and params."`
 	Actor        string    `json:"actor"`
 	At           time.Time `json:"at"`
 	Outcome      string    `json:"outcome" enum:"watching,helped,did_not_help"`
@@ -97,6 +99,7 @@ const (
 	StepActed     = "acted"
 	StepDeclined  = "declined" // autopilot will not act
 	StepContained = "contained"
+	StepReturned  = "returned" // the trouble, in spite of the action
 	StepNoHelp    = "did_not_help"
 	StepUndone    = "undone"
 	StepExpired   = "expired"
@@ -106,7 +109,7 @@ const (
 // Step is one line of an incident's timeline.
 type Step struct {
 	At   time.Time `json:"at"`
-	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,did_not_help,undone,expired,ended"`
+	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,returned,did_not_help,undone,expired,ended"`
 	Text string    `json:"text"`
 }
 
@@ -114,4 +117,5 @@ type Step struct {
 type Incidents struct {
 	Autopilot string     `json:"autopilot" enum:"off,suggest,act" doc:"This node's mode."`
 	Incidents []Incident `json:"incidents"`
+	Stale     string     `json:"stale,omitempty" doc:"Why the list may be out of date; absent while the node reaches shared state."`
 }

@@ -197,7 +197,7 @@ func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, er
 		return in, Refuse("incident %s has no suggestion", id)
 	}
 	if iv, ok := find(p.opts.Interventions.Active(), func(iv apiv1.Intervention) bool { return madeFor(in, iv) }); ok {
-		return in, Refuse("the suggestion is in force already, as intervention %s", iv.ID)
+		return in, Refuse("intervention %s is in force for this incident already", iv.ID)
 	}
 	return p.apply(ctx, actor, in)
 }
@@ -210,7 +210,11 @@ func (p *Pilot) Incident(id string) (apiv1.Incident, error) {
 
 // Incidents returns all that the fleet remembers.
 func (p *Pilot) Incidents() apiv1.Incidents {
-	return apiv1.Incidents{Autopilot: p.config.Load().Mode, Incidents: p.book.list()}
+	list := apiv1.Incidents{Autopilot: p.config.Load().Mode, Incidents: p.book.list()}
+	if err := p.opts.Store.Trouble(); err != nil {
+		list.Stale = "this node can neither open incidents nor hear of them: " + err.Error()
+	}
+	return list
 }
 
 // Stats are a node's figures for metrics.

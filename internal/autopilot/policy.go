@@ -49,16 +49,17 @@ const (
 	sustained = 3
 	// An unreadable store and a skewed shard are given longer.
 	sustainedLonger = 10
-	// longest is when a hot key, a skew or a flood that nothing is done about is taken as usual.
+	// longest is when a hot key, a skew or a flood that nothing is done about is
+	// taken as usual, and when what a person holds down is left to them.
 	longest = time.Hour
-	// maxOpen bounds the open incidents of each kind but stores.
+	// maxOpen bounds the incidents of each kind but stores, not counting those that a person holds down.
 	maxOpen = 5
 )
 
-// trouble is what an incident is about.
-type trouble struct{ kind, subject string }
+// trouble is what an incident is about. Only a store's has a signal.
+type trouble struct{ kind, subject, signal string }
 
-func troubleOf(in apiv1.Incident) trouble { return trouble{in.Kind, in.Subject} }
+func troubleOf(in apiv1.Incident) trouble { return trouble{kind: in.Kind, subject: in.Subject} }
 
 // A Policy turns samples into decisions. It is not safe for concurrent use.
 type Policy struct {
@@ -121,39 +122,56 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 	p.jobs.add(ofJobs)
 
 	for _, in := range open {
-		// One that is about to be taken as usual must first be learned.
-		if in.Culprit == nil || s.At.Sub(in.OpenedAt) > longest-memory*time.Second && !in.Action.InForce() {
-			continue
-		}
-		switch in.Kind {
-		case apiv1.IncidentFlood:
-			p.tenants.taint(in.StartedAt)
-		case apiv1.IncidentStore:
-			p.jobs.taint(in.StartedAt)
-		}
+		p.taint(in)
 	}
 
 	streaks := map[trouble]int{}
-	mark := func(kind, subject string) { streaks[trouble{kind, subject}] = p.streaks[trouble{kind, subject}] + 1 }
+	mark := func(t trouble) { streaks[t] = p.streaks[t] + 1 }
 	for _, k := range s.HotKeys {
-		mark(apiv1.IncidentHotKey, k.Name)
+		mark(trouble{kind: apiv1.IncidentHotKey, subject: k.Name})
 	}
 	for _, shard := range s.Shards {
 		if load, median := skew(s.Shards, shard.Name); load >= max(p.MinRate, skewOpens*median) {
-			mark(apiv1.IncidentSkew, shard.Name)
+			mark(trouble{kind: apiv1.IncidentSkew, subject: shard.Name})
 		}
 	}
 	for _, sig := range s.Signals {
-		if sig.Over() || sig.Error != "" {
-			mark(apiv1.IncidentStore, sig.Store)
+		if sig.bad() {
+			mark(troubleIn(sig))
 		}
 	}
 	p.streaks = streaks
 }
 
+// taint keeps an incident's seconds out of baselines.
+func (p *Policy) taint(in apiv1.Incident) {
+	// One that is about to be taken as usual must first be learned.
+	old := p.sample.At.Sub(in.OpenedAt) > longest-memory*time.Second
+	if in.Culprit == nil || old && !in.Action.InForce() {
+		return
+	}
+	// Until the trouble is held down it slows everyone, and their recovery must not look like a surge.
+	var whose subject
+	if old || in.State == apiv1.IncidentContained {
+		whose = culpritOf(in)
+	}
+	switch in.Kind {
+	case apiv1.IncidentFlood:
+		p.tenants.taint(in.ID, in.StartedAt, whose)
+	case apiv1.IncidentStore:
+		p.jobs.taint(in.ID, in.StartedAt, whose)
+	}
+}
+
+func culpritOf(in apiv1.Incident) subject { return subject{in.Culprit.Class, in.Culprit.Tenant} }
+
+func heldByPerson(in apiv1.Incident) bool {
+	return in.State == apiv1.IncidentContained && in.Action.InForce() && in.Action.Actor != apiv1.AutopilotActor
+}
+
 func count(decisions []Decision, kind string) (n int) {
 	for _, d := range decisions {
-		if d.Incident.Kind == kind {
+		if d.Incident.Kind == kind && !heldByPerson(d.Incident) {
 			n++
 		}
 	}
@@ -162,7 +180,7 @@ func count(decisions []Decision, kind string) (n int) {
 
 // clone copies the parts of an incident that the policy changes in place.
 func clone(in apiv1.Incident) apiv1.Incident {
-	in.Timeline = slices.Clone(in.Timeline)
+	in.Timeline, in.OtherSignals = slices.Clone(in.Timeline), slices.Clone(in.OtherSignals)
 	if in.Action != nil {
 		in.Action = new(*in.Action)
 	}

@@ -29,6 +29,31 @@ func TestDashboardExplainsEachEmptyView(t *testing.T) {
 	wantText(t, n.request("GET /dashboard/preview", "").body, "no such view")
 }
 
+func TestDashboardIsNotGreenWhileTheNodeIsBlind(t *testing.T) {
+	t.Parallel()
+	lose := func(t *testing.T, yaml string, needed *testenv.Process) {
+		n := startTestNode(t, yaml)
+		wantText(t, n.request("GET /dashboard/overview", "").body, "Nothing is wrong")
+		needed.Kill()
+		testenv.Eventually(t, "the verdict to change", func() error {
+			if !strings.Contains(n.request("GET /dashboard/overview?fresh", "").body, "Something needs a look") {
+				return errors.New("it has not")
+			}
+			return nil
+		})
+	}
+	t.Run("etcd, with no proxy", func(t *testing.T) {
+		t.Parallel()
+		etcd := testenv.StartEtcd(t, nil)
+		lose(t, fmt.Sprintf("etcd: [%q]", etcd.URL), etcd.Process)
+	})
+	t.Run("the jobs' Redis", func(t *testing.T) {
+		t.Parallel()
+		redis := testenv.StartRedis(t)
+		lose(t, fmt.Sprintf("jobs: {redis: %q}", redis.URL()), redis.Process)
+	})
+}
+
 func TestDashboardIsGuardedLikeTheAPI(t *testing.T) {
 	t.Parallel()
 	const token = "0123456789abcdef"
@@ -75,7 +100,7 @@ jobs: {tenant: {default: args.0}}`, redis))
 		{"kind=deny&app=backfill", "backfill</span> checks 0 times", "deny backfill"},
 		{"kind=limit&class=A&rate=600/m&concurrency=2&per_tenant=on", "would match 0 jobs", "limit class=A concurrency=2 per_tenant=true rate=10/s"},
 		{"kind=postpone&all=on&store=main", "would match 0 jobs", "postpone all store=main"},
-		{"kind=cap&tenant=+acme+&rate=9000/s", "of which 0 would be over the cap", "cap acme rate=9000/s"},
+		{"kind=cap&tenant=acme&rate=+9000/s+", "of which 0 would be over the cap", "cap acme rate=9000/s"},
 	} {
 		testenv.Eventually(t, c.form, func() error {
 			for range 50 {
