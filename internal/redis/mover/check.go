@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -85,12 +86,16 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 // checkRights tries what a move must do to end, since one that cannot would block all others.
 func (c *conn) checkRights() error {
 	const key = placement.FenceKey
-	for _, args := range [][]string{{"HGET", key, copiedField}, {"HGETALL", placement.AcksKey}, {"WATCH", key}, {"UNWATCH"}, {"MULTI"}, {"EXEC"}} {
+	reads := [][]string{
+		{"HGET", key, backend.RevisionField}, {"HGETALL", placement.AcksKey}, {"HVALS", placement.GuestsKey},
+		{"WATCH", key}, {"UNWATCH"}, {"MULTI"}, {"EXEC"},
+	}
+	for _, args := range reads {
 		if _, err := c.do(args...); err != nil {
 			return err
 		}
 	}
-	writes := [][]string{{"HSET", key, copiedField, ""}, {"UNLINK", key}, {"DEL", key}, {"EXPIRE", key, keptFor}, {"SELECT", "0"}}
+	writes := [][]string{{"HSET", key, backend.RevisionField, "0"}, {"UNLINK", key}, {"DEL", key}, {"EXPIRE", key, keptFor}, {"SELECT", "0"}}
 	for _, args := range writes {
 		_, queued := c.shard.Rehearse(c.shard.Own(2, 0), resp.Command(args...))
 		if err := c.verdict(args[0], queued); err != nil {

@@ -10,10 +10,12 @@ import (
 	"github.com/heatsink/heatsink/shard"
 )
 
-// The keys that moves keep in database 0 of a shard. Only the first outlasts a move.
+// The keys that moves keep in database 0 of a shard. The last two go when a move ends.
 const (
 	// FenceKey is a hash with the newest State that the shard has been told of.
 	FenceKey = "heatsink:fence"
+	// GuestsKey is a hash of the nodes that could not enrol in the shared state.
+	GuestsKey = FenceKey + ":guests"
 	// AcksKey is a hash with the revision that each node has come to.
 	AcksKey = FenceKey + ":acks"
 	// WrittenKey is a set of the keys that nodes have written, where Redis will not track them.
@@ -23,7 +25,7 @@ const (
 // IsFenceKey reports whether a key is one of the above.
 func IsFenceKey(key []byte) bool {
 	rest, ok := bytes.CutPrefix(key, []byte(FenceKey))
-	return ok && (len(rest) == 0 || string(key) == AcksKey || string(key) == WrittenKey)
+	return ok && (len(rest) == 0 || string(key) == GuestsKey || string(key) == AcksKey || string(key) == WrittenKey)
 }
 
 // A Phase is what nodes must do about a move.
