@@ -2,9 +2,11 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/http"
 	"os"
@@ -35,8 +37,12 @@ func newMover(ctx context.Context, n *node) (feature, error) {
 	var m *mover.Mover
 	var f feature
 	if n.backend != nil && n.backend.Topology().Placement != nil {
+		seat, err := loadSeat(n.cfg.Data)
+		if err != nil {
+			return f, fmt.Errorf("cannot keep the node's identity: %w", err)
+		}
 		m = mover.New(ctx, mover.Options{
-			Backend: n.backend, State: n.state, ID: n.id, Seat: seat(n.cfg.Data), Name: n.name,
+			Backend: n.backend, State: n.state, ID: n.id, Seat: seat, Name: n.name,
 			Pattern: n.cfg.Tenants.Key, Dedicated: slices.Collect(maps.Keys(n.cfg.Redis.Dedicated)), Logger: n.log,
 		})
 		f.run = func(ctx context.Context) error {
@@ -87,12 +93,18 @@ func newMover(ctx context.Context, n *node) (feature, error) {
 	return f, nil
 }
 
-// seat is the same for each run of a node, and no two running nodes share one:
-// only one process can use a data directory.
-func seat(data string) string {
-	host, _ := os.Hostname() // The path alone is still the same for each run.
-	path, _ := filepath.Abs(data)
-	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(host+"\x00"+path)))
+// loadSeat returns what is the same for each run of a node, and differs between running
+// nodes. Containers may share a host name and a path, so the data directory keeps a
+// random part. The host name tells copies of one directory apart.
+func loadSeat(data string) (string, error) {
+	path := filepath.Join(data, "seat")
+	random, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(random) == 0 {
+		random = []byte(rand.Text())
+		err = os.WriteFile(path, random, 0o600)
+	}
+	host, _ := os.Hostname() // The random part alone will do.
+	return fmt.Sprintf("%.12x", sha256.Sum256(append(random, host...))), err
 }
 
 func cannotMove(n *node) error {
