@@ -60,6 +60,7 @@ type Backend struct {
 	topology     atomic.Pointer[Topology]
 	refresh      chan struct{}
 	linkName     string
+	fleet        Fleet // nil unless the node has joined one
 	adopting     sync.Mutex
 
 	ctx    context.Context

@@ -56,9 +56,26 @@ func (b *Backend) label(ctx context.Context, c *conn, id Identity) error {
 	return nil
 }
 
+// A Fleet is the node's standing among those that share its state.
+type Fleet interface {
+	// Introduce makes sure that a mover who reads the shard from now on knows of this node.
+	Introduce(ctx context.Context, s *Shard) error
+	// Sync has the backend adopt the latest placement in the shared state.
+	Sync(ctx context.Context) error
+}
+
+// Join must be called before the backend carries a client's command, if at all.
+func (b *Backend) Join(f Fleet) { b.fleet = f }
+
 // ReadFence returns the revision in the shard's fence, which is 0 if it has none,
 // and adopts its placement if that is newer.
 func (s *Shard) ReadFence(ctx context.Context) (placement.Revision, error) {
+	if fleet := s.backend.fleet; fleet != nil {
+		// A shard that refuses, being full for one, is still served. The next read asks again.
+		if err := fleet.Introduce(ctx, s); err != nil && !errors.As(err, new(*RefusalError)) {
+			return 0, err
+		}
+	}
 	reply, err := s.Ask(ctx, resp.Command("HGET", placement.FenceKey, RevisionField), 1)
 	found, _ := reply.Int()
 	if err != nil || placement.Revision(found) <= s.backend.Topology().Placement.Revision {
@@ -134,7 +151,8 @@ func await(ctx context.Context, wire []byte, commands int, send func(...*Request
 	}
 }
 
-const noticeFence = "Redis will not let Heatsink's user read " + placement.FenceKey + ", so this node could miss a move of keys"
+const noticeFence = "Redis will not let Heatsink's user read " + placement.FenceKey +
+	", so this node refuses a shard's keys whenever some may be moving"
 
 // learnFence reads the fence for a new link. If it cannot, it returns the reply
 // for the commands that must not go ahead.
@@ -149,11 +167,7 @@ func (s *Shard) learnFence(ctx context.Context) resp.Raw {
 		case refused && refusal.passing():
 			return refusal.Reply
 		case refused, silent && silence.Cause == Refused:
-			// No move could be made with this user either, so traffic need not stop.
-			if s.backend.Topology().Placement.Revision > 0 {
-				s.backend.Notice(noticeFence)
-			}
-			return nil
+			return s.withoutFence(ctx)
 		case silent && silence.Cause == Broken && tries < 3:
 		case silent && silence.Outcome == NotSent:
 			return silence.Reply
@@ -163,4 +177,23 @@ func (s *Shard) learnFence(ctx context.Context) resp.Raw {
 			return s.errorReply(fmt.Sprintf("has a fence that cannot be read (%v)", err), NotSent)
 		}
 	}
+}
+
+// withoutFence is learnFence for a node whose own user is refused, though its clients'
+// may not be. The shared state must then vouch that no keys are leaving the shard. A
+// move that begins later finds the link, which has its name already.
+func (s *Shard) withoutFence(ctx context.Context) resp.Raw {
+	b := s.backend
+	leaving := func() bool {
+		p := b.Topology().Placement
+		return p.BeforeSwitch() && slices.Contains(p.Change().Sources(), s.name)
+	}
+	doubtful := leaving() || b.fleet != nil && b.fleet.Sync(ctx) != nil || leaving()
+	if b.Topology().Placement.Revision == 0 {
+		return nil // Where keys have never moved, the user need not have the right.
+	}
+	if b.Notice(noticeFence); doubtful {
+		return s.errorReply("will not let this node's own user read "+placement.FenceKey+", and keys may be moving", NotSent)
+	}
+	return nil
 }

@@ -23,8 +23,10 @@ type attempt struct {
 	sources []*source
 	// before has each shard's INFO from before the first copy.
 	before map[string]info
-	// journalists are the nodes whose word is taken for what was written.
-	journalists map[string]member
+	// turnover is that record's revision when the nodes were asked to report their writes.
+	turnover int64
+	// ejected has the nodes whose links were closed, by source.
+	ejected map[string][]string
 }
 
 func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) (err error) {
@@ -39,7 +41,7 @@ func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) 
 	}()
 	watching.Go(func() { stop(m.interruption(ctx, move.ID)) })
 
-	a := &attempt{Mover: m, move: move, change: now.Change()}
+	a := &attempt{Mover: m, move: move, change: now.Change(), ejected: map[string][]string{}}
 	if err := a.prepare(ctx); err != nil {
 		return err
 	}
@@ -104,9 +106,8 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 		if a.state, err = a.commit(ctx, a.move.ID, begin); err != nil {
 			return err
 		}
-		if a.journalists, err = a.members(ctx); err != nil {
-			return err
-		}
+		last, _ := a.store.turnover.Get(only) // If it is behind, the roll call starts another attempt.
+		a.turnover = last.Rev
 	}
 	if err := raise(ctx, a.conns, a.state); err != nil {
 		return err

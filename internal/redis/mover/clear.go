@@ -31,7 +31,7 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 		return err
 	}
 	for _, c := range conns {
-		_, _ = c.do("DEL", placement.AcksKey, placement.WrittenKey) // They expire anyway.
+		_ = c.unlink(now.Revision, 0, []string{placement.AcksKey, placement.WrittenKey}) // They expire anyway.
 	}
 	var how string
 	settled, err := m.commit(ctx, move.ID, func(s *placement.State, e *entry) error {

@@ -105,6 +105,12 @@ var errFenceBehind = errors.New("has lost its fence, or is too full to take a ne
 // write runs commands as a transaction, unless the shard's fence has left the term.
 // That is what keeps a mover that was paused from undoing its successor's work.
 func (c *conn) write(term int64, db int, p *pipeline) error {
+	_, err := c.transact(term, db, p)
+	return err
+}
+
+// transact is write for a caller that needs the replies.
+func (c *conn) transact(term int64, db int, p *pipeline) ([]resp.Raw, error) {
 	for {
 		tx := &pipeline{}
 		attempt := c.guarded == term
@@ -121,24 +127,24 @@ func (c *conn) write(term int64, db int, p *pipeline) error {
 		c.guarded = 0
 		replies, err := c.run(tx)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		written := attempt && !replies[tx.n-3].IsNull()
 		if written {
 			replies = append(slices.Collect(replies[tx.n-3].Values()), replies...)
 		}
 		if i := slices.IndexFunc(replies, resp.Raw.IsError); i >= 0 {
-			return c.verdict("the mover's writes", replies[i])
+			return nil, c.verdict("the mover's writes", replies[i])
 		}
 		revision, _ := replies[len(replies)-1].Int()
 		switch found := placement.Revision(revision).Term(); {
 		case found > term:
-			return errDeposed
+			return nil, errDeposed
 		case found < term:
-			return fmt.Errorf("shard %s %w", c.name, errFenceBehind)
+			return nil, fmt.Errorf("shard %s %w", c.name, errFenceBehind)
 		}
 		if c.guarded = term; written {
-			return nil
+			return replies[1 : 1+p.n], nil
 		}
 	}
 }

@@ -85,7 +85,7 @@ func (a *attempt) converge(ctx context.Context) error {
 // catchUp copies the keys that have changed. Redis does not say in which database.
 func (a *attempt) catchUp() error {
 	for _, s := range a.sources {
-		changed, err := s.takeChanged(a.state.Journal)
+		changed, err := s.takeChanged(a.state)
 		if err != nil {
 			return err
 		}

@@ -1,8 +1,8 @@
 package mover
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -46,7 +46,12 @@ func (m *Mover) followState(ctx context.Context) {
 // None of that needs the shared state.
 func (m *Mover) followFence(ctx context.Context, sh *backend.Shard) {
 	var acked ack
+	mayBeGuest := m.opts.State.Shared() // in this run or an earlier one
 	for first := true; ; first = false {
+		if mayBeGuest && m.enrolled.Load() {
+			err := dismiss(ctx, sh, func(guest member) bool { return guest.Seat == m.opts.Seat })
+			mayBeGuest = err != nil && !errors.As(err, new(*backend.RefusalError))
+		}
 		t := m.backend.Topology()
 		// Before the first move, the shared state will tell of it, and the shard is left alone.
 		if first || t.Placement.Revision > 0 || m.opts.State.Trouble() != nil {
@@ -135,55 +140,4 @@ func (m *Mover) objection(t *backend.Topology) string {
 		}
 	}
 	return ""
-}
-
-// A member is a node that has not said goodbye. Where a source cannot cut nodes
-// off, a move waits for all of them.
-type member struct {
-	ID   string `json:"id"`
-	Name string `json:"name"`
-}
-
-// enrol records this node as a member, in the place of its last run.
-func (m *Mover) enrol(ctx context.Context) {
-	self := member{m.opts.ID, m.opts.Name}
-	if record, _ := m.store.members.Get(m.opts.Seat); m.opts.State.Shared() && record.Value != self {
-		_ = m.opts.State.Commit(ctx, m.store.members.Put(m.opts.Seat, self)) // followState tries again.
-	}
-}
-
-func (m *Mover) resign(ctx context.Context) {
-	if m.opts.State.Shared() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_ = m.opts.State.Commit(ctx, m.store.members.Delete(m.opts.Seat)) // or else it must be forgotten
-	}
-}
-
-// members returns the fleet by ID.
-func (m *Mover) members(ctx context.Context) (map[string]member, error) {
-	synced := m.opts.State.Sync(ctx)
-	records, err := m.store.members.List("")
-	all := map[string]member{m.opts.ID: {m.opts.ID, m.opts.Name}}
-	for _, record := range records {
-		if m.opts.State.Shared() {
-			all[record.Value.ID] = record.Value
-		}
-	}
-	return all, cmp.Or(synced, err)
-}
-
-// Forget stops moves from waiting for the nodes of this name. One that runs enrols again.
-func (m *Mover) Forget(ctx context.Context, name string) error {
-	records, err := m.store.members.List("")
-	found := false
-	for _, record := range records {
-		if record.Value.Name == name && err == nil {
-			found, err = true, m.opts.State.Commit(ctx, m.store.members.Delete(record.Key))
-		}
-	}
-	if err == nil && !found {
-		return fmt.Errorf("node %q was %w among those that moves wait for", name, ErrNotFound)
-	}
-	return err
 }

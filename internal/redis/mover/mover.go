@@ -22,6 +22,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -49,6 +50,8 @@ type Mover struct {
 	opts    Options
 	backend *backend.Backend
 	store   store
+	// enrolled means that the shared state has had this process among its members.
+	enrolled atomic.Bool
 
 	mu       sync.Mutex
 	progress progress // of the move that this node runs
@@ -82,7 +85,9 @@ func isRefusal(err error) bool {
 // New returns a Mover, having made the node known to the fleet if it could.
 func New(ctx context.Context, opts Options) *Mover {
 	m := &Mover{opts: opts, backend: opts.Backend, store: newStore(opts.State)}
-	m.enrol(ctx)
+	if m.enrol(ctx); opts.State.Shared() {
+		m.backend.Join(m)
+	}
 	return m
 }
 

@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 const (
@@ -48,11 +50,11 @@ func (a *attempt) callRoll(ctx context.Context, c *conn, deadline time.Time) err
 				return err
 			}
 			if mayKill = mayKill && len(links[a.opts.ID]) > 0 && c.mayKill(); !mayKill {
-				if members, err = a.members(ctx); err != nil {
+				if members, err = a.members(ctx, c.shard); err != nil {
 					return err
 				}
-				if a.state.Journal && !maps.Equal(members, a.journalists) {
-					return errors.New("a node started or stopped, so some writes may have gone unreported")
+				if last, _ := a.store.turnover.Get(only); a.state.Journal && last.Rev != a.turnover {
+					return errors.New("node " + last.Value + " started or stopped, so some writes may have gone unreported")
 				}
 			}
 			listed = time.Now()
@@ -66,7 +68,7 @@ func (a *attempt) callRoll(ctx context.Context, c *conn, deadline time.Time) err
 		case late && mayKill && slices.Contains(silent, a.opts.ID):
 			return errors.New("this node's own requests to shard " + c.name + " have not ended")
 		case late && mayKill:
-			return a.cutOff(c, silent, links)
+			return a.cutOff(ctx, c, silent, links)
 		case late:
 			wait = listEvery
 			a.update(func(p *progress) { p.Note = waitingFor(silent[0], members, c.name) })
@@ -94,14 +96,21 @@ func (a *attempt) silent(c *conn, nodes []string) ([]string, error) {
 	slices.Sort(nodes)
 	var silent []string
 	for _, id := range slices.Compact(nodes) {
-		switch revision, objection, _ := strings.Cut(string(acks.Field(id).Bytes()), " "); {
-		case revision != strconv.FormatInt(int64(a.state.Revision), 10):
+		switch revision, objection := ackOf(acks, id); {
+		case revision != a.state.Revision:
 			silent = append(silent, id)
 		case objection != "":
 			return nil, refusef("%s", objection)
 		}
 	}
 	return silent, nil
+}
+
+// ackOf returns the revision that a node last acknowledged, or 0, and any objection.
+func ackOf(acks resp.Raw, node string) (placement.Revision, string) {
+	number, objection, _ := strings.Cut(string(acks.Field(node).Bytes()), " ")
+	revision, _ := strconv.ParseInt(number, 10, 64)
+	return placement.Revision(revision), objection
 }
 
 // links returns the ids of Heatsink's connections by node, or none if Redis will not list them.
@@ -126,9 +135,21 @@ func (c *conn) mayKill() bool {
 	return err == nil
 }
 
-func (a *attempt) cutOff(c *conn, nodes []string, links map[string][]string) error {
+// cutOff closes the links of nodes, so that they must read the fence. One that has come
+// back from that, and has still not acknowledged anything, is taken to be unable to.
+func (a *attempt) cutOff(ctx context.Context, c *conn, nodes []string, links map[string][]string) error {
+	acks, err := c.do("HGETALL", placement.AcksKey)
+	if err != nil {
+		return err
+	}
 	kills := &pipeline{}
 	for _, node := range nodes {
+		if last, _ := ackOf(acks, node); last.Term() != a.state.Revision.Term() && slices.Contains(a.ejected[c.name], node) {
+			members, _ := a.members(ctx, c.shard) // Its links' name will do.
+			return refusef("node %s uses shard %s but does not acknowledge the move; check the user and password in its URL for that shard",
+				cmp.Or(members[node].Name, backend.LinkName(node)), c.name)
+		}
+		a.ejected[c.name] = append(a.ejected[c.name], node)
 		for _, id := range links[node] {
 			kills.add("CLIENT", "KILL", "ID", id)
 		}

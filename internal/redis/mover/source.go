@@ -102,7 +102,7 @@ func (s *source) backlog() (int, error) {
 }
 
 // takeChanged returns the keys that changed between the last call and this one.
-func (s *source) takeChanged(journal bool) ([]string, error) {
+func (s *source) takeChanged(now *placement.State) ([]string, error) {
 	if s.tracker != nil {
 		// Redis sends a turn's invalidations at its end, so the first reply may pass some.
 		for range 2 {
@@ -111,14 +111,14 @@ func (s *source) takeChanged(journal bool) ([]string, error) {
 			}
 		}
 	}
-	for journal {
-		keys, err := s.do("SPOP", placement.WrittenKey, strconv.Itoa(pageKeys))
+	for more := now.Journal; more; {
+		popped, err := s.transact(now.Revision.Term(), 0, &pipeline{resp.Command("SPOP", placement.WrittenKey, strconv.Itoa(pageKeys)), 1})
 		if err != nil {
 			return nil, err
 		}
-		s.note(keys)
-		n, _ := keys.Body()
-		journal = n == pageKeys
+		s.note(popped[0])
+		n, _ := popped[0].Body()
+		more = n == pageKeys
 	}
 	s.mu.Lock()
 	changed, failure := s.changed, s.failure

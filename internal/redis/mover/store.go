@@ -23,6 +23,7 @@ type store struct {
 	ledger    state.Table[ledger]
 	beats     state.Table[progress]
 	members   state.Table[member] // by seat
+	turnover  state.Table[string] // the name of the node that last came or went
 }
 
 func newStore(s *state.Store) store {
@@ -31,6 +32,7 @@ func newStore(s *state.Store) store {
 		ledger:    state.NewTable[ledger](s, "moves", 1),
 		beats:     state.NewTable[progress](s, "live/moves", 1),
 		members:   state.NewTable[member](s, "move-nodes", 1),
+		turnover:  state.NewTable[string](s, "move-turnover", 1),
 	}
 }
 

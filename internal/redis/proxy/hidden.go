@@ -87,7 +87,8 @@ func (s *session) discountFence(ctx context.Context, j *job) {
 	if s.identity.DB != 0 {
 		return
 	}
-	reply, _ := j.Shard.Ask(context.WithoutCancel(ctx), resp.Command("EXISTS", placement.FenceKey, placement.AcksKey, placement.WrittenKey), 1)
+	count := resp.Command("EXISTS", placement.FenceKey, placement.GuestsKey, placement.AcksKey, placement.WrittenKey)
+	reply, _ := j.Shard.Ask(context.WithoutCancel(ctx), count, 1)
 	all, _ := j.Reply.Int()
 	ours, _ := reply.Int()
 	j.SetReply(resp.AppendInt(nil, max(all-ours, 0)))
