@@ -35,6 +35,7 @@ func TestMoveThereAndBack(t *testing.T) {
 			c := f.nodes[setup.nodes-1].dial()
 			fill(c, "c", 1200)
 			fill(c, "c2", 3)
+			fill(c, "b", 3) // The random commands may leave it no key of theirs.
 			before, neighbour := contents(c, "{c}:*"), contents(c, "{c2}*")
 			goesOn, check := writeThrough(t, f.nodes...)
 
