@@ -57,6 +57,15 @@ func (c *Client) AbortMove(ctx context.Context, id string) (Move, error) {
 	return m, err
 }
 
+// ForceAbortMove asks for a move to end even if one of its shards is gone. One
+// that has switched stays switched. If copies may be left on a shard, the move
+// ends as failed, and its Error names the shard.
+func (c *Client) ForceAbortMove(ctx context.Context, id string) (Move, error) {
+	var m Move
+	err := c.do(ctx, http.MethodPost, "/v1/moves/"+url.PathEscape(id)+"/abort?force=true", nil, &m)
+	return m, err
+}
+
 // ForgetNode stops moves from waiting for the named node, which must be gone
 // for good. Moves wait for nodes only where Redis forbids cutting them off.
 func (c *Client) ForgetNode(ctx context.Context, name string) error {

@@ -142,8 +142,8 @@ func describePlan(m heatsink.Move) string {
 
 const movePoll = 50 * time.Millisecond
 
-// awaitMove shows a move's progress until it ends, and fails unless it ends as wanted.
-func awaitMove(ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move, json bool, want string) (err error) {
+// followMove shows a move's progress until it ends.
+func followMove(ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move) (_ heatsink.Move, err error) {
 	var shown atomic.Pointer[step]
 	shown.Store(moveStep(move))
 	stop := showProgress(con.err, isTerminal(con.err), func() step { return *shown.Load() })
@@ -155,9 +155,19 @@ func awaitMove(ctx context.Context, con *console, client *heatsink.Client, move 
 	}
 	stop()
 	if err != nil {
-		return fmt.Errorf("%w\nmove %s goes on in the nodes: follow it with heatsink move wait %[2]s, or undo it with heatsink move abort %[2]s",
+		return move, fmt.Errorf("%w\nmove %s goes on in the nodes: follow it with heatsink move wait %[2]s, or undo it with heatsink move abort %[2]s",
 			cmp.Or(context.Cause(ctx), err), id)
 	}
+	return move, nil
+}
+
+// awaitMove follows a move, and fails unless it ends as wanted.
+func awaitMove(ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move, json bool, want string) error {
+	move, err := followMove(ctx, con, client, move)
+	if err != nil {
+		return err
+	}
+	id := move.ID
 	if json {
 		err = con.json(move)
 	}

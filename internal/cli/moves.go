@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
@@ -90,14 +91,21 @@ func (c *moveWaitCmd) Run(ctx context.Context, con *console) error {
 	return awaitMove(ctx, con, client, move, c.JSON, apiv1.MoveDone)
 }
 
-type moveAbortCmd struct{ oneMove }
+type moveAbortCmd struct {
+	oneMove
+	Force bool `help:"End the move even if a shard is gone, and name the shards that may still hold copies."`
+}
 
 func (*moveAbortCmd) Help() string {
 	return `The keys stay where they are. It waits until the copies are deleted.
 
+With --force it leaves the copies that it cannot delete. A move that has switched then ends too,
+and its keys stay on their new shard.
+
 Examples:
 
-  heatsink move abort k3x9ab2q`
+  heatsink move abort k3x9ab2q
+  heatsink move abort k3x9ab2q --force`
 }
 
 func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
@@ -105,11 +113,31 @@ func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
+	if c.Force {
+		return c.force(ctx, con, client)
+	}
 	move, err := client.AbortMove(ctx, c.ID)
 	if err != nil {
 		return err
 	}
 	return awaitMove(ctx, con, client, move, c.JSON, apiv1.MoveAborted)
+}
+
+// force succeeds however the move ends.
+func (c *moveAbortCmd) force(ctx context.Context, con *console, client *heatsink.Client) error {
+	move, err := client.ForceAbortMove(ctx, c.ID)
+	if err == nil {
+		move, err = followMove(ctx, con, client, move)
+	}
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return con.json(move)
+	case move.Error != "":
+		return con.linef("Move %s has ended: %s.", move.ID, apiv1.Printable(move.Error))
+	}
+	return con.linef("Move %s is %s, and left no copies.", move.ID, move.State)
 }
 
 type moveForgetCmd struct {

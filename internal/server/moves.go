@@ -28,6 +28,11 @@ type moveInput struct {
 	ID string `path:"id"`
 }
 
+type abortMoveInput struct {
+	ID    string `path:"id"`
+	Force bool   `query:"force" doc:"End it, switched or not, even if copies are left on a shard that cannot be reached."`
+}
+
 type forgetNodeInput struct {
 	Name string `path:"name"`
 }
@@ -70,8 +75,8 @@ func newMover(ctx context.Context, n *node) (feature, error) {
 	})
 	huma.Register(n.api, huma.Operation{
 		OperationID: "abort-move", Method: http.MethodPost, Path: "/v1/moves/{id}/abort", Summary: "Undo a move that has not switched",
-	}, func(ctx context.Context, in *moveInput) (*body[apiv1.Move], error) {
-		return oneMove(func() (apiv1.Move, error) { return m.Abort(ctx, in.ID) })
+	}, func(ctx context.Context, in *abortMoveInput) (*body[apiv1.Move], error) {
+		return oneMove(func() (apiv1.Move, error) { return m.Abort(ctx, in.ID, in.Force) })
 	})
 	huma.Register(n.api, huma.Operation{
 		OperationID: "list-moves", Method: http.MethodGet, Path: "/v1/moves", Summary: "List moves, and the tenants that they have placed",

@@ -119,7 +119,12 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	a.update(func(p *progress) { p.Copied = 0 })
-	return a.purge(a.conns, a.state, func() error { return nil })
+	for _, name := range a.change.Reverse().Sources() {
+		if err := a.purge(a.conns[name], a.state, func() error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // announce takes a step, and waits until no node can be unaware of it.

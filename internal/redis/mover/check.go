@@ -35,6 +35,8 @@ type survey struct {
 	multiKey []string
 	// scripts means that a source has cached more scripts than a target.
 	scripts bool
+	// unyielding has the sources that will not give a blocked command back.
+	unyielding []string
 }
 
 // check looks at every key that would move, and at the servers. It fills in the
@@ -55,6 +57,9 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 		}
 		if err := s.noteUsage(conns[name]); err != nil {
 			return err
+		}
+		if !conns[name].mayUnblock() {
+			s.unyielding = append(s.unyielding, name)
 		}
 	}
 	if _, placed := change.From.Tenants[change.Tenant]; change.Tenant != "" && move.Keys == 0 && !placed {
@@ -103,6 +108,13 @@ func (c *conn) checkRights() error {
 		}
 	}
 	return nil
+}
+
+// mayUnblock tries what backend.Link.Withdraw needs.
+func (c *conn) mayUnblock() bool {
+	_, err1 := c.do("CLIENT", "INFO")
+	_, err2 := c.do("CLIENT", "UNBLOCK", noClient)
+	return !isRefusal(err1) && !isRefusal(err2)
 }
 
 // knows refuses a tenant that has no keys, neither to move nor in place.
@@ -275,6 +287,10 @@ func (s *survey) judge(change placement.Change) error {
 	}
 	if move.Keys > 0 && s.scripts {
 		warnf("a target lacks some cached scripts, so EVALSHA may get NOSCRIPT, as after a failover; SCRIPT LOAD through Heatsink reaches every shard")
+	}
+	for _, name := range s.unyielding {
+		warnf("shard %s forbids CLIENT UNBLOCK or CLIENT INFO, so a client that is blocked on a moving key, as in BLPOP, "+
+			"gets an error at the switch, and can lose an element that arrives just then", name)
 	}
 	return nil
 }

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -15,31 +18,26 @@ import (
 func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	change := now.Change()
-	conns, err := m.dial(ctx, change.Shards())
-	if err != nil {
-		return err
-	}
 	m.update(func(p *progress) { p.Note = "" })
-	// A full shard cannot take the fence until the copies are gone. Its old one
-	// lets no node use them, and a node that reads it learns more from another shard.
-	if err = raise(ctx, conns, now); err == nil || isFull(err) {
-		err = m.purge(conns, now, func() error { return kept(conns, move) })
+	var failure error // ends the move all the same
+	if move.Forced {
+		failure = m.clearByForce(ctx, now, move)
+	} else {
+		failure = m.clearShards(ctx, now, move, now.Change().Shards(), now.Change().Reverse().Sources())
+		if failure != nil && !errors.As(failure, new(*lostError)) {
+			return fmt.Errorf("%w; if the shard is gone for good, run heatsink move abort --force %s", failure, move.ID)
+		}
 	}
-	var lost *lostError
-	if err != nil && !errors.As(err, &lost) {
-		return err
-	}
-	for _, c := range conns {
-		_ = c.unlink(now.Revision, 0, []string{placement.AcksKey, placement.WrittenKey}) // They expire anyway.
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
 	var how string
 	settled, err := m.commit(ctx, move.ID, func(s *placement.State, e *entry) error {
 		if s.Phase != placement.Clearing || s.Move != move.ID {
 			return errDeposed
 		}
-		if lost != nil {
-			e.Error = lost.Error()
+		if failure != nil {
+			e.Error = strings.TrimPrefix(e.Error+"; "+failure.Error(), "; ")
 		}
 		switch {
 		case e.Error != "":
@@ -57,33 +55,79 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 		return err
 	}
 	m.opts.Logger.Info("a move ended", "move", move.ID, "state", how)
+	conns, _ := m.dial(ctx, now.Change().Shards())
 	_ = raise(ctx, conns, settled) // Every node mends a fence that is behind.
 	return nil
 }
 
-// purge deletes the copies that are not served. It asks safe before each page.
-func (m *Mover) purge(conns map[string]*conn, s *placement.State, safe func() error) error {
-	copies := s.Change().Reverse()
-	for _, name := range copies.Sources() {
-		c := conns[name]
-		err := c.leaving(copies, func(db int, keys []string) error {
-			if len(keys) == 0 {
-				return nil
-			}
-			if err := safe(); err != nil {
-				return err
-			}
-			err := c.unlink(s.Revision, db, keys)
-			if err == nil && s.Phase == placement.Clearing {
-				m.update(func(p *progress) { p.Deleted += int64(len(keys)) })
-			}
-			return err
-		})
-		if err != nil {
+// clearShards fences some shards, and deletes the copies on the holders among them.
+func (m *Mover) clearShards(ctx context.Context, now *placement.State, move *entry, shards, holders []string) error {
+	conns, err := m.dial(ctx, shards)
+	if err != nil {
+		return err
+	}
+	// A full shard cannot take the fence until the copies are gone. Its old one
+	// lets no node use them, and a node that reads it learns more from another shard.
+	if err := raise(ctx, conns, now); err != nil && !isFull(err) {
+		return err
+	}
+	for _, name := range holders {
+		if err := m.purge(conns[name], now, func() error { return kept(conns, move) }); err != nil {
 			return err
 		}
 	}
+	for _, c := range conns {
+		_ = c.unlink(now.Revision, 0, []string{placement.AcksKey, placement.WrittenKey}) // They expire anyway.
+	}
 	return nil
+}
+
+// clearByForce tries each shard once, and names those that it could not clear.
+// Old copies still go only if the new ones are known to be there.
+func (m *Mover) clearByForce(ctx context.Context, now *placement.State, move *entry) error {
+	var left []string
+	for _, name := range now.Change().Reverse().Sources() {
+		needed := slices.AppendSeq([]string{name}, maps.Keys(move.Runs))
+		if err := m.clearShards(ctx, now, move, needed, []string{name}); err != nil {
+			left = append(left, fmt.Sprintf("shard %s may still hold copies, which are not served (%v)", name, err))
+		}
+	}
+	if left == nil {
+		return nil
+	}
+	when := "before"
+	if now.Switched {
+		when = "after"
+	}
+	return fmt.Errorf("it was ended by force %s its switch, and %s", when, strings.Join(left, ", and "))
+}
+
+// purge deletes a shard's copies that are not served. It asks safe before each page.
+func (m *Mover) purge(c *conn, s *placement.State, safe func() error) error {
+	visit := func(db int, keys []string) error {
+		if len(keys) == 0 {
+			return nil
+		}
+		if err := safe(); err != nil {
+			return err
+		}
+		err := c.unlink(s.Revision, db, keys)
+		if err == nil && s.Phase == placement.Clearing {
+			m.update(func(p *progress) { p.Deleted += int64(len(keys)) })
+		}
+		return err
+	}
+	// SWAPDB can put copies in a database that the scan has passed.
+	for before := info(nil); ; {
+		after, err := c.info("commandstats")
+		if err != nil || before != nil && after.calls("swapdb") == before.calls("swapdb") {
+			return err
+		}
+		if err := c.leaving(s.Change().Reverse(), visit); err != nil {
+			return err
+		}
+		before = after
+	}
 }
 
 // unlinkWhenFull does without MULTI, in which a full Redis queues nothing. It gives

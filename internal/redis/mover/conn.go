@@ -28,16 +28,26 @@ const replyPatience = 30 * time.Second
 
 // dial returns links to the named shards, which last until ctx ends.
 func (m *Mover) dial(ctx context.Context, names []string) (map[string]*conn, error) {
+	if err := m.lacks(names); err != nil {
+		return nil, err
+	}
 	conns := map[string]*conn{}
 	for _, name := range names {
 		sh := m.backend.Topology().Named(name)
-		if sh == nil {
-			return nil, fmt.Errorf("node %s has no shard %s in its configuration", m.opts.Name, name)
-		}
 		conns[name] = &conn{name: name, shard: sh, link: sh.Open(sh.Own(2, 0))}
 		context.AfterFunc(ctx, conns[name].link.Close)
 	}
 	return conns, nil
+}
+
+// lacks returns a refusal unless this node has all of the named shards.
+func (m *Mover) lacks(names []string) error {
+	for _, name := range names {
+		if m.backend.Topology().Named(name) == nil {
+			return refusef("node %s has no shard %s in its configuration; add it there and restart the node", m.opts.Name, name)
+		}
+	}
+	return nil
 }
 
 // A pipeline is commands that are sent together.

@@ -3,7 +3,6 @@ package mover
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -97,7 +96,10 @@ func (m *Mover) acknowledge(ctx context.Context, sh *backend.Shard, t *backend.T
 	if s := t.Placement; last.of != s {
 		*last = ack{of: s}
 		if slices.Contains(s.Change().Sources(), sh.Name()) {
-			last.text = strconv.FormatInt(int64(s.Revision), 10) + m.objection(t)
+			last.text = strconv.FormatInt(int64(s.Revision), 10)
+			if objection := m.lacks(s.Copies.Shards()); objection != nil {
+				last.text += " " + objection.Error()
+			}
 		}
 	}
 	if last.text == "" || time.Since(last.at) < movingPoll {
@@ -130,14 +132,4 @@ func (m *Mover) acknowledge(ctx context.Context, sh *backend.Shard, t *backend.T
 		last.at = time.Now()
 	}
 	return err
-}
-
-// objection says, after a space, why the move must not go on. It is usually empty.
-func (m *Mover) objection(t *backend.Topology) string {
-	for _, name := range t.Placement.Copies.Shards() {
-		if t.Named(name) == nil {
-			return fmt.Sprintf(" node %s has no shard %s in its configuration; add it there and restart the node", m.opts.Name, name)
-		}
-	}
-	return ""
 }

@@ -46,7 +46,7 @@ func (m *Mover) claim(ctx context.Context) error {
 		return errNotOurs
 	}
 	return m.editLedger(ctx, func(l *ledger) error {
-		if l.first() == nil && m.backend.Topology().Placement.Phase == placement.Settled {
+		if !m.hasWork(l, m.backend.Topology().Placement) {
 			return errNotOurs
 		}
 		record, _ := m.store.ledger.Get(only)
@@ -58,6 +58,23 @@ func (m *Mover) claim(ctx context.Context) error {
 		l.Runner = m.opts.ID
 		return nil
 	})
+}
+
+// hasWork reports whether there is a step that this node could take.
+func (m *Mover) hasWork(l *ledger, s *placement.State) bool {
+	if s.Phase == placement.Settled {
+		return l.first() != nil
+	}
+	return m.cannotClear(l, s) == nil
+}
+
+// cannotClear says why this node must leave a move's copies to another. Before the switch
+// it does take a move whose shards it lacks, and fails it, so that no hold is left standing.
+func (m *Mover) cannotClear(l *ledger, s *placement.State) error {
+	if move := l.find(s.Move); s.Phase != placement.Clearing || move != nil && move.Forced {
+		return nil
+	}
+	return m.lacks(s.Change().Shards())
 }
 
 // work takes steps until there are none left, or they are another node's to take.
@@ -75,7 +92,7 @@ func (m *Mover) work(ctx context.Context) {
 	})
 	for backoff := beatEvery / 4; ctx.Err() == nil; {
 		now, err := m.snapshot()
-		if err != nil || now.ledger.Runner != m.opts.ID || now.ledger.first() == nil && now.state.Phase == placement.Settled {
+		if err != nil || now.ledger.Runner != m.opts.ID || !m.hasWork(&now.ledger, now.state) {
 			return
 		}
 		if err = m.step(ctx, now); err == nil || errors.Is(err, errAborted) || ctx.Err() != nil {

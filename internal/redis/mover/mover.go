@@ -163,8 +163,9 @@ func (l *ledger) admits(req apiv1.MoveRequest) error {
 	return nil
 }
 
-// Abort asks for a move to be undone.
-func (m *Mover) Abort(ctx context.Context, id string) (apiv1.Move, error) {
+// Abort asks for a move to be undone. With force, it asks for the move to end on
+// whichever side of its switch it is, even if a shard cannot be rid of its copies.
+func (m *Mover) Abort(ctx context.Context, id string, force bool) (apiv1.Move, error) {
 	if err := m.opts.State.Sync(ctx); err != nil {
 		return apiv1.Move{}, err
 	}
@@ -172,12 +173,14 @@ func (m *Mover) Abort(ctx context.Context, id string) (apiv1.Move, error) {
 		switch move := l.find(id); {
 		case move == nil:
 			return errNoMove(id)
+		case move.State == apiv1.MoveDeleting && force:
+			move.Forced = true
 		case move.State == apiv1.MoveDeleting || move.State == apiv1.MoveDone:
 			return refusef("move %s has switched, so it cannot be aborted; move the keys back once it is done", id)
 		case move.State == apiv1.MoveQueued:
 			move.end(apiv1.MoveAborted)
 		case !move.Over():
-			move.Aborting = true
+			move.Aborting, move.Forced = true, move.Forced || force
 		}
 		return nil
 	})
@@ -218,6 +221,11 @@ func (m *Mover) List() (apiv1.Moves, error) {
 	for _, move := range slices.Backward(now.ledger.Moves) {
 		if !move.Over() && move.ID == live.Move {
 			move.MoveProgress = live.MoveProgress
+		}
+		if !move.Over() && move.ID == now.state.Move && move.Note == "" {
+			if why := m.cannotClear(&now.ledger, now.state); why != nil {
+				move.Note = "it is left to other nodes, since " + why.Error()
+			}
 		}
 		if move.State == apiv1.MoveCopying && now.state.Closing() {
 			move.State = apiv1.MoveSwitching

@@ -130,8 +130,11 @@ func (c *conn) links() (map[string][]string, error) {
 	return links, err
 }
 
+// noClient is an id that no connection has.
+const noClient = "9223372036854775807"
+
 func (c *conn) mayKill() bool {
-	_, err := c.do("CLIENT", "KILL", "ID", "9223372036854775807")
+	_, err := c.do("CLIENT", "KILL", "ID", noClient)
 	return err == nil
 }
 

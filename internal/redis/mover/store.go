@@ -50,6 +50,8 @@ type entry struct {
 	Checked placement.Revision `json:"checked"`
 	// Runs has each target's run_id at the switch.
 	Runs map[string]string `json:"runs,omitempty"`
+	// Forced lets it end with copies left on shards that cannot be cleared.
+	Forced bool `json:"forced,omitempty"`
 }
 
 // progress is what the runner tells the other nodes. While it keeps coming, they let it run.

@@ -142,15 +142,16 @@ func (f *moveFleet) stopAt(point string, req heatsink.MoveRequest, from string) 
 		text  string
 	}{
 		whileCopying: {target, "REPLACE"}, whileReady: {target, "REPLACE"}, whileHolding: {target, "HSET" + mark},
-		afterSwitch: {target, "HGET" + mark}, whileDeleting: {source, "UNLINK"},
+		afterSwitch: {target, "HGET" + mark}, whileDeleting: {target, "HGET" + mark},
 	}[point]
 	at.relay.HoldReplyTo(at.text)
 	id = f.nodes[0].startMove(req)
 	await(f.t, "the move to be "+point, func() bool { return at.relay.Holding(testenv.ToClient) })
-	if point == whileReady {
-		source.HoldReplyTo("CLIENT\r\n$4\r\nLIST")
+	// These commands also come earlier in a move.
+	if next := map[string]string{whileReady: "CLIENT\r\n$4\r\nLIST", whileDeleting: "UNLINK"}[point]; next != "" {
+		source.HoldReplyTo(next)
 		target.Restore()
-		await(f.t, "the move to be ready", func() bool { return source.Holding(testenv.ToClient) })
+		await(f.t, "the move to be "+point, func() bool { return source.Holding(testenv.ToClient) })
 	}
 	return id
 }
