@@ -2,9 +2,11 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/http"
 	"os"
@@ -26,6 +28,11 @@ type moveInput struct {
 	ID string `path:"id"`
 }
 
+type abortMoveInput struct {
+	ID    string `path:"id"`
+	Force bool   `query:"force" doc:"End it, switched or not, even if copies are left on a shard that cannot be reached."`
+}
+
 type forgetNodeInput struct {
 	Name string `path:"name"`
 }
@@ -35,8 +42,12 @@ func newMover(ctx context.Context, n *node) (feature, error) {
 	var m *mover.Mover
 	var f feature
 	if n.backend != nil && n.backend.Topology().Placement != nil {
+		seat, err := loadSeat(n.cfg.Data)
+		if err != nil {
+			return f, fmt.Errorf("cannot keep the node's identity: %w", err)
+		}
 		m = mover.New(ctx, mover.Options{
-			Backend: n.backend, State: n.state, ID: n.id, Seat: seat(n.cfg.Data), Name: n.name,
+			Backend: n.backend, State: n.state, ID: n.id, Seat: seat, Name: n.name,
 			Pattern: n.cfg.Tenants.Key, Dedicated: slices.Collect(maps.Keys(n.cfg.Redis.Dedicated)), Logger: n.log,
 		})
 		f.run = func(ctx context.Context) error {
@@ -64,8 +75,8 @@ func newMover(ctx context.Context, n *node) (feature, error) {
 	})
 	huma.Register(n.api, huma.Operation{
 		OperationID: "abort-move", Method: http.MethodPost, Path: "/v1/moves/{id}/abort", Summary: "Undo a move that has not switched",
-	}, func(ctx context.Context, in *moveInput) (*body[apiv1.Move], error) {
-		return oneMove(func() (apiv1.Move, error) { return m.Abort(ctx, in.ID) })
+	}, func(ctx context.Context, in *abortMoveInput) (*body[apiv1.Move], error) {
+		return oneMove(func() (apiv1.Move, error) { return m.Abort(ctx, in.ID, in.Force) })
 	})
 	huma.Register(n.api, huma.Operation{
 		OperationID: "list-moves", Method: http.MethodGet, Path: "/v1/moves", Summary: "List moves, and the tenants that they have placed",
@@ -87,12 +98,18 @@ func newMover(ctx context.Context, n *node) (feature, error) {
 	return f, nil
 }
 
-// seat is the same for each run of a node, and no two running nodes share one:
-// only one process can use a data directory.
-func seat(data string) string {
-	host, _ := os.Hostname() // The path alone is still the same for each run.
-	path, _ := filepath.Abs(data)
-	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(host+"\x00"+path)))
+// loadSeat returns what is the same for each run of a node, and differs between running
+// nodes. Containers may share a host name and a path, so the data directory keeps a
+// random part. The host name tells copies of one directory apart.
+func loadSeat(data string) (string, error) {
+	path := filepath.Join(data, "seat")
+	random, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(random) == 0 {
+		random = []byte(rand.Text())
+		err = os.WriteFile(path, random, 0o600)
+	}
+	host, _ := os.Hostname() // The random part alone will do.
+	return fmt.Sprintf("%.12x", sha256.Sum256(append(random, host...))), err
 }
 
 func cannotMove(n *node) error {

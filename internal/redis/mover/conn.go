@@ -28,16 +28,26 @@ const replyPatience = 30 * time.Second
 
 // dial returns links to the named shards, which last until ctx ends.
 func (m *Mover) dial(ctx context.Context, names []string) (map[string]*conn, error) {
+	if err := m.lacks(names); err != nil {
+		return nil, err
+	}
 	conns := map[string]*conn{}
 	for _, name := range names {
 		sh := m.backend.Topology().Named(name)
-		if sh == nil {
-			return nil, fmt.Errorf("node %s has no shard %s in its configuration", m.opts.Name, name)
-		}
 		conns[name] = &conn{name: name, shard: sh, link: sh.Open(sh.Own(2, 0))}
 		context.AfterFunc(ctx, conns[name].link.Close)
 	}
 	return conns, nil
+}
+
+// lacks returns a refusal unless this node has all of the named shards.
+func (m *Mover) lacks(names []string) error {
+	for _, name := range names {
+		if m.backend.Topology().Named(name) == nil {
+			return refusef("node %s has no shard %s in its configuration; add it there and restart the node", m.opts.Name, name)
+		}
+	}
+	return nil
 }
 
 // A pipeline is commands that are sent together.
@@ -105,6 +115,12 @@ var errFenceBehind = errors.New("has lost its fence, or is too full to take a ne
 // write runs commands as a transaction, unless the shard's fence has left the term.
 // That is what keeps a mover that was paused from undoing its successor's work.
 func (c *conn) write(term int64, db int, p *pipeline) error {
+	_, err := c.transact(term, db, p)
+	return err
+}
+
+// transact is write for a caller that needs the replies.
+func (c *conn) transact(term int64, db int, p *pipeline) ([]resp.Raw, error) {
 	for {
 		tx := &pipeline{}
 		attempt := c.guarded == term
@@ -121,24 +137,24 @@ func (c *conn) write(term int64, db int, p *pipeline) error {
 		c.guarded = 0
 		replies, err := c.run(tx)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		written := attempt && !replies[tx.n-3].IsNull()
 		if written {
 			replies = append(slices.Collect(replies[tx.n-3].Values()), replies...)
 		}
 		if i := slices.IndexFunc(replies, resp.Raw.IsError); i >= 0 {
-			return c.verdict("the mover's writes", replies[i])
+			return nil, c.verdict("the mover's writes", replies[i])
 		}
 		revision, _ := replies[len(replies)-1].Int()
 		switch found := placement.Revision(revision).Term(); {
 		case found > term:
-			return errDeposed
+			return nil, errDeposed
 		case found < term:
-			return fmt.Errorf("shard %s %w", c.name, errFenceBehind)
+			return nil, fmt.Errorf("shard %s %w", c.name, errFenceBehind)
 		}
 		if c.guarded = term; written {
-			return nil
+			return replies[1 : 1+p.n], nil
 		}
 	}
 }
