@@ -73,13 +73,18 @@ func (d *Directory) NewViewer(ctx context.Context) (*Viewer, error) {
 func (v *Viewer) Latest() *View { return v.latest.Load() }
 
 // Current returns a view with every change that this node knows of.
-func (v *Viewer) Current() (*View, error) {
+func (v *Viewer) Current() (*View, error) { return v.refresh(false) }
+
+func (v *Viewer) refresh(stale bool) (*View, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	select {
 	case <-v.changed:
-		v.err = v.rebuild()
+		stale = true
 	default:
+	}
+	if stale {
+		v.err = v.rebuild()
 	}
 	return v.Latest(), v.err
 }
@@ -88,7 +93,8 @@ func (v *Viewer) Current() (*View, error) {
 func (v *Viewer) Run(ctx context.Context) {
 	for changed := v.directory.homes.Watch(ctx); ; {
 		start := time.Now()
-		_, _ = v.Current() // whoever must be current gets the error
+		// Watchers are signalled one by one, so v.changed may not show yet the change that woke us.
+		_, _ = v.refresh(true) // whoever must be current gets the error
 		// During a large import, rebuilding takes a fifth of a core at most.
 		select {
 		case <-time.After(4 * time.Since(start)):
