@@ -171,3 +171,15 @@ func TestCostlyCommandsAreAFloodThatTheShardsWaitJudges(t *testing.T) {
 		w.want()
 	})
 }
+
+// All traffic rises, and then its mix changes: the rise is in the baseline, though too briefly to move the mean far.
+func TestAChangeOfMixSoonAfterAnEvenRiseIsNotCapped(t *testing.T) {
+	for before := 3; before < 30; before++ {
+		w := newWorld(t, uint64(before), defaults())
+		w.tenants[""] += 10_000
+		w.run(before)
+		w.tenants[""], w.tenants["newcorp"] = w.tenants[""]-8000, 8000
+		w.run(120)
+		w.wantActions(0)
+	}
+}

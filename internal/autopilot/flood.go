@@ -73,12 +73,13 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 
 	f.finding.doubt(u.doubt())
 	f.finding.doubt(baseline.doubt())
+	before := h.until(u.began()).baseline(s) // unlike the baseline, it has a rise in all traffic that came just before
 	if saturated {
 		f.signal = apiv1.IncidentSignal{Name: waitSignal, Value: new(latest.mean(shardWait)), Threshold: slow}
 		f.finding.evidence = append(f.finding.evidence, fmt.Sprintf("The shard is saturated: requests wait about %s ms, against %.0f usually.",
 			figure(1000*latest.mean(shardWait)), 1000*baseline.mean(shardWait)))
-	} else if latest.mean(shardRequests) < 1.5*baseline.mean(shardRequests) && latest.mean(shardBytes) < 1.5*baseline.mean(shardBytes) {
-		f.finding.doubt("The shard has little more to do than usual.")
+	} else if latest.mean(shardRequests) < 1.5*before.peak(shardRequests) && latest.mean(shardBytes) < 1.5*before.peak(shardBytes) {
+		f.finding.doubt("The shard has done about as much before, without harm.")
 	}
 	if u.othersUsual == 0 {
 		f.finding.doubt("It has no neighbours to protect.")

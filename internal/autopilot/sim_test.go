@@ -71,6 +71,10 @@ func (d *desk) step(s Sample) {
 func (d *desk) create(actor string, in apiv1.Incident) apiv1.Intervention {
 	iv := apiv1.Intervention{
 		ID: fmt.Sprint("v", len(d.applied)+1), Actor: actor, Reason: reason(in.ID), CreatedAt: d.now, ExpiresAt: d.now.Add(d.policy.Lasts),
+		Kind: "limit", Target: in.Culprit.Text,
+	}
+	if in.Suggestion.Cap != nil {
+		iv.Kind = "cap"
 	}
 	d.active, d.applied[iv.ID] = append(d.active, iv), *in.Suggestion
 	return iv
