@@ -92,7 +92,7 @@ linters:
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/redis/hotkey, desc: features plug in through the Stage seam}
             - {pkg: github.com/heatsink/heatsink/internal/redis/jobwire, desc: features plug in through the Stage seam}
-            - {pkg: github.com/heatsink/heatsink/internal/redis/tenant, desc: features plug in through the Stage seam}
+            - {pkg: github.com/heatsink/heatsink/internal/redis/tenant$, desc: features plug in through the Stage seam}
             - {pkg: github.com/heatsink/heatsink/internal/redis/mover, desc: features plug in through the Stage seam}
         proxy-features:
           list-mode: lax
@@ -100,7 +100,7 @@ linters:
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/redis/hotkey, desc: no feature imports another}
             - {pkg: github.com/heatsink/heatsink/internal/redis/jobwire, desc: no feature imports another}
-            - {pkg: github.com/heatsink/heatsink/internal/redis/tenant, desc: no feature imports another}
+            - {pkg: github.com/heatsink/heatsink/internal/redis/tenant$, desc: no feature imports another}
             - {pkg: github.com/heatsink/heatsink/internal/redis/mover, desc: no feature imports another}
         configuration:
           list-mode: lax
@@ -112,7 +112,7 @@ linters:
           list-mode: lax
           files: ["$all", "!${config-path}/cmd/**", "!$test"]
           deny:
-            - {pkg: github.com/heatsink/heatsink/internal/cli, desc: only main runs the command line}
+            - {pkg: github.com/heatsink/heatsink/internal/cli$, desc: only main runs the command line}
         test-support:
           list-mode: lax
           files: ["$all", "!${config-path}/bench/**", "!${config-path}/internal/gameday/**", "!${config-path}/**/*test/**", "!${config-path}/internal/testenv/**", "!$test"]

@@ -29,7 +29,7 @@ func TestDirectoryIsASnapshot(t *testing.T) {
 
 func TestNamesThatCouldNeverMatchAreRefused(t *testing.T) {
 	for name, want := range map[string]string{
-		"": "no name", "acme ": "space", "\u00a0acme": "space", "ac\u200bme": "does not show", "a\nb": "does not show",
+		"": "no name", "acme ": "space", "\u00a0acme": "space", "ac\u200bme": "does not show", "a\nb": "does not show", //nolint:gocritic // the space is the case
 		"\xff": "UTF-8", strings.Repeat("x", 257): "limit of 256",
 	} {
 		if _, err := shard.NewDirectory(map[string]shard.Home{name: {Store: "x"}}); err == nil || !strings.Contains(err.Error(), want) {

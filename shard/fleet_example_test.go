@@ -18,7 +18,7 @@ func ExampleFleet() {
 		Spread: []string{"chatty"},
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer fleet.Close()
 
@@ -29,7 +29,7 @@ func ExampleFleet() {
 			return nil
 		})
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 	}
 	// Output:

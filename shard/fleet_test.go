@@ -107,7 +107,7 @@ func TestInvalidFleetOptionsAreNamedAtOnce(t *testing.T) {
 		{two, shard.FleetOptions{}, []string{"0-255 are in none"}},
 		{two, shard.FleetOptions{
 			Ranges: []shard.Range{{0, 100, "a"}, {90, 127, "c"}, {130, 256, "b"}, {140, 250, "b"}},
-			Pins:   map[string]string{"acme": "bgi", "acme ": "a"}, Spread: []string{""},
+			Pins:   map[string]string{"acme": "bgi", "acme ": "a"}, Spread: []string{""}, //nolint:gocritic // the space is the case
 		}, []string{"90-100 are in two", `names "c"`, "130-256 must", "128-139 are in none", "251-255 are in none", `"bgi"`, "space", "in Spread"}},
 	} {
 		_, err := shard.NewFleet(t.Context(), c.stores, c.opts)

@@ -23,7 +23,7 @@ func Example() {
 		return url, nil
 	}, shield.Options{Threshold: 1, TTL: time.Minute}) // by default, keys read 100 times a second are kept for a second
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer links.Close()
 
@@ -34,7 +34,7 @@ func Example() {
 
 	database["launch"] = "https://example.com/v2"
 	if err := links.Invalidate(ctx, "launch"); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(links.Get(ctx, "launch"))
 
@@ -61,7 +61,7 @@ func ExamplePeers() {
 	for i, self := range urls {
 		peers, err := shield.NewPeers(shield.PeerOptions{Self: self, URLs: urls, Secret: "from the environment", Timeout: 10 * time.Second})
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		muxes[i].Handle("/shield", peers)
 		followers, err := shield.New(func(_ context.Context, user string) (int, error) {
@@ -69,7 +69,7 @@ func ExamplePeers() {
 			return 31_000_000, nil
 		}, shield.Options{Name: "followers", Peers: peers, Threshold: 1, TTL: time.Minute})
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		defer followers.Close()
 		instances = append(instances, followers)

@@ -3,6 +3,7 @@ package autopilot
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -39,8 +40,8 @@ func findSurge(s subject, m measure, baseline, recent history) (surge, bool) {
 
 	// The surge starts where the sum of what lies over the bar, back from now, is greatest.
 	var sum, best float64
-	for i := len(recent) - 1; i >= 0; i-- {
-		if sum += u.excess(recent[i]); sum > best {
+	for i, f := range slices.Backward(recent) {
+		if sum += u.excess(f); sum > best {
 			best, u.frames = sum, recent[i:]
 		}
 	}

@@ -30,7 +30,9 @@ func shellSamples(t *testing.T, page string) (lines []string) {
 
 func TestEveryExampleParses(t *testing.T) {
 	t.Parallel()
-	parser := func() *kong.Kong { return newParser(t.Context(), &console{out: io.Discard, err: io.Discard}, func(int) {}) }
+	parser := func() *kong.Kong {
+		return newParser(t.Context(), &console{out: io.Discard, err: io.Discard}, func(int) {})
+	}
 	pages, _ := filepath.Glob("../../docs/*.md")
 	var lines []string
 	for _, page := range append(pages, "../../README.md") {

@@ -86,52 +86,10 @@ func TestIncidents(t *testing.T) {
 	})
 	trouble.Store(true)
 
-	await := func(kind string, fits func(apiv1.Incident) bool) (in apiv1.Incident) {
-		t.Helper()
-		testenv.Eventually(t, kind, func() error {
-			var list apiv1.Incidents
-			out := mustCommand(t, n, "incidents", "--json")
-			if err := json.Unmarshal([]byte(out), &list); err != nil {
-				return err
-			}
-			for _, in = range list.Incidents {
-				if in.Kind == kind && fits(in) {
-					return nil
-				}
-			}
-			return fmt.Errorf("the incidents are %s", out)
-		})
-		return in
-	}
 	suggests := func(in apiv1.Incident) bool { return in.Suggestion != nil && in.Culprit.Tenant == oddTenant }
-	for _, in := range []apiv1.Incident{await(apiv1.IncidentStore, suggests), await(apiv1.IncidentFlood, suggests)} {
-		for _, args := range [][]string{{"incidents"}, {"incidents", in.ID}} {
-			if out := mustCommand(t, n, args...); !strings.Contains(out, "--reason 'incident "+in.ID+"'") {
-				t.Errorf("%v does not give the command:\n%s", args, out)
-			}
-		}
-		shell := exec.Command("sh", "-c", in.Suggestion.Command)
-		shell.Env = append(os.Environ(), "HEATSINK_SERVER="+n.URL, "HEATSINK_ACTOR=sam", "GORACE=atexit_sleep_ms=0")
-		out, err := shell.Output()
-		if err != nil {
-			t.Fatalf("%s: %v", in.Suggestion.Command, err)
-		}
-		typed := await(in.Kind, func(in apiv1.Incident) bool { return in.Action.InForce() && in.Action.Actor == "sam" }).Action.Intervention
-		if out, status := command(t, n, "incidents", in.ID, "--apply"); status != exitFailure || !strings.Contains(out, typed) {
-			t.Errorf("applying it again: status %d: %s", status, out)
-		}
-
-		// The command and the API make the same intervention.
-		var first, second apiv1.Intervention
-		err = json.Unmarshal([]byte(mustCommand(t, n, "undo", strings.TrimSpace(string(out)), "--json")), &first)
-		applied := mustCommand(t, n, "incidents", in.ID, "--apply")
-		if err := errors.Join(err, json.Unmarshal([]byte(mustCommand(t, n, "undo", applied, "--json")), &second)); err != nil {
-			t.Fatal(err)
-		}
-		if first.ID != typed || first.Kind != second.Kind || first.Target != second.Target || !maps.Equal(first.Params, second.Params) {
-			t.Errorf("the command made %+v, and the API %+v", first, second)
-		}
-	}
+	store, flood := awaitIncident(t, n, apiv1.IncidentStore, suggests), awaitIncident(t, n, apiv1.IncidentFlood, suggests)
+	followSuggestion(t, n, store)
+	followSuggestion(t, n, flood)
 
 	awaitText(t, `tenant -o'&lt;b&gt; $(x).`, func() string {
 		mu.Lock()
@@ -143,5 +101,54 @@ func TestIncidents(t *testing.T) {
 	}
 	if out, status := command(t, n, "incidents", "nope"); status != exitFailure || !strings.Contains(out, "no incident with the id") {
 		t.Errorf("an unknown id: status %d: %s", status, out)
+	}
+}
+
+func awaitIncident(t *testing.T, n *testenv.Node, kind string, fits func(apiv1.Incident) bool) (in apiv1.Incident) {
+	t.Helper()
+	testenv.Eventually(t, kind, func() error {
+		var list apiv1.Incidents
+		out := mustCommand(t, n, "incidents", "--json")
+		if err := json.Unmarshal([]byte(out), &list); err != nil {
+			return err
+		}
+		for _, in = range list.Incidents {
+			if in.Kind == kind && fits(in) {
+				return nil
+			}
+		}
+		return fmt.Errorf("the incidents are %s", out)
+	})
+	return in
+}
+
+// followSuggestion runs the printed command in a shell, then has the API apply it.
+func followSuggestion(t *testing.T, n *testenv.Node, in apiv1.Incident) {
+	t.Helper()
+	for _, args := range [][]string{{"incidents"}, {"incidents", in.ID}} {
+		if out := mustCommand(t, n, args...); !strings.Contains(out, "--reason 'incident "+in.ID+"'") {
+			t.Errorf("%v does not give the command:\n%s", args, out)
+		}
+	}
+	shell := exec.Command("sh", "-c", in.Suggestion.Command)
+	shell.Env = append(os.Environ(), "HEATSINK_SERVER="+n.URL, "HEATSINK_ACTOR=sam", "GORACE=atexit_sleep_ms=0")
+	out, err := shell.Output()
+	if err != nil {
+		t.Fatalf("%s: %v", in.Suggestion.Command, err)
+	}
+	typed := awaitIncident(t, n, in.Kind, func(in apiv1.Incident) bool { return in.Action.InForce() && in.Action.Actor == "sam" }).Action.Intervention
+	if out, status := command(t, n, "incidents", in.ID, "--apply"); status != exitFailure || !strings.Contains(out, typed) {
+		t.Errorf("applying it again: status %d: %s", status, out)
+	}
+
+	// The command and the API make the same intervention.
+	var first, second apiv1.Intervention
+	err = json.Unmarshal([]byte(mustCommand(t, n, "undo", strings.TrimSpace(string(out)), "--json")), &first)
+	applied := mustCommand(t, n, "incidents", in.ID, "--apply")
+	if err := errors.Join(err, json.Unmarshal([]byte(mustCommand(t, n, "undo", applied, "--json")), &second)); err != nil {
+		t.Fatal(err)
+	}
+	if first.ID != typed || first.Kind != second.Kind || first.Target != second.Target || !maps.Equal(first.Params, second.Params) {
+		t.Errorf("the command made %+v, and the API %+v", first, second)
 	}
 }

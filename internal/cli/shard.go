@@ -2,8 +2,9 @@ package cli
 
 import (
 	"context"
-	"github.com/heatsink/heatsink/internal/human"
 	"strconv"
+
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 type shardCmd struct {

@@ -48,7 +48,7 @@ func ReadFile(r io.Reader) (assignments []apiv1.Assignment, ignored []string, er
 			return nil, nil, fmt.Errorf("line %d: %w", row.Line, err)
 		}
 		switch i, twice := at[a.Tenant]; {
-		case twice && !(same(a.Shell, assignments[i].Shell) && same(a.Store, assignments[i].Store)):
+		case twice && (!same(a.Shell, assignments[i].Shell) || !same(a.Store, assignments[i].Store)):
 			return nil, nil, fmt.Errorf("line %d: the tenant %q has another home on line %d", row.Line, a.Tenant, assignments[i].Line)
 		case twice:
 		case len(assignments) == MaxTenants:

@@ -43,7 +43,7 @@ func TestShells(t *testing.T) {
 	t.Parallel()
 	testenv.Binary(t, "haproxy")
 	a, b, jobs, jobsOfTwo := testenv.StartRedis(t), testenv.StartRedis(t), testenv.StartRedis(t), testenv.StartRedis(t)
-	dir, err := os.MkdirTemp("", "") // short enough for a socket
+	dir, err := os.MkdirTemp("", "") //nolint:usetesting // t.TempDir can be too long for a socket
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	// HAProxy starts from an empty file, so all that it knows has come through its socket.

@@ -17,7 +17,7 @@ func Example() {
 	ctx := context.Background()
 	server, err := miniredis.Run() // stands in for your Redis
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer server.Close()
 	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
@@ -25,7 +25,7 @@ func Example() {
 
 	tier, err := redistier.New(map[string]redis.UniversalClient{"main": client}, redistier.Options{Timeout: 10 * time.Second})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	instance := func() *shield.Shield[string] {
 		bios, err := shield.New(func(_ context.Context, user string) (string, error) {
@@ -33,7 +33,7 @@ func Example() {
 			return "Sings.", nil
 		}, shield.Options{Name: "bios", Tier: tier})
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		return bios
 	}
@@ -44,7 +44,7 @@ func Example() {
 	fmt.Println(east.Get(ctx, "star"))
 	fmt.Println(west.Get(ctx, "star"))
 	if err := east.Set(ctx, "star", "Sings and acts."); err != nil { // after the row is updated
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(west.Get(ctx, "star"))
 	// Output:

@@ -65,8 +65,8 @@ func (l *Link) vet() refused {
 		})
 		l.pending.Add(-int64(len(declined)))
 	}
-	for i := len(l.out.slots) - 1; i >= 0; i-- {
-		if r := l.out.slots[i].first; r.RoutedBy != nil {
+	for i, s := range slices.Backward(l.out.slots) {
+		if r := s.first; r.RoutedBy != nil {
 			if l.routed = l.written + int64(i) + 1; r.Wait > 0 {
 				l.cleared = t.Epoch // It is alone on its link.
 			}

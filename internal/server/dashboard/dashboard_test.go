@@ -203,7 +203,7 @@ func viewOf(t *testing.T, name, answer string) string {
 
 func TestNoButtonOffersANameThatTheFormWouldChange(t *testing.T) {
 	t.Parallel()
-	for tenant, want := range map[string]bool{"acme ": true, "acme\n": false} {
+	for tenant, want := range map[string]bool{"acme ": true, "acme\n": false} { //nolint:gocritic // the space is the case
 		answer, _ := json.Marshal(apiv1.JobLoads{Jobs: []apiv1.JobLoad{{Class: "Import", Tenant: tenant}}})
 		if got := strings.Contains(viewOf(t, "jobs", string(answer)), "Add a rule for"); got != want {
 			t.Errorf("tenant %q has a button: %v", tenant, got)

@@ -53,8 +53,8 @@ func trimDeletesOnlyOldBuckets(e *env) {
 	for i := range 12 { // more series than one page holds
 		keys = append(keys, fmt.Sprint("key", i))
 	}
-	event := func(key string, minute time.Duration, visitor string) rollup.Event {
-		return rollup.Event{Key: key, Time: noon.Add(minute * time.Minute), Values: []string{"DE", key}, Visitor: visitor}
+	event := func(key string, minute int, visitor string) rollup.Event {
+		return rollup.Event{Key: key, Time: noon.Add(time.Duration(minute) * time.Minute), Values: []string{"DE", key}, Visitor: visitor}
 	}
 	r, namesake := e.rollup(e.store, opts), e.counter(e.store, counter.Options{})
 	neighbour, err := rollup.New(ctx, e.store, e.name+"2", opts)

@@ -23,7 +23,7 @@ export function hasToken() {
 /**
  * Paths are relative, so that the page works under a prefix behind a reverse proxy.
  * @param {string} path
- * @param {RequestInit & {json?: object}} [options]
+ * @param {RequestInit & {json?: object}} options
  * @returns {Promise<Response>}
  */
 export async function request(path, {json, ...init} = {}) {
