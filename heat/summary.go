@@ -91,8 +91,12 @@ func Merge(summaries ...Summary) Summary {
 		key       string
 		truncated bool
 	}
-	var merged Summary
-	index, shards := map[identity]int{}, map[string]Load{}
+	most := 0
+	for _, s := range summaries {
+		most = max(most, len(s.Keys))
+	}
+	merged := Summary{Keys: slices.Grow([]KeyLoad(nil), most)}
+	index, shards := make(map[identity]int, most), map[string]Load{}
 	for _, s := range summaries {
 		for _, k := range s.Keys {
 			id := identity{k.Key, k.Truncated}

@@ -99,7 +99,7 @@ func (p *Policy) followHotKey(in *apiv1.Incident) {
 	switch saved := k.Saved / k.Requests; {
 	case saved >= enoughSaved:
 		if in.State = apiv1.IncidentContained; !noted(*in, apiv1.StepContained) {
-			note(in, p.sample.At, apiv1.StepContained, fmt.Sprintf("The proxy keeps %s of its requests from Redis.", percent(saved)))
+			note(in, p.sample.At, apiv1.StepContained, "The proxy keeps most of its requests from Redis.")
 		}
 	case saved < enoughSaved/2:
 		in.State = apiv1.IncidentOpen

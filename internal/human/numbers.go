@@ -25,10 +25,13 @@ func Count(n float64) string {
 	return fmt.Sprintf("%.1f%c", n, "kMGT"[unit])
 }
 
-// Percent rounds down, so that 100% means all.
+// Percent rounds down, so that 100% means all. 0% means none.
 func Percent(part, whole float64) string {
 	if whole <= 0 {
 		return "0%"
+	}
+	if part > 0 && 100*part < whole {
+		return "<1%"
 	}
 	return fmt.Sprintf("%.0f%%", math.Floor(100*part/whole))
 }

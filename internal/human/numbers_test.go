@@ -9,3 +9,11 @@ func TestCount(t *testing.T) {
 		}
 	}
 }
+
+func TestPercentKeepsItsEndsForNoneAndAll(t *testing.T) {
+	for part, want := range map[float64]string{0: "0%", 9: "<1%", 10: "1%", 999: "99%", 1000: "100%"} {
+		if got := Percent(part, 1000); got != want {
+			t.Errorf("%v of 1000 is %s, want %s", part, got, want)
+		}
+	}
+}

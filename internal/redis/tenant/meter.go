@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +17,9 @@ import (
 const (
 	// sampleRate is the keys a second up to which every one is counted. Past
 	// it about that many are, at random, so that the cost does not grow with the load.
-	sampleRate = 20_000
+	sampleRate = 5_000
+	// burstSamples since the stride was set have it set again, without waiting for a tick.
+	burstSamples = 500
 	// largeBytes a key exempt a call from sampling: a few such calls can make a tenant
 	// the heaviest, and beside moving them, counting costs nothing.
 	largeBytes = 16 << 10
@@ -35,6 +38,9 @@ type meter struct {
 
 	stride atomic.Int64 // one key in this many is counted, as this many
 	seen   atomic.Int64 // keys since the stride was set
+
+	mu      sync.Mutex
+	adapted time.Time // when the stride was set
 }
 
 func newMeter(opts Options) (*meter, error) {
@@ -52,8 +58,15 @@ func newMeter(opts Options) (*meter, error) {
 	return m, errors.Join(errs[:]...)
 }
 
-func (m *meter) adapt(seconds float64) {
-	m.stride.Store(1 + int64(float64(m.seen.Swap(0))/seconds/sampleRate))
+// adapt fits the stride to the load since it was last set.
+func (m *meter) adapt(now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// Batches of one instant come from many clients, and tell nothing of the rate.
+	if elapsed := now.Sub(m.adapted); elapsed >= time.Millisecond {
+		m.adapted = now
+		m.stride.Store(1 + int64(float64(m.seen.Swap(0))/elapsed.Seconds()/sampleRate))
+	}
 }
 
 func (m *meter) record(calls []*call.Call, now time.Time) {
@@ -117,7 +130,9 @@ func (t *tally) end() {
 		t.byShell.End()
 		t.byPair.End()
 		t.byTenant.End()
-		t.seen.Add(int64(t.keys))
+		if t.seen.Add(int64(t.keys)) >= burstSamples*t.stride.Load() {
+			t.adapt(t.now)
+		}
 	}
 }
 

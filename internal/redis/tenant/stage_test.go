@@ -199,7 +199,7 @@ func TestBigTenantsStandOutAmongAMillionInFixedMemory(t *testing.T) {
 
 	report := s.Report(now, "a", "b")
 	list := Sum(report, report.Head()).Rank(nil, "share")
-	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.05 }
+	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.15 } // six times the error of sampling
 	if top := list.Tenants[0]; top.Tenant != "big" || !near(top.Requests, 80_000) || !near(top.Share, 0.25) || !near(top.Shards[0].Share, 0.4) {
 		t.Errorf("over two such nodes, the first is %+v", top)
 	}
@@ -238,6 +238,21 @@ func TestSamplingIsByKeysAndSparesLargeCalls(t *testing.T) {
 	rows := s.Report(now, "a", "b").Rank(nil, "requests").Tenants
 	if len(rows) != 3 || !near(rows[0].Requests, 697_000) || !near(rows[1].Requests, 303_000) || !near(rows[2].Bytes, 1<<20) {
 		t.Errorf("got %+v", rows)
+	}
+}
+
+func TestABurstIsSampledBeforeTheNextTick(t *testing.T) {
+	shard, s, now := twoShards(t).Topology().Shards[0], newStage(t, 0), time.Now()
+	c := &call.Call{Cmd: new(command.Info), Shard: shard, Keys: []int{0}, Args: [][]byte{[]byte("t:acme:k")}}
+	c.Outcome = backend.Replied
+	s.Tick(now, nil)
+	now = now.Add(900 * time.Millisecond)
+	for range 5000 {
+		now = now.Add(time.Microsecond)
+		s.meter.record([]*call.Call{c}, now)
+	}
+	if stride := s.meter.stride.Load(); stride < 50 {
+		t.Errorf("5 ms into a million keys a second, one in %d is counted", stride)
 	}
 }
 

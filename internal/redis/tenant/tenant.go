@@ -32,10 +32,9 @@ type Stage struct {
 	buckets          atomic.Pointer[map[string]*bucket]
 	delayed, refused atomic.Uint64
 
-	mu     sync.Mutex
-	peers  []Uses
-	uses   Uses
-	ticked time.Time
+	mu    sync.Mutex
+	peers []Uses
+	uses  Uses
 }
 
 // New returns a stage with no caps. Its owner must call Tick about once a second.
@@ -94,9 +93,8 @@ func (s *Stage) Totals() (delayed, refused uint64) { return s.delayed.Load(), s.
 func (s *Stage) Tick(now time.Time, peers []Uses) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	seconds := now.Sub(s.ticked).Seconds()
-	s.ticked, s.peers, s.uses = now, peers, Uses{}
-	s.meter.adapt(seconds)
+	s.peers, s.uses = peers, Uses{}
+	s.meter.adapt(now)
 	for _, b := range *s.buckets.Load() {
 		if use, ok := b.takeStock(now); ok {
 			s.uses[b.ID] = use
