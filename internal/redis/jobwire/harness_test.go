@@ -124,8 +124,12 @@ func queued(redis *testenv.Redis, queue string) (payloads []string) {
 
 func awaitQueue(t *testing.T, redis *testenv.Redis, queue string, want []string) {
 	t.Helper()
-	await(t, "the length of "+queue, strconv.Itoa(len(want)), func() string { return redis.Do("LLEN", "queue:"+queue).String() })
-	sameJobs(t, queued(redis, queue), want)
+	var got []string // one reading, since a sweep may set the jobs aside again
+	await(t, "the length of "+queue, strconv.Itoa(len(want)), func() string {
+		got = queued(redis, queue)
+		return strconv.Itoa(len(got))
+	})
+	sameJobs(t, got, want)
 }
 
 func sameJobs(t *testing.T, got, want []string) {

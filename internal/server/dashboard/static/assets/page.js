@@ -44,9 +44,12 @@ class Page {
     find("#question", HTMLElement).textContent = question;
     find("#agree", HTMLElement).textContent = verb;
     find("#pace", HTMLElement).hidden = find("#pace input", HTMLInputElement).disabled = verb !== "Replay";
-    dialog.returnValue = "";
     dialog.showModal();
-    return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), {once: true}));
+    // The close event comes a frame late, and could answer the next question.
+    return new Promise((resolve) => {
+      dialog.onsubmit = ({submitter}) => resolve(submitter?.id === "agree");
+      dialog.oncancel = () => resolve(false);
+    });
   }
 
   /** @param {object} json */
