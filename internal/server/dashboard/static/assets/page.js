@@ -48,7 +48,7 @@ class Page {
     // The close event comes a frame late, and could answer the next question.
     return new Promise((resolve) => {
       dialog.onsubmit = ({submitter}) => resolve(submitter?.id === "agree");
-      dialog.oncancel = () => resolve(false);
+      dialog.addEventListener("cancel", () => resolve(false), {once: true});
     });
   }
 
