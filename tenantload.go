@@ -3,8 +3,6 @@ package heatsink
 import (
 	"context"
 	"net/http"
-	"net/url"
-	"strconv"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
@@ -30,15 +28,8 @@ type TenantOptions struct {
 // [Client.Intervene] with the kind "cap", the tenant as the target, and a param
 // "rate" such as "500/s".
 func (c *Client) Tenants(ctx context.Context, opts TenantOptions) (Tenants, error) {
-	query := url.Values{}
-	if opts.Sort != "" {
-		query.Set("sort", opts.Sort)
-	}
-	if opts.Limit != 0 {
-		query.Set("limit", strconv.Itoa(opts.Limit))
-	}
 	var list Tenants
-	err := c.do(ctx, http.MethodGet, "/v1/tenants?"+query.Encode(), nil, &list)
+	err := c.do(ctx, http.MethodGet, "/v1/tenants?"+rankingQuery(opts.Sort, opts.Limit), nil, &list)
 	return list, err
 }
 

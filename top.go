@@ -38,16 +38,20 @@ type TopOptions struct {
 
 // Top returns the hottest keys and each shard's load, over the whole fleet.
 func (c *Client) Top(ctx context.Context, opts TopOptions) (Top, error) {
-	query := url.Values{}
-	if opts.Sort != "" {
-		query.Set("sort", opts.Sort)
-	}
-	if opts.Limit != 0 {
-		query.Set("limit", strconv.Itoa(opts.Limit))
-	}
 	var top Top
-	err := c.do(ctx, http.MethodGet, "/v1/top?"+query.Encode(), nil, &top)
+	err := c.do(ctx, http.MethodGet, "/v1/top?"+rankingQuery(opts.Sort, opts.Limit), nil, &top)
 	return top, err
+}
+
+func rankingQuery(sort string, limit int) string {
+	query := url.Values{}
+	if sort != "" {
+		query.Set("sort", sort)
+	}
+	if limit != 0 {
+		query.Set("limit", strconv.Itoa(limit))
+	}
+	return query.Encode()
 }
 
 // Shards returns the Redis primaries behind the proxy.

@@ -98,11 +98,12 @@ func (c *Cluster) settle() {
 		Eventually(c.t, node.Addr+" to know every node's role", func() error {
 			view, known := node.Do("CLUSTER", "NODES").Text, 0
 			for line := range strings.Lines(view) {
-				if f := strings.Fields(line); roles[f[0]] == strings.TrimPrefix(f[2], "myself,")+" "+f[3] {
+				if f := strings.Fields(line); roles[f[0]] == strings.TrimPrefix(f[2], "myself,")+" "+f[3] && f[7] == "connected" {
 					known++
 				}
 			}
-			if known != len(roles) {
+			// Valkey drops a link when it is met again, and loses what is published meanwhile.
+			if known != len(roles) || strings.Contains(view, "handshake") {
 				return fmt.Errorf("it has\n%s", view)
 			}
 			return nil

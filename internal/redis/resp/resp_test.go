@@ -68,7 +68,13 @@ func TestParse(t *testing.T) {
 
 func TestRedisParsesAlike(t *testing.T) {
 	redis := testenv.StartRedis(t)
+	// Valkey 9 takes the first, and Redis 8 waits for the rest of the second. We follow Redis 7.
+	disputed := []string{`ECHO "a"b`, "*1\r\n$111"}
+	seven := strings.Contains(redis.Do("INFO", "server").Text, "redis_version:7.0.")
 	for _, c := range requests {
+		if !seven && slices.ContainsFunc(disputed, func(start string) bool { return strings.HasPrefix(c.input, start) }) {
+			continue
+		}
 		conn := redis.Dial()
 		if _, err := io.WriteString(conn, c.input); err != nil {
 			t.Fatal(err)
