@@ -54,7 +54,7 @@ func faults() []fault {
 func (r *rig) bitmaps(key string) {
 	conn := testenv.DialRedis(r, r.nodes[0].Addr)
 	defer conn.Close()
-	reply, err := conn.Do("SET", key, strings.Repeat("x", 128<<10))
+	reply, err := conn.Do("SET", key, strings.Repeat("x", 256<<10))
 	must(r, err)
 	if reply.IsError() {
 		r.Fatalf("SET %s: %v", key, reply)
