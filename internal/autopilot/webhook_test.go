@@ -74,7 +74,8 @@ func TestEachStepIsPostedInOrderThroughFailures(t *testing.T) {
 	play(t, 3, 9000, p)
 	startPosting(t, p, hook.URL)
 	next("Culprit: tenant acme.\nRequests a second: 9000 now", "It helped")
-	play(t, 3, 200, p)
+	// A sample whose write meets the poster's is decided again with the next one.
+	playUntil(t, "containment", 200, func(in apiv1.Incident) bool { return in.State == apiv1.IncidentContained }, p)
 	next("It helped", "Culprit")
 	if logs := p.logged(); !strings.Contains(logs, "503") || strings.Contains(logs, "s3cr3t") {
 		t.Errorf("the log must give the failure and not the URL:\n%s", logs)
