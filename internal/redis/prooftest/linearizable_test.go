@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -79,6 +80,7 @@ type operation struct {
 	operand int
 	result  int  // of get and add
 	failed  bool // so it may or may not have happened
+	notRun  bool // it failed, with the promise that it did not happen
 
 	caller, turn int // a caller's operations take effect in turn
 }
@@ -158,7 +160,7 @@ func (h *history) check(t *testing.T, traffic *traffic, want porcupine.CheckResu
 	for _, o := range h.operations {
 		if op := o.Input.(operation); !op.failed {
 			checked = append(checked, o)
-		} else if op.kind != "get" {
+		} else if op.kind != "get" && !op.notRun {
 			o.Return = h.nextWrite(op.key, o.Return)
 			checked = append(checked, o)
 		}
@@ -236,6 +238,7 @@ func (c *caller) step() error {
 		if len(reply.Elems) > 0 {
 			reply = reply.Elems[0]
 		}
+		op.notRun = strings.HasSuffix(reply.Text, "the command was not run")
 		if op.failed = reply.IsError(); !op.failed && !reply.Null && op.kind != "set" {
 			if op.result, err = strconv.Atoi(reply.Text); err != nil {
 				return fmt.Errorf("%q: %w", commands[i], err)
@@ -245,7 +248,7 @@ func (c *caller) step() error {
 		c.history.operations = append(c.history.operations, porcupine.Operation{ClientId: c.id, Input: op, Call: int64(sent), Return: int64(returned)})
 		c.history.mu.Unlock()
 		if op.failed {
-			time.Sleep(20 * time.Millisecond) // Each failed write doubles what the checker must consider.
+			time.Sleep(20 * time.Millisecond) // Each write in doubt doubles what the checker must consider.
 		}
 	}
 	return nil
