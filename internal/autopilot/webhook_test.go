@@ -33,6 +33,8 @@ func startPosting(t *testing.T, p *testPilot, address string) (stop func()) {
 	return stop
 }
 
+func isContained(in apiv1.Incident) bool { return in.State == apiv1.IncidentContained }
+
 func textOf(t *testing.T, body []byte) string {
 	var m struct {
 		Text   string
@@ -75,7 +77,7 @@ func TestEachStepIsPostedInOrderThroughFailures(t *testing.T) {
 	startPosting(t, p, hook.URL)
 	next("Culprit: tenant acme.\nRequests a second: 9000 now", "It helped")
 	// A sample whose write meets the poster's is decided again with the next one.
-	playUntil(t, "containment", 200, func(in apiv1.Incident) bool { return in.State == apiv1.IncidentContained }, p)
+	playUntil(t, "containment", 200, isContained, p)
 	next("It helped", "Culprit")
 	if logs := p.logged(); !strings.Contains(logs, "503") || strings.Contains(logs, "s3cr3t") {
 		t.Errorf("the log must give the failure and not the URL:\n%s", logs)
@@ -96,7 +98,7 @@ func TestASilentWebhookHoldsUpNothingAndLosesNothing(t *testing.T) {
 	play(t, 12, 100, p)
 	play(t, 3, 9000, p)
 	<-arrived
-	playUntil(t, "containment", 200, func(in apiv1.Incident) bool { return in.State == apiv1.IncidentContained }, p)
+	playUntil(t, "containment", 200, isContained, p)
 	stop()
 	if e, ok := p.book.unposted(time.Now()); !ok || e.Posted != 0 {
 		t.Errorf("the next leader would find %d steps posted", e.Posted)

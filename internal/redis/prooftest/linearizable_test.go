@@ -79,8 +79,8 @@ type operation struct {
 	kind    string // get, set or add
 	operand int
 	result  int  // of get and add
-	failed  bool // so it may or may not have happened
-	notRun  bool // it failed, with the promise that it did not happen
+	failed  bool // so it may or may not have happened,
+	notRun  bool // unless the error promised that it did not
 
 	caller, turn int // a caller's operations take effect in turn
 }

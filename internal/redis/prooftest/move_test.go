@@ -56,14 +56,13 @@ func TestMoveThereAndBack(t *testing.T) {
 			}
 			wantSame(t, contents(c, "{c2}*"), neighbour)
 			f.wantOnlyOn("c", "a")
-			// A node may acknowledge once more before it hears of the switch. What it writes then expires.
-			left := f.shards["c"].Do("EVAL", `local left = {}
-				for _, key in ipairs(redis.call('KEYS', '*')) do
-					if key:find(ARGV[1], 1, true) ~= 1 or redis.call('TTL', key) == -1 then left[#left+1] = key end
-				end
-				return left`, "0", fenceKey+":").String()
-			if left != "["+fenceKey+"]" {
-				t.Errorf("the drained shard has %.200s", left)
+			drained, acksKey := f.shards["c"], fenceKey+":acks"
+			// A node may acknowledge once more before it hears of the switch, and that must expire.
+			left := slices.DeleteFunc(drained.Do("KEYS", "*").Elems, func(key testenv.Reply) bool {
+				return key.Text == acksKey && drained.Do("TTL", acksKey).Text != "-1"
+			})
+			if len(left) != 1 || left[0].Text != fenceKey {
+				t.Errorf("the drained shard has %.200s", fmt.Sprint(left))
 			}
 		})
 	}
