@@ -95,7 +95,10 @@ func TestFailingHosts(t *testing.T) {
 	t.Parallel()
 	onEachFlavour(t, testenv.MySQLOptions{Replicas: 2}, func(t *testing.T, f flavour, db *testenv.MySQL) {
 		good, bad := db.Replicas[0], db.Replicas[1]
-		good.Exec("CREATE USER lonely IDENTIFIED BY 'secret'", "GRANT "+f.monitor+" ON *.* TO lonely")
+		// The primary knows the user by another password, since MySQL 8.4 refuses an unknown one with varying errors.
+		db.Primary.Exec("CREATE USER lonely IDENTIFIED BY 'other'")
+		db.Sync()
+		good.Exec("ALTER USER lonely IDENTIFIED BY 'secret'", "GRANT "+f.monitor+" ON *.* TO lonely")
 		blind := watch(t, lagOf(probe.MySQL, "", good.URLFor("lonely")))
 		testenv.Eventually(t, "a warning that the source is not watched", func() error {
 			if s := blind.Status()[0].Signals[0]; !strings.Contains(s.Warning, db.Primary.Addr+" cannot be read") || !strings.Contains(s.Warning, "Access denied") {
