@@ -67,12 +67,12 @@ linters:
           list-mode: lax
           files: ["${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "!$test"]
           deny:
-            - {pkg: github.com/heatsink/heatsink/internal/state, desc: take a snapshot or a small interface}
+            - {pkg: github.com/heatsink/heatsink/internal/control/state, desc: take a snapshot or a small interface}
             - {pkg: github.com/heatsink/heatsink/internal/apiv1, desc: take a snapshot or a small interface}
             - {pkg: github.com/heatsink/heatsink/internal/redis, desc: the proxy builds on these packages}
         drivers-only-in-adapters:
           list-mode: lax
-          files: ["${config-path}/*.go", "${config-path}/heat/*.go", "${config-path}/shard/*.go", "${config-path}/shield/*.go", "${config-path}/counter/*.go", "${config-path}/rollup/*.go", "${config-path}/throttle/*.go", "${config-path}/jobs/*.go", "${config-path}/spreadid/*.go", "${config-path}/table/*.go", "${config-path}/internal/testenv/*.go", "!$test"]
+          files: ["${config-path}/*.go", "${config-path}/heat/*.go", "${config-path}/shard/*.go", "${config-path}/shield/*.go", "${config-path}/counter/*.go", "${config-path}/rollup/*.go", "${config-path}/throttle/*.go", "${config-path}/jobs/*.go", "${config-path}/spreadid/*.go", "${config-path}/table/*.go", "${config-path}/test/testenv/*.go", "!$test"]
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: a driver belongs in an adapter subpackage}
             - {pkg: github.com/go-sql-driver, desc: a driver belongs in an adapter subpackage}
@@ -91,20 +91,20 @@ linters:
           files: ["${config-path}/internal/redis/resp/**", "${config-path}/internal/redis/command/**", "${config-path}/internal/redis/call/**", "${config-path}/internal/redis/backend/**", "${config-path}/internal/redis/proxy/**", "!$test"]
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/redis/hotkey, desc: features plug in through the Stage seam}
-            - {pkg: github.com/heatsink/heatsink/internal/redis/jobwire, desc: features plug in through the Stage seam}
+            - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: features plug in through the Stage seam}
             - {pkg: github.com/heatsink/heatsink/internal/redis/tenant$, desc: features plug in through the Stage seam}
             - {pkg: github.com/heatsink/heatsink/internal/redis/mover, desc: features plug in through the Stage seam}
         proxy-features:
           list-mode: lax
-          files: ["${config-path}/internal/redis/hotkey/**", "${config-path}/internal/redis/jobwire/**", "${config-path}/internal/redis/tenant/**", "${config-path}/internal/redis/mover/**", "!$test"]
+          files: ["${config-path}/internal/redis/hotkey/**", "${config-path}/internal/jobengine/**", "${config-path}/internal/redis/tenant/**", "${config-path}/internal/redis/mover/**", "!$test"]
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/redis/hotkey, desc: no feature imports another}
-            - {pkg: github.com/heatsink/heatsink/internal/redis/jobwire, desc: no feature imports another}
+            - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: no feature imports another}
             - {pkg: github.com/heatsink/heatsink/internal/redis/tenant$, desc: no feature imports another}
             - {pkg: github.com/heatsink/heatsink/internal/redis/mover, desc: no feature imports another}
         configuration:
           list-mode: lax
-          files: ["${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "${config-path}/internal/redis/**", "${config-path}/internal/throttler/**", "${config-path}/internal/state/**", "!$test"]
+          files: ["${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "${config-path}/internal/redis/**", "${config-path}/internal/throttler/**", "${config-path}/internal/control/state/**", "!$test"]
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/config, desc: server maps configuration onto options}
             - {pkg: github.com/heatsink/heatsink/internal/server, desc: only cli starts a server}
@@ -115,9 +115,9 @@ linters:
             - {pkg: github.com/heatsink/heatsink/internal/cli$, desc: only main runs the command line}
         test-support:
           list-mode: lax
-          files: ["$all", "!${config-path}/bench/**", "!${config-path}/internal/gameday/**", "!${config-path}/**/*test/**", "!${config-path}/internal/testenv/**", "!$test"]
+          files: ["$all", "!${config-path}/bench/**", "!${config-path}/test/gameday/**", "!${config-path}/**/*test/**", "!${config-path}/test/testenv/**", "!$test"]
           deny:
-            - {pkg: github.com/heatsink/heatsink/internal/testenv, desc: it is for tests and benchmarks}
+            - {pkg: github.com/heatsink/heatsink/test/testenv, desc: it is for tests and benchmarks}
 
 formatters:
   enable:

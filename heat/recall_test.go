@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/heat"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestRecallOnZipf(t *testing.T) {

@@ -1,4 +1,4 @@
 .PHONY: typecheck
 typecheck: packages ## Check types: go vet, and tsc on the dashboard's scripts
 	go vet ./...
-	tsc -p internal/server/dashboard
+	tsc -p internal/dashboard

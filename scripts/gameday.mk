@@ -3,4 +3,4 @@ GAMEDAY ?=
 
 .PHONY: gameday
 gameday: setup ## Inject incidents into real servers, without and with autopilot, then soak; about half an hour
-	go run ./internal/gameday $(GAMEDAY)
+	go run ./test/gameday $(GAMEDAY)

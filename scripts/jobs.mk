@@ -3,7 +3,7 @@ lint: lint-ruby
 
 lint-ruby: ## Run RuboCop, and check the gem against its RBS signatures
 	@scripts/install-packages scripts/packages/jobs.txt
-	rubocop --format quiet ruby internal/testenv/sidekiq
+	rubocop --format quiet ruby test/testenv/sidekiq
 	ruby -e 'load Gem.bin_path("rbs", "rbs")' -- -r net-http -r uri -I ruby/sig validate --silent
 	ruby -I ruby/lib ruby/test/signatures.rb
 
@@ -11,4 +11,4 @@ lint-ruby: ## Run RuboCop, and check the gem against its RBS signatures
 compat: compat-jobs
 
 compat-jobs: packages ## Sweep a million jobs and replay 50,000, with a real Sidekiq worker
-	HEATSINK_REQUIRE_SERVERS=1 go test -count=1 ./internal/jobtest -run 'Sweeps|Replaying' -full
+	HEATSINK_REQUIRE_SERVERS=1 go test -count=1 ./test/jobtest -run 'Sweeps|Replaying' -full

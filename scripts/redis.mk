@@ -9,7 +9,7 @@ compat-redis: packages $(filter $(CACHE)/%,$(REDIS_SERVERS)) ## Run the proxy's 
 	@status=0; for server in $(REDIS_SERVERS); do \
 		server=$$(command -v $$server) || { echo "REDIS_SERVERS names a program that does not exist" >&2; exit 1; }; \
 		$$server --version; \
-		HEATSINK_REQUIRE_SERVERS=1 HEATSINK_REDIS_SERVER=$$(realpath -s $$server) go test -count=1 ./internal/redis/... ./shard || status=1; \
+		HEATSINK_REQUIRE_SERVERS=1 HEATSINK_REDIS_SERVER=$$(realpath -s $$server) go test -count=1 ./internal/redis/... ./internal/jobengine/... ./test/proxytest ./shard || status=1; \
 	done; exit $$status
 
 conda-server = @command -v micromamba >/dev/null || \

@@ -1,4 +1,4 @@
-# HBase and Hadoop come from Maven Central. internal/testenv looks for them here.
+# HBase and Hadoop come from Maven Central. test/testenv looks for them here.
 HBASE_JARS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/heatsink/hbase-2.6.4
 
 .PHONY: compat-tables

@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shard"
+	"github.com/heatsink/heatsink/test/testenv"
 
 	_ "github.com/go-sql-driver/mysql"
 )

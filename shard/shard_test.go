@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shard"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestSlotAgreesWithRedis(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/hbasetable"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func (e *env) is(err, want error) {

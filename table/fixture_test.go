@@ -12,10 +12,10 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/hbasetable"
 	"github.com/heatsink/heatsink/table/internal/hfile"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // The fixtures were written by format version 1, and every later Heatsink must read them.

@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/hbasetable"
 	"github.com/heatsink/heatsink/table/internal/hbasetest"
 	"github.com/heatsink/heatsink/table/pebbletable"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // Every test that needs HBase is in this package, so that it starts once.

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/hbasetable"
 	"github.com/heatsink/heatsink/table/internal/hfile"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // history is a table with every codec and encoding, and a seeded past of writes at chosen times.

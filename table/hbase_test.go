@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/hbasetable"
 	"github.com/heatsink/heatsink/table/internal/hfile"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestScanResumesAfterALostScannerAndASplit(t *testing.T) {

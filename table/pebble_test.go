@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/pebbletable"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func (e *env) editJSON(path string, edit func(fields map[string]any)) {

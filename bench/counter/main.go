@@ -17,7 +17,7 @@ import (
 
 	"github.com/heatsink/heatsink/counter"
 	"github.com/heatsink/heatsink/counter/sqlcounter"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 type bench struct {

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/spreadid"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func main() {

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // bench is what a row works with.

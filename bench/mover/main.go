@@ -14,7 +14,7 @@ import (
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/bench/internal/rig"
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func key(tenant string, i int) string { return fmt.Sprintf("t:{%s}:%d", tenant, i) }

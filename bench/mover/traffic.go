@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/bench/internal/rig"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // Each client sends a request every interval, or at once if it is behind.

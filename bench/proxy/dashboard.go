@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heatsink/heatsink/bench/internal/rig"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // dashboard compares a node whose page is open with one whose page is not.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/heatsink/heatsink/bench/internal/rig"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func bare(redis *testenv.Redis) rig.Subject {

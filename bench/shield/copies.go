@@ -7,9 +7,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shield"
 	"github.com/heatsink/heatsink/shield/redistier"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // copies asks eight Redis nodes how many commands of any kind each ran while one key was read flat out.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shield"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 const instanceCount = 40

@@ -10,8 +10,8 @@ import (
 
 	"github.com/maypok86/otter/v2"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shield"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // hits times hits on a Shield with its default options, and on otter with expiry. They take turns.

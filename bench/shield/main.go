@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shield"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 const key = "link:viral"

@@ -6,8 +6,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 const regions = 16

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table/hbasetable"
 	"github.com/heatsink/heatsink/table/pebbletable"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func main() {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 const repeats = 5

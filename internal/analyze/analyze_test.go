@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 const logLength = 6400

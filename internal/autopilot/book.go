@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/internal/control/state"
 )
 
 // MaxEnded is how many ended incidents the fleet remembers.

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/internal/control/state"
 )
 
 // leaseLife is how long a silent leader keeps the lead, by each other node's own clock.

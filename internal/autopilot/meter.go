@@ -12,7 +12,7 @@ import (
 	"unique"
 
 	"github.com/heatsink/heatsink/heat"
-	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/jobs"
 )
 

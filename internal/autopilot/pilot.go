@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/intervention"
-	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/control/state"
 )
 
 // ErrCannotApply is matched by each refusal to apply a suggestion.

@@ -16,10 +16,10 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/intervention"
-	"github.com/heatsink/heatsink/internal/state"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/jobs"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // A testPilot is stepped by its test, on real state.

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shard"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 var update = flag.Bool("update", false, "rewrite the transcripts of the recorded scenarios")

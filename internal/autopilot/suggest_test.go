@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/jobs"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestAShellReadsTheCommandAsItWasMeant(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/internal/control/state"
 )
 
 const (

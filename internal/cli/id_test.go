@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/spreadid"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestMachineIDsLeasedFromAServer(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // These tests stop a node's process in the middle of its work, and account for every job.

@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // serveNode runs "heatsink serve" as a process of its own.

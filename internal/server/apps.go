@@ -8,7 +8,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/fleet"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 )
 
 // newApps takes the reports of programs that use the Go packages.

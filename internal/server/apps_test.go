@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shard"
 	"github.com/heatsink/heatsink/shield"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestPackagesReportToTop(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/mover"
-	"github.com/heatsink/heatsink/internal/state"
 )
 
 // newBackend takes the key proxy's port and connects to its Redis, for the features that follow.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shard"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func redisYAML(t *testing.T, section testenv.Settings) string {

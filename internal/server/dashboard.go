@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/server/dashboard"
+	"github.com/heatsink/heatsink/internal/dashboard"
 )
 
 // pagePolicy lets the page load only its own files, and keeps it out of frames. Charts colour their shapes in attributes.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 const asForm = "application/x-www-form-urlencoded"

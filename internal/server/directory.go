@@ -14,7 +14,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/directory"
+	"github.com/heatsink/heatsink/internal/control/directory"
 	"github.com/heatsink/heatsink/internal/throttler"
 	"github.com/heatsink/heatsink/jobs"
 )

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // dialStore returns the settings of a store called main with a threshold of 1,

@@ -9,7 +9,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/idlease"
+	"github.com/heatsink/heatsink/internal/control/idlease"
 )
 
 func newMachineIDs(_ context.Context, n *node) (feature, error) {

@@ -9,9 +9,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/directory"
-	"github.com/heatsink/heatsink/internal/intervention"
-	"github.com/heatsink/heatsink/internal/redis/jobwire"
+	"github.com/heatsink/heatsink/internal/control/directory"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -50,7 +50,7 @@ func (j *jobControl) followRules() {
 	}, kinds...)
 }
 
-// placeTenants is [jobwire.Engine.Place], on a node that controls jobs.
+// placeTenants is [jobengine.Engine.Place], on a node that controls jobs.
 func (j *jobControl) placeTenants(shells, parked map[string]string) {
 	if j.engine != nil {
 		j.engine.Place(shells, parked)
@@ -94,7 +94,7 @@ func jobProblem(err error) huma.StatusError {
 	if known, ok := errors.AsType[huma.StatusError](err); ok {
 		return known
 	}
-	if errors.Is(err, jobwire.ErrRefused) {
+	if errors.Is(err, jobengine.ErrRefused) {
 		return huma.Error422UnprocessableEntity(err.Error())
 	}
 	return huma.Error503ServiceUnavailable(err.Error()) // the rest come from Redis
@@ -167,7 +167,7 @@ func (j *jobControl) tryRule(ctx context.Context, in *body[apiv1.JobRule]) (*bod
 	return loadsToWire(j.engine.DryRun(ctx, rule))
 }
 
-func loadsToWire(loads []jobwire.Load, err error) (*body[apiv1.JobLoads], error) {
+func loadsToWire(loads []jobengine.Load, err error) (*body[apiv1.JobLoads], error) {
 	list := make([]apiv1.JobLoad, len(loads))
 	for i, l := range loads {
 		list[i] = apiv1.JobLoad{

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/directory"
+	"github.com/heatsink/heatsink/internal/control/directory"
+	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
-	"github.com/heatsink/heatsink/internal/redis/jobwire"
 	"github.com/heatsink/heatsink/internal/redis/proxy"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -21,7 +21,7 @@ import (
 type jobControl struct {
 	node    *node
 	tenants *tenants
-	engine  *jobwire.Engine // nil if jobs are not configured
+	engine  *jobengine.Engine // nil if jobs are not configured
 	rules   atomic.Pointer[jobs.Set]
 	// findsTenants is whether jobs.tenant has any path.
 	findsTenants atomic.Bool
@@ -61,7 +61,7 @@ func newJobs(ctx context.Context, n *node) (_ feature, err error) {
 
 func (j *jobControl) open(ctx context.Context, cfg *config.Jobs) (err error) {
 	n := j.node
-	opts := jobwire.Options{
+	opts := jobengine.Options{
 		Backend: n.backend, DB: cfg.Database, Namespace: cfg.Namespace, TenantPaths: cfg.Tenant,
 		Shells: map[string]string{}, Health: j.tenants.health, MinPostpone: cfg.MinPostpone, Observe: n.observeJob, Logger: n.log,
 		Stale: func() bool { return n.state.Trouble() != nil },
@@ -97,7 +97,7 @@ func (j *jobControl) open(ctx context.Context, cfg *config.Jobs) (err error) {
 		}
 		j.closers = append(j.closers, closeAll)
 	}
-	if j.engine, err = jobwire.New(opts); err != nil {
+	if j.engine, err = jobengine.New(opts); err != nil {
 		return fmt.Errorf("jobs: %w", err)
 	}
 	j.closers = append(j.closers, j.engine.Close)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/redis/jobwire"
+	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -58,7 +58,7 @@ func (j *jobControl) admit(ctx context.Context, in *body[apiv1.JobOffer]) (*body
 		return nil, huma.Error422UnprocessableEntity("this server controls only " + system + " jobs, as jobs.system says")
 	}
 	rules := j.rules.Load()
-	decision, err := j.engine.Admit(ctx, jobwire.Offer{
+	decision, err := j.engine.Admit(ctx, jobengine.Offer{
 		System: offer.System, Job: jobs.Job{ID: offer.JID, Class: offer.Class, Tenant: offer.Tenant, Queue: offer.Queue},
 		Payload: []byte(offer.Payload), Starting: offer.Phase == apiv1.PhaseRun, Lease: leaseTime(offer.LeaseSeconds),
 		Token: offer.Token, Worker: offer.Worker,

@@ -13,7 +13,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/heatsink/heatsink/internal/redis/jobwire"
+	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -32,7 +32,7 @@ type asynqRedis struct {
 
 // useAsynq lets the engine take tasks from asynq and give them back. urls has
 // each shell's Redis, and under "" the jobs' own.
-func useAsynq(opts *jobwire.Options, urls map[string]string) (closeAll func(), err error) {
+func useAsynq(opts *jobengine.Options, urls map[string]string) (closeAll func(), err error) {
 	var conns []*redis.Client
 	closeAll = func() {
 		for _, conn := range conns {
@@ -95,7 +95,7 @@ func (q asynqQueues) read(j jobs.Job) ([]byte, error) {
 }
 
 // deliver enqueues a held task, under its own ID if that is free.
-func (q asynqQueues) deliver(ctx context.Context, d jobwire.Delivery) error {
+func (q asynqQueues) deliver(ctx context.Context, d jobengine.Delivery) error {
 	task, err := decodeTask(d.Payload)
 	if err != nil {
 		return err
@@ -136,10 +136,10 @@ func (q asynqQueues) serves(_ context.Context, shell, queue string) (bool, error
 	}), err
 }
 
-func (q asynqQueues) locate(id string) (found []jobwire.Location, failures error) {
-	states := map[asynq.TaskState]jobwire.State{
-		asynq.TaskStatePending: jobwire.Queued, asynq.TaskStateAggregating: jobwire.Queued, asynq.TaskStateActive: jobwire.Running,
-		asynq.TaskStateScheduled: jobwire.Scheduled, asynq.TaskStateRetry: jobwire.Retrying, asynq.TaskStateArchived: jobwire.Dead,
+func (q asynqQueues) locate(id string) (found []jobengine.Location, failures error) {
+	states := map[asynq.TaskState]jobengine.State{
+		asynq.TaskStatePending: jobengine.Queued, asynq.TaskStateAggregating: jobengine.Queued, asynq.TaskStateActive: jobengine.Running,
+		asynq.TaskStateScheduled: jobengine.Scheduled, asynq.TaskStateRetry: jobengine.Retrying, asynq.TaskStateArchived: jobengine.Dead,
 	}
 	for _, shell := range slices.Sorted(maps.Keys(q)) {
 		queues, err := q[shell].inspector.Queues()
@@ -149,7 +149,7 @@ func (q asynqQueues) locate(id string) (found []jobwire.Location, failures error
 				break
 			}
 			if info != nil && states[info.State] != "" {
-				found = append(found, jobwire.Location{
+				found = append(found, jobengine.Location{
 					State: states[info.State], Job: jobs.Job{ID: id, Class: info.Type, Queue: queue}, Shell: shell, Payload: encodeTask(info),
 				})
 			}

@@ -15,7 +15,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/redis/jobwire"
+	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
 const progressEvery = 100 * time.Millisecond
@@ -54,11 +54,11 @@ func (j *jobControl) routeHeld() {
 
 func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
 
-func filterOf(f apiv1.JobFilter) (jobwire.Filter, error) {
+func filterOf(f apiv1.JobFilter) (jobengine.Filter, error) {
 	if _, err := path.Match(f.Class, ""); err != nil {
-		return jobwire.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
+		return jobengine.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
 	}
-	return jobwire.Filter{Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, Rule: f.Rule, State: jobwire.State(f.State)}, nil
+	return jobengine.Filter{Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, Rule: f.Rule, State: jobengine.State(f.State)}, nil
 }
 
 func (j *jobControl) held(ctx context.Context, in *apiv1.JobFilter) (*body[apiv1.HeldJobs], error) {
@@ -100,7 +100,7 @@ func (j *jobControl) find(ctx context.Context, in *findJobInput) (*body[apiv1.Jo
 
 func (j *jobControl) replay(_ context.Context, in *workInput[apiv1.JobReplay]) (*huma.StreamResponse, error) {
 	filter, err := filterOf(in.Body.JobFilter)
-	return j.stream("replay", in.actor(), filter, func(ctx context.Context, report func(jobwire.Progress)) (jobwire.Progress, error) {
+	return j.stream("replay", in.actor(), filter, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
 		return j.engine.Replay(ctx, filter, in.Body.Rate, report)
 	}), err
 }
@@ -110,20 +110,20 @@ func (j *jobControl) purge(_ context.Context, in *workInput[apiv1.JobPurge]) (*h
 	if err == nil && !in.Body.All && anyClass(filter.Class) && filter.Tenant+filter.Queue+filter.Rule == "" {
 		err = huma.Error422UnprocessableEntity("the purge would match every job: name a class, tenant, queue or rule, or confirm with --all")
 	}
-	return j.stream("purge", in.actor(), filter, func(ctx context.Context, report func(jobwire.Progress)) (jobwire.Progress, error) {
+	return j.stream("purge", in.actor(), filter, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
 		return j.engine.Purge(ctx, filter, report)
 	}), err
 }
 
 func (j *jobControl) evacuate(_ context.Context, in *workInput[apiv1.JobPace]) (*huma.StreamResponse, error) {
-	return j.stream("evacuate", in.actor(), jobwire.Filter{}, func(ctx context.Context, report func(jobwire.Progress)) (jobwire.Progress, error) {
+	return j.stream("evacuate", in.actor(), jobengine.Filter{}, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
 		return j.engine.Evacuate(ctx, in.Body.Rate, report)
 	}), nil
 }
 
 // stream runs work for as long as the caller listens and the node serves, and
 // writes its progress. Work that fails before it has done anything is a problem like any other.
-func (j *jobControl) stream(name, actor string, filter jobwire.Filter, work func(context.Context, func(jobwire.Progress)) (jobwire.Progress, error)) *huma.StreamResponse {
+func (j *jobControl) stream(name, actor string, filter jobengine.Filter, work func(context.Context, func(jobengine.Progress)) (jobengine.Progress, error)) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(hctx huma.Context) {
 		r, w := humago.Unwrap(hctx)
 		ctx, cancel := context.WithCancel(r.Context())
@@ -138,7 +138,7 @@ func (j *jobControl) stream(name, actor string, filter jobwire.Filter, work func
 			_ = http.NewResponseController(w).Flush()
 			written = time.Now()
 		}
-		p, err := work(ctx, func(p jobwire.Progress) {
+		p, err := work(ctx, func(p jobengine.Progress) {
 			if p.Done > 0 && time.Since(written) >= progressEvery {
 				write(apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped})
 			}

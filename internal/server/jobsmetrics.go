@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redis/jobwire"
+	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
 // heldTimeout keeps a silent Redis from costing a scrape its other figures.
@@ -14,12 +14,12 @@ const heldTimeout = time.Second
 func (j *jobControl) collectHeld(s *samples) {
 	ctx, cancel := context.WithTimeout(j.stopping, heldTimeout)
 	defer cancel()
-	groups, err := j.engine.Held(ctx, jobwire.Filter{})
+	groups, err := j.engine.Held(ctx, jobengine.Filter{})
 	s.gauge("heatsink_jobs_held_known", "0 if the held jobs could not be counted, and otherwise 1.", oneIf(err == nil))
 	if err != nil {
 		return
 	}
-	for _, state := range []jobwire.State{jobwire.Quarantined, jobwire.Parked, jobwire.Outbound} {
+	for _, state := range []jobengine.State{jobengine.Quarantined, jobengine.Parked, jobengine.Outbound} {
 		var count, age float64
 		for _, g := range groups {
 			if g.State != state {

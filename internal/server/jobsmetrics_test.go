@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestHeldJobsAreCountedOrSaidToBeUnknown(t *testing.T) {

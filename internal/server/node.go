@@ -10,12 +10,12 @@ import (
 
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/directory"
-	"github.com/heatsink/heatsink/internal/fleet"
-	"github.com/heatsink/heatsink/internal/intervention"
+	"github.com/heatsink/heatsink/internal/control/directory"
+	"github.com/heatsink/heatsink/internal/control/fleet"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
-	"github.com/heatsink/heatsink/internal/state"
 	"github.com/heatsink/heatsink/internal/throttler"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -45,7 +45,7 @@ type node struct {
 	tenants    *tenants
 	homes      *directory.Viewer
 	tenantLoad *tenantLoad
-	// observeJob is [jobwire.Options.Observe]. A feature built before jobs may set it.
+	// observeJob is [jobengine.Options.Observe]. A feature built before jobs may set it.
 	observeJob func(j jobs.Job, started bool)
 	jobMeter   *autopilot.Meter
 	proxy      *redisProxy // nil if the node runs none

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/state"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/throttler"
 )
 

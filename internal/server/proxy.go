@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/fleet"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/hotkey"
 	"github.com/heatsink/heatsink/internal/redis/proxy"

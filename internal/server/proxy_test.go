@@ -12,8 +12,8 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/heat"
-	"github.com/heatsink/heatsink/internal/fleet"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/internal/control/fleet"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // shardsYAML takes name, URL, name, URL.

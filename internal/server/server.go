@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/intervention"
+	"github.com/heatsink/heatsink/internal/control/intervention"
 )
 
 // Options are what a node is started with.

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
-	"github.com/heatsink/heatsink/internal/state"
 	"github.com/heatsink/heatsink/shard"
 )
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/mover"
-	"github.com/heatsink/heatsink/internal/state"
 )
 
 // etcdHistory is how much of etcd's history compaction leaves.

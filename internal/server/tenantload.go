@@ -13,8 +13,8 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/fleet"
-	"github.com/heatsink/heatsink/internal/intervention"
+	"github.com/heatsink/heatsink/internal/control/fleet"
+	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/tenant"
 )

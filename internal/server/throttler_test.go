@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 	"github.com/heatsink/heatsink/throttle"
 )
 

@@ -12,8 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/internal/throttler/pace"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // still is a store that is not running: the test sets its signals and owns the clock.

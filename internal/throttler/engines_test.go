@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/internal/throttler/inventory"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestPostgresLag(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestMain(m *testing.M) {

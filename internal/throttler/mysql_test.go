@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/internal/throttler/inventory"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 type flavour struct {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shield/redistier"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // A deployment is some Redis primaries and the clients by which a Tier reaches them.

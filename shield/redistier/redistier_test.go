@@ -14,9 +14,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/shield"
 	"github.com/heatsink/heatsink/shield/redistier"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestTier(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // A Row measures one line of the targets, on servers of its own.

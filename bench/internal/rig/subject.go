@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // A Subject is what clients connect to.

@@ -8,7 +8,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

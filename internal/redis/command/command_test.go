@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func words(line string) [][]byte { return bytes.Fields([]byte(line)) }

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/heatsink/heatsink/internal/redis/glob"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestMistakesAreNamed(t *testing.T) {

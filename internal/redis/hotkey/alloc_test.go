@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // The race detector makes sync.Pool forget, hence the build constraint.

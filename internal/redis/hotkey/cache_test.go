@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/hotkey"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestAKeyThatTurnsHotIsCached(t *testing.T) {

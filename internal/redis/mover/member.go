@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/state"
 )
 
 // A member is a node that has not said goodbye. Where a source cannot cut nodes

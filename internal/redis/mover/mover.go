@@ -26,9 +26,9 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
-	"github.com/heatsink/heatsink/internal/state"
 )
 
 // Options configure a Mover.

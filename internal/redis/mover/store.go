@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/placement"
-	"github.com/heatsink/heatsink/internal/state"
 )
 
 // PlacementTable is the table of the shared state that has the placement, once a move has begun.

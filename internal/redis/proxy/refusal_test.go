@@ -3,7 +3,7 @@ package proxy_test
 import (
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // These tests are about what Redis turns down, and the proxy must not hide or make worse.

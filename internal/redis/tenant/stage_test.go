@@ -18,7 +18,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/proxy"
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func must(t *testing.T, err error) {

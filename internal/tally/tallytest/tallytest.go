@@ -1,5 +1,5 @@
 // Package tallytest has a store in memory, for tests that own time and inject
-// failures. Adapters are tested on real servers, in prooftest.
+// failures. Adapters are tested on real servers, in test/countertest.
 package tallytest
 
 import (

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/testenv"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func parse(t *testing.T, texts ...string) (urls []*url.URL) {

@@ -14,10 +14,10 @@ import (
 
 	"github.com/tsuna/gohbase/pb"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table/internal/hbase"
 	"github.com/heatsink/heatsink/table/internal/hfile"
 	"github.com/heatsink/heatsink/table/internal/wire"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 // Admin fails its test on any error.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/testenv"
 	"github.com/heatsink/heatsink/table/internal/wire"
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func open(data []byte) (*Reader, error) { return Open(bytes.NewReader(data), int64(len(data))) }

@@ -1,0 +1,149 @@
+package jobengine
+
+import (
+	"bytes"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// The held-job format, version 1. Under NAMESPACE:heatsink:v1: there are
+//
+//	bin:NAME     a list of entries, the oldest at the tail
+//	quarantined  the set of NAMEs in that state; likewise parked and outbound
+//	gate:GATE    a sorted set of parked NAMEs that wait for one thing
+//	due          a sorted set of GATEs, by when to look at each next
+//	aside:QUEUE  the oldest jobs of a queue, while it is being swept
+//	sweeping     the set of those QUEUEs
+//
+// A NAME is STATE/ACTION/RULE/LANE/SYSTEM/QUEUE/CLASS/TENANT, each percent-encoded.
+// An entry is the time it was held in Unix milliseconds, a space, the job's ID
+// unless the payload has it, a newline, and the payload as it came.
+//
+// Jobs in a bin look alike to every rule, so they are counted, filtered and judged
+// without being read. The other keys under the prefix hold no jobs.
+const formatPrefix = "heatsink:v1:"
+
+const sidekiq = "sidekiq"
+
+// keys names things in Redis.
+type keys struct {
+	app string // before each of Sidekiq's keys
+	own string
+}
+
+func newKeys(namespace string) keys {
+	if namespace != "" {
+		namespace = strings.TrimSuffix(namespace, ":") + ":"
+	}
+	return keys{app: namespace, own: namespace + formatPrefix}
+}
+
+func (k keys) queue(name string) string { return k.app + "queue:" + name }
+func (k keys) aside(name string) string { return k.own + "aside:" + name }
+
+// queueOf returns the name of the queue that has this key.
+func (k keys) queueOf(key []byte) (string, bool) {
+	const word = "queue:"
+	if n := len(k.app); len(key) > n+len(word) && string(key[:n]) == k.app && string(key[n:n+len(word)]) == word {
+		return string(key[n+len(word):]), true
+	}
+	return "", false
+}
+
+// A State says where a job is.
+type State string
+
+// The states of held jobs.
+const (
+	Quarantined State = "quarantined" // waits for a person
+	Parked      State = "parked"      // returns by itself
+	Outbound    State = "outbound"    // waits to be taken to a shell, or to Options.Deliver
+)
+
+// The states of jobs that Sidekiq has.
+const (
+	Queued    State = "queued"
+	Scheduled State = "scheduled"
+	Retrying  State = "retrying"
+	Dead      State = "dead"
+	Running   State = "running"
+)
+
+// A bin is held jobs of one kind.
+type bin struct {
+	state  State
+	action jobs.Action // empty, like rule, for jobs that are only going back
+	rule   string
+	lane   string // the tenant, under a limit for each
+	system string
+	job    jobs.Job // with no ID
+}
+
+func (b bin) name() string {
+	return joinName(string(b.state), string(b.action), b.rule, b.lane, b.system, b.job.Queue, b.job.Class, b.job.Tenant)
+}
+
+func parseBin(name []byte) (bin, bool) {
+	f := splitName(string(name))
+	if len(f) != 8 {
+		return bin{}, false
+	}
+	return bin{State(f[0]), jobs.Action(f[1]), f[2], f[3], f[4], jobs.Job{Queue: f[5], Class: f[6], Tenant: f[7]}}, true
+}
+
+// gate names what a parked bin waits for. Bins under one limit share it.
+func (b bin) gate() string {
+	switch {
+	case b.state != Parked:
+		return ""
+	case b.action == jobs.Limit:
+		return joinName(b.rule, b.lane)
+	}
+	return b.name()
+}
+
+func joinName(fields ...string) string {
+	for i, f := range fields {
+		fields[i] = url.PathEscape(f)
+	}
+	return strings.Join(fields, "/")
+}
+
+// splitName returns nil for what joinName cannot have made.
+func splitName(name string) []string {
+	fields := strings.Split(name, "/")
+	for i, f := range fields {
+		var err error
+		if fields[i], err = url.PathUnescape(f); err != nil {
+			return nil
+		}
+	}
+	return fields
+}
+
+// An entry is a held job.
+type entry struct {
+	since   time.Time
+	id      string
+	payload []byte
+}
+
+func (n entry) header() []byte {
+	h := strconv.AppendInt(make([]byte, 0, 16), n.since.UnixMilli(), 10)
+	return append(append(append(h, ' '), url.PathEscape(n.id)...), '\n')
+}
+
+func parseEntry(raw []byte) entry {
+	header, payload, ok := bytes.Cut(raw, []byte("\n"))
+	if !ok {
+		payload = raw
+	}
+	since, id, _ := strings.Cut(string(header), " ")
+	ms, _ := strconv.ParseInt(since, 10, 64)
+	id, _ = url.PathUnescape(id)
+	return entry{time.UnixMilli(ms), id, payload}
+}

@@ -1,0 +1,124 @@
+package jobengine
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// A ruleBook is the rules in force and where tenants are placed. It never changes.
+type ruleBook struct {
+	*jobs.Set
+	placement
+	given bool // false until SetRules has been called
+}
+
+// A placement acts through rules of its own making, one for each shell and cutover.
+type placement struct {
+	shells, parked map[string]string // by tenant
+	made           map[string]*jobs.Rule
+}
+
+// The IDs of those rules begin with these, which no intervention's does.
+const (
+	shellRule   = "shell:"
+	cutoverRule = "cutover:"
+)
+
+// Len returns the number of rules, those of the placement included.
+func (b *ruleBook) Len() int { return b.Set.Len() + len(b.made) }
+
+// Rule returns the rule with this ID, or nil.
+func (b *ruleBook) Rule(id string) *jobs.Rule { return cmp.Or(b.Set.Rule(id), b.made[id]) }
+
+func (b *ruleBook) ids() []string {
+	ids := slices.Collect(maps.Keys(b.made))
+	for _, r := range b.Rules() {
+		ids = append(ids, r.ID)
+	}
+	return ids
+}
+
+// shellOf returns the rule that sends a tenant's jobs to its shell, or nil.
+func (b *ruleBook) shellOf(tenant string) *jobs.Rule {
+	if shell, ok := b.shells[tenant]; ok {
+		return b.made[shellRule+shell]
+	}
+	return nil
+}
+
+// Judge puts a cutover right after quarantine, and a tenant's shell last. Only a
+// rate can limit jobs that leave for a shell, since nothing here sees them end.
+func (b *ruleBook) Judge(j jobs.Job, health jobs.Health) jobs.Verdict {
+	v := b.Set.Judge(j, health)
+	if len(b.made) == 0 || quarantines(v) {
+		return v
+	}
+	if cutover, ok := b.parked[j.Tenant]; ok {
+		return jobs.Verdict{Rule: b.made[cutoverRule+cutover]}
+	}
+	if v.Rule == nil || v.Rule.Action == jobs.Limit && v.Rule.Rate == 0 {
+		v.Rule = cmp.Or(b.shellOf(j.Tenant), v.Rule)
+	}
+	return v
+}
+
+// judgeOutbound is Judge for a job on its way to a shell, which has had its turn.
+func (b *ruleBook) judgeOutbound(j jobs.Job, health jobs.Health) jobs.Verdict {
+	v := b.Judge(j, health)
+	if v.Rule != nil && v.Rule.Action == jobs.Limit {
+		v.Rule = cmp.Or(b.shellOf(j.Tenant), v.Rule)
+	}
+	return v
+}
+
+func (e *Engine) judge(j jobs.Job) jobs.Verdict { return e.rules.Load().Judge(j, e.opts.Health) }
+
+// SetRules puts rules in force, at once. The jobs that a former rule parked
+// return to their queues; those it quarantined stay until they are replayed.
+func (e *Engine) SetRules(rules *jobs.Set) {
+	e.revise(func(b *ruleBook) { b.Set = cmp.Or(rules, new(jobs.Set)) })
+}
+
+// Place sends the jobs of each tenant in shells to that shell, and parks those of
+// each in parked, which names its cutover. Call it after SetRules, and leave the
+// maps unchanged from then on.
+func (e *Engine) Place(shells, parked map[string]string) {
+	p := placement{shells, parked, map[string]*jobs.Rule{}}
+	for _, shell := range shells {
+		if id := shellRule + shell; p.made[id] == nil {
+			p.made[id] = &jobs.Rule{ID: shellRule + shell, Action: jobs.Reroute, Shell: shell}
+		}
+	}
+	for _, cutover := range parked {
+		p.made[cutoverRule+cutover] = &jobs.Rule{ID: cutoverRule + cutover, Action: jobs.Postpone}
+	}
+	e.revise(func(b *ruleBook) { b.placement = p })
+}
+
+func (e *Engine) revise(change func(*ruleBook)) {
+	e.revising.Lock()
+	defer e.revising.Unlock()
+	old := e.rules.Load()
+	next := &ruleBook{old.Set, old.placement, true}
+	change(next)
+	e.strays.noteEnded(old, next)
+	e.rules.Store(next)
+	nudge(e.sweeper.nudged)
+	nudge(e.released)
+	nudge(e.carried)
+}
+
+// A reader parses payloads by tenant paths that can be replaced.
+type reader struct{ atomic.Pointer[jobs.Sidekiq] }
+
+func (r *reader) Parse(payload []byte) (jobs.Job, bool) { return r.Load().Parse(payload) }
+
+// SetReader changes where tenants are found. Held jobs keep the tenant that they had.
+func (e *Engine) SetReader(r *jobs.Sidekiq) {
+	e.reader.Store(r)
+	e.revise(func(*ruleBook) {})
+}

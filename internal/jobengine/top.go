@@ -1,0 +1,226 @@
+package jobengine
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// Each node adds its counts to a hash in Redis for the current period.
+const (
+	period  = 5 // seconds
+	periods = 12
+	// maxKinds bounds what a node counts between flushes. Past it, the rarest go.
+	maxKinds = 1024
+	// sampled is how many jobs of a longer queue stand for all of it.
+	sampled = 64 * firstStep
+)
+
+type counts struct {
+	enqueued, failures int64
+	rate, backlog      float64
+}
+
+func (c counts) plus(d counts) counts {
+	return counts{c.enqueued + d.enqueued, c.failures + d.failures, c.rate + d.rate, c.backlog + d.backlog}
+}
+
+// traffic is what this node has seen since it last flushed, by job with no ID.
+type traffic struct {
+	flushing sync.Mutex // so that a reader does not overtake counts on their way to Redis
+
+	mu    sync.Mutex
+	kinds map[jobs.Job]*counts
+}
+
+func (t *traffic) record(j jobs.Job, c counts) {
+	j.ID = ""
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if known := t.kinds[j]; known != nil {
+		*known = known.plus(c)
+		return
+	}
+	if t.kinds == nil {
+		t.kinds = map[jobs.Job]*counts{}
+	}
+	if len(t.kinds) >= maxKinds {
+		for floor := int64(1); len(t.kinds) > maxKinds/2; floor *= 2 {
+			maps.DeleteFunc(t.kinds, func(_ jobs.Job, c *counts) bool { return c.enqueued+c.failures <= floor })
+		}
+	}
+	first := c
+	t.kinds[detach(j)] = &first
+}
+
+// detach keeps a job's names from holding on to its payload.
+func detach(j jobs.Job) jobs.Job {
+	return jobs.Job{Class: strings.Clone(j.Class), Tenant: strings.Clone(j.Tenant), Queue: strings.Clone(j.Queue)}
+}
+
+func (k keys) traffic(n int64) string { return k.own + "traffic:" + strconv.FormatInt(n, 10) }
+
+func (e *Engine) flush(ctx context.Context) error {
+	e.traffic.flushing.Lock()
+	defer e.traffic.flushing.Unlock()
+	e.traffic.mu.Lock()
+	kinds := e.traffic.kinds
+	e.traffic.kinds = nil
+	e.traffic.mu.Unlock()
+	if len(kinds) == 0 {
+		return nil
+	}
+	var args words
+	for j, c := range kinds {
+		if c.enqueued > 0 {
+			args = args.and(joinName("enqueued", j.Queue, j.Class, j.Tenant), c.enqueued)
+		}
+		if c.failures > 0 {
+			args = args.and(joinName("failures", j.Queue, j.Class, j.Tenant), c.failures)
+		}
+	}
+	_, err := e.source.run(ctx, "count", e.keys.traffic(time.Now().Unix()/period), period*(periods+1), args)
+	return err
+}
+
+// survey returns the last minute's traffic and the backlog, by job with no ID.
+func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, error) {
+	if err := e.flush(ctx); err != nil {
+		return nil, err
+	}
+	all, now := map[jobs.Job]counts{}, time.Now()
+	// Rates are over this period and the one before.
+	span := period + float64(now.UnixMilli()%(period*1000))/1000
+	for age := range int64(periods) {
+		err := e.source.scan(ctx, "HSCAN", e.keys.traffic(now.Unix()/period-age), "*", func(page words) error {
+			for pair := range slices.Chunk(page, 2) {
+				f := splitName(string(pair[0]))
+				if len(f) != 4 {
+					continue
+				}
+				n, _ := strconv.ParseInt(string(pair[1]), 10, 64)
+				j, c := jobs.Job{Queue: f[1], Class: f[2], Tenant: f[3]}, counts{enqueued: n}
+				if f[0] == "failures" {
+					c = counts{failures: n}
+				} else if age < 2 {
+					c.rate = float64(n) / span
+				}
+				all[j] = all[j].plus(c)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	lists, err := e.queueLists(ctx, e.source)
+	for key, queue := range lists {
+		err := e.sample(ctx, key, exact, func(page words, weight float64) {
+			for _, payload := range page {
+				if j, ok := e.reader.Parse(payload); ok {
+					j.Queue = queue
+					j = detach(j)
+					all[j] = all[j].plus(counts{backlog: weight})
+				}
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, err
+}
+
+// sample shows a list whole, or evenly spaced pages of it, with how many jobs each one stands for.
+func (e *Engine) sample(ctx context.Context, key string, whole bool, visit func(page words, weight float64)) error {
+	n, err := number(e.source.do(ctx, "LLEN", key))
+	if n == 0 {
+		return err
+	}
+	if whole || n <= 5*sampled {
+		return e.source.walk(ctx, key, func(page words) bool {
+			visit(page, 1)
+			return true
+		})
+	}
+	const pages = sampled / firstStep
+	for i := range pages {
+		at := n * i / pages
+		page, err := list(e.source.do(ctx, "LRANGE", key, at, at+firstStep-1))
+		if err != nil {
+			return err
+		}
+		visit(page, float64(n)/sampled)
+	}
+	return nil
+}
+
+// A Load is what one class of one tenant asks of the workers.
+type Load struct {
+	Class, Tenant string
+	Rate          float64 // enqueues a second, over the last 5 to 10 seconds
+	// Enqueued and Failures are for the last minute, on all nodes.
+	Enqueued, Failures int64
+	Backlog, Held      int64
+}
+
+// Top returns the loads, by the sum of enqueues, failures and backlog. The backlog of a
+// queue with over 10,000 jobs is estimated. Held leaves out a quarantine that is down.
+func (e *Engine) Top(ctx context.Context) ([]Load, error) {
+	return e.loads(ctx, jobs.Rule{}, false)
+}
+
+// DryRun is Top for the jobs that a rule would match, with every queued job counted.
+func (e *Engine) DryRun(ctx context.Context, r jobs.Rule) ([]Load, error) {
+	if err := r.Validate(); err != nil {
+		return nil, refusalError{err}
+	}
+	return e.loads(ctx, r, true)
+}
+
+func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, error) {
+	seen, err := e.survey(ctx, exact)
+	if err != nil {
+		return nil, err
+	}
+	type kind struct{ class, tenant string }
+	sums, held := map[kind]counts{}, map[kind]int64{}
+	for j, c := range seen {
+		if k := (kind{j.Class, j.Tenant}); r.Matches(j) {
+			sums[k] = sums[k].plus(c)
+		}
+	}
+	stocks, _ := e.stocks(ctx, Filter{Class: r.Class, Tenant: r.Tenant, Queue: r.Queue})
+	for _, s := range stocks {
+		k := kind{s.job.Class, s.job.Tenant}
+		sums[k], held[k] = sums[k].plus(counts{}), held[k]+s.count
+	}
+	loads := make([]Load, 0, len(sums))
+	for k, c := range sums {
+		loads = append(loads, Load{k.class, k.tenant, c.rate, c.enqueued, c.failures, int64(c.backlog + 0.5), held[k]})
+	}
+	slices.SortFunc(loads, func(a, b Load) int {
+		return cmp.Or(cmp.Compare(b.Enqueued+b.Failures+b.Backlog, a.Enqueued+a.Failures+a.Backlog),
+			cmp.Compare(b.Held, a.Held), cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant))
+	})
+	return loads, nil
+}
+
+// Matched returns how many jobs each rule has acted on, on all nodes, by its ID.
+func (e *Engine) Matched(ctx context.Context) (map[string]int64, error) {
+	matched := map[string]int64{}
+	err := e.source.scan(ctx, "HSCAN", e.keys.own+"matched", "*", func(page words) error {
+		for pair := range slices.Chunk(page, 2) {
+			matched[string(pair[0])], _ = strconv.ParseInt(string(pair[1]), 10, 64)
+		}
+		return nil
+	})
+	return matched, err
+}

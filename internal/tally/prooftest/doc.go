@@ -1,3 +1,0 @@
-// Package prooftest holds the tests of packages counter and rollup that need real
-// servers. They are in one package so that each server starts once.
-package prooftest

@@ -1,0 +1,255 @@
+package proxytest
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/heatsink/heatsink/test/testenv"
+)
+
+func TestLinearizableWhileLinksAreCut(t *testing.T) {
+	t.Parallel()
+	n, relay, redis := startRelayed(t)
+	h := new(history)
+	traffic := h.record(t, n.Addr)
+	for i := range 12 {
+		traffic.await(120)
+		switch i % 3 {
+		case 0:
+			relay.Cut()
+		case 1:
+			relay.DropReplyTo("INCRBY")
+		case 2:
+			redis.Do("CLIENT", "KILL", "TYPE", "normal")
+		}
+	}
+	traffic.await(120)
+	h.check(t, traffic, porcupine.Ok)
+
+	reads, increments, failures := h.count()
+	if redis.Calls("get")+redis.Calls("mget") >= reads || redis.Calls("incrby") >= increments || failures == 0 {
+		t.Errorf("caching, combining or the cuts had no effect: of %d reads and %d increments, %d failed, and Redis ran\n%v",
+			reads, increments, failures, redis.Do("INFO", "commandstats"))
+	}
+}
+
+func TestLinearizableOnEveryBackend(t *testing.T) {
+	t.Parallel()
+	onEveryBackend(t, func(t *testing.T, b backend) {
+		h := new(history)
+		traffic := h.record(t, startNode(t, b.settings).Addr)
+		traffic.await(600)
+		disturb(b, traffic, func(crash func()) { crash() })
+		await(t, "service to resume", func() bool {
+			_, _, before := h.count()
+			traffic.await(200)
+			_, _, after := h.count()
+			return after == before
+		})
+		h.check(t, traffic, porcupine.Ok)
+	})
+}
+
+// With no invalidation, two nodes serve stale values, and the check must say so.
+func TestCheckerCatchesMissingInvalidation(t *testing.T) {
+	t.Parallel()
+	redis := testenv.StartRedis(t)
+	redis.Do("ACL", "SETUSER", "default", "-client|tracking")
+	shards, h := testenv.Shards(redis.URL()), new(history)
+	traffic := h.record(t, startNode(t, shards).Addr, startNode(t, shards).Addr)
+	traffic.await(1000)
+	h.check(t, traffic, porcupine.Illegal)
+}
+
+const callers = 5
+
+// An operation is one command's effect on one key, which holds a number. A
+// missing key counts as 0.
+type operation struct {
+	key     string
+	kind    string // get, set or add
+	operand int
+	result  int  // of get and add
+	failed  bool // so it may or may not have happened,
+	notRun  bool // unless the error promised that it did not
+
+	caller, turn int // a caller's operations take effect in turn
+}
+
+type register struct {
+	value int
+	turns [callers]int
+}
+
+var registers = porcupine.NondeterministicModel{
+	Partition: func(all []porcupine.Operation) (parts [][]porcupine.Operation) {
+		for _, tag := range tags {
+			parts = append(parts, slices.DeleteFunc(slices.Clone(all), func(o porcupine.Operation) bool { return o.Input.(operation).key != tag }))
+		}
+		return parts
+	},
+	Init: func() []any { return []any{register{}} },
+	Step: func(state, input, _ any) []any {
+		r, op := state.(register), input.(operation)
+		switch op.kind {
+		case "set":
+			r.value = op.operand
+		case "add":
+			r.value += op.operand
+		}
+		if op.failed {
+			return []any{state, r}
+		}
+		if op.turn < r.turns[op.caller] || op.kind != "set" && op.result != r.value {
+			return nil
+		}
+		r.turns[op.caller] = op.turn
+		return []any{r}
+	},
+}
+
+type history struct {
+	mu         sync.Mutex
+	operations []porcupine.Operation
+}
+
+// record has callers pipeline random commands, spread over addrs.
+func (h *history) record(t *testing.T, addrs ...string) *traffic {
+	t.Helper()
+	var steps []func() error
+	start := time.Now()
+	for id := range callers {
+		c := &caller{id: id, conn: dial(t, addrs[id%len(addrs)]), random: rand.New(rand.NewPCG(*seed, uint64(id))), history: h, start: start}
+		if id == 0 { // The two protocols do not share links or cache entries.
+			c.conn.want("HELLO 3", "[server *")
+		}
+		steps = append(steps, c.step)
+	}
+	return startTraffic(t, steps...)
+}
+
+func (h *history) count() (reads, increments, failures int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, o := range h.operations {
+		switch op := o.Input.(operation); {
+		case op.failed:
+			failures++
+		case op.kind == "get":
+			reads++
+		case op.kind == "add":
+			increments++
+		}
+	}
+	return reads, increments, failures
+}
+
+func (h *history) check(t *testing.T, traffic *traffic, want porcupine.CheckResult) {
+	t.Helper()
+	traffic.stop()
+	var checked []porcupine.Operation
+	for _, o := range h.operations {
+		if op := o.Input.(operation); !op.failed {
+			checked = append(checked, o)
+		} else if op.kind != "get" && !op.notRun {
+			o.Return = h.nextWrite(op.key, o.Return)
+			checked = append(checked, o)
+		}
+	}
+	got := porcupine.CheckOperationsTimeout(registers.ToModel(), checked, 3*testenv.Patience)
+	if got != want {
+		t.Errorf("with -seed %d, a history of %d operations is %s, want %s", *seed, len(checked), got, want)
+	}
+}
+
+// nextWrite returns when the first write to key that was sent after a time
+// succeeded. A write that failed by that time may not take effect any later.
+func (h *history) nextWrite(key string, after int64) int64 {
+	first := int64(math.MaxInt64)
+	for _, o := range h.operations {
+		if op := o.Input.(operation); op.key == key && op.kind != "get" && !op.failed && o.Call > after {
+			first = min(first, o.Return)
+		}
+	}
+	return first
+}
+
+type caller struct {
+	id, turn int
+	conn     *client
+	random   *rand.Rand
+	history  *history
+	start    time.Time
+}
+
+// next returns a command on key, and its effect.
+func (c *caller) next(key string) ([]string, operation) {
+	c.turn++
+	op := operation{key: key, kind: "get", caller: c.id, turn: c.turn}
+	switch roll := c.random.IntN(100); {
+	case roll < 50:
+		return []string{"GET", key}, op
+	case roll < 65:
+		return []string{"MGET", key, "elsewhere"}, op
+	case roll < 90:
+		op.kind, op.operand = "add", 1+c.random.IntN(3)
+		return []string{"INCRBY", key, strconv.Itoa(op.operand)}, op
+	case roll < 92:
+		op.kind = "set"
+		return []string{"DEL", key}, op
+	}
+	op.kind, op.operand = "set", (c.turn*callers+c.id)*1000
+	if c.random.IntN(2) == 0 {
+		return []string{"EVAL", "return redis.call('SET', KEYS[1], ARGV[1])", "1", key, strconv.Itoa(op.operand)}, op
+	}
+	return []string{"SET", key, strconv.Itoa(op.operand)}, op
+}
+
+func (c *caller) step() error {
+	var commands [][]string
+	var ops []operation
+	key := tags[c.random.IntN(len(tags))]
+	for range 1 + c.random.IntN(4) {
+		if c.random.IntN(3) == 0 {
+			key = tags[c.random.IntN(len(tags))]
+		}
+		args, op := c.next(key)
+		commands, ops = append(commands, args), append(ops, op)
+	}
+	sent := time.Since(c.start)
+	if err := c.conn.Send(commands...); err != nil {
+		return err
+	}
+	for i, op := range ops {
+		reply, err := c.conn.Receive()
+		if err != nil {
+			return fmt.Errorf("%q: %w", commands[i], err)
+		}
+		returned := time.Since(c.start)
+		if len(reply.Elems) > 0 {
+			reply = reply.Elems[0]
+		}
+		op.notRun = strings.HasSuffix(reply.Text, "the command was not run")
+		if op.failed = reply.IsError(); !op.failed && !reply.Null && op.kind != "set" {
+			if op.result, err = strconv.Atoi(reply.Text); err != nil {
+				return fmt.Errorf("%q: %w", commands[i], err)
+			}
+		}
+		c.history.mu.Lock()
+		c.history.operations = append(c.history.operations, porcupine.Operation{ClientId: c.id, Input: op, Call: int64(sent), Return: int64(returned)})
+		c.history.mu.Unlock()
+		if op.failed {
+			time.Sleep(20 * time.Millisecond) // Each write in doubt doubles what the checker must consider.
+		}
+	}
+	return nil
+}
