@@ -236,14 +236,6 @@ func (e *Engine) move(ctx context.Context, p *plan) (int, error) {
 	return number(e.source.run(ctx, "move", "", p.words()))
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
-
 func (e *Engine) observe(j jobs.Job, started bool) {
 	if !started {
 		e.traffic.record(j, counts{enqueued: 1})

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -135,11 +136,11 @@ func (e *Engine) store(payload []byte, places ...place) {
 				continue
 			}
 			if e.announce(p); i > 0 {
-				_ = sleep(e.life, giveWay) // The job will be popped again; do not spin.
+				_ = clock.Sleep(e.life, giveWay) // The job will be popped again; do not spin.
 			}
 			return
 		}
-		if sleep(e.life, giveWay) != nil {
+		if clock.Sleep(e.life, giveWay) != nil {
 			e.log.Error("a fetched job may not have returned to Redis", "job", string(payload), "error", err)
 			return
 		}

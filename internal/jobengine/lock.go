@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // A lock keeps nodes from doing the same work twice. Losing it loses no job.
@@ -37,7 +39,7 @@ func (l *lock) await(ctx context.Context) error {
 		if ok, err := l.hold(ctx); ok || err != nil {
 			return err
 		}
-		if err := sleep(ctx, alert/10); err != nil {
+		if err := clock.Sleep(ctx, alert/10); err != nil {
 			return err
 		}
 	}

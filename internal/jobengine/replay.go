@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -76,7 +77,7 @@ func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Pr
 		} else if time.Since(progressed) > stuckAfter {
 			return t.Progress, fmt.Errorf("%d jobs are still held: their tenant's shell is down or full, or another node still has a rule", held)
 		}
-		if err := sleep(ctx, alert); err != nil {
+		if err := clock.Sleep(ctx, alert); err != nil {
 			return t.Progress, err
 		}
 	}
@@ -145,7 +146,7 @@ func (t *task) drain(ctx context.Context, s stock) error {
 	l := t.newLock(from.key)
 	defer l.drop(ctx)
 	for n := firstStep; ; {
-		if err := sleep(ctx, time.Until(t.next)); err != nil {
+		if err := clock.Sleep(ctx, time.Until(t.next)); err != nil {
 			return err
 		}
 		if err := l.await(ctx); err != nil {

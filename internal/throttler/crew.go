@@ -3,7 +3,6 @@ package throttler
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // crew runs one goroutine for each of a changing set of keys. Only its owner's
@@ -36,12 +35,3 @@ func (c *crew[K]) keep(ctx context.Context, keys []K, work func(K) func(context.
 }
 
 func (c *crew[K]) wait() { c.wg.Wait() }
-
-// pause waits for d, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}

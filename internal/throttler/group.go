@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/throttler/inventory"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
@@ -74,7 +75,7 @@ func (g *group) run(ctx context.Context) {
 	finder := inventory.NewFinder(g.Discover, g.store.throttler.client, attached)
 
 	last := new(roster)
-	for wait := time.Duration(0); pause(ctx, wait); {
+	for wait := time.Duration(0); clock.Sleep(ctx, wait) == nil; {
 		found, err := finder.Find(ctx, time.Now())
 		if ctx.Err() != nil {
 			return

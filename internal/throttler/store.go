@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/throttler/pace"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
@@ -89,7 +90,7 @@ func (s *store) run(ctx context.Context) {
 	for _, sig := range s.signals {
 		defer sig.running.wait()
 	}
-	for ok := true; ok; ok = pause(ctx, tick) {
+	for ok := true; ok; ok = clock.Sleep(ctx, tick) == nil {
 		s.tick(ctx)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
 
@@ -72,7 +73,7 @@ func (w *watcher) run(ctx context.Context) {
 		}
 		defer server.Close()
 	}
-	for wait := time.Duration(0); pause(ctx, wait); {
+	for wait := time.Duration(0); clock.Sleep(ctx, wait) == nil; {
 		s := w.probe(ctx, server)
 		if s.err != nil && w.role == source && w.latest.Load() == nil {
 			w.unanswered.Store(&s)

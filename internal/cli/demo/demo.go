@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/config"
 )
 
@@ -128,17 +129,8 @@ func (s *show) play(ctx context.Context) error {
 		if left := time.Until(s.end); left > time.Second {
 			s.Note("The traffic goes on for %s more; Ctrl-C ends it.", left.Round(time.Second))
 		}
-		_ = pause(ctx, time.Until(s.end)) // the results stand, even if this is cut short
+		_ = clock.Sleep(ctx, time.Until(s.end)) // the results stand, even if this is cut short
 		return nil
 	})
 	return group.Wait()
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

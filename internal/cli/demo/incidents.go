@@ -7,6 +7,7 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // shortestWhole leaves autopilot ten seconds to learn what is usual, and as long again to act.
@@ -25,7 +26,7 @@ func (s *show) incidents(ctx context.Context) error {
 
 	start, told := time.Now(), map[string]int{}
 	for time.Now().Before(s.end) {
-		if err := pause(ctx, 250*time.Millisecond); err != nil {
+		if err := clock.Sleep(ctx, 250*time.Millisecond); err != nil {
 			return err
 		}
 		list, err := s.api.Incidents(ctx)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/human"
 )
 
@@ -58,7 +59,7 @@ func (s *show) measure(ctx context.Context, length time.Duration) (Phase, error)
 	for i, shard := range s.shards {
 		before[i] = shard.CommandCount()
 	}
-	if err := pause(ctx, length); err != nil {
+	if err := clock.Sleep(ctx, length); err != nil {
 		return Phase{}, err
 	}
 	seconds := time.Since(start).Seconds()

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -260,7 +261,7 @@ const (
 func (b *Backend) follow(find finder) {
 	failing := false
 	for b.ctx.Err() == nil {
-		sleep(b.ctx, troubledPoll)
+		_ = clock.Sleep(b.ctx, troubledPoll)
 		if !slices.ContainsFunc(b.Topology().Shards, func(s *Shard) bool { return s.suspected.Load() }) {
 			select {
 			case <-b.refresh:

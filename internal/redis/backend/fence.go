@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // GraceWait is how long writes stay held after a lost link could be neither
@@ -121,17 +123,10 @@ func (s *Shard) kill(ctx context.Context, c *conn) bool {
 			s.backend.Notice(noticeKill)
 			return false
 		}
-		sleep(ctx, retryPause)
+		_ = clock.Sleep(ctx, retryPause)
 	}
 	return true
 }
 
 const noticeKill = "Redis forbids CLIENT KILL or CLIENT INFO: after a timeout, writes wait for the old connection " +
 	"to close, for at most 5s"
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -201,7 +202,7 @@ func (l *Link) closeIfIdle() {
 
 func (s *Shard) connect(ctx context.Context, id Identity) (*conn, error) {
 	if pause := time.Duration(s.redialAt.Load() - s.backend.clock()); pause > 0 {
-		sleep(ctx, pause)
+		_ = clock.Sleep(ctx, pause)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, s.backend.timeout, errTimeout)
 	defer cancel()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/shard"
 )
@@ -171,7 +172,7 @@ func (b *Backend) publish(shards []*Shard, owners *[shard.Slots]uint16) {
 func (b *Backend) retire(s *Shard) {
 	b.spawn(func() {
 		if !s.suspected.Load() {
-			sleep(s.ctx, b.suspectAfter)
+			_ = clock.Sleep(s.ctx, b.suspectAfter)
 		}
 		s.cancel(errReplaced)
 	})

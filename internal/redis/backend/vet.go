@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -125,7 +126,7 @@ func (s *Shard) Drain(ctx context.Context, t *Topology) error {
 		if len(owed) == 0 && !s.Fenced() {
 			return nil
 		}
-		if sleep(ctx, 200*time.Microsecond); ctx.Err() != nil {
+		if clock.Sleep(ctx, 200*time.Microsecond) != nil {
 			return ctx.Err()
 		}
 	}

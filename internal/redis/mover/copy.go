@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 const (
@@ -28,7 +30,7 @@ func (a *attempt) copyAll(ctx context.Context) error {
 	for _, s := range a.sources {
 		err := s.leaving(a.change, func(db int, keys []string) error {
 			for keys := range slices.Chunk(keys, batch) {
-				if wait := time.Until(next); wait > 0 && !pause(ctx, wait) {
+				if wait := time.Until(next); wait > 0 && clock.Sleep(ctx, wait) != nil {
 					return ctx.Err()
 				}
 				next = time.Now().Add(time.Duration(min(float64(len(keys))/rate, time.Hour.Seconds()) * float64(time.Second)))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
@@ -84,7 +85,7 @@ func (m *Mover) work(ctx context.Context) {
 	defer beating.Wait()
 	defer stop()
 	beating.Go(func() {
-		for m.opts.State.Shared() && pause(ctx, beatEvery) {
+		for m.opts.State.Shared() && clock.Sleep(ctx, beatEvery) == nil {
 			if record, _ := m.store.ledger.Get(only); record.Value.Runner == m.opts.ID {
 				_ = m.opts.State.Commit(ctx, m.store.beats.Put(only, m.report()).WithTTL(lease)) // The next may pass.
 			}
@@ -100,7 +101,7 @@ func (m *Mover) work(ctx context.Context) {
 		}
 		m.opts.Logger.Warn("a move was interrupted, and will go on", "move", m.report().Move, "error", err)
 		m.update(func(p *progress) { p.Note = "trying again: " + err.Error() })
-		pause(ctx, backoff)
+		_ = clock.Sleep(ctx, backoff)
 		backoff = min(2*backoff, maxBackoff)
 	}
 }

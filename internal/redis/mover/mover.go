@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
@@ -237,14 +238,4 @@ func (m *Mover) List() (apiv1.Moves, error) {
 	}
 	slices.SortFunc(list.Placed, func(a, b apiv1.PlacedTenant) int { return strings.Compare(a.Tenant, b.Tenant) })
 	return list, nil
-}
-
-// pause waits, and reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -73,7 +74,7 @@ func (a *attempt) callRoll(ctx context.Context, c *conn, deadline time.Time) err
 			wait = listEvery
 			a.update(func(p *progress) { p.Note = waitingFor(silent[0], members, c.name) })
 		}
-		if !pause(ctx, wait) {
+		if clock.Sleep(ctx, wait) != nil {
 			return ctx.Err()
 		}
 	}
