@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
 
@@ -22,7 +23,7 @@ type attempt struct {
 	conns   map[string]*conn
 	sources []*source
 	// before has each shard's INFO from before the first copy.
-	before map[string]info
+	before map[string]client.Info
 	// turnover is that record's revision when the nodes were asked to report their writes.
 	turnover int64
 	// ejected has the nodes whose links were closed, by source.
@@ -196,8 +197,8 @@ func (a *attempt) hold(ctx context.Context) (runs map[string]string, err error) 
 	}
 	runs = map[string]string{}
 	for _, name := range a.change.Targets() {
-		mark := &pipeline{}
-		mark.add("HSET", placement.FenceKey, copiedField, a.move.ID)
+		mark := &client.Pipeline{}
+		mark.Add("HSET", placement.FenceKey, copiedField, a.move.ID)
 		if err := a.conns[name].write(a.state.Revision.Term(), 0, mark); err != nil {
 			return nil, err
 		}
@@ -206,8 +207,8 @@ func (a *attempt) hold(ctx context.Context) (runs map[string]string, err error) 
 	return runs, a.undisturbed()
 }
 
-func (a *attempt) vitals() (map[string]info, error) {
-	all := map[string]info{}
+func (a *attempt) vitals() (map[string]client.Info, error) {
+	all := map[string]client.Info{}
 	for name, c := range a.conns {
 		var err error
 		if all[name], err = c.info("server", "stats", "commandstats"); err != nil {
@@ -224,7 +225,7 @@ func (a *attempt) undisturbed() error {
 		return err
 	}
 	for name, was := range a.before {
-		if sweeping := []string{"flushall", "flushdb", "swapdb"}; after[name].calls(sweeping...) != was.calls(sweeping...) {
+		if sweeping := []string{"flushall", "flushdb", "swapdb"}; after[name].Calls(sweeping...) != was.Calls(sweeping...) {
 			return fmt.Errorf("a database of shard %s was flushed or swapped", name)
 		}
 	}

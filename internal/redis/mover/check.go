@@ -96,7 +96,7 @@ func (c *conn) checkRights() error {
 		{"WATCH", key}, {"UNWATCH"}, {"MULTI"}, {"EXEC"},
 	}
 	for _, args := range reads {
-		if _, err := c.do(args...); err != nil {
+		if _, err := c.do(args[0], args[1:]); err != nil {
 			return err
 		}
 	}
@@ -154,12 +154,9 @@ func (s *survey) count(source *conn, change placement.Change) error {
 		if len(keys) == 0 || s.samples[source.name] != "" {
 			return nil
 		}
-		dump, err := source.in(db, &pipeline{resp.Command("DUMP", keys[slices.Index(sizes, slices.Min(sizes))]), 1})
-		if err != nil {
-			return err
-		}
-		s.samples[source.name] = string(dump[0].Bytes())
-		return source.verdict("DUMP", dump[0])
+		dump, err := source.doIn(db, "DUMP", keys[slices.Index(sizes, slices.Min(sizes))])
+		s.samples[source.name] = string(dump.Bytes())
+		return err
 	})
 }
 
@@ -169,7 +166,7 @@ func (s *survey) noteUsage(source *conn) error {
 	for name := range strings.FieldsSeq(`eval evalsha fcall rename renamenx copy msetnx smove lmove blmove rpoplpush brpoplpush
 		blpop brpop lmpop blmpop bzpopmin bzpopmax zmpop bzmpop sinter sinterstore sintercard sunion sunionstore sdiff sdiffstore
 		zinter zinterstore zintercard zunion zunionstore zdiff zdiffstore zrangestore pfmerge bitop lcs xread xreadgroup`) {
-		if upper := strings.ToUpper(name); about.calls(name) != "" && !slices.Contains(s.multiKey, upper) {
+		if upper := strings.ToUpper(name); about.Calls(name) > 0 && !slices.Contains(s.multiKey, upper) {
 			s.multiKey = append(s.multiKey, upper)
 		}
 	}
@@ -186,7 +183,7 @@ func (s *survey) checkTarget(target *conn, change placement.Change) error {
 	})
 	for db := range s.dbs {
 		if err == nil {
-			_, err = target.in(db, &pipeline{resp.Command("PING"), 1})
+			_, err = target.doIn(db, "PING")
 		}
 	}
 	if err != nil {
@@ -199,9 +196,9 @@ func (s *survey) checkTarget(target *conn, change placement.Change) error {
 	if about["role"] == "slave" {
 		return refusef("shard %s is a replica", target.name)
 	}
-	limit := cmp.Or(about.number("maxmemory"), about.number("total_system_memory"))
+	limit := cmp.Or(about.Number("maxmemory"), about.Number("total_system_memory"))
 	// A tenth is kept back for what clients write meanwhile.
-	if free, need := limit-limit/10-about.number("used_memory"), s.bytes[target.name]; limit > 0 && need > free {
+	if free, need := limit-limit/10-about.Number("used_memory"), s.bytes[target.name]; limit > 0 && need > free {
 		return refusef("shard %s has too little memory: the keys take %s, and it has %s to spare", target.name, size(need), size(max(free, 0)))
 	}
 	return nil
@@ -219,8 +216,8 @@ func (s *survey) checkPair(source, target *conn) error {
 	if id := from["run_id"]; id != "" && id == to["run_id"] {
 		return refusef("shards %s and %s are the same server", source.name, target.name)
 	}
-	s.scripts = s.scripts || from.number("number_of_cached_scripts") > to.number("number_of_cached_scripts")
-	a, b := from.number("server_time_usec"), to.number("server_time_usec")
+	s.scripts = s.scripts || from.Number("number_of_cached_scripts") > to.Number("number_of_cached_scripts")
+	a, b := from.Number("server_time_usec"), to.Number("server_time_usec")
 	if skew := (time.Duration(a-b) * time.Microsecond).Abs(); a > 0 && b > 0 && skew > maxSkew+took {
 		return refusef("the clocks of shards %s and %s differ by %v, which would change TTLs", source.name, target.name, skew.Round(time.Second))
 	}
@@ -229,7 +226,7 @@ func (s *survey) checkPair(source, target *conn) error {
 		reply, err := target.do("RESTORE", placement.FenceKey+":probe", "1", sample, "ABSTTL")
 		if reply.IsErrorWith("ERR DUMP payload") || reply.IsErrorWith("ERR Bad data") {
 			return refusef("shard %s (%s) cannot read the keys of shard %s (%s); it must be the same kind of server, and no older",
-				target.name, to.version(), source.name, from.version())
+				target.name, to.Version(), source.name, from.Version())
 		}
 		if err != nil {
 			return err
@@ -248,13 +245,6 @@ func (s *survey) checkPair(source, target *conn) error {
 		}
 	}
 	return nil
-}
-
-func (i info) version() string {
-	if v := i["valkey_version"]; v != "" {
-		return "Valkey " + v
-	}
-	return "Redis " + i["redis_version"]
 }
 
 // judge refuses keys that are too large, and words the warnings.

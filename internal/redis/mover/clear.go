@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
 
@@ -118,9 +118,9 @@ func (m *Mover) purge(c *conn, s *placement.State, safe func() error) error {
 		return err
 	}
 	// SWAPDB can put copies in a database that the scan has passed.
-	for before := info(nil); ; {
+	for before := client.Info(nil); ; {
 		after, err := c.info("commandstats")
-		if err != nil || before != nil && after.calls("swapdb") == before.calls("swapdb") {
+		if err != nil || before != nil && after.Calls("swapdb") == before.Calls("swapdb") {
 			return err
 		}
 		if err := c.leaving(s.Change().Reverse(), visit); err != nil {
@@ -140,14 +140,11 @@ return 0`
 
 // unlink deletes keys, unless the shard's fence has left the revision's term.
 func (c *conn) unlink(now placement.Revision, db int, keys []string) error {
-	p := &pipeline{}
-	p.add(append([]string{"UNLINK"}, keys...)...)
-	err := c.write(now.Term(), db, p)
+	err := c.write(now.Term(), db, client.NewPipeline("UNLINK", keys))
 	if !isFull(err) && !errors.Is(err, errFenceBehind) {
 		return err
 	}
-	script := []string{"EVAL", unlinkWhenFull, "1", placement.FenceKey, strconv.FormatInt(int64(now.NextTerm()), 10), strconv.Itoa(db)}
-	reply, scriptErr := c.do(append(script, keys...)...)
+	reply, scriptErr := c.do("EVAL", unlinkWhenFull, 1, placement.FenceKey, now.NextTerm(), db, keys)
 	if outcome, _ := reply.Int(); scriptErr != nil || outcome != 0 {
 		return err
 	}

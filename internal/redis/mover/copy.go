@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	"github.com/heatsink/heatsink/internal/redis/client"
 )
 
 const (
@@ -125,17 +125,16 @@ func (a *attempt) copyBatch(s *source, db int, keys []string) error {
 	if s.relativeTTL {
 		expiry, options = "PTTL", options[:1]
 	}
-	read := &pipeline{}
+	read := &client.Pipeline{}
 	for _, key := range keys {
-		read.add("DUMP", key)
-		read.add(expiry, key)
+		read.Add("DUMP", key)
+		read.Add(expiry, key)
 	}
 	replies, err := s.in(db, read)
 	if err != nil {
 		return err
 	}
-	writes := map[string]*pipeline{}
-	var args []string
+	writes := map[string]*client.Pipeline{}
 	for i, key := range keys {
 		dump, ttl := replies[2*i], replies[2*i+1]
 		if err := cmp.Or(s.verdict("DUMP", dump), s.verdict(expiry, ttl)); err != nil {
@@ -143,19 +142,18 @@ func (a *attempt) copyBatch(s *source, db int, keys []string) error {
 		}
 		target := a.change.To.Owner([]byte(key))
 		if writes[target] == nil {
-			writes[target] = &pipeline{}
+			writes[target] = &client.Pipeline{}
 		}
 		const forEver = -1
 		ms, _ := ttl.Int()
 		if dump.IsNull() || ms <= 0 && ms != forEver {
-			writes[target].add("UNLINK", key)
+			writes[target].Add("UNLINK", key)
 			continue
 		}
 		if mayBeStream(dump.Bytes()) {
 			s.streams[key] = struct{}{}
 		}
-		args = append(append(args[:0], "RESTORE", key, strconv.FormatInt(max(ms, 0), 10), string(dump.Bytes())), options...)
-		writes[target].add(args...)
+		writes[target].Add("RESTORE", key, max(ms, 0), dump.Bytes(), options)
 	}
 	for target, p := range writes {
 		if err := a.conns[target].write(a.state.Revision.Term(), db, p); err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
 
@@ -108,7 +109,7 @@ func (m *Mover) acknowledge(ctx context.Context, sh *backend.Shard, t *backend.T
 	if err := sh.Drain(ctx, t); err != nil {
 		return err
 	}
-	p := &pipeline{}
+	p := &client.Pipeline{}
 	written := sh.TakeWritten()
 	if len(written) > 0 {
 		// The mover must not hear of a key before the write has happened.
@@ -116,18 +117,18 @@ func (m *Mover) acknowledge(ctx context.Context, sh *backend.Shard, t *backend.T
 			return err
 		}
 		for keys := range slices.Chunk(written, pageKeys) {
-			p.add(append([]string{"SADD", placement.WrittenKey}, keys...)...)
+			p.Add("SADD", placement.WrittenKey, keys)
 		}
-		p.add("EXPIRE", placement.WrittenKey, keptFor)
-		if _, err := sh.Ask(ctx, p.wire, p.n); err != nil {
+		p.Add("EXPIRE", placement.WrittenKey, keptFor)
+		if _, err := sh.Ask(ctx, p.Wire(), p.Len()); err != nil {
 			sh.ReturnWritten(written)
 			return err
 		}
 	}
-	p = &pipeline{}
-	p.add("HSET", placement.AcksKey, m.opts.ID, last.text)
-	p.add("EXPIRE", placement.AcksKey, "60")
-	_, err := sh.Ask(ctx, p.wire, p.n)
+	p = &client.Pipeline{}
+	p.Add("HSET", placement.AcksKey, m.opts.ID, last.text)
+	p.Add("EXPIRE", placement.AcksKey, "60")
+	_, err := sh.Ask(ctx, p.Wire(), p.Len())
 	if err == nil {
 		last.at = time.Now()
 	}

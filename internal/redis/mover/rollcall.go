@@ -12,6 +12,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -146,7 +147,7 @@ func (a *attempt) cutOff(ctx context.Context, c *conn, nodes []string, links map
 	if err != nil {
 		return err
 	}
-	kills := &pipeline{}
+	kills := &client.Pipeline{}
 	for _, node := range nodes {
 		if last, _ := ackOf(acks, node); last.Term() != a.state.Revision.Term() && slices.Contains(a.ejected[c.name], node) {
 			members, _ := a.members(ctx, c.shard) // Its links' name will do.
@@ -155,10 +156,10 @@ func (a *attempt) cutOff(ctx context.Context, c *conn, nodes []string, links map
 		}
 		a.ejected[c.name] = append(a.ejected[c.name], node)
 		for _, id := range links[node] {
-			kills.add("CLIENT", "KILL", "ID", id)
+			kills.Add("CLIENT", "KILL", "ID", id)
 		}
 	}
-	a.opts.Logger.Warn("closing the connections of nodes that did not acknowledge a move", "shard", c.name, "nodes", len(nodes), "connections", kills.n)
+	a.opts.Logger.Warn("closing the connections of nodes that did not acknowledge a move", "shard", c.name, "nodes", len(nodes), "connections", kills.Len())
 	replies, err := c.run(kills)
 	for _, reply := range replies {
 		if err == nil {

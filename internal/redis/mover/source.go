@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -24,7 +24,7 @@ type source struct {
 	// Redis reports no change to a stream's consumer groups. So streams are copied
 	// again whenever groupCalls, its count of such commands, has changed.
 	streams    map[string]struct{}
-	groupCalls string
+	groupCalls int64
 	// relativeTTL means that the shard has no PEXPIRETIME.
 	relativeTTL bool
 
@@ -49,9 +49,9 @@ func (s *source) track(ctx context.Context) error {
 	if _, err := s.do("HELLO", "2"); isRefusal(err) {
 		return nil // It has no RESP3 either.
 	}
-	tracker := &conn{name: s.name, link: s.shard.Open(s.shard.Own(3, 0))}
-	context.AfterFunc(ctx, tracker.link.Close)
-	tracker.link.Listen(s)
+	link := s.shard.Open(s.shard.Own(3, 0))
+	link.Listen(s)
+	tracker := newConn(ctx, s.shard, link)
 	switch _, err := tracker.do("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", s.change.Prefix()); {
 	case err == nil:
 		s.tracker = tracker
@@ -112,7 +112,7 @@ func (s *source) takeChanged(now *placement.State) ([]string, error) {
 		}
 	}
 	for more := now.Journal; more; {
-		popped, err := s.transact(now.Revision.Term(), 0, &pipeline{resp.Command("SPOP", placement.WrittenKey, strconv.Itoa(pageKeys)), 1})
+		popped, err := s.transact(now.Revision.Term(), 0, client.NewPipeline("SPOP", placement.WrittenKey, pageKeys))
 		if err != nil {
 			return nil, err
 		}
@@ -129,10 +129,10 @@ func (s *source) takeChanged(now *placement.State) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, db := range about.databases() {
+	for _, db := range about.Databases() {
 		s.dbs[db] = true
 	}
-	calls := about.calls("xreadgroup", "xack", "xackdel", "xnack", "xclaim", "xautoclaim", "xgroup", "xsetid", "xdelex", "xcfgset")
+	calls := about.Calls("xreadgroup", "xack", "xackdel", "xnack", "xclaim", "xautoclaim", "xgroup", "xsetid", "xdelex", "xcfgset")
 	if calls != s.groupCalls || about["cmdstat_info"] == "" {
 		s.groupCalls = calls
 		maps.Copy(changed, s.streams)

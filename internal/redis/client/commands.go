@@ -1,0 +1,120 @@
+package client
+
+import (
+	"context"
+	"crypto/sha1"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// Args are the words of a command.
+type Args [][]byte
+
+// And appends values. Lists are flattened, and what is not text is printed as by fmt.
+func (a Args) And(values ...any) Args {
+	for _, v := range values {
+		switch v := v.(type) {
+		case Args:
+			a = append(a, v...)
+		case []string:
+			for _, word := range v {
+				a = append(a, []byte(word))
+			}
+		case []byte:
+			a = append(a, v)
+		case string:
+			a = append(a, []byte(v))
+		default:
+			a = append(a, fmt.Append(nil, v))
+		}
+	}
+	return a
+}
+
+// A Pipeline is commands that are sent together. The zero value is empty.
+type Pipeline struct {
+	// Wait is how long Redis may rightly take over them, beyond the backend's timeout.
+	Wait time.Duration
+
+	wire []byte
+	n    int
+}
+
+// NewPipeline returns a pipeline that starts with one command.
+func NewPipeline(args ...any) *Pipeline { return new(Pipeline).Add(args...) }
+
+// Add appends a command, whose arguments are as for [Args.And].
+func (p *Pipeline) Add(args ...any) *Pipeline {
+	p.wire = resp.AppendCommand(p.wire, make(Args, 0, len(args)).And(args...)...)
+	p.n++
+	return p
+}
+
+// Append appends the commands of another pipeline.
+func (p *Pipeline) Append(more *Pipeline) *Pipeline {
+	p.wire = append(p.wire, more.wire...)
+	p.n += more.n
+	return p
+}
+
+// Len counts the commands.
+func (p *Pipeline) Len() int { return p.n }
+
+// Wire returns the commands as they are sent.
+func (p *Pipeline) Wire() []byte { return p.wire }
+
+// A Script is Lua that is sent only to a server that lacks it.
+type Script struct{ source, sha string }
+
+// NewScript returns the script with this source.
+func NewScript(source string) Script {
+	sum := sha1.Sum([]byte(source))
+	return Script{source, hex.EncodeToString(sum[:])}
+}
+
+// Eval runs a script as Do would. args start with the number of keys.
+func (c *Client) Eval(ctx context.Context, s Script, args ...any) (resp.Raw, error) {
+	words := Args{}.And(args...)
+	reply, err := c.Do(ctx, "EVALSHA", s.sha, words)
+	if HasCode(err, "NOSCRIPT") {
+		return c.Do(ctx, "EVAL", s.source, words)
+	}
+	return reply, err
+}
+
+// Int turns the results of Do into a number, which is 0 for a null.
+func Int(reply resp.Raw, err error) (int, error) {
+	n, _ := reply.Int()
+	return int(n), err
+}
+
+// List turns the results of Do into the values of an array.
+func List(reply resp.Raw, err error) (Args, error) {
+	var values Args
+	for v := range reply.Values() {
+		values = append(values, v.Bytes())
+	}
+	return values, err
+}
+
+// Scan runs SCAN, SSCAN, HSCAN or ZSCAN to the end. page sends the command with a cursor.
+// visit may be given an empty page, and a value twice.
+func Scan(page func(cursor string) (resp.Raw, error), visit func(Args) error) error {
+	for cursor := "0"; ; {
+		reply, err := page(cursor)
+		if err != nil {
+			return err
+		}
+		values, _ := List(reply.At(1), nil)
+		if err := visit(values); err != nil {
+			return err
+		}
+		cursor = string(reply.At(0).Bytes())
+		if cursor == "0" {
+			return nil
+		}
+	}
+}
