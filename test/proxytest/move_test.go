@@ -56,12 +56,12 @@ func TestMoveThereAndBack(t *testing.T) {
 			}
 			wantSame(t, contents(c, "{c2}*"), neighbour)
 			f.wantOnlyOn("c", "a")
-			drained, acksKey := f.shards["c"], fenceKey+":acks"
+			drained, acksKey := f.shards["c"], signpostKey+":acks"
 			// A node may acknowledge once more before it hears of the switch, and that must expire.
 			left := slices.DeleteFunc(drained.Do("KEYS", "*").Elems, func(key testenv.Reply) bool {
 				return key.Text == acksKey && drained.Do("TTL", acksKey).Text != "-1"
 			})
-			if len(left) != 1 || left[0].Text != fenceKey {
+			if len(left) != 1 || left[0].Text != signpostKey {
 				t.Errorf("the drained shard has %.200s", fmt.Sprint(left))
 			}
 		})
@@ -102,7 +102,7 @@ func TestMoveCommands(t *testing.T) {
 	c.want("SINTER {acme}:set {acme}:none", "[]")
 	c.want("EVAL 'return 1' 1 {acme}:set", "1")
 	want(n.command(0, "tenant", "spread", "acme", "--dry-run"), "Warning: transactions", "CROSSSLOT", "have run EVAL, SINTER", "NOSCRIPT")
-	if size("c") != "0" || f.shards["a"].Do("EXISTS", fenceKey).Text != "0" {
+	if size("c") != "0" || f.shards["a"].Do("EXISTS", signpostKey).Text != "0" {
 		t.Fatal("a dry run wrote to the shards")
 	}
 	want(n.command(0, "shard", "rebalance"), "Moved")
@@ -157,7 +157,7 @@ func TestMoveRefusals(t *testing.T) {
 		{"ACL SETUSER default -restore", "ACL SETUSER default +restore", "refused RESTORE"},
 		{"ACL SETUSER default -unlink", "ACL SETUSER default +unlink", "refused UNLINK"},
 		{"ACL SETUSER default -watch", "ACL SETUSER default +watch", "refused WATCH"},
-		{"SET " + fenceKey + " mine", "DEL " + fenceKey, "WRONGTYPE"},
+		{"SET " + signpostKey + " mine", "DEL " + signpostKey, "WRONGTYPE"},
 		{"REPLICAOF 127.0.0.1 " + fmt.Sprint(testenv.Port(t)), "REPLICAOF NO ONE", "is a replica"},
 	} {
 		big.Do(split(obstacle.put)...)
@@ -186,7 +186,7 @@ func TestMoveRefusals(t *testing.T) {
 	n.wantEnd(first, apiv1.MoveDone)
 	n.wantEnd(second, apiv1.MoveDone)
 	if got := big.Do("DBSIZE").Text; got != "81" || len(big.Do("KEYS", `t:a\*:*`).Elems) != 40 {
-		t.Errorf("the target has %s keys, want 40 of each tenant and the fence", got)
+		t.Errorf("the target has %s keys, want 40 of each tenant and the signpost", got)
 	}
 	refused(moveTo("acme", "big"), "on shard big already")
 	if _, err := n.api().AbortMove(t.Context(), first); err == nil || !strings.Contains(err.Error(), "has switched") {
@@ -312,31 +312,31 @@ func tagOn(t *testing.T, c *client, shard *testenv.Redis) string {
 	}
 }
 
-func TestFenceIsHiddenAndKept(t *testing.T) {
+func TestSignpostIsHiddenAndKept(t *testing.T) {
 	t.Parallel()
 	f := startShards(t).startNodes(1)
 	n, c := f.nodes[0], f.nodes[0].dial()
 	c.want("SET {c}k v", "OK")
 	n.move(moveTo("c", "big"))
-	fenced := func() bool {
-		return !slices.ContainsFunc([]string{"a", "b", "c", "big"}, func(name string) bool { return f.shards[name].Do("EXISTS", fenceKey).Text != "1" })
+	signposted := func() bool {
+		return !slices.ContainsFunc([]string{"a", "b", "c", "big"}, func(name string) bool { return f.shards[name].Do("EXISTS", signpostKey).Text != "1" })
 	}
-	await(t, "every shard to have a fence", fenced)
+	await(t, "every shard to have a signpost", signposted)
 	c.want("KEYS *", "[{c}k]")
 	c.want("DBSIZE", "1")
-	for _, command := range []string{"HGETALL " + fenceKey, "DEL {c}none " + fenceKey, "SET " + fenceKey + ":acks x", "EVAL 'return 1' 1 " + fenceKey} {
-		c.want(command, "(error) ERR heatsink: the key "+fenceKey+"*")
+	for _, command := range []string{"HGETALL " + signpostKey, "DEL {c}none " + signpostKey, "SET " + signpostKey + ":acks x", "EVAL 'return 1' 1 " + signpostKey} {
+		c.want(command, "(error) ERR heatsink: the key "+signpostKey+"*")
 	}
-	c.send("MULTI", "DEL "+fenceKey, "EXEC", "GET "+fenceKey+"s")
-	if c.expect("OK", "QUEUED", "[(error) ERR heatsink: the key*", "(nil)"); !fenced() {
-		t.Fatal("a client removed a fence")
+	c.send("MULTI", "DEL "+signpostKey, "EXEC", "GET "+signpostKey+"s")
+	if c.expect("OK", "QUEUED", "[(error) ERR heatsink: the key*", "(nil)"); !signposted() {
+		t.Fatal("a client removed a signpost")
 	}
 	for range 20 {
 		c.want("RANDOMKEY", "{c}k")
 	}
 	for cursor := ""; cursor != "0"; {
 		page := c.do("SCAN 0" + cursor)
-		if cursor = page.Elems[0].Text; strings.Contains(page.String(), fenceKey) {
+		if cursor = page.Elems[0].Text; strings.Contains(page.String(), signpostKey) {
 			t.Errorf("SCAN gives %v", page)
 		}
 	}
@@ -346,8 +346,8 @@ func TestFenceIsHiddenAndKept(t *testing.T) {
 	limited.want("AUTH app pw", "OK")
 	for _, who := range []*client{c, limited} {
 		for _, command := range []string{"FLUSHALL", "FLUSHDB ASYNC", "SELECT 3", "FLUSHALL SYNC", "SELECT 0"} {
-			if who.want(command, "OK"); !fenced() {
-				t.Fatalf("%s removed a fence", command)
+			if who.want(command, "OK"); !signposted() {
+				t.Fatalf("%s removed a signpost", command)
 			}
 		}
 	}
@@ -358,7 +358,7 @@ func TestFenceIsHiddenAndKept(t *testing.T) {
 		c.expect("OK", "0", "(nil)", "[]")
 	}
 	f.shards["b"].Do("FLUSHALL")
-	await(t, "the node to mend a fence that was flushed behind its back", fenced)
+	await(t, "the node to mend a signpost that was flushed behind its back", signposted)
 
 	// What a flush or a swap does during a move must not be undone by it.
 	c.want("SELECT 0", "OK")

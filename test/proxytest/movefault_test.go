@@ -206,7 +206,7 @@ func TestMoveIsUndone(t *testing.T) {
 	}
 	wantSame(t, contents(c, "{c}:*"), before)
 
-	// A full Redis takes neither the fence nor a transaction, and must still be rid of the copies.
+	// A full Redis takes neither the signpost nor a transaction, and must still be rid of the copies.
 	id = f.stopAt(whileCopying, moveTo("c", "big"), "b")
 	f.shards["big"].Do("CONFIG", "SET", "maxmemory", "1000")
 	f.goOn()

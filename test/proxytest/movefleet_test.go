@@ -28,7 +28,7 @@ type moveFleet struct {
 	etcd   *testenv.Etcd
 }
 
-const fenceKey = "heatsink:fence"
+const signpostKey = "heatsink:fence"
 
 // uncached keeps keys linearizable through several nodes. They are still merged.
 var uncached = settings{"hot.strict": []string{"*"}}
@@ -136,7 +136,7 @@ const (
 func (f *moveFleet) stopAt(point string, req heatsink.MoveRequest, from string) (id string) {
 	f.t.Helper()
 	source, target := f.relays[from], f.relays[req.To]
-	const mark = "\r\n$14\r\n" + fenceKey + "\r\n$6\r\ncopied"
+	const mark = "\r\n$14\r\n" + signpostKey + "\r\n$6\r\ncopied"
 	at := map[string]struct {
 		relay *testenv.Relay
 		text  string

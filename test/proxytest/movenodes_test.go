@@ -11,7 +11,7 @@ import (
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
-const guestsKey = fenceKey + ":guests"
+const guestsKey = signpostKey + ":guests"
 
 // startManaged is startShards with commands forbidden on shard b.
 func startManaged(t *testing.T, forbid ...string) *moveFleet {
@@ -66,7 +66,7 @@ func TestMoveWaitsForANodeThatStartedWithoutEtcd(t *testing.T) {
 	await(t, "the node to dismiss its last run", func() bool { return guests() == "0" })
 }
 
-func TestNodeThatCannotReadTheFenceLosesNoWrite(t *testing.T) {
+func TestNodeThatCannotReadTheSignpostLosesNoWrite(t *testing.T) {
 	t.Parallel()
 	f := startShards(t).startNodes(2, uncached, settings{"redis.timeout": "2s"})
 	n, b := f.nodes[0], f.shards["b"]
@@ -149,7 +149,7 @@ func TestDeposedMoverLeavesTheJournalAlone(t *testing.T) {
 	f.toEtcd[0].Refuse()
 	await(t, "the other node to take over", func() bool { return toTarget.Holding(testenv.ToClient) })
 	c.want("SET {c}k new", "OK")
-	await(t, "the write to be reported", func() bool { return f.shards["b"].Do("SCARD", fenceKey+":written").Text == "1" })
+	await(t, "the write to be reported", func() bool { return f.shards["b"].Do("SCARD", signpostKey+":written").Text == "1" })
 
 	f.goOn()
 	await(t, "the old mover to give up", func() bool { return strings.Contains(old.Output(), "a move was interrupted") })

@@ -47,7 +47,7 @@ type Link struct {
 	watched bool // watchdog is running
 	hungUp  bool
 	used    bool // since the last sweep for idle links
-	// For moves: whether it has read the fence, how many slots it has written, the count
+	// For moves: whether it has read the signpost, how many slots it has written, the count
 	// at the last routed one, and the epoch that is known to allow its blocked command.
 	checked         bool
 	written, routed int64

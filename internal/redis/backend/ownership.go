@@ -13,11 +13,11 @@ import (
 )
 
 // Standalone shards do not know which keys are theirs, so each keeps the placement
-// in a fence key for nodes to read. A node names each link, and then reads the
-// fence before it sends a client's command there. A mover writes the fence, and
+// in a signpost key for nodes to read. A node names each link, and then reads the
+// signpost before it sends a client's command there. A mover writes the signpost, and
 // then finds the links by name. See package mover.
 
-// The fields of a fence.
+// The fields of a signpost.
 const (
 	RevisionField = "revision"
 	stateField    = "placement"
@@ -67,48 +67,48 @@ type Fleet interface {
 // Join must be called before the backend carries a client's command, if at all.
 func (b *Backend) Join(f Fleet) { b.fleet = f }
 
-// ReadFence returns the revision in the shard's fence, which is 0 if it has none,
+// ReadSignpost returns the revision in the shard's signpost, which is 0 if it has none,
 // and adopts its placement if that is newer.
-func (s *Shard) ReadFence(ctx context.Context) (placement.Revision, error) {
+func (s *Shard) ReadSignpost(ctx context.Context) (placement.Revision, error) {
 	if fleet := s.backend.fleet; fleet != nil {
 		// A shard that refuses, being full for one, is still served. The next read asks again.
 		if err := fleet.Introduce(ctx, s); err != nil && !errors.As(err, new(*RefusalError)) {
 			return 0, err
 		}
 	}
-	reply, err := s.Ask(ctx, resp.Command("HGET", placement.FenceKey, RevisionField), 1)
+	reply, err := s.Ask(ctx, resp.Command("HGET", placement.SignpostKey, RevisionField), 1)
 	found, _ := reply.Int()
 	if err != nil || placement.Revision(found) <= s.backend.Topology().Placement.Revision {
 		return placement.Revision(found), err
 	}
-	if reply, err = s.Ask(ctx, resp.Command("HGET", placement.FenceKey, stateField), 1); err != nil {
+	if reply, err = s.Ask(ctx, resp.Command("HGET", placement.SignpostKey, stateField), 1); err != nil {
 		return 0, err
 	}
 	state, err := placement.Parse(reply.Bytes())
 	if err != nil {
-		return 0, fmt.Errorf("the key %s of shard %s: %w", placement.FenceKey, s.name, err)
+		return 0, fmt.Errorf("the key %s of shard %s: %w", placement.SignpostKey, s.name, err)
 	}
 	s.backend.Adopt(state)
 	return state.Revision, nil
 }
 
-// SetFence returns the command that makes a placement a shard's fence.
-func SetFence(s *placement.State) []byte {
-	return resp.Command("HSET", placement.FenceKey, RevisionField, strconv.FormatInt(int64(s.Revision), 10), stateField, string(s.Encode()))
+// SetSignpost returns the command that makes a placement a shard's signpost.
+func SetSignpost(s *placement.State) []byte {
+	return resp.Command("HSET", placement.SignpostKey, RevisionField, strconv.FormatInt(int64(s.Revision), 10), stateField, string(s.Encode()))
 }
 
-// RaiseFence returns once the shard's fence has the placement, or a later one.
-func (s *Shard) RaiseFence(ctx context.Context, to *placement.State) error {
+// RaiseSignpost returns once the shard's signpost has the placement, or a later one.
+func (s *Shard) RaiseSignpost(ctx context.Context, to *placement.State) error {
 	l := s.Borrow(s.Own(2, 0))
 	ask := func(requests ...[]byte) (resp.Raw, error) {
 		return await(ctx, slices.Concat(requests...), len(requests), l.SendOrFail)
 	}
 	for {
-		reply, err := ask(resp.Command("WATCH", placement.FenceKey), resp.Command("HGET", placement.FenceKey, RevisionField))
+		reply, err := ask(resp.Command("WATCH", placement.SignpostKey), resp.Command("HGET", placement.SignpostKey, RevisionField))
 		if found, _ := reply.Int(); err == nil && placement.Revision(found) >= to.Revision {
 			reply, err = ask(resp.Command("UNWATCH"))
 		} else if err == nil {
-			reply, err = ask(resp.Command("MULTI"), SetFence(to), resp.Command("EXEC"))
+			reply, err = ask(resp.Command("MULTI"), SetSignpost(to), resp.Command("EXEC"))
 		}
 		switch {
 		case err != nil:
@@ -124,7 +124,7 @@ func (s *Shard) RaiseFence(ctx context.Context, to *placement.State) error {
 // Ask sends commands of Heatsink's own to database 0, on a link that no client's
 // commands hold up, and returns the last reply. An error reply is a *RefusalError.
 func (s *Shard) Ask(ctx context.Context, wire []byte, commands int) (resp.Raw, error) {
-	return await(ctx, wire, commands, func(r ...*Request) { s.Send(s.Own(2, 0), fences, r...) })
+	return await(ctx, wire, commands, func(r ...*Request) { s.Send(s.Own(2, 0), signposts, r...) })
 }
 
 // An unansweredError is a request of Heatsink's own that got no reply from Redis.
@@ -151,14 +151,14 @@ func await(ctx context.Context, wire []byte, commands int, send func(...*Request
 	}
 }
 
-const noticeFence = "Redis will not let Heatsink's user read " + placement.FenceKey +
+const noticeSignpost = "Redis will not let Heatsink's user read " + placement.SignpostKey +
 	", so this node refuses a shard's keys whenever some may be moving"
 
-// learnFence reads the fence for a new link. If it cannot, it returns the reply
+// learnSignpost reads the signpost for a new link. If it cannot, it returns the reply
 // for the commands that must not go ahead.
-func (s *Shard) learnFence(ctx context.Context) resp.Raw {
+func (s *Shard) learnSignpost(ctx context.Context) resp.Raw {
 	for tries := 1; ; tries++ {
-		_, err := s.ReadFence(ctx)
+		_, err := s.ReadSignpost(ctx)
 		refusal, refused := errors.AsType[*RefusalError](err)
 		silence, silent := errors.AsType[unansweredError](err)
 		switch {
@@ -167,22 +167,22 @@ func (s *Shard) learnFence(ctx context.Context) resp.Raw {
 		case refused && refusal.passing():
 			return refusal.Reply
 		case refused, silent && silence.Cause == Refused:
-			return s.withoutFence(ctx)
+			return s.withoutSignpost(ctx)
 		case silent && silence.Cause == Broken && tries < 3:
 		case silent && silence.Outcome == NotSent:
 			return silence.Reply
 		case silent, ctx.Err() != nil:
 			return s.errorReply("timed out", NotSent)
 		default:
-			return s.errorReply(fmt.Sprintf("has a fence that cannot be read (%v)", err), NotSent)
+			return s.errorReply(fmt.Sprintf("has a signpost that cannot be read (%v)", err), NotSent)
 		}
 	}
 }
 
-// withoutFence is learnFence for a node whose own user is refused, though its clients'
+// withoutSignpost is learnSignpost for a node whose own user is refused, though its clients'
 // may not be. The shared state must then vouch that no keys are leaving the shard. A
 // move that begins later finds the link, which has its name already.
-func (s *Shard) withoutFence(ctx context.Context) resp.Raw {
+func (s *Shard) withoutSignpost(ctx context.Context) resp.Raw {
 	b := s.backend
 	leaving := func() bool {
 		p := b.Topology().Placement
@@ -192,8 +192,8 @@ func (s *Shard) withoutFence(ctx context.Context) resp.Raw {
 	if b.Topology().Placement.Revision == 0 {
 		return nil // Where keys have never moved, the user need not have the right.
 	}
-	if b.Notice(noticeFence); doubtful {
-		return s.errorReply("will not let this node's own user read "+placement.FenceKey+", and keys may be moving", NotSent)
+	if b.Notice(noticeSignpost); doubtful {
+		return s.errorReply("will not let this node's own user read "+placement.SignpostKey+", and keys may be moving", NotSent)
 	}
 	return nil
 }

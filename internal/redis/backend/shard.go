@@ -47,8 +47,8 @@ const (
 	// Scripts is for batches with a script, so that when one runs long, other
 	// clients get Redis's BUSY error and not silence.
 	Scripts
-	// fences is for what other links wait for before they send.
-	fences
+	// signposts is for what other links wait for before they send.
+	signposts
 )
 
 type sharing struct {
@@ -219,7 +219,7 @@ func (s *Shard) connect(ctx context.Context, id Identity) (*conn, error) {
 // linkEnded forgets l, and judges the shard by how it ended.
 func (s *Shard) linkEnded(l *Link, cause error, hungUp bool) {
 	s.mu.Lock()
-	for _, lane := range [...]Lane{Ordinary, Scripts, fences} {
+	for _, lane := range [...]Lane{Ordinary, Scripts, signposts} {
 		if key := (sharing{l.id, lane}); s.shared[key] == l {
 			delete(s.shared, key)
 		}

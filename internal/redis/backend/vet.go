@@ -37,7 +37,7 @@ func (f *refused) fail() {
 }
 
 // vet takes the requests that must not be sent out of the queue. It needs l.mu,
-// and lets go of it to read the fence.
+// and lets go of it to read the signpost.
 //
 // Deciding here, under the lock that Drain takes, is what makes a pause harmless:
 // a request is either judged by the newest topology or waited for.
@@ -46,7 +46,7 @@ func (l *Link) vet() refused {
 	var reply resp.Raw
 	if !l.checked && slices.ContainsFunc(l.out.slots, func(s slot) bool { return s.first.RoutedBy != nil }) {
 		l.mu.Unlock()
-		reply = l.shard.learnFence(l.ctx)
+		reply = l.shard.learnSignpost(l.ctx)
 		l.mu.Lock()
 		l.checked = reply == nil
 	}
@@ -82,11 +82,11 @@ func (l *Link) vet() refused {
 }
 
 // admits keeps or declines a slot's members together.
-func (s *slot) admits(t *Topology, fenceKnown bool) bool {
+func (s *slot) admits(t *Topology, signpostKnown bool) bool {
 	ok := true
 	s.each(func(r *Request) {
 		if owner, routed := r.Owner.(Routed); routed && r.RoutedBy != nil {
-			ok = ok && (fenceKnown || owner.Keyless()) && owner.Belongs(t)
+			ok = ok && (signpostKnown || owner.Keyless()) && owner.Belongs(t)
 		}
 	})
 	s.each(func(r *Request) {

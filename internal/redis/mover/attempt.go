@@ -198,7 +198,7 @@ func (a *attempt) hold(ctx context.Context) (runs map[string]string, err error) 
 	runs = map[string]string{}
 	for _, name := range a.change.Targets() {
 		mark := &client.Pipeline{}
-		mark.Add("HSET", placement.FenceKey, copiedField, a.move.ID)
+		mark.Add("HSET", placement.SignpostKey, copiedField, a.move.ID)
 		if err := a.conns[name].write(a.state.Revision.Term(), 0, mark); err != nil {
 			return nil, err
 		}

@@ -90,7 +90,7 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 
 // checkRights tries what a move must do to end, since one that cannot would block all others.
 func (c *conn) checkRights() error {
-	const key = placement.FenceKey
+	const key = placement.SignpostKey
 	reads := [][]string{
 		{"HGET", key, backend.RevisionField}, {"HGETALL", placement.AcksKey}, {"HVALS", placement.GuestsKey},
 		{"WATCH", key}, {"UNWATCH"}, {"MULTI"}, {"EXEC"},
@@ -223,7 +223,7 @@ func (s *survey) checkPair(source, target *conn) error {
 	}
 	if sample := s.samples[source.name]; sample != "" {
 		// Redis reads the value, sees that it expired in 1970, and keeps nothing.
-		reply, err := target.do("RESTORE", placement.FenceKey+":probe", "1", sample, "ABSTTL")
+		reply, err := target.do("RESTORE", placement.SignpostKey+":probe", "1", sample, "ABSTTL")
 		if reply.IsErrorWith("ERR DUMP payload") || reply.IsErrorWith("ERR Bad data") {
 			return refusef("shard %s (%s) cannot read the keys of shard %s (%s); it must be the same kind of server, and no older",
 				target.name, to.Version(), source.name, from.Version())

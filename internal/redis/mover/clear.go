@@ -56,17 +56,17 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 	}
 	m.opts.Logger.Info("a move ended", "move", move.ID, "state", how)
 	conns, _ := m.dial(ctx, now.Change().Shards())
-	_ = raise(ctx, conns, settled) // Every node mends a fence that is behind.
+	_ = raise(ctx, conns, settled) // Every node mends a signpost that is behind.
 	return nil
 }
 
-// clearShards fences some shards, and deletes the copies on the holders among them.
+// clearShards raises some shards' signposts, and deletes the copies on the holders among them.
 func (m *Mover) clearShards(ctx context.Context, now *placement.State, move *entry, shards, holders []string) error {
 	conns, err := m.dial(ctx, shards)
 	if err != nil {
 		return err
 	}
-	// A full shard cannot take the fence until the copies are gone. Its old one
+	// A full shard cannot take the signpost until the copies are gone. Its old one
 	// lets no node use them, and a node that reads it learns more from another shard.
 	if err := raise(ctx, conns, now); err != nil && !isFull(err) {
 		return err
@@ -131,27 +131,27 @@ func (m *Mover) purge(c *conn, s *placement.State, safe func() error) error {
 }
 
 // unlinkWhenFull does without MULTI, in which a full Redis queues nothing. It gives
-// -1 unless the fence is there and below the revision in ARGV[1].
+// -1 unless the signpost is there and below the revision in ARGV[1].
 const unlinkWhenFull = `local found = tonumber(redis.call('HGET', KEYS[1], '` + backend.RevisionField + `'))
 if not found or found >= tonumber(ARGV[1]) then return -1 end
 redis.call('SELECT', ARGV[2])
 for i = 3, #ARGV do redis.call('UNLINK', ARGV[i]) end
 return 0`
 
-// unlink deletes keys, unless the shard's fence has left the revision's term.
+// unlink deletes keys, unless the shard's signpost has left the revision's term.
 func (c *conn) unlink(now placement.Revision, db int, keys []string) error {
 	err := c.write(now.Term(), db, client.NewPipeline("UNLINK", keys))
-	if !isFull(err) && !errors.Is(err, errFenceBehind) {
+	if !isFull(err) && !errors.Is(err, errSignpostBehind) {
 		return err
 	}
-	reply, scriptErr := c.do("EVAL", unlinkWhenFull, 1, placement.FenceKey, now.NextTerm(), db, keys)
+	reply, scriptErr := c.do("EVAL", unlinkWhenFull, 1, placement.SignpostKey, now.NextTerm(), db, keys)
 	if outcome, _ := reply.Int(); scriptErr != nil || outcome != 0 {
 		return err
 	}
 	return nil
 }
 
-// copiedField, in a target's fence, names the last move whose keys all reached it.
+// copiedField, in a target's signpost, names the last move whose keys all reached it.
 const copiedField = "copied"
 
 // A lostError means that a target has come back without the keys that it was given.
@@ -165,7 +165,7 @@ func (e *lostError) Error() string {
 // kept makes sure that the old copies are not the only ones.
 func kept(conns map[string]*conn, move *entry) error {
 	for name, run := range move.Runs {
-		mark, err := conns[name].do("HGET", placement.FenceKey, copiedField)
+		mark, err := conns[name].do("HGET", placement.SignpostKey, copiedField)
 		if err != nil {
 			return err
 		}

@@ -20,7 +20,7 @@ type conn struct {
 	shard  *backend.Shard
 	client *client.Client
 	ctx    context.Context // the link's life
-	// guarded is the term for which the link has the fence under WATCH, or 0.
+	// guarded is the term for which the link has the signpost under WATCH, or 0.
 	guarded int64
 }
 
@@ -104,9 +104,9 @@ func judge(err error) error {
 	return refusef("%s refused %s: %s", reply.Server, reply.Command, reply.Text)
 }
 
-var errFenceBehind = errors.New("has lost its fence, or is too full to take a new one")
+var errSignpostBehind = errors.New("has lost its signpost, or is too full to take a new one")
 
-// write runs commands as a transaction, unless the shard's fence has left the term.
+// write runs commands as a transaction, unless the shard's signpost has left the term.
 // That is what keeps a mover that was paused from undoing its successor's work.
 func (c *conn) write(term int64, db int, p *client.Pipeline) error {
 	_, err := c.transact(term, db, p)
@@ -122,8 +122,8 @@ func (c *conn) transact(term int64, db int, p *client.Pipeline) ([]resp.Raw, err
 			tx.Add("MULTI").Add("SELECT", db).Append(p).Add("SELECT", 0).Add("EXEC")
 		}
 		// The guard for the next transaction rides with this one.
-		tx.Add("WATCH", placement.FenceKey)
-		tx.Add("HGET", placement.FenceKey, backend.RevisionField)
+		tx.Add("WATCH", placement.SignpostKey)
+		tx.Add("HGET", placement.SignpostKey, backend.RevisionField)
 		c.guarded = 0
 		replies, err := c.run(tx)
 		if err != nil {
@@ -141,7 +141,7 @@ func (c *conn) transact(term int64, db int, p *client.Pipeline) ([]resp.Raw, err
 		case found > term:
 			return nil, errDeposed
 		case found < term:
-			return nil, fmt.Errorf("shard %s %w", c.name, errFenceBehind)
+			return nil, fmt.Errorf("shard %s %w", c.name, errSignpostBehind)
 		}
 		c.guarded = term
 		if written {

@@ -12,7 +12,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
 
-// How often a node reads a fence: once there is one, during a move, and around its switch.
+// How often a node reads a signpost: once there is one, during a move, and around its switch.
 const (
 	calmPoll    = 250 * time.Millisecond
 	movingPoll  = 25 * time.Millisecond
@@ -42,9 +42,9 @@ func (m *Mover) followState(ctx context.Context) {
 	}
 }
 
-// followFence takes placements from a shard, mends its fence, and answers roll calls.
+// followSignpost takes placements from a shard, mends its signpost, and answers roll calls.
 // None of that needs the shared state.
-func (m *Mover) followFence(ctx context.Context, sh *backend.Shard) {
+func (m *Mover) followSignpost(ctx context.Context, sh *backend.Shard) {
 	var acked ack
 	mayBeGuest := m.opts.State.Shared() // in this run or an earlier one
 	for first := true; ; first = false {
@@ -55,15 +55,15 @@ func (m *Mover) followFence(ctx context.Context, sh *backend.Shard) {
 		t := m.backend.Topology()
 		// Before the first move, the shared state will tell of it, and the shard is left alone.
 		if first || t.Placement.Revision > 0 || m.opts.State.Trouble() != nil {
-			found, err := sh.ReadFence(ctx)
+			found, err := sh.ReadSignpost(ctx)
 			if t = m.backend.Topology(); err == nil && found < t.Placement.Revision {
-				err = sh.RaiseFence(ctx, t.Placement)
+				err = sh.RaiseSignpost(ctx, t.Placement)
 			}
 			if err == nil && t.Placement.BeforeSwitch() {
 				err = m.acknowledge(ctx, sh, t, &acked)
 			}
 			if err != nil && ctx.Err() == nil {
-				m.opts.Logger.Debug("cannot follow a shard's fence", "shard", sh.Name(), "error", err)
+				m.opts.Logger.Debug("cannot follow a shard's signpost", "shard", sh.Name(), "error", err)
 			}
 		}
 		wait := calmPoll

@@ -184,14 +184,14 @@ func (m *Mover) undo(ctx context.Context, id string, why error) error {
 	return err
 }
 
-// raise puts a placement in the shards' fences.
+// raise puts a placement in the shards' signposts.
 func raise(ctx context.Context, conns map[string]*conn, s *placement.State) error {
 	done := make(chan error, len(conns))
 	for _, c := range conns {
 		go func() {
-			err := c.shard.RaiseFence(ctx, s)
+			err := c.shard.RaiseSignpost(ctx, s)
 			if refusal, ok := errors.AsType[*backend.RefusalError](err); ok {
-				err = c.verdict("to keep the fence", refusal.Reply)
+				err = c.verdict("to keep the signpost", refusal.Reply)
 			}
 			done <- err
 		}()

@@ -19,7 +19,7 @@ import (
 // off, a move waits for all of them.
 //
 // A node enrols in the shared state. Until it can, it is a guest of each shard,
-// where it signs before it reads the fence. So a mover, which writes the fence
+// where it signs before it reads the signpost. So a mover, which writes the signpost
 // before it looks for members, either is seen by the node or sees it.
 type member struct {
 	ID   string `json:"id"`

@@ -5,7 +5,7 @@
 // are copied, and the placement switches. Last, the old copies are deleted.
 //
 // The shared state decides whether a move has switched. The shards enforce it:
-// each keeps the placement in a fence key, which a node reads before it uses a new
+// each keeps the placement in a signpost key, which a node reads before it uses a new
 // link, and the links of a node that does not acknowledge a hold are closed.
 // Leases only say who should do the work; nothing is safe because of a clock.
 //
@@ -26,7 +26,6 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
@@ -96,7 +95,7 @@ func New(ctx context.Context, opts Options) *Mover {
 func (m *Mover) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	for _, sh := range m.backend.Topology().Shards {
-		loops.Go(func() { m.followFence(ctx, sh) })
+		loops.Go(func() { m.followSignpost(ctx, sh) })
 	}
 	loops.Go(func() { m.followState(ctx) })
 	loops.Go(func() { m.lead(ctx) })
@@ -116,7 +115,7 @@ func (m *Mover) Start(ctx context.Context, req apiv1.MoveRequest, actor string) 
 	}
 	for _, sh := range m.backend.Topology().Shards {
 		if sh.Up() {
-			_, _ = sh.ReadFence(ctx) // It may know more than the shared state. The check reports a shard that matters.
+			_, _ = sh.ReadSignpost(ctx) // It may know more than the shared state. The check reports a shard that matters.
 		}
 	}
 	now, err := m.snapshot()

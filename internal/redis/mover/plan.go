@@ -8,7 +8,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
 
-// maxPlaced bounds the tenants with a home of their own, which each fence lists.
+// maxPlaced bounds the tenants with a home of their own, which each signpost lists.
 const maxPlaced = 1000
 
 // plan returns the change that a request asks for, or refuses it. It does no I/O.

@@ -24,10 +24,10 @@ const (
 )
 
 // rollCall returns when no node can use a source without knowing the attempt's
-// revision, which the fences must have already.
+// revision, which the signposts must have already.
 //
-// A link is named before its node reads the fence, and the fence is written before
-// the links are listed. So a link either has seen the fence or is on the list, and
+// A link is named before its node reads the signpost, and the signpost is written before
+// the links are listed. So a link either has seen the signpost or is on the list, and
 // its node must then acknowledge or lose it.
 func (a *attempt) rollCall(ctx context.Context, patience time.Duration) error {
 	deadline := time.Now().Add(patience)
@@ -140,7 +140,7 @@ func (c *conn) mayKill() bool {
 	return err == nil
 }
 
-// cutOff closes the links of nodes, so that they must read the fence. One that has come
+// cutOff closes the links of nodes, so that they must read the signpost. One that has come
 // back from that, and has still not acknowledged anything, is taken to be unable to.
 func (a *attempt) cutOff(ctx context.Context, c *conn, nodes []string, links map[string][]string) error {
 	acks, err := c.do("HGETALL", placement.AcksKey)

@@ -42,7 +42,7 @@ func newSource(c *conn, change placement.Change) *source {
 
 // track has Redis report changes until ctx ends, if it will.
 func (s *source) track(ctx context.Context) error {
-	reply, err := s.do("PEXPIRETIME", placement.FenceKey)
+	reply, err := s.do("PEXPIRETIME", placement.SignpostKey)
 	if s.relativeTTL = reply.IsError(); err != nil && !isRefusal(err) {
 		return err
 	}

@@ -101,7 +101,7 @@ type snapshot struct {
 	ledger ledger
 	rev    int64
 	seen   time.Time
-	// state is the stored placement, or a later one from a shard's fence. So a
+	// state is the stored placement, or a later one from a shard's signpost. So a
 	// shared state that was lost or rolled back learns from the shards.
 	state *placement.State
 }

@@ -118,7 +118,7 @@ func (c Change) Reverse() Change { return Change{From: c.To, To: c.From, Tenant:
 // Leaves returns the shard that a key on the given one must go to, or "" if the
 // key stays or does not belong there.
 func (c Change) Leaves(from string, key []byte) (to string) {
-	if c.From.Owner(key) != from || IsFenceKey(key) {
+	if c.From.Owner(key) != from || IsSignpostKey(key) {
 		return ""
 	}
 	if to = c.To.Owner(key); to == from {

@@ -54,7 +54,7 @@ func TestChangeCoversEveryKeyThatMoves(t *testing.T) {
 	}
 }
 
-// Fences and shared states hold this form. It must never be regenerated.
+// Signposts and shared states hold this form. It must never be regenerated.
 const format1 = `{"version":1,"revision":3145730,"switches":1,` +
 	`"layout":{"slots":{"version":1,"shards":{"a":[[0,8191]],"b":[[8192,16383]]}},"pattern":"t:{<tenant>}:*","tenants":{"acme":"big"}},` +
 	`"phase":"holding","move":"k3x9ab2q","tenant":"acme",` +

@@ -12,19 +12,20 @@ import (
 
 // The keys that moves keep in database 0 of a shard. The last two go when a move ends.
 const (
-	// FenceKey is a hash with the newest State that the shard has been told of.
-	FenceKey = "heatsink:fence"
+	// SignpostKey is a hash with the newest State that the shard has been told of.
+	// Its stored name has another word, and must stay.
+	SignpostKey = "heatsink:fence"
 	// GuestsKey is a hash of the nodes that could not enrol in the shared state.
-	GuestsKey = FenceKey + ":guests"
+	GuestsKey = SignpostKey + ":guests"
 	// AcksKey is a hash with the revision that each node has come to.
-	AcksKey = FenceKey + ":acks"
+	AcksKey = SignpostKey + ":acks"
 	// WrittenKey is a set of the keys that nodes have written, where Redis will not track them.
-	WrittenKey = FenceKey + ":written"
+	WrittenKey = SignpostKey + ":written"
 )
 
-// IsFenceKey reports whether a key is one of the above.
-func IsFenceKey(key []byte) bool {
-	rest, ok := bytes.CutPrefix(key, []byte(FenceKey))
+// IsSignpostKey reports whether a key is one of the above.
+func IsSignpostKey(key []byte) bool {
+	rest, ok := bytes.CutPrefix(key, []byte(SignpostKey))
 	return ok && (len(rest) == 0 || string(key) == GuestsKey || string(key) == AcksKey || string(key) == WrittenKey)
 }
 
@@ -93,7 +94,7 @@ func (s *State) Holds(key []byte) bool {
 
 // Hides reports whether a key that is found on a shard is not a client's to see.
 func (s *State) Hides(on string, key []byte) bool {
-	return IsFenceKey(key) || s.Phase != Settled && s.Change().Reverse().Leaves(on, key) != ""
+	return IsSignpostKey(key) || s.Phase != Settled && s.Change().Reverse().Leaves(on, key) != ""
 }
 
 const formatVersion = 1

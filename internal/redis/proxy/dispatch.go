@@ -81,7 +81,7 @@ func (r *round) enlist(j *job) {
 	g := &r.groups[i]
 	g.requests = append(g.requests, &j.Request)
 	if j.RoutedBy = r.routedBy; r.routedBy != nil && j.sweeps() {
-		j.keepFence()
+		j.keepSignpost()
 	}
 	if j.Write && !g.write {
 		g.write = true

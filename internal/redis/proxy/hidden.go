@@ -13,14 +13,14 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// This file keeps what moves leave on the shards from clients: the fence, and
+// This file keeps what moves leave on the shards from clients: the signpost, and
 // the copies of keys that are not served.
 
-// guardFence refuses the commands that name one of the fence's keys.
-func (r *round) guardFence() {
+// guardSignpost refuses the commands that name one of the signpost's keys.
+func (r *round) guardSignpost() {
 	for _, c := range r.Calls {
 		for i := range c.Keys {
-			if placement.IsFenceKey(c.Key(i)) && c.Fate() == call.Pass && !c.Cmd.Is(command.Channel) {
+			if placement.IsSignpostKey(c.Key(i)) && c.Fate() == call.Pass && !c.Cmd.Is(command.Channel) {
 				c.Answer(resp.Errorf("ERR heatsink: the key %s is reserved; the command was not run", c.Key(i)))
 			}
 		}
@@ -48,10 +48,10 @@ func (s *session) hide(ctx context.Context, r *round) {
 				j.SetReply(s.drawAgain(j, hidden))
 			}
 		case "dbsize":
-			s.discountFence(ctx, j)
+			s.discountSignpost(ctx, j)
 		default:
 			if j.sweeps() {
-				_ = j.Shard.RaiseFence(context.WithoutCancel(ctx), t.Placement) // The node's next look at it tries again.
+				_ = j.Shard.RaiseSignpost(context.WithoutCancel(ctx), t.Placement) // The node's next look at it tries again.
 			}
 			continue
 		}
@@ -70,7 +70,7 @@ func appendExcept(dst []byte, keys resp.Raw, hidden func(resp.Raw) bool) []byte 
 	return dst
 }
 
-// draws makes it as good as certain that a key beside the fence is found.
+// draws makes it as good as certain that a key beside the signpost is found.
 const draws = 64
 
 func (s *session) drawAgain(j *job, hidden func(resp.Raw) bool) resp.Raw {
@@ -83,11 +83,11 @@ func (s *session) drawAgain(j *job, hidden func(resp.Raw) bool) resp.Raw {
 	return resp.Null(s.identity.Protocol, '$')
 }
 
-func (s *session) discountFence(ctx context.Context, j *job) {
+func (s *session) discountSignpost(ctx context.Context, j *job) {
 	if s.identity.DB != 0 {
 		return
 	}
-	count := resp.Command("EXISTS", placement.FenceKey, placement.GuestsKey, placement.AcksKey, placement.WrittenKey)
+	count := resp.Command("EXISTS", placement.SignpostKey, placement.GuestsKey, placement.AcksKey, placement.WrittenKey)
 	reply, _ := j.Shard.Ask(context.WithoutCancel(ctx), count, 1)
 	all, _ := j.Reply.Int()
 	ours, _ := reply.Int()
@@ -97,14 +97,14 @@ func (s *session) discountFence(ctx context.Context, j *job) {
 // sweeps reports whether the job changes keys that it does not name, as FLUSHALL does.
 func (j *job) sweeps() bool { return j.Write && j.Cmd.Is(command.Sweeping) }
 
-// keepFence has a sweeping command put the fence back in the same transaction, so
+// keepSignpost has a sweeping command put the signpost back in the same transaction, so
 // that no node can find the shard without one.
-func (j *job) keepFence() {
+func (j *job) keepSignpost() {
 	s := j.round.session
-	j.fence = s.backend.Topology().Placement
+	j.signpost = s.backend.Topology().Placement
 	j.Encode()
 	j.Replies, j.keptAt = 0, 0
-	if j.fence.Revision == 0 || j.bare || s.watch != nil { // An EXEC would end the watch.
+	if j.signpost.Revision == 0 || j.bare || s.watch != nil { // An EXEC would end the watch.
 		return
 	}
 	inZero := func(request []byte) [][]byte {
@@ -113,14 +113,14 @@ func (j *job) keepFence() {
 		}
 		return [][]byte{resp.Command("SELECT", "0"), request, resp.Command("SELECT", strconv.Itoa(s.identity.DB))}
 	}
-	// SWAPDB would otherwise leave a fence in the other database.
-	before := slices.Concat([][]byte{resp.Command("MULTI")}, inZero(resp.Command("DEL", placement.FenceKey)))
-	all := slices.Concat(before, [][]byte{j.Wire}, inZero(backend.SetFence(j.fence)), [][]byte{resp.Command("EXEC")})
+	// SWAPDB would otherwise leave a signpost in the other database.
+	before := slices.Concat([][]byte{resp.Command("MULTI")}, inZero(resp.Command("DEL", placement.SignpostKey)))
+	all := slices.Concat(before, [][]byte{j.Wire}, inZero(backend.SetSignpost(j.signpost)), [][]byte{resp.Command("EXEC")})
 	j.Wire, j.Replies, j.keptAt = slices.Concat(all...), len(all), len(before)
 }
 
-// unwrap takes the command's own reply out of keepFence's transaction. If the user
-// may not run all of that, the command is sent again by itself, and hide mends the fence.
+// unwrap takes the command's own reply out of keepSignpost's transaction. If the user
+// may not run all of that, the command is sent again by itself, and hide mends the signpost.
 func (j *job) unwrap() {
 	var replies []resp.Raw
 	for reply, rest := j.Reply.Cut(); reply != nil; reply, rest = rest.Cut() {

@@ -90,7 +90,7 @@ func (j *job) fits(t *backend.Topology) bool {
 	case j.held(t), j.watched() && j.round.session.watch.switches != t.Switches():
 		return false
 	case j.sweeps():
-		return j.fence == t.Placement
+		return j.signpost == t.Placement
 	}
 	for _, key := range j.keys {
 		if t.Placement.Layout.Owner(key) != j.Shard.Name() {
@@ -286,7 +286,7 @@ func (s *session) pinStreamEnds(ctx context.Context, j *job) {
 		ends = append(ends, end)
 	}
 	// After a switch the old home may have answered for a stream that it has deleted.
-	_, err := j.Shard.ReadFence(ctx)
+	_, err := j.Shard.ReadSignpost(ctx)
 	if to, _ := j.destination(s.backend.Topology()); err == nil && to == j.Shard.Name() {
 		j.ends = ends
 	}

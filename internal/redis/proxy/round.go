@@ -90,11 +90,11 @@ type job struct {
 
 // moving is what a job needs only around a move of keys.
 type moving struct {
-	// For a sweeping command: the fence that it keeps, where it stands in that
+	// For a sweeping command: the signpost that it keeps, where it stands in that
 	// transaction if there is one, and whether it must do without.
-	fence  *placement.State
-	keptAt int
-	bare   bool
+	signpost *placement.State
+	keptAt   int
+	bare     bool
 	// For a blocked command that follows its key.
 	waitsUntil time.Time
 	ends       [][]byte
@@ -154,7 +154,7 @@ func (r *round) truncate(n int) {
 		j.Reset()
 		j.block, j.ack, j.values, j.link = nil, nil, nil, nil
 		j.tries, j.asking, j.retry, j.shed = 0, false, false, false
-		if j.fence != nil || j.ends != nil || !j.waitsUntil.IsZero() {
+		if j.signpost != nil || j.ends != nil || !j.waitsUntil.IsZero() {
 			j.moving = moving{}
 		}
 		if cap(j.buf) > flushAt {
@@ -169,7 +169,7 @@ func (s *session) execute(ctx context.Context, r *round) {
 	r.Client, r.Identity, r.Now, r.Repeats = s, s.identity, time.Now(), s.repeats
 	r.Fresh = s.watch != nil || s.private.always || s.onlyListening()
 	if r.routedBy != nil && r.routedBy.Placement.Revision > 0 {
-		r.guardFence()
+		r.guardSignpost()
 	}
 	for i, stage := range r.stages {
 		if i > 0 {
