@@ -70,6 +70,11 @@ type Client interface {
 	// Do runs one command as the client, through the stages after the calling
 	// one. A blocking command is given up when ctx ends. Call it from a Handler.
 	Do(ctx context.Context, args ...[]byte) (resp.Raw, backend.Outcome)
+	// OnReceipt has tell told, once, whether the client provably got the batch's replies.
+	// That may be on any goroutine, so tell must not block.
+	OnReceipt(tell func(received bool))
+	// OnClose has f run when the client has gone, after its last receipt.
+	OnClose(f func())
 	// Resolve sets a call's Cmd, Keys, Slot and Shard from its Args.
 	Resolve(c *Call)
 }

@@ -249,6 +249,9 @@ func (s *session) handOver(ctx context.Context, j *job) {
 		s.handing = nil
 		j.SetReply(reply)
 		j.Outcome = outcome
+		if outcome != backend.Replied && s.conn.ctx.Err() != nil {
+			s.ending, r.muted = true, true // as for a blocked command that was withdrawn
+		}
 	}
 	j.conclude()
 }

@@ -51,6 +51,8 @@ type session struct {
 	// wrote holds a slot for each shard that the client has written to, for WAIT.
 	wrote []written
 
+	receipts receipts
+
 	// writing is held while a round is in flight, which keeps pushes from
 	// overtaking its replies.
 	writing sync.Mutex
@@ -96,6 +98,7 @@ func (s *session) close() {
 	if s.outbox != nil {
 		s.outbox.close()
 	}
+	s.closeReceipts()
 	s.conn.part()
 }
 
@@ -103,7 +106,7 @@ func (s *session) close() {
 func (s *session) read() {
 	err := errInputLimit
 	if len(s.in.Bytes()) < maxInput {
-		err = s.in.Fill(s.stream)
+		err = s.fill()
 	}
 	switch {
 	case err == nil:

@@ -1,0 +1,11 @@
+package socket
+
+// Acknowledged reports whether the peer's host has taken all that has been written.
+// Any goroutine may call it.
+func (c *Socket) Acknowledged() (all bool) {
+	_ = c.raw.Control(func(fd uintptr) { // It fails only if the socket is closed.
+		n, err := unacknowledged(int(fd))
+		all = n == 0 && err == nil
+	})
+	return all
+}
