@@ -154,6 +154,7 @@ type Hot struct {
 	Allow     []Pattern     `yaml:"allow"`
 	Exclude   []Pattern     `yaml:"exclude"`
 	Strict    []Pattern     `yaml:"strict"`
+	Stale     []Pattern     `yaml:"stale"`
 	Lease     []Pattern     `yaml:"lease"`
 	LeaseWait time.Duration `yaml:"lease_wait"`
 }

@@ -77,7 +77,7 @@ func (h *hotPolicy) update(change func()) {
 		Observe: s.Mode == config.ModeObserve, Threshold: float64(s.Threshold),
 		MaxStale: s.MaxStale, CacheBytes: int64(s.CacheSize), LeaseWait: s.LeaseWait,
 		Allow: globs(s.Allow), Exclude: globs(s.Exclude), Strict: globs(s.Strict), Lease: globs(s.Lease),
-		HotElsewhere: h.fleetKeys,
+		Stale: globs(s.Stale), HotElsewhere: h.fleetKeys,
 	}
 	for _, iv := range h.interventions {
 		switch target := apiv1.UnescapeKey(iv.Target); iv.Kind {

@@ -17,6 +17,8 @@ const maxStale = 300 * time.Millisecond
 
 var shortLived = settings{"hot.max_stale": maxStale.String()}
 
+var allStale = settings{"hot.stale": []string{"*"}}
+
 func TestReadsAreCachedUntilAnyoneWrites(t *testing.T) {
 	t.Parallel()
 	onEveryBackend(t, func(t *testing.T, b backend) {
@@ -31,10 +33,11 @@ func TestReadsAreCachedUntilAnyoneWrites(t *testing.T) {
 		} {
 			c.warm(redis, step.read, step.empty)
 			redis.Do(split(step.write)...)
+			c.want(step.read, step.full)
 			c.warm(redis, step.read, step.full)
 		}
 		redis.Do("FLUSHALL")
-		c.until("LLEN {a}l", "0")
+		c.want("LLEN {a}l", "0")
 	})
 }
 
@@ -88,18 +91,17 @@ func TestLostTrackingConnection(t *testing.T) {
 			c.warm(redis, "EXISTS k"+strconv.Itoa(i), "0")
 			redis.Do("CLIENT", "KILL", "TYPE", "normal")
 			redis.Do("SET", "k"+strconv.Itoa(i), "2")
-			c.until("EXISTS k"+strconv.Itoa(i), "1")
+			c.wantOnceServed("EXISTS k"+strconv.Itoa(i), "1")
 		}
 	})
 	t.Run("silent", func(t *testing.T) {
 		t.Parallel()
-		n, relay, redis := startRelayed(t, shortLived, impatient)
+		n, relay, redis := startRelayed(t, impatient)
 		c := n.dial()
 		redis.Do("SET", "k", "1")
 		c.warm(redis, "GET k", "1")
 		relay.Blackhole()
 		redis.Do("SET", "k", "2")
-		time.Sleep(maxStale)
 		c.wantOnceServed("GET k", "2")
 	})
 }
@@ -147,7 +149,7 @@ func TestWriteThroughAnotherNode(t *testing.T) {
 	writer.want("SET k v", "OK")
 	reader.warm(redis, "GET k", "v")
 	writer.want("DEL k", "1")
-	reader.until("GET k", "(nil)")
+	reader.want("GET k", "(nil)")
 }
 
 func TestCacheHitDoesNotOvertakeAnEarlierRead(t *testing.T) {
@@ -221,7 +223,7 @@ func TestNothingCachedOutlivesItsPrimary(t *testing.T) {
 			c.warm(cluster.Primaries[cluster.Owner(slot)], "GET "+key, "(nil)")
 			change()
 			cluster.Primaries[cluster.Owner(slot)].Do("SET", key, "v")
-			c.until("GET "+key, "v")
+			c.wantOnceServed("GET "+key, "v")
 		}
 	})
 	t.Run(onSentinel, func(t *testing.T) {
@@ -247,7 +249,7 @@ func TestManagedRedis(t *testing.T) {
 	redis := testenv.StartRedis(t, testenv.RedisOptions{Args: []string{"--rename-command", "CONFIG", ""}})
 	redis.Do("ACL", "SETUSER", "default", "-client|kill", "-client|tracking", "-client|caching")
 	relay := testenv.StartRelay(t, redis.Addr)
-	n := startNode(t, testenv.Shards("redis://"+relay.Addr), shortLived)
+	n := startNode(t, testenv.Shards("redis://"+relay.Addr), shortLived, allStale)
 	c := n.dial()
 
 	c.want("SET k 1", "OK")

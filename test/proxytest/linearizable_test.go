@@ -16,37 +16,55 @@ import (
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
+// The callers are spread over two nodes and, where one server has all keys, Redis itself.
 func TestLinearizableWhileLinksAreCut(t *testing.T) {
 	t.Parallel()
 	n, relay, redis := startRelayed(t)
-	h := new(history)
-	traffic := h.record(t, n.Addr)
+	other, h := startNode(t, testenv.Shards("redis://"+relay.Addr)), &history{undeclared: true}
+	traffic := h.record(t, n.Addr, other.Addr, n.Addr, other.Addr, redis.Addr)
 	for i := range 12 {
-		traffic.await(120)
+		traffic.await(150)
 		switch i % 3 {
 		case 0:
 			relay.Cut()
 		case 1:
 			relay.DropReplyTo("INCRBY")
 		case 2:
-			redis.Do("CLIENT", "KILL", "TYPE", "normal")
+			killLinks(redis)
 		}
 	}
-	traffic.await(120)
+	traffic.await(150)
 	h.check(t, traffic, porcupine.Ok)
 
 	reads, increments, failures := h.count()
-	if redis.Calls("get")+redis.Calls("mget") >= reads || redis.Calls("incrby") >= increments || failures == 0 {
-		t.Errorf("caching, combining or the cuts had no effect: of %d reads and %d increments, %d failed, and Redis ran\n%v",
+	served := min(n.Metric(cachedReads), other.Metric(cachedReads))
+	if served == 0 || redis.Calls("incrby") >= increments || failures == 0 {
+		t.Errorf("caching, combining or the cuts had no effect: of %d reads and %d increments, %d failed; Redis ran\n%v",
 			reads, increments, failures, redis.Do("INFO", "commandstats"))
+	}
+}
+
+const cachedReads = `heatsink_hot_saved_total{by="cached"}`
+
+// killLinks has Redis close the nodes' connections, and spares the callers'.
+func killLinks(redis *testenv.Redis) {
+	for line := range strings.Lines(redis.Do("CLIENT", "LIST").Text) {
+		if !strings.Contains(line, " name=caller ") {
+			redis.Do("CLIENT", "KILL", "ID", strings.TrimPrefix(strings.Fields(line)[0], "id="))
+		}
 	}
 }
 
 func TestLinearizableOnEveryBackend(t *testing.T) {
 	t.Parallel()
 	onEveryBackend(t, func(t *testing.T, b backend) {
-		h := new(history)
-		traffic := h.record(t, startNode(t, b.settings).Addr)
+		h := &history{undeclared: b.cluster == nil} // Such a script would split a key over two nodes of a Cluster.
+		nodes := []*node{startNode(t, b.settings), startNode(t, b.settings)}
+		addrs := []string{nodes[0].Addr, nodes[1].Addr}
+		if !b.sharded() && b.sentinel == nil {
+			addrs = append(addrs, b.home(0).Addr)
+		}
+		traffic := h.record(t, addrs...)
 		traffic.await(600)
 		disturb(b, traffic, func(crash func()) { crash() })
 		await(t, "service to resume", func() bool {
@@ -56,18 +74,52 @@ func TestLinearizableOnEveryBackend(t *testing.T) {
 			return after == before
 		})
 		h.check(t, traffic, porcupine.Ok)
+		if nodes[0].Metric(cachedReads)+nodes[1].Metric(cachedReads) == 0 {
+			t.Error("no read was answered from the cache")
+		}
 	})
 }
 
-// With no invalidation, two nodes serve stale values, and the check must say so.
-func TestCheckerCatchesMissingInvalidation(t *testing.T) {
+// One node's callers only read, and it hears from Redis late, or is told of no write at all.
+// Keys under hot.stale then lag, and the checker must say so.
+func TestLinearizableWhileInvalidationsAreLate(t *testing.T) {
 	t.Parallel()
-	redis := testenv.StartRedis(t)
-	redis.Do("ACL", "SETUSER", "default", "-client|tracking")
-	shards, h := testenv.Shards(redis.URL()), new(history)
-	traffic := h.record(t, startNode(t, shards).Addr, startNode(t, shards).Addr)
-	traffic.await(1000)
-	h.check(t, traffic, porcupine.Illegal)
+	for name, c := range map[string]struct {
+		tracking string
+		policy   settings
+		want     porcupine.CheckResult
+	}{
+		"late":                         {"+client|tracking", nil, porcupine.Ok},
+		"forbidden":                    {"-client|tracking", nil, porcupine.Ok},
+		"control: late and stale":      {"+client|tracking", allStale, porcupine.Illegal},
+		"control: forbidden and stale": {"-client|tracking", allStale, porcupine.Illegal},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n, relay, redis := startRelayed(t, c.policy)
+			redis.Do("ACL", "SETUSER", "default", c.tracking)
+			other, h := startNode(t, testenv.Shards(redis.URL()), c.policy), &history{undeclared: true, readersOn: n.Addr}
+			traffic := h.record(t, n.Addr, other.Addr, n.Addr, other.Addr, redis.Addr)
+			for range 30 {
+				traffic.paused(func() { warmAll(t, n.Addr) })
+				relay.HoldOpen(testenv.ToClient)
+				traffic.await(20)
+				relay.Restore()
+				traffic.await(20)
+			}
+			h.check(t, traffic, c.want)
+		})
+	}
+}
+
+// warmAll gives a node the chance to cache the callers' keys.
+func warmAll(t *testing.T, addr string) {
+	t.Helper()
+	c := dial(t, addr)
+	defer c.Close()
+	for _, tag := range slices.Repeat(tags[:], 3) {
+		c.do("GET " + tag)
+	}
 }
 
 const callers = 5
@@ -118,6 +170,9 @@ var registers = porcupine.NondeterministicModel{
 }
 
 type history struct {
+	undeclared bool   // some writes are by a script that does not declare the key
+	readersOn  string // an address whose callers only read
+
 	mu         sync.Mutex
 	operations []porcupine.Operation
 }
@@ -128,7 +183,9 @@ func (h *history) record(t *testing.T, addrs ...string) *traffic {
 	var steps []func() error
 	start := time.Now()
 	for id := range callers {
-		c := &caller{id: id, conn: dial(t, addrs[id%len(addrs)]), random: rand.New(rand.NewPCG(*seed, uint64(id))), history: h, start: start}
+		addr, random := addrs[id%len(addrs)], rand.New(rand.NewPCG(*seed, uint64(id)))
+		c := &caller{id: id, conn: dial(t, addr), onlyReads: addr == h.readersOn, random: random, history: h, start: start}
+		c.conn.want("CLIENT SETNAME caller", "OK")
 		if id == 0 { // The two protocols do not share links or cache entries.
 			c.conn.want("HELLO 3", "[server *")
 		}
@@ -184,18 +241,23 @@ func (h *history) nextWrite(key string, after int64) int64 {
 }
 
 type caller struct {
-	id, turn int
-	conn     *client
-	random   *rand.Rand
-	history  *history
-	start    time.Time
+	id, turn  int
+	conn      *client
+	onlyReads bool
+	random    *rand.Rand
+	history   *history
+	start     time.Time
 }
 
 // next returns a command on key, and its effect.
 func (c *caller) next(key string) ([]string, operation) {
 	c.turn++
 	op := operation{key: key, kind: "get", caller: c.id, turn: c.turn}
-	switch roll := c.random.IntN(100); {
+	roll := c.random.IntN(100)
+	if c.onlyReads {
+		roll = c.random.IntN(65)
+	}
+	switch {
 	case roll < 50:
 		return []string{"GET", key}, op
 	case roll < 65:
@@ -208,6 +270,10 @@ func (c *caller) next(key string) ([]string, operation) {
 		return []string{"DEL", key}, op
 	}
 	op.kind, op.operand = "set", (c.turn*callers+c.id)*1000
+	if c.history.undeclared && c.random.IntN(2) == 0 {
+		const script = "return redis.call('SET', ARGV[1], ARGV[2])"
+		return []string{"EVAL", script, "1", key + "beside", key, strconv.Itoa(op.operand)}, op
+	}
 	if c.random.IntN(2) == 0 {
 		return []string{"EVAL", "return redis.call('SET', KEYS[1], ARGV[1])", "1", key, strconv.Itoa(op.operand)}, op
 	}

@@ -103,8 +103,8 @@ func (s *Shard) greet(ctx context.Context) error {
 }
 
 // NoticeTracking is the notice for a server that sends no invalidations.
-const NoticeTracking = "Redis forbids CLIENT TRACKING: a write that does not pass through this node " +
-	"shows only after hot.max_stale"
+const NoticeTracking = "Redis forbids CLIENT TRACKING, so only keys under hot.stale are cached; " +
+	"identical reads of other hot keys share trips"
 
 // describe turns a failure to talk to a server into one sentence.
 func describe(who string, err error) error {

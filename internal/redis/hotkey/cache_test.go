@@ -22,7 +22,7 @@ func TestAKeyThatTurnsHotIsCached(t *testing.T) {
 }
 
 func TestEveryKindOfWriteEndsAView(t *testing.T) {
-	c := newRig(t, pinned("k")).dial()
+	c := newRig(t, stale("k")).dial()
 	// With invalidations held back, only the stage's own care can keep reads right.
 	c.redis.Do("ACL", "SETUSER", "default", "-client|tracking")
 	for _, w := range []struct{ write, reply, value string }{
@@ -120,7 +120,7 @@ func TestIdenticalReadsInFlightBecomeOne(t *testing.T) {
 
 // The hit cannot be repeated, since a write follows it; so the other client's write must wait.
 func TestAWriteWaitsForAHitThatIsBehindOtherCommands(t *testing.T) {
-	r := newRig(t, pinned("data"))
+	r := newRig(t, stale("data"))
 	reader, writer := r.dial(), r.dial()
 	reader.warm("GET data", "(nil)")
 	r.relay.HoldOpen(testenv.ToServer)

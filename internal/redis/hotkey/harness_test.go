@@ -35,6 +35,13 @@ func pinned(keys ...string) hotkey.Policy {
 	return hotkey.Policy{Pinned: keys, MaxStale: time.Hour, Threshold: 1e9}
 }
 
+// stale is pinned, for keys whose hits are not checked.
+func stale(keys ...string) hotkey.Policy {
+	policy := pinned(keys...)
+	policy.Stale = keys
+	return policy
+}
+
 func newRig(t *testing.T, policy hotkey.Policy) *rig {
 	t.Parallel()
 	r := &rig{t: t, redis: testenv.StartRedis(t)}

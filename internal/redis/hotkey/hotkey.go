@@ -3,6 +3,9 @@
 // It measures every key. For those that are hot it caches reads, lets identical
 // reads share a trip, and lets increments add up. It also gives out miss leases.
 //
+// A cached reply is never stale: a hit waits for a check, one round trip that all
+// the hits on a shard share. Only keys under Policy.Stale go without.
+//
 // The stage never sends a client's command itself. A cache fill is a client's own
 // read, passing through as that user, whose reply is kept; so Redis's ACLs decide
 // what can be in the cache for whom.
@@ -19,6 +22,7 @@ import (
 
 	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 // Options configure a Stage.
@@ -95,7 +99,8 @@ func (s *Stage) Close() {
 
 // current returns the table, and first brings it up to date if nobody else is at that.
 func (s *Stage) current() *table {
-	if t := s.table.Load(); t.hot == s.heat.Hot() || !s.rebuilding.TryLock() {
+	t := s.table.Load()
+	if t.hot == s.heat.Hot() || !s.rebuilding.TryLock() {
 		return t
 	}
 	defer s.rebuilding.Unlock()
@@ -113,18 +118,19 @@ func (s *Stage) rebuild(r *rules) *table {
 		k := old.keys[name]
 		if k == nil {
 			k = &key{stage: s, name: name, bytes: []byte(name), hash: maphash.String(s.seed, name)}
+			k.pttl = resp.Command("PTTL", name)
 		}
-		care := cacheAndMerge
-		if r.strict.Match([]byte(name)) {
-			care = mergeOnly
-		}
-		k.setCare(care)
+		k.setCare(r.care(k.bytes))
 		t.keys[name] = k
 	}
 	// A key that is dropped must stop answering first, since writers will no
 	// longer find it. They must still find it while a hit holds them back.
 	for name, k := range old.keys {
-		if t.keys[name] == nil && k.setCare(retired) {
+		if t.keys[name] != nil {
+			continue
+		}
+		held := k.setCare(retired)
+		if held {
 			t.keys[name], t.hot = k, nil // Look again soon.
 		}
 	}

@@ -16,7 +16,8 @@ type care uint8
 const (
 	retired care = iota
 	mergeOnly
-	cacheAndMerge
+	cacheChecked // a hit waits for a check
+	cacheStale   // it does not
 )
 
 // A key is the state of one hot name, in all databases: Redis's invalidations do
@@ -25,6 +26,7 @@ type key struct {
 	stage *Stage
 	name  string
 	bytes []byte // name again, for callers that want that
+	pttl  []byte // the request for its TTL
 	hash  uint64
 
 	// helpedAt is when the key last got each remedy, in Unix seconds, for Actions.
@@ -66,16 +68,25 @@ type view struct {
 	shard  *backend.Shard
 	shadow bool      // in observe mode: it holds no replies, and Redis has not been asked
 	since  time.Time // before the TTL was asked for
-	ended  atomic.Bool
+	// checked means that the key's care is cacheChecked.
+	checked bool
+
+	ended, used atomic.Bool
 
 	// The rest is guarded by the key's mutex, and fixed once the view is open.
 	opening *flight   // nil once open
-	tracker *tracker  // nil if only max_stale protects it
+	tracker *tracker  // that checks its hits; nil if nothing does
 	expires time.Time // zero without a TTL
 
 	entries map[string]*entry // by request
 	bytes   int64
-	used    bool
+}
+
+// use notes that the view has saved a read.
+func (v *view) use() {
+	if !v.used.Load() {
+		v.used.Store(true)
+	}
 }
 
 // An entry is one reply, for one protocol and user.
@@ -83,7 +94,9 @@ type entry struct {
 	identity backend.Identity
 	reply    resp.Raw // never changes once set
 	filling  *flight  // nil once it has its reply
-	next     *entry   // for the same request
+	// prompt means that the fill is not among writes, which Redis may hold back while it serves reads.
+	prompt bool
+	next   *entry // for the same request
 }
 
 // A flight is a trip to Redis that other readers wait for.
@@ -118,9 +131,10 @@ const (
 func (k *key) setCare(c care) (held bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.care = c; c != cacheAndMerge {
+	if k.care != c {
 		k.endViews(nil)
 	}
+	k.care = c
 	return k.holds > 0
 }
 
@@ -142,7 +156,8 @@ func (k *key) endViews(which func(*view) bool) {
 		}
 		v.ended.Store(true)
 		k.stage.cacheBytes.Add(-v.bytes)
-		if k.rest = min(max(2*k.rest, minRest), maxRest); v.used {
+		k.rest = min(max(2*k.rest, minRest), maxRest)
+		if v.used.Load() {
 			k.rest = 0
 		}
 		k.restUntil = v.since.Add(max(k.rest, k.spacing))
@@ -154,7 +169,8 @@ func (k *key) endViews(which func(*view) bool) {
 func (k *key) release() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.holds--; k.holds == 0 && k.released != nil {
+	k.holds--
+	if k.holds == 0 && k.released != nil {
 		close(k.released)
 		k.released = nil
 	}

@@ -15,13 +15,9 @@ const oneValue = "mget"
 const maxSplice = 1 << 20
 
 // admitValues takes the cached keys out of an MGET, and leaves the rest to Redis.
-// Each hit holds back writes until the rest is read, so the MGET stays atomic.
+// Each hit counts as behind the rest, so the MGET stays atomic.
 func (s *Stage) admitValues(c *call.Call, n *notes) {
 	note := &n.calls[c.Index]
-	// A pipeline that keeps losing the race with a writer would never end.
-	if c.Batch.Repeats > 0 {
-		return
-	}
 	from, hits, hot := len(n.reads), 0, 0
 	for _, at := range c.Keys {
 		k := n.table.keys[string(c.Args[at])]
@@ -50,17 +46,21 @@ func (s *Stage) admitValues(c *call.Call, n *notes) {
 		return
 	}
 
-	holder := c
-	if ahead := n.ahead(c.Shard); note.hit && ahead != nil {
+	holder, ahead := c, n.ahead(c.Shard)
+	if note.hit && ahead != nil {
 		holder = ahead
 	}
 	n.args = n.args[:0]
 	next := 0
 	for _, rd := range n.readsOf(c) {
-		if rd.reply != nil {
-			n.hold(rd.key, holder)
-			n.args, next = append(n.args, c.Args[next:rd.at]...), rd.at+1
+		if rd.reply == nil {
+			continue
 		}
+		if rd.held() {
+			n.hold(rd.key, holder)
+		}
+		n.owe(&rd)
+		n.args, next = append(n.args, c.Args[next:rd.at]...), rd.at+1
 	}
 	if note.hit {
 		c.Answer(emptyArray)

@@ -2,6 +2,7 @@ package hotkey
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
@@ -27,8 +28,11 @@ type notes struct {
 	// splicing is the bytes that are to be copied from the cache into replies to MGET.
 	splicing int
 
-	synced  []*tracker
-	barrier *barrier
+	dues     []due
+	checking *sync.WaitGroup // counts the checks that have been asked for
+	// early means that some call's note has early set.
+	early bool
+
 	args    [][]byte
 	spliced []byte
 }
@@ -41,6 +45,8 @@ type note struct {
 
 	key *key // if it is a hot one that the call reads or adds to
 	hit bool // the cache answered, or in observe mode could have
+	// early marks a hit that a write follows. It has no reply until it is confirmed.
+	early bool
 
 	// For an increment that may prove its counter.
 	proving  bool
@@ -57,6 +63,8 @@ type read struct {
 	// Either fill is to receive the reply, or the cache had this one.
 	fill  *entry
 	reply resp.Raw
+	// tracker must check the hit. It is nil for a fill, and for a key that may be stale.
+	tracker *tracker
 	// behind means that the hit stands only if the view outlasts calls that go to Redis.
 	behind bool
 }
@@ -71,9 +79,13 @@ func (n *notes) reset(calls int) {
 	clear(n.reads)
 	clear(n.holds)
 	clear(n.args)
+	clear(n.dues)
 	*n = notes{
 		calls: n.calls[:0], stripes: n.stripes[:0], reads: n.reads[:0], holds: n.holds[:0], passed: n.passed[:0],
-		args: n.args[:0], spliced: n.spliced[:0], synced: n.synced[:0], barrier: n.barrier,
+		args: n.args[:0], spliced: n.spliced[:0], dues: n.dues[:0], checking: n.checking,
+	}
+	if n.checking == nil {
+		n.checking = new(sync.WaitGroup)
 	}
 	if cap(n.spliced) > 64<<10 {
 		n.spliced = nil

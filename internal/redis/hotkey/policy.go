@@ -18,7 +18,8 @@ type Policy struct {
 	Bypass bool
 	// Threshold is the requests a second that make a key hot. The default is 1,000.
 	Threshold float64
-	// MaxStale bounds the age of a cached reply. The default is one second.
+	// MaxStale bounds the age of a cached reply, and so how far a key under Stale
+	// can lag, or any key after a change that Redis does not report. The default is one second.
 	MaxStale time.Duration
 	// CacheBytes bounds the cache. The default is 64 MiB.
 	CacheBytes int64
@@ -29,6 +30,7 @@ type Policy struct {
 	Allow   []string // if there are any, other keys are protected only when pinned
 	Exclude []string // never touched, pinned or not
 	Strict  []string // never cached
+	Stale   []string // served from the cache with no check, unless they are strict
 	Lease   []string // get miss leases, hot or not
 
 	// These are keys, which count as hot whatever this node sees of them.
@@ -39,7 +41,7 @@ type Policy struct {
 // rules is a Policy, ready for use.
 type rules struct {
 	Policy
-	allow, exclude, strict, lease glob.Set
+	allow, exclude, strict, stale, lease glob.Set
 }
 
 func (p Policy) compile() (*rules, error) {
@@ -55,7 +57,10 @@ func (p Policy) compile() (*rules, error) {
 		errs = append(errs, err)
 		return s
 	}
-	r := &rules{Policy: p, allow: set(p.Allow), exclude: set(p.Exclude), strict: set(p.Strict), lease: set(p.Lease)}
+	r := &rules{
+		Policy: p, allow: set(p.Allow), exclude: set(p.Exclude),
+		strict: set(p.Strict), stale: set(p.Stale), lease: set(p.Lease),
+	}
 	return r, errors.Join(errs...)
 }
 
@@ -75,6 +80,17 @@ func (r *rules) exemption(key string) string {
 		return "not allowed"
 	}
 	return ""
+}
+
+// care returns what is done for a hot key that is not exempt.
+func (r *rules) care(key []byte) care {
+	switch {
+	case r.strict.Match(key):
+		return mergeOnly
+	case r.stale.Match(key):
+		return cacheStale
+	}
+	return cacheChecked
 }
 
 func (r *rules) leasing() bool { return len(r.lease) > 0 && !r.Observe && !r.Bypass }

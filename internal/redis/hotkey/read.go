@@ -20,7 +20,7 @@ func (s *Stage) admitReads(b *call.Batch, n *notes) {
 			return // The rest come again.
 		case c.Fate() == call.Answered:
 		case !c.Cmd.Is(command.Cacheable) || c.InTx || b.Fresh || len(c.Keys) == 0:
-		case before != nil && n.calls[before.Index].key != nil && len(c.Keys) == 1 && bytes.Equal(before.Wire, c.Wire):
+		case len(c.Keys) == 1 && before != nil && n.calls[before.Index].key != nil && bytes.Equal(before.Wire, c.Wire):
 			sameAs(before, c, n)
 		case len(c.Keys) > 1 && c.Cmd.Name == "mget":
 			s.admitValues(c, n)
@@ -29,7 +29,8 @@ func (s *Stage) admitReads(b *call.Batch, n *notes) {
 				s.admitRead(c, k, n)
 			}
 		}
-		if before = c; c.Fate() == call.Pass {
+		before = c
+		if c.Fate() == call.Pass && !n.calls[c.Index].hit {
 			n.pass(c)
 		}
 	}
@@ -38,7 +39,10 @@ func (s *Stage) admitReads(b *call.Batch, n *notes) {
 // sameAs treats a read as the identical one just before it was.
 func sameAs(before, c *call.Call, n *notes) {
 	was, note := &n.calls[before.Index], &n.calls[c.Index]
-	note.key, note.hit = was.key, was.hit
+	note.key, note.hit, note.early = was.key, was.hit, was.early
+	if was.early {
+		note.reads = was.reads
+	}
 	if before.Fate() == call.Answered {
 		c.Answer(before.Reply)
 	} else {
@@ -56,7 +60,8 @@ func (s *Stage) admitRead(c *call.Call, k *key, n *notes) {
 	for wait != nil && !n.committed && n.waits < maxWaits {
 		n.waits++
 		<-wait.done
-		if c.Batch.Now = time.Now(); wait.timeout != nil {
+		c.Batch.Now = time.Now()
+		if wait.timeout != nil {
 			c.Answer(wait.timeout)
 			return
 		}
@@ -73,12 +78,15 @@ func (s *Stage) admitRead(c *call.Call, k *key, n *notes) {
 	switch {
 	case !note.hit || n.table.Observe:
 		s.mergeable(c, n)
-	case rd.behind:
+	case rd.tracker != nil && c.Index < c.Batch.ReadsFrom:
+		note.early, n.early = true, true
+	case rd.held():
 		n.hold(k, ahead)
 		fallthrough
 	default:
 		c.Answer(rd.reply)
 	}
+	n.owe(&rd)
 }
 
 func (s *Stage) mergeable(c *call.Call, n *notes) {
@@ -94,15 +102,21 @@ var placeholder = resp.Raw(resp.OK)
 // lookup asks the cache for one request of c's. It returns a hit, or an entry for
 // c to fill, or a flight after which it is worth asking again, or nothing.
 //
-// A hit that is behind calls to Redis comes with a hold on the key. It is decided
-// now, but must take effect after those calls, and that is the same thing as long
-// as the key does not change in between. So writes through this node wait for the
-// hold. Other writes cannot be made to, and confirm looks for them afterwards.
+// A hit that is behind calls to Redis is decided now, but must take effect after
+// those calls. That is the same thing as long as the key does not change in between.
+// A check shows whether it did. A hit that has none comes with a hold on the key,
+// which writes through this node wait for.
 func (k *key) lookup(c *call.Call, request []byte, behind bool, n *notes) (read, care, *flight) {
 	b, r := c.Batch, n.table.rules
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.care != cacheAndMerge || len(c.Keys) > 1 && c.Cmd.Name != "mget" {
+	final := c.Index < b.ReadsFrom // It could not be repeated.
+	switch {
+	case k.care < cacheChecked, len(c.Keys) > 1 && c.Cmd.Name != "mget":
+		return read{}, k.care, nil
+	case b.Repeats > 0: // A pipeline that kept losing the race with a writer would never end.
+		return read{}, k.care, nil
+	case k.care == cacheChecked && behind && final:
 		return read{}, k.care, nil
 	}
 	v := k.viewFor(c, r)
@@ -124,28 +138,33 @@ func (k *key) lookup(c *call.Call, request []byte, behind bool, n *notes) (read,
 		if !k.stage.reserve(size, r) {
 			return read{}, k.care, nil
 		}
-		e = &entry{identity: b.Identity, filling: newFlight(), next: first}
+		e = &entry{identity: b.Identity, filling: newFlight(), prompt: b.ReadsFrom == 0, next: first}
 		v.entries[string(request)] = e
 		v.bytes += size
 		n.committed = true
 		return read{key: k, view: v, fill: e}, k.care, nil
-	case e.filling != nil && !v.shadow:
-		return read{}, k.care, e.filling
-	case e.filling == nil && e.reply == nil: // Redis's reply was not fit to keep.
-		return read{}, k.care, nil
-	case v.shadow:
-		v.used = true
+	case v.shadow && (e.filling != nil || e.reply != nil):
+		v.use()
 		return read{reply: placeholder}, k.care, nil
-	case behind && c.Index < b.ReadsFrom && !v.expires.IsZero() && v.expires.Sub(b.Now) < k.stage.backend.Timeout():
-		// The key might expire before the calls ahead are done, and this one could not be repeated.
+	case e.filling != nil && e.prompt:
+		return read{}, k.care, e.filling
+	case e.reply == nil: // It is still to come, or was not fit to keep.
 		return read{}, k.care, nil
+	case behind && final && !v.expires.IsZero() && v.expires.Sub(b.Now) < r.MaxStale:
+		return read{}, k.care, nil // The key might expire before the calls ahead are done.
 	}
-	v.used = true
-	if behind {
+	rd := read{key: k, view: v, reply: e.reply, tracker: v.tracker, behind: behind}
+	if !v.checked {
+		v.use()
+	}
+	if rd.held() {
 		k.holds++
 	}
-	return read{key: k, view: v, reply: e.reply, behind: behind}, k.care, nil
+	return rd, k.care, nil
 }
+
+// held reports whether a hit came with a hold.
+func (rd *read) held() bool { return rd.behind && rd.tracker == nil }
 
 // viewFor returns the view for c's database, and opens one if it can. It needs k.mu.
 func (k *key) viewFor(c *call.Call, r *rules) *view {
@@ -163,7 +182,10 @@ func (k *key) viewFor(c *call.Call, r *rules) *view {
 	if b.Now.Before(k.restUntil) || s.writes.touch(k) || c.Shard.Fenced() {
 		return nil
 	}
-	v := &view{db: b.Identity.DB, shard: c.Shard, shadow: r.Observe, since: b.Now, entries: map[string]*entry{}}
+	v := &view{
+		db: b.Identity.DB, shard: c.Shard, shadow: r.Observe, checked: k.care == cacheChecked,
+		since: b.Now, entries: map[string]*entry{},
+	}
 	k.views = append(k.views, v)
 	if !v.shadow {
 		v.opening = newFlight()
@@ -196,7 +218,8 @@ func (s *Stage) fill(c *call.Call, n *notes) {
 		for ; next < reads[i].at; next++ {
 			_, values = values.Cut()
 		}
-		if next++; reads[i].reply == nil {
+		next++
+		if reads[i].reply == nil {
 			var v resp.Raw
 			v, values = values.Cut()
 			s.store(&reads[i], c, v, n)
@@ -214,7 +237,8 @@ func (s *Stage) store(rd *read, c *call.Call, reply resp.Raw, n *notes) {
 	size := int64(len(reply))
 	fit := c.Outcome == backend.Replied && c.Shard == v.shard && size > 0 && !reply.IsError() && !v.ended.Load()
 	if fit && s.reserve(size, n.table.rules) {
-		if v.bytes += size; v.shadow {
+		v.bytes += size
+		if v.shadow {
 			e.reply = placeholder
 		} else {
 			e.reply = slices.Clone(reply)
@@ -222,38 +246,4 @@ func (s *Stage) store(rd *read, c *call.Call, reply resp.Raw, n *notes) {
 	}
 	e.filling.land(&c.Request)
 	e.filling = nil
-}
-
-// confirm repeats the batch from the first hit that calls to Redis have made
-// doubtful, if only reads follow it:
-//
-//	reader: sends GET flag, and has a hit for GET data
-//	writer: sets data and then flag, not through this node
-//	reader: gets the new flag, and must not get the old data
-//
-// The invalidation travels on another connection than the flag. A round trip on
-// that one makes sure that it has arrived.
-func (s *Stage) confirm(b *call.Batch, n *notes) {
-	now := time.Now()
-	for _, c := range b.Calls[b.ReadsFrom:] {
-		reads := n.readsOf(c)
-		for i := range reads {
-			v := reads[i].view
-			if !reads[i].behind {
-				continue
-			}
-			if t := v.tracker; t != nil && !v.ended.Load() && !slices.Contains(n.synced, t) && n.ahead(v.shard) != nil {
-				n.synced = append(n.synced, t)
-				if !t.sync(n) {
-					b.Repeat(c)
-				}
-			}
-			if v.ended.Load() || !v.expires.IsZero() && !now.Before(v.expires) {
-				b.Repeat(c)
-			}
-		}
-		if b.Repeated() != nil {
-			break
-		}
-	}
 }

@@ -108,7 +108,8 @@ func (t *tally) add(name []byte, sh *backend.Shard, write bool, size int, saved 
 	} else {
 		t.run.Reads++
 	}
-	if t.run.Bytes += size; saved {
+	t.run.Bytes += size
+	if saved {
 		t.run.Saved++
 	}
 }

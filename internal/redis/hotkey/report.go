@@ -78,7 +78,8 @@ func (s *Stage) Actions(name string) []string {
 		if t.Observe {
 			verbs = [...]string{"would cache", "would coalesce", "would combine"}
 		}
-		add(t.strict.Match([]byte(name)), "strict")
+		add(t.care(k.bytes) == mergeOnly, "strict")
+		add(t.care(k.bytes) == cacheStale, "stale")
 		for how, verb := range verbs {
 			add(k.helpedAt[how].Load() >= lately, verb)
 		}

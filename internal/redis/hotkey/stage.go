@@ -16,13 +16,18 @@ func (s *Stage) Admit(_ context.Context, b *call.Batch) {
 	if b.ReadsFrom > 0 {
 		s.markWrites(b, n)
 	}
-	if n.table = s.current(); len(n.table.keys) == 0 {
+	n.table = s.current()
+	if len(n.table.keys) == 0 {
 		return
 	}
 	if b.ReadsFrom > 0 {
 		s.announceWrites(b, n)
 	}
 	s.admitReads(b, n)
+	if n.early {
+		s.confirmEarly(b, n)
+	}
+	n.askChecks(false)
 }
 
 // Done implements call.Stage.
@@ -49,8 +54,11 @@ func (s *Stage) Done(c *call.Call) {
 // Settle implements call.Stage.
 func (s *Stage) Settle(ctx context.Context, b *call.Batch) {
 	n := call.Notes[notes](b, s)
-	if len(n.holds) > 0 {
+	if len(n.dues) > 0 || len(n.holds) > 0 {
 		s.confirm(b, n)
+	}
+	if b.ReadsFrom > 0 && !n.table.Observe && !n.table.Bypass {
+		s.ringBells(b)
 	}
 	if c := n.asker; c != nil {
 		n.calls[c.Index].key.renewPermit(c)

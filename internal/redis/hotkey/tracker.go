@@ -1,13 +1,15 @@
 package hotkey
 
 import (
+	"bytes"
+	"context"
 	"slices"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
-	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -16,11 +18,17 @@ import (
 type tracker struct {
 	stage *Stage
 	where database
+	ctx   context.Context // ends with the link
+	end   context.CancelFunc
 
 	once    sync.Once
 	link    *backend.Link
 	tracked bool             // false if Redis forbids it
 	failure *backend.Request // why there is no link
+
+	checks          checks
+	asked, answered atomic.Int64             // requests on the link
+	timeout         atomic.Pointer[resp.Raw] // the error, if a check has timed out
 }
 
 type database struct {
@@ -40,6 +48,8 @@ func (s *Stage) tracker(where database) *tracker {
 	t := ts.all[where]
 	if t == nil {
 		t = &tracker{stage: s, where: where}
+		t.ctx, t.end = context.WithCancel(context.Background())
+		t.checks.wake, t.checks.next.keys = make(chan struct{}, 1), map[*key]struct{}{}
 		if ts.all == nil {
 			ts.all = map[database]*tracker{}
 		}
@@ -51,13 +61,14 @@ func (s *Stage) tracker(where database) *tracker {
 }
 
 func (t *tracker) connect() {
+	t.stage.running.Go(t.watch)
 	var r *backend.Request
 	for _, protocol := range []int{3, 2} {
 		link := t.where.shard.Open(t.where.shard.Own(protocol, t.where.db))
 		if !t.stage.trackers.adopt(t, link) {
 			link.Close()
 		}
-		r = link.Run(&backend.Request{Wire: resp.Command("CLIENT", "TRACKING", "ON")})
+		r = t.ask(resp.Command("CLIENT", "TRACKING", "ON"))
 		if r.Outcome == backend.Replied {
 			link.Listen(t)
 			// RESP2 accepts tracking, and then delivers nothing.
@@ -68,13 +79,33 @@ func (t *tracker) connect() {
 		}
 	}
 	switch {
-	case r.Outcome != backend.Replied, r.Reply.IsErrorWith("BUSY"), r.Reply.IsErrorWith("LOADING"), t.link.Failed():
+	case r.Outcome != backend.Replied, unavailable(r.Reply), t.link.Failed():
 		t.failure = r
 		t.link.Close()
 		t.End()
 	case !t.tracked:
 		t.stage.backend.Notice(backend.NoticeTracking)
+	default:
+		t.readSignpost()
+		t.stage.running.Go(t.runChecks)
 	}
+}
+
+// readSignpost does what every new link must before it is relied on: a mover that
+// is cutting this node off may have listed its links already.
+func (t *tracker) readSignpost() {
+	if t.stage.backend.Topology().Placement == nil {
+		return
+	}
+	t.asked.Add(1)
+	defer t.answered.Add(1)
+	_, _ = t.where.shard.ReadSignpost(t.ctx) // The links that fill the cache deal with a refusal.
+}
+
+func (ts *trackers) hangUp(t *tracker) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	t.link.Close()
 }
 
 func (ts *trackers) adopt(t *tracker, link *backend.Link) bool {
@@ -105,6 +136,9 @@ func (t *tracker) Push(frame resp.Raw) {
 		t.endViews()
 	}
 	for name := range names.Values() {
+		if bytes.HasPrefix(name.Bytes(), []byte(bellPrefix)) {
+			t.endViews()
+		}
 		if k := keys[string(name.Bytes())]; k != nil {
 			k.dropViews(nil)
 			t.stage.totals.invalidations.Add(1)
@@ -121,6 +155,7 @@ func (t *tracker) End() {
 	}
 	ts.mu.Unlock()
 	t.endViews()
+	t.end()
 }
 
 func (t *tracker) endViews() {
@@ -129,100 +164,54 @@ func (t *tracker) endViews() {
 	}
 }
 
-// A barrier is a PING that a batch keeps for reuse.
-type barrier struct {
-	request backend.Request
-	done    backend.Signal
+// run sends r and waits for it to end. done is its owner.
+func (t *tracker) run(r *backend.Request, done backend.Signal) {
+	t.asked.Add(1)
+	t.link.SendOrFail(r)
+	<-done
+	t.answered.Add(1)
 }
 
-var ping = resp.Command("PING")
-
-// sync returns true once every invalidation that Redis has sent so far is handled.
-func (t *tracker) sync(n *notes) bool {
-	if n.barrier == nil {
-		n.barrier = &barrier{done: make(backend.Signal, 1)}
-		n.barrier.request = backend.Request{Wire: ping, Owner: n.barrier.done, Merge: backend.Merge{Kind: backend.MergeRead}}
-	}
-	t.link.SendOrFail(&n.barrier.request)
-	return (<-n.barrier.done).Outcome == backend.Replied
+// ask runs commands of the tracker's own.
+func (t *tracker) ask(commands ...[]byte) *backend.Request {
+	done := make(backend.Signal, 1)
+	r := &backend.Request{Wire: slices.Concat(commands...), Replies: len(commands), Owner: done}
+	t.run(r, done)
+	return r
 }
 
-const noticeTTL = "Redis will not tell Heatsink's user the TTL of a hot key, so that key is not cached; " +
-	"the user needs PTTL, and for hashes TYPE, HLEN, HKEYS and HPTTL"
+// silence is how long the link may owe a reply before the shard is asked on another.
+const silence = 200 * time.Millisecond
 
-// open asks Redis what a view needs to know, and lets its readers go on.
-func (s *Stage) open(k *key, v *view) {
-	t := s.tracker(database{v.shard, v.db})
-	failure := t.failure
-	var ttl time.Duration
-	var fields int
-	if failure == nil {
-		ttl, fields, failure = t.timeToLive(k.name)
+// watch closes the link if it is silent while the shard is not, as when a firewall
+// has forgotten it. Readers wait on this link without having chosen to, so they
+// must be freed whatever redis.timeout is. A timeout alone would not do: it would
+// send every reader to a shard that is only slow, when that needs the cache most.
+func (t *tracker) watch() {
+	for t.ctx.Err() == nil {
+		answered := t.answered.Load()
+		owed := t.asked.Load() > answered
+		silent := func() bool { return clock.Sleep(t.ctx, silence) == nil && owed && t.answered.Load() == answered }
+		if !silent() {
+			continue
+		}
+		if t.shardAnswers() && silent() {
+			t.stage.trackers.hangUp(t)
+		}
 	}
-	if failure != nil && failure.Reply.IsErrorWith("NOPERM") {
-		s.backend.Notice(noticeTTL)
-	}
-
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.spacing = time.Duration(fields) * spacingPerField
-	if next := v.since.Add(k.spacing); next.After(k.restUntil) {
-		k.restUntil = next
-	}
-	if failure != nil {
-		k.endViews(func(other *view) bool { return other == v })
-	}
-	if ttl >= 0 {
-		v.expires = v.since.Add(ttl)
-	}
-	if t.tracked {
-		v.tracker = t
-	}
-	v.opening.land(failure)
-	v.opening = nil
 }
 
-// maxFields is the size of the largest hash whose fields' TTLs are looked at.
-// A larger one is not cached on a server that has such TTLs.
-const maxFields = 10_000
-
-// spacingPerField keeps the look at a busy hash's fields to a small share of
-// Redis's time, which spends about half a microsecond on each.
-const spacingPerField = 50 * time.Microsecond
-
-// timeToLive returns how long the key can stay as it is, negative for ever, and how
-// many fields that took a look at.
-// Redis reports an expiry only when it gets round to deleting, which can be minutes late.
-func (t *tracker) timeToLive(name string) (ttl time.Duration, looked int, failure *backend.Request) {
-	ask := func(args ...string) resp.Raw {
-		if failure != nil {
-			return nil
-		}
-		r := t.link.Run(&backend.Request{Wire: resp.Command(args...)})
-		if r.Reply.IsError() {
-			failure = r
-		}
-		return r.Reply
+// shardAnswers reports whether a new connection is answered or refused within a few seconds.
+func (t *tracker) shardAnswers() bool {
+	sh := t.where.shard
+	link, done := sh.Open(sh.Own(2, 0)), make(backend.Signal, 1)
+	defer link.Close()
+	link.SendOrFail(&backend.Request{Wire: ping, Owner: done})
+	select {
+	case r := <-done:
+		return r.Cause != backend.TimedOut
+	case <-t.ctx.Done():
+	case <-time.After(5 * time.Second):
 	}
-	ms, _ := ask("PTTL", name).Int()
-	const missing = -2
-	fieldTTLs := !t.stage.backend.Commands().Lookup([][]byte{[]byte("hpttl")}).Is(command.Unknown)
-	if ms != missing && fieldTTLs && string(ask("TYPE", name).Bytes()) == "hash" {
-		if n, _ := ask("HLEN", name).Int(); n > maxFields {
-			return 0, 0, &backend.Request{}
-		}
-		var fields []string
-		for field := range ask("HKEYS", name).Values() {
-			fields = append(fields, string(field.Bytes()))
-		}
-		looked = len(fields)
-		for v := range ask(slices.Concat([]string{"HPTTL", name, "FIELDS", strconv.Itoa(len(fields))}, fields)...).Values() {
-			if left, _ := v.Int(); left == missing {
-				ms = 0 // It expired just now.
-			} else if left >= 0 && (ms < 0 || left < ms) {
-				ms = left
-			}
-		}
-	}
-	return time.Duration(min(ms, int64(command.Forever/time.Millisecond))) * time.Millisecond, looked, failure
+	return false
 }

@@ -37,7 +37,8 @@ func (s *Stage) markWrites(b *call.Batch, n *notes) {
 		if c.Fate() != call.Pass {
 			continue
 		}
-		if note.sweeping = c.Cmd.Is(command.Sweeping); note.sweeping {
+		note.sweeping = c.Cmd.Is(command.Sweeping)
+		if note.sweeping {
 			s.writes.sweeping.Add(1)
 		}
 		if !c.Cmd.Is(command.Write) {
