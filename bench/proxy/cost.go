@@ -13,6 +13,7 @@ const (
 	// noAllocation stands for none. The count is the whole process's, so it
 	// includes timers and reports.
 	noAllocation = 0.01
+	oneIn200     = 1.0 / 200
 )
 
 // threeWays measures one load on bare Redis, twemproxy and Heatsink.
@@ -42,9 +43,34 @@ func coldUnpipelined(b *rig.Bench) {
 
 func hotGet(b *rig.Bench) {
 	redis, _, heatsink := threeWays(b, filledRedis(b, 1), gets(1, 16))
-	b.AtMost("share that reaches Redis", heatsink.Reached, 0.001)
+	b.AtMost("share that reaches Redis", heatsink.Reached, oneIn200)
 	b.AtMost("CPU against bare Redis", heatsink.CPU/redis.CPU, 1.4)
 	b.AtMost("allocations per request", heatsink.Allocations, noAllocation)
+}
+
+// checkCost measures what it costs that a cached read is never stale.
+func checkCost(b *rig.Bench) {
+	backend := filledRedis(b, 1)
+	checked := b.Heatsink(nil, backend)
+	stale := b.Heatsink(testenv.Settings{"hot": testenv.Settings{"stale": []string{"*"}}}, backend)
+	others := released(b, backend)
+	for _, depth := range []int{16, 1} {
+		l, note := gets(1, depth), fmt.Sprint(depth, " deep")
+		trials := []rig.Trial{rig.Try(note, checked, l), rig.Try(note+", hot.stale", stale, l)}
+		for _, other := range others {
+			trials = append(trials, rig.Try(note, other, l))
+		}
+		r := b.Compare(trials...)
+		if depth == 1 {
+			continue
+		}
+		b.AtMost("share that reaches Redis", r[0].Reached, oneIn200)
+		b.AtMost("share that reaches Redis, with hot.stale", r[1].Reached, 0.001)
+		b.AtMost("CPU against hot.stale", r[0].CPU/r[1].CPU, 1.3)
+		if others != nil {
+			b.AtMost("CPU against the released build", r[0].CPU/r[2].CPU, 1.3)
+		}
+	}
 }
 
 func hotZrevrange(b *rig.Bench) {

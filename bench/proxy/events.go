@@ -95,24 +95,33 @@ func loadsOnExpiry(b *rig.Bench, redis *testenv.Redis, addrs ...string) float64 
 
 func bypassWrite(b *rig.Bench) {
 	redis := testenv.StartRedis(b)
-	reader, writer := testenv.DialRedis(b, b.Heatsink(nil, redis).Addr), redis.Dial()
+	b.AtMost("share of first reads that are stale", staleShare(b, b.Heatsink(nil, redis), redis), 0)
+	for _, node := range released(b, redis) {
+		staleShare(b, node, redis)
+	}
+}
+
+// staleShare writes a cached key straight to Redis, and reads it through the node at once.
+func staleShare(b *rig.Bench, node rig.Subject, redis *testenv.Redis) float64 {
+	reader, writer := testenv.DialRedis(b, node.Addr), redis.Dial()
 	redis.Do("SET", "k", "0")
 	timeUntil(b, "the key to be cached", func() bool { return cached(b, reader, redis, "k") })
 
-	var delays []time.Duration
-	before, reads := redis.Calls("get"), 0
+	const between = 20 // reads, so that the next write finds the key in the cache
+	before, writes, stale := redis.Calls("get"), 0, 0
 	for start := time.Now(); time.Since(start) < time.Duration(b.Repeats)*b.Duration; {
-		value := strconv.Itoa(len(delays) + 1)
-		b.Do(writer, "SET", "k", value)
-		delays = append(delays, timeUntil(b, "the new value", func() bool { reads++; return b.Do(reader, "GET", "k").Text == value }))
-		for range 20 { // so that the next write finds the key in the cache
-			reads++
+		writes++
+		b.Do(writer, "SET", "k", strconv.Itoa(writes))
+		if b.Do(reader, "GET", "k").Text != strconv.Itoa(writes) {
+			stale++
+		}
+		for range between {
 			b.Do(reader, "GET", "k")
 		}
 	}
-	fmt.Printf("  %d writes; %.2f of the reads between them reached Redis; p50 %.3f ms\n",
-		len(delays), float64(redis.Calls("get")-before)/float64(reads), rig.Milliseconds(rig.Quantile(delays, 0.5)))
-	b.AtMost("ms until visible, p99", rig.Milliseconds(rig.Quantile(delays, 0.99)), 5)
+	fmt.Printf("  %s: %d stale reads after %d writes; %.2f of all reads reached Redis\n",
+		node.Name, stale, writes, float64(redis.Calls("get")-before)/float64(writes*(between+1)))
+	return float64(stale) / float64(writes)
 }
 
 func failover(b *rig.Bench) {

@@ -10,6 +10,7 @@ var rows = []rig.Row{
 	{Name: "cold-pipelined", Title: "Cold GETs over 100,000 keys, 16 deep", Run: coldPipelined},
 	{Name: "cold-unpipelined", Title: "Cold GETs over 100,000 keys, no pipelining", Run: coldUnpipelined},
 	{Name: "hot-get", Title: "One hot GET, 16 deep", Run: hotGet},
+	{Name: "check", Title: "One hot GET, checked and under hot.stale", Run: checkCost},
 	{Name: "hot-zrevrange", Title: "One hot ZREVRANGE 0 99 WITHSCORES, 16 deep", Run: hotZrevrange},
 	{Name: "hot-incr", Title: "One hot INCR", Run: hotIncr},
 	{Name: "incr-expire", Title: "One hot INCR with EXPIRE, 16 pairs deep", Run: incrExpire},

@@ -26,6 +26,18 @@ func twemproxy(b *rig.Bench, redis *testenv.Redis) rig.Subject {
 	return rig.Subject{Name: "twemproxy", Addr: addr, Process: process, Behind: []*testenv.Redis{redis}}
 }
 
+// released starts the build that -released names, if there is one.
+func released(b *rig.Bench, redis *testenv.Redis) []rig.Subject {
+	if b.Released == "" {
+		return nil
+	}
+	old := *b
+	old.Binary = b.Released
+	node := old.Heatsink(nil, redis)
+	node.Name = "released"
+	return []rig.Subject{node}
+}
+
 func threeShards(b *rig.Bench) rig.Subject {
 	return b.Heatsink(nil, testenv.StartRedis(b), testenv.StartRedis(b), testenv.StartRedis(b))
 }

@@ -23,6 +23,7 @@ type Row struct {
 type Bench struct {
 	testenv.T
 	Binary   string
+	Released string // an earlier build to compare with, or ""
 	Duration time.Duration
 	Repeats  int
 	score    *struct{ met, missed int }
@@ -35,6 +36,7 @@ func Main(rows []Row) {
 	pattern := flag.String("rows", "", "run only the rows whose names match this `regexp`")
 	list := flag.Bool("list", false, "list the rows")
 	flag.StringVar(&b.Binary, "binary", "", "the heatsink `program` to measure; by default it is built")
+	flag.StringVar(&b.Released, "released", "", "an earlier heatsink `program`, for the rows that compare with one")
 	flag.DurationVar(&b.Duration, "duration", 2*time.Second, "how long each measurement lasts")
 	flag.IntVar(&b.Repeats, "repeats", 3, "how many measurements a median is taken of")
 	flag.Parse()
