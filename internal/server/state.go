@@ -25,7 +25,7 @@ func openState(ctx context.Context, cfg *config.Config, log *slog.Logger) (*stat
 		}
 	}
 	if cfg.EtcdCompact {
-		etcd.KeepHistory = etcdHistory
+		etcd.KeepHistory, etcd.CompactShared = etcdHistory, cfg.Given("etcd_compact")
 	}
 	var err error
 	if etcd.TLS, err = cfg.TLS.Etcd.Load(); err != nil {

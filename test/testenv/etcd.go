@@ -10,16 +10,16 @@ type Etcd struct {
 }
 
 // StartEtcd starts an etcd. With certs it serves TLS only, and demands a client
-// certificate from the same authority.
-func StartEtcd(t T, certs *Certs) *Etcd {
+// certificate from the same authority. Any args are added to its command line.
+func StartEtcd(t T, certs *Certs, args ...string) *Etcd {
 	t.Helper()
 	path := Binary(t, "etcd")
 	e, peer := &Etcd{Addr: Addr(t)}, "http://"+Addr(t)
 	e.URL = "http://" + e.Addr
-	var args []string
 	if certs != nil {
 		e.URL = "https://" + e.Addr
-		args = []string{"--cert-file", certs.CertFile, "--key-file", certs.KeyFile, "--trusted-ca-file", certs.CAFile, "--client-cert-auth"}
+		args = append(args, "--cert-file", certs.CertFile, "--key-file", certs.KeyFile,
+			"--trusted-ca-file", certs.CAFile, "--client-cert-auth")
 	}
 	e.Process = Start(t, Command{
 		Path: path,

@@ -28,6 +28,8 @@ type etcd struct {
 	mirror *mirror
 	log    *slog.Logger
 
+	history *history
+
 	// Owned by follow.
 	fleet       string           // whose state the mirror copies
 	unsaved     map[string]entry // changes that the file lacks
@@ -54,6 +56,7 @@ func openEtcd(ctx context.Context, opts Options, f *file, m *mirror, fleet strin
 		fleet: fleet, unsaved: map[string]entry{}, leases: map[time.Duration]lease{}, done: make(chan struct{}),
 	}
 	e.opts.Prefix = strings.TrimRight(e.opts.Prefix, "/") + "/"
+	e.history = newHistory(e.opts, e.log)
 
 	client, err := e.connect(ctx)
 	if _, refused := errors.AsType[refusal](err); refused {
@@ -104,6 +107,8 @@ func (e *etcd) trouble() error {
 	_, err := e.current()
 	return err
 }
+
+func (e *etcd) slowdown() (int, error) { return e.history.slowdown() }
 
 func (e *etcd) commit(ctx context.Context, ops []Op) error {
 	client, err := e.current()

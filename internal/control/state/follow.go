@@ -11,6 +11,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 const (
@@ -30,18 +32,18 @@ func (e *etcd) follow(ctx context.Context, client *clientv3.Client) {
 			group, ctx := errgroup.WithContext(ctx)
 			group.Go(func() error { return e.watch(ctx, client) })
 			group.Go(func() error { return e.probe(ctx, client) })
+			group.Go(func() error { return e.history.keep(ctx, client) })
 			if err := group.Wait(); !errors.Is(err, context.Canceled) {
 				e.setClient(nil, err)
 			}
 			_ = client.Close() // only ever reports that its context ended
 		}
-		select {
-		case <-ctx.Done():
+		if clock.Sleep(ctx, retryEvery) != nil {
 			return
-		case <-time.After(retryEvery):
 		}
 		var err error
-		if client, err = e.connect(ctx); ctx.Err() == nil {
+		client, err = e.connect(ctx)
+		if ctx.Err() == nil {
 			e.setClient(client, err)
 		}
 	}
@@ -53,10 +55,8 @@ func (e *etcd) watch(ctx context.Context, client *clientv3.Client) error {
 		if err := e.watchMember(ctx, client); !errors.Is(err, rpctypes.ErrNoLeader) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(noLeaderPause):
+		if err := clock.Sleep(ctx, noLeaderPause); err != nil {
+			return err
 		}
 	}
 }
@@ -90,11 +90,10 @@ func (e *etcd) watchMember(ctx context.Context, client *clientv3.Client) error {
 
 var errReplaced = errors.New("the state in etcd was removed or replaced")
 
-// probe notices an etcd that is gone or frozen, which a watch does not, and compacts its history.
+// probe notices an etcd that is gone or frozen, which a watch does not.
 func (e *etcd) probe(ctx context.Context, client *clientv3.Client) error {
 	tick := time.NewTicker(probeEvery)
 	defer tick.Stop()
-	oldRev, oldAt := int64(0), time.Time{}
 	for {
 		select {
 		case <-ctx.Done():
@@ -109,23 +108,6 @@ func (e *etcd) probe(ctx context.Context, client *clientv3.Client) error {
 		if fleet != e.fleet || rev < known {
 			return errReplaced
 		}
-		if e.opts.KeepHistory > 0 && time.Since(oldAt) >= e.opts.KeepHistory {
-			e.compact(ctx, client, oldRev)
-			oldRev, oldAt = rev, time.Now()
-		}
-	}
-}
-
-// compact drops revisions before rev. Nodes write every second, and by default
-// etcd keeps each version until it is full.
-func (e *etcd) compact(ctx context.Context, client *clientv3.Client, rev int64) {
-	if rev == 0 {
-		return
-	}
-	request, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	if _, err := client.Compact(request, rev); err != nil && !errors.Is(err, rpctypes.ErrCompacted) && ctx.Err() == nil {
-		e.log.Warn("cannot compact etcd's history", "error", err)
 	}
 }
 

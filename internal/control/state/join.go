@@ -57,13 +57,33 @@ func (e *etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 		Endpoints:   e.opts.Endpoints,
 		TLS:         e.opts.TLS,
 		Logger:      zap.NewNop(),
-		Username:    e.opts.Username,
-		Password:    e.opts.Password,
 		DialTimeout: requestTimeout,
 		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(failFast)},
 	}
-	client, err := clientv3.New(cfg)
+	signedIn := cfg
+	signedIn.Username, signedIn.Password = e.opts.Username, e.opts.Password
+	signedIn.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(signInWith(cfg), failFast)}
+	client, err := clientv3.New(signedIn)
 	return client, plain(err)
+}
+
+// signInWith sends each request for a token on a connection of its own. The client
+// would send its expired token along, and for that etcd 3.4 refuses it a new one.
+func signInWith(anonymous clientv3.Config) grpc.UnaryClientInterceptor {
+	return func(
+		ctx context.Context, method string, req, reply any,
+		conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+	) error {
+		if method != pb.Auth_Authenticate_FullMethodName {
+			return invoke(ctx, method, req, reply, conn, opts...)
+		}
+		client, err := clientv3.New(anonymous)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		return client.ActiveConnection().Invoke(ctx, method, req, reply)
+	}
 }
 
 // failFast makes a call fail with the reason why no member can be reached,
@@ -71,7 +91,10 @@ func (e *etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 //
 // A member that has no leader refuses a call without acting on it, so that call
 // is repeated until another member is connected or the election is over.
-func failFast(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+func failFast(
+	ctx context.Context, method string, req, reply any,
+	conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+) error {
 	ctx, opts = clientv3.WithRequireLeader(ctx), append(opts, grpc.WaitForReady(false))
 	for {
 		err := invoke(ctx, method, req, reply, conn, opts...)

@@ -74,6 +74,8 @@ func (l *local) expire(e entry) {
 
 func (*local) trouble() error { return nil }
 
+func (*local) slowdown() (int, error) { return 1, nil }
+
 func (l *local) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

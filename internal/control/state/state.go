@@ -58,6 +58,8 @@ type EtcdOptions struct {
 	// KeepHistory is how long etcd keeps old revisions before a node compacts
 	// them. Zero leaves compaction to etcd's operator.
 	KeepHistory time.Duration
+	// CompactShared compacts even an etcd that has keys outside Prefix, whose history goes too.
+	CompactShared bool
 }
 
 // engine orders writes and feeds them to the mirror.
@@ -66,6 +68,7 @@ type engine interface {
 	commit(ctx context.Context, ops []Op) error
 	// trouble says why the mirror may be behind, or is nil.
 	trouble() error
+	slowdown() (int, error)
 	close()
 }
 
@@ -108,6 +111,10 @@ func (s *Store) Shared() bool { return s.shared }
 
 // Trouble says why this node is on its last known state. It is nil while the node is current.
 func (s *Store) Trouble() error { return s.engine.trouble() }
+
+// Slowdown returns by what factor the writes that repeat, such as reports, must be
+// spaced out so as not to fill etcd. If that is above 1, the error says why.
+func (s *Store) Slowdown() (int, error) { return s.engine.slowdown() }
 
 // Commit applies all of ops or none. No two may name one record.
 func (s *Store) Commit(ctx context.Context, ops ...Op) error {
