@@ -15,6 +15,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // Checker asks a throttler once. The client in package heatsink is one.
@@ -109,10 +111,7 @@ func (t *Throttle) Wait(ctx context.Context) error {
 
 		// Up to a quarter more, so that workers refused together do not return together.
 		wait := min(max(verdict.Wait, minWait), maxWait)
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait + rand.N(wait/4)):
-		}
+		_ = clock.Sleep(ctx, wait+rand.N(wait/4))
 	}
 	return fmt.Errorf("throttle: waiting for store %s (%s): %w", t.request.Store, reason, ctx.Err())
 }

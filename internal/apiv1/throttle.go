@@ -56,7 +56,7 @@ type Host struct {
 	Value      *float64 `json:"value" doc:"Null if unknown."`
 	AgeSeconds float64  `json:"age_seconds" doc:"Of the latest sample."`
 	Error      string   `json:"error,omitempty"`
-	Ignored    string   `json:"ignored,omitempty" enum:"skipped,withdrawn,unreachable,tolerated" doc:"Why it does not count, if it does not."`
+	Ignored    string   `json:"ignored,omitempty" enum:"skipped,withdrawn,unreachable,tolerated,replaced" doc:"Why it does not count, if it does not."`
 }
 
 // App is a caller of checks on one store.

@@ -66,13 +66,9 @@ func withHost(u *url.URL, addr string) *url.URL {
 }
 
 func (g *group) run(ctx context.Context) {
-	var attached func(context.Context) ([]string, error)
-	if g.Discover.Primary != nil {
-		primary, _ := g.store.open(g.store.options.Primary) // newStore has tried the URL
-		defer primary.Close()
-		attached = primary.Replicas
-	}
-	finder := inventory.NewFinder(g.Discover, g.store.throttler.client, attached)
+	servers := connections{store: g.store}
+	defer servers.close()
+	finder := inventory.NewFinder(g.Discover, g.store.throttler.client, servers.replicas)
 
 	last := new(roster)
 	for wait := time.Duration(0); clock.Sleep(ctx, wait) == nil; {
@@ -89,7 +85,8 @@ func (g *group) run(ctx context.Context) {
 		last = &roster{hosts: next.hosts, withdrawn: g.withdrawn(ctx, next.hosts), err: err}
 		g.roster.Store(last)
 
-		if wait = refreshEvery; err != nil || len(next.hosts) == 0 {
+		wait = refreshEvery
+		if err != nil || len(next.hosts) == 0 {
 			wait = retryEvery
 		}
 	}

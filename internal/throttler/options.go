@@ -19,6 +19,8 @@ type StoreOptions struct {
 	Signals []Signal
 	Apps    map[string]App
 	Ignore  Ignore
+	// SourceOptional judges a replica by what it has received, if its source has never answered.
+	SourceOptional bool
 	// OnOff turns pacing off: a check passes whenever its signals are healthy.
 	OnOff bool
 	// Timeout is the deadline of each probe. The default is one second.
@@ -74,6 +76,11 @@ func (s Signal) kind() pace.Kind {
 		return pace.Heartbeat
 	}
 	return pace.Load
+}
+
+// readsWriter reports whether the signal is read on whichever server is the primary.
+func (s Signal) readsWriter() bool {
+	return s.Measure == Heartbeat || s.Group == OnPrimary && s.Measure != Prometheus
 }
 
 func (s Signal) interval() time.Duration {

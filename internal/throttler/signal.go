@@ -1,6 +1,7 @@
 package throttler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ type signal struct {
 	// The store's goroutine alone uses these.
 	running crew[*watcher]
 	failing bool
+	retired retired
 	// watchers is replaced by that goroutine, and read by watchers too.
 	watchers atomic.Pointer[map[target]*watcher]
 
@@ -59,56 +61,39 @@ func (sig *signal) latest(t target) *sample {
 	return nil
 }
 
-// primary returns the configured primary, or a target that nobody watches.
-func (sig *signal) primary() target {
-	if o := sig.store.options; o.Primary != nil {
-		return target{probe.Addr(o.Type, o.Primary), primary}
-	}
-	return target{}
-}
-
-// awaitsPrimary reports whether the configured primary has yet to be probed.
-func (sig *signal) awaitsPrimary() bool {
-	return sig.store.options.Primary != nil && sig.latest(sig.primary()) == nil
-}
-
-// headOf returns the latest position of the server that a replica follows.
-func (sig *signal) headOf(link probe.Link) (probe.Head, bool) {
-	for _, from := range []target{sig.primary(), {link.Source, source}} {
-		if s := sig.latest(from); s.writes(link) {
-			return s.head, true
-		}
-	}
-	return probe.Head{}, false
-}
-
-// targets returns the hosts to probe, given the signal's replicas.
-func (sig *signal) targets(replicas map[string]*url.URL, rules *rules) map[target]*url.URL {
-	o := sig.store.options
+// targets returns the hosts to probe, given the signal's replicas and where the primary is.
+func (sig *signal) targets(replicas map[string]*url.URL, writer *url.URL, rules *rules) map[target]*url.URL {
+	storeType := sig.store.options.Type
 	switch {
 	case sig.Measure == Prometheus:
 		return map[target]*url.URL{{sig.Prometheus.Host, measured}: sig.Prometheus}
 	case sig.Group == OnPrimary:
-		return map[target]*url.URL{{probe.Addr(o.Type, o.Primary), measured}: o.Primary}
+		return map[target]*url.URL{{probe.Addr(storeType, writer), measured}: writer}
 	}
 	targets := make(map[target]*url.URL)
 	for addr, u := range replicas {
-		replica := target{addr, measured}
-		targets[replica] = u
-		s := sig.latest(replica)
-		if s == nil || sig.awaitsPrimary() || rules.skips(addr) {
-			continue
-		}
-		for _, link := range s.Links {
-			if !sig.latest(sig.primary()).writes(link) && !sig.store.ignores(link.Source) {
-				targets[target{link.Source, source}] = withHost(u, link.Source)
-			}
-		}
+		targets[target{addr, measured}] = u
 	}
-	if o.Primary != nil && (sig.Measure == Lag || sig.Measure == Heartbeat) {
-		targets[sig.primary()] = o.Primary
+	if writer != nil {
+		targets[target{probe.Addr(storeType, writer), primary}] = writer
+	}
+	for t, u := range maps.Clone(targets) {
+		if !rules.skips(t.addr) {
+			sig.addSources(targets, t, u)
+		}
 	}
 	return targets
+}
+
+// writer returns the URL of the primary, if the signal reads one.
+func (sig *signal) writer() (*url.URL, error) {
+	switch {
+	case sig.Measure == Lag:
+		return sig.store.options.Primary, nil // and its lineage leads on from there
+	case sig.readsWriter():
+		return sig.store.writer()
+	}
+	return nil, nil
 }
 
 // gather keeps a watcher on each host, and folds their samples into one state.
@@ -120,26 +105,24 @@ func (sig *signal) gather(ctx context.Context, rules *rules) state {
 	if list == nil {
 		return state{err: errMeasuring}
 	}
+	writer, err := sig.writer()
+	if err != nil {
+		return state{err: err}
+	}
 
 	watchers := make(map[target]*watcher)
-	for t, u := range sig.targets(list.hosts, rules) {
-		if watchers[t] = sig.currentWatchers()[t]; watchers[t] == nil {
-			watchers[t] = &watcher{target: t, signal: sig, url: u}
-		}
+	for t, u := range sig.targets(list.hosts, writer, rules) {
+		watchers[t] = cmp.Or(sig.currentWatchers()[t], &watcher{target: t, signal: sig, url: u})
 	}
 	sig.watchers.Store(&watchers)
 	sig.running.keep(ctx, slices.Collect(maps.Values(watchers)), func(w *watcher) func(context.Context) { return w.run })
 
 	now := time.Now()
 	var hosts []hostState
-	var unseen error
 	for t, w := range watchers {
 		h := hostState{state: w.read(now), role: t.role}
 		switch {
-		case t.role == source && errors.Is(h.err, errMeasuring):
-			if s := w.unanswered.Load(); s != nil && !rules.skips(t.addr) {
-				unseen = fmt.Errorf("the replicas' source %s cannot be read, so if it freezes that goes unseen: %w", t.addr, s.err)
-			}
+		case t.role == source:
 			continue
 		case rules.skips(t.addr):
 			h.ignored = skipped
@@ -148,18 +131,22 @@ func (sig *signal) gather(ctx context.Context, rules *rules) state {
 		}
 		hosts = append(hosts, h)
 	}
+	var unseen error
+	if sig.Measure == Lag {
+		hosts, unseen = sig.trace(now, hosts)
+	}
 	ignore := sig.store.options.Ignore
 	if sig.Group == OnPrimary {
 		ignore = Ignore{}
 	}
 	st := worst(hosts, ignore)
-	if st.warning = list.err; st.warning == nil && st.err == nil {
-		st.warning = unseen
-	}
+	st.warning = cmp.Or(list.err, unseen)
 	switch n := len(list.hosts); {
 	case sig.Group == OnPrimary:
 	case n == 0 && list.err != nil:
 		st = state{err: fmt.Errorf("%w: %w", ErrNoHosts, list.err), hosts: st.hosts}
+	case n == 0 && len(hosts) > 0 && hosts[0].failed():
+		st = state{host: hosts[0].host, err: fmt.Errorf("%w: %w", ErrNoHosts, hosts[0].err), hosts: st.hosts}
 	case n > 0 && n < minReplicas:
 		st = state{err: fmt.Errorf("%d of at least %d replicas found", n, minReplicas), hosts: st.hosts}
 	}
@@ -198,7 +185,8 @@ func (sig *signal) logChange(st state) {
 	case errors.Is(st.err, errMeasuring):
 	case st.err != nil && !sig.failing:
 		sig.failing = true
-		sig.store.log.Warn("signal unknown; checks are refused", "signal", sig.Name, "host", st.host, "error", st.err)
+		sig.store.log.Warn("signal unknown; checks are refused",
+			"signal", sig.Name, "host", st.host, "error", st.err)
 	case st.err == nil && sig.failing:
 		sig.failing = false
 		sig.store.log.Info("signal known again", "signal", sig.Name)

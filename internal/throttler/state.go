@@ -38,6 +38,9 @@ func (s *state) at(now time.Time) (float64, error) {
 	return s.value, s.err
 }
 
+// failed reports whether a probe has gone wrong, as opposed to none having ended.
+func (s *state) failed() bool { return s.err != nil && !errors.Is(s.err, errMeasuring) }
+
 type hostState struct {
 	state
 	role    role
@@ -50,6 +53,7 @@ const (
 	withdrawn   = "withdrawn"
 	unreachable = "unreachable"
 	tolerated   = "tolerated"
+	replaced    = "replaced" // a primary that is down, and that another server took over from
 )
 
 // badness orders hosts: failed, then not yet measured, then by value.
@@ -103,7 +107,7 @@ func worst(hosts []hostState, ignore Ignore) state {
 			ignore.Count--
 			replicas--
 			continue
-		case !found && (h.role == measured || h.err != nil):
+		case !found && (h.role == measured || h.err != nil || h.value > 0):
 			expires, atLeast := st.expires, st.atLeast
 			st, found = h.state, true
 			st.expires, st.atLeast = expires, atLeast

@@ -50,8 +50,8 @@ func (sig *signal) status(now time.Time) (apiv1.Signal, Outcome) {
 		status.History = append(status.History, valueOf(p.value, nil))
 	}
 	for _, h := range sig.state.hosts {
-		if h.role != measured && h.err == nil {
-			continue // a primary has no lag to show
+		if h.role != measured && h.err == nil && h.value == 0 {
+			continue // a primary has no lag to show, unless it has become a replica
 		}
 		host := apiv1.Host{Addr: h.host, Value: valueOf(h.value, h.err), Error: text(h.err), Ignored: h.ignored}
 		if !h.sampledAt.IsZero() {

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -27,6 +28,8 @@ type store struct {
 	groups    map[string]*group
 	signals   []*signal
 	signalsOf map[string][]*signal // for the apps that do not have all
+
+	located atomic.Pointer[location] // nil until the first search for the primary has ended
 
 	// mu also guards the fields of each signal that say so.
 	mu        sync.Mutex
@@ -84,6 +87,9 @@ func (s *store) open(u *url.URL) (probe.Server, error) {
 func (s *store) run(ctx context.Context) {
 	var groups sync.WaitGroup
 	defer groups.Wait()
+	if s.needsWriter() {
+		groups.Go(func() { s.followWriter(ctx) })
+	}
 	for _, g := range s.groups {
 		groups.Go(func() { g.run(ctx) })
 	}

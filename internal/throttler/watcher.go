@@ -22,15 +22,13 @@ const (
 	// primary is the configured primary of a lag signal. Replicas of a frozen
 	// primary look caught up, so it must answer too.
 	primary
-	// source is the host that a replica says it follows, if that is not the
-	// configured primary: there is none, or it has failed over, or there is a chain
-	// or a second source. We may not be meant to reach it, so it counts as a primary
-	// only once it has answered.
+	// source is a host that a replica or the primary says it follows: there is no
+	// configured primary, or it has failed over, or there is a chain or a second source.
 	source
 )
 
 // sourceRetry is the longest pause between attempts to sign in to a source that has never answered.
-const sourceRetry = 30 * time.Second
+const sourceRetry = 8 * time.Second
 
 type target struct {
 	addr string
@@ -41,6 +39,7 @@ type target struct {
 type sample struct {
 	at time.Time // when the probe began
 	probe.Reading
+	// head is that of a primary or source. A failed sample keeps the one before it.
 	head probe.Head
 	// instance names the worst series of a Prometheus query.
 	instance string
@@ -60,14 +59,19 @@ type watcher struct {
 	latest atomic.Pointer[sample]
 	// unanswered is the latest failure of a source that has never answered.
 	unanswered atomic.Pointer[sample]
-	lag        probe.Lag
+
+	// The watcher's goroutine alone uses these.
+	lag         probe.Lag
+	head        probe.Head
+	linksFailed time.Time
 }
 
 func (w *watcher) run(ctx context.Context) {
 	var server probe.Server
 	if w.signal.Measure != Prometheus {
 		var err error
-		if server, err = w.signal.store.open(w.url); err != nil {
+		server, err = w.signal.store.open(w.url)
+		if err != nil {
 			w.latest.Store(&sample{at: time.Now(), err: err})
 			return
 		}
@@ -100,11 +104,10 @@ func (w *watcher) probe(ctx context.Context, server probe.Server) sample {
 	switch sig.Measure {
 	case Lag:
 		if w.role == measured {
-			blind := sig.awaitsPrimary()
 			s.Reading, s.err = w.lag.Measure(ctx, server, sig.headOf)
-			s.AtLeast = s.AtLeast || blind
 		} else {
-			s.head, s.err = server.Head(ctx)
+			s.Reading, s.err = w.probeSource(ctx, server)
+			s.head = w.head
 		}
 	case Heartbeat:
 		s.Value, s.err = server.HeartbeatAge(ctx, sig.Heartbeat)
@@ -124,6 +127,29 @@ func (w *watcher) probe(ctx context.Context, server probe.Server) sample {
 		s.err = fmt.Errorf("no answer within %v", timeout)
 	}
 	return s
+}
+
+// probeSource reads a server's head, and its own lag if it follows another.
+func (w *watcher) probeSource(ctx context.Context, server probe.Server) (probe.Reading, error) {
+	head, err := server.Head(ctx)
+	if err != nil {
+		w.lag = probe.Lag{}
+		return probe.Reading{}, err
+	}
+	w.head = head
+	if head.Writable && time.Since(w.linksFailed) < refreshEvery {
+		return probe.Reading{}, nil
+	}
+	reading, err := w.lag.Measure(ctx, server, w.signal.headOf)
+	switch {
+	case errors.Is(err, probe.ErrNotReplica):
+		return probe.Reading{}, nil
+	case err != nil && head.Writable && ctx.Err() == nil:
+		// A promoted MySQL often keeps its old link, stopped. And our user may not be allowed to look.
+		w.linksFailed = time.Now()
+		return probe.Reading{}, nil
+	}
+	return reading, err
 }
 
 var errStale = errors.New("its last sample is too old")

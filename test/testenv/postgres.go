@@ -14,6 +14,10 @@ import (
 // new connections; put a [Relay] in front to freeze the rest.
 type Postgres struct {
 	Primary, Standby *SQLServer
+	// AddStandby starts one more standby of a server.
+	AddStandby func(of *SQLServer) *SQLServer
+	// Bin is the directory of the server's tools.
+	Bin string
 }
 
 // StartPostgres starts a PostgreSQL primary with a standby. Any args are added to
@@ -48,11 +52,16 @@ func StartPostgres(t T, args ...string) *Postgres {
 		return s
 	}
 
-	primary, standby := filepath.Join(dir, "primary"), filepath.Join(dir, "standby")
+	primary := filepath.Join(dir, "primary")
 	runTool(t, user, filepath.Join(bin, "initdb"), "-D", primary, "-U", "admin", "-A", "trust", "--no-sync", "--no-locale", "--wal-segsize=1")
-	p := &Postgres{Primary: start(primary)}
-	runTool(t, user, filepath.Join(bin, "pg_basebackup"), "-D", standby, "-d", p.Primary.URL, "-R", "--no-sync", "--checkpoint=fast")
-	p.Standby = start(standby)
+	p, standbys := &Postgres{Primary: start(primary), Bin: bin}, 0
+	p.AddStandby = func(of *SQLServer) *SQLServer {
+		standbys++
+		data := filepath.Join(dir, fmt.Sprint("standby", standbys))
+		runTool(t, user, filepath.Join(bin, "pg_basebackup"), "-D", data, "-d", of.URL, "-R", "--no-sync", "--checkpoint=fast")
+		return start(data)
+	}
+	p.Standby = p.AddStandby(p.Primary)
 	p.Primary.Await("SELECT count(*) > 0 FROM pg_stat_replication WHERE state = 'streaming'")
 	return p
 }

@@ -99,6 +99,8 @@ func (c *converter) store(name string, own cluster) throttler.StoreOptions {
 	return throttler.StoreOptions{
 		Type: probe.MySQL, Signals: []throttler.Signal{signal}, Ignore: ignore,
 		Groups: map[string]throttler.Group{group: c.group(name, own)},
+		// Freno signs in to the listed hosts only, so its user may be let in nowhere else.
+		SourceOptional: true,
 	}
 }
 
@@ -107,6 +109,7 @@ func (c *converter) group(name string, own cluster) throttler.Group {
 	port := cmp.Or(own.Port, all.Port, 3306)
 	g := throttler.Group{Login: &url.URL{
 		Scheme: "mysql",
+		Path:   "/information_schema", // as Freno does, and queries rely on it
 		User:   url.UserPassword(c.inherit("User", own.User, all.User), c.inherit("Password", own.Password, all.Password)),
 	}}
 	if all.Collation != "" {
@@ -141,7 +144,7 @@ func (c *converter) group(name string, own cluster) throttler.Group {
 		}
 	default:
 		for _, u := range c.urls("mysql", own.StaticHostsSettings.Hosts, port) {
-			u.User, u.RawQuery = g.Login.User, g.Login.RawQuery
+			u.User, u.Path, u.RawQuery = g.Login.User, g.Login.Path, g.Login.RawQuery
 			g.Replicas = append(g.Replicas, u)
 		}
 		if len(g.Replicas) == 0 {

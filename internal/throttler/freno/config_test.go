@@ -33,7 +33,7 @@ func TestParseConfig(t *testing.T) {
 	vitess := c.Stores["sharded"].Groups[group].Discover.Vitess
 	for _, pair := range [][2]any{
 		{c.ListenPort, "9777"},
-		{static.Groups[group].Replicas, "[mysql://watcher:p%40ss%2Fword@db1:3310 mysql://watcher:p%40ss%2Fword@db2:3307]"},
+		{static.Groups[group].Replicas, "[mysql://watcher:p%40ss%2Fword@db1:3310/information_schema mysql://watcher:p%40ss%2Fword@db2:3307/information_schema]"},
 		{static.Ignore, "{[backup] {0 } true 1 10}"},
 		{[]any{static.Signals[0].Measure == throttler.Lag, static.Signals[0].Max}, "[true 1.5]"},
 		{balanced.Ignore.HTTPCheck, "{9200 /in-service}"},

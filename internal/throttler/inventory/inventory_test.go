@@ -114,6 +114,8 @@ func TestVitess(t *testing.T) {
 			{"alias": {"cell": "east"}, "mysql_hostname": "a", "mysql_port": 2, "type": 2},
 			{"alias": {"cell": "west"}, "mysql_hostname": "b", "mysql_port": 3, "type": 2, "stats": {"realtime": {}}},
 			{"alias": {"cell": "east"}, "mysql_hostname": "broken", "mysql_port": 4, "type": 2, "stats": {"realtime": {}, "last_error": "x"}},
+			{"alias": {"cell": "east"}, "mysql_port": 6, "type": 2},
+			{"alias": {"cell": "east"}, "mysql_hostname": "starting", "type": 2},
 			{"alias": {"cell": "east"}, "mysql_hostname": "rdonly", "mysql_port": 5, "type": 3}]`)
 	}))
 	defer vtctld.Close()

@@ -54,7 +54,9 @@ func (v *Vitess) hosts(ctx context.Context, client *http.Client) ([]string, erro
 	for _, t := range tablets {
 		inCell := len(v.Cells) == 0 || slices.Contains(v.Cells, t.Alias.Cell)
 		serving := t.Stats == nil || (t.Stats.LastError == "" && t.Stats.Realtime != nil)
-		if t.Type == replica && inCell && serving {
+		// A tablet that stops clears its address, and stays on the list.
+		running := t.Host != "" && t.Port != 0
+		if t.Type == replica && inCell && serving && running {
 			hosts = append(hosts, net.JoinHostPort(t.Host, strconv.Itoa(t.Port)))
 		}
 	}

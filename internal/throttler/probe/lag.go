@@ -22,7 +22,9 @@ type Reading struct {
 	// AtLeast means that the replica was already behind when we began to watch,
 	// by an amount that it cannot tell us.
 	AtLeast bool
-	Links   []Link
+	// Blind means that the head of some link was not known, so lag in receiving is not counted.
+	Blind bool
+	Links []Link
 }
 
 // Measure polls the replica. HeadOf returns the latest known head of a link's
@@ -31,6 +33,7 @@ func (l *Lag) Measure(ctx context.Context, replica Server, headOf func(Link) (He
 	asked := time.Now()
 	links, err := replica.Links(ctx)
 	if err != nil {
+		l.trails = nil // or what is written meanwhile would be dated by when we next look
 		return Reading{}, err
 	}
 	return l.update(asked, time.Now(), links, headOf), nil
@@ -45,13 +48,16 @@ func (l *Lag) update(asked, answered time.Time, links []Link, headOf func(Link) 
 		head, ok := headOf(link)
 		ok = ok && head.Stream == link.Stream
 		// Start again if the stream was reset, or if we can at last see its head.
-		if t == nil || link.Applied < t.applied || (ok && (head.Position < t.head || t.head == 0 && head.Position > 0)) {
+		reset := t == nil || link.Applied < t.applied || ok && head.Position < t.head
+		if reset || ok && t.head == 0 && head.Position > 0 {
 			t = new(trail)
 		}
 		trails[key] = t
 		if ok {
 			t.head = head.Position
 			t.add(head.At, head.Position)
+		} else {
+			t.head, worst.Blind = 0, true
 		}
 		t.add(answered, link.Received)
 

@@ -24,9 +24,14 @@ type mysqlServer struct {
 	receipts map[string]receipts // by stream
 }
 
-type mysqlIdentity struct {
-	id      string
-	mariaDB bool
+type mysqlIdentity struct{ mariaDB, aurora bool }
+
+// advise adds the way to read lag on Aurora to an error that comes of its having no replication.
+func (who mysqlIdentity) advise(err error) error {
+	if !who.aurora {
+		return err
+	}
+	return onAurora(err, "SELECT MAX(replica_lag_in_milliseconds) / 1000 FROM information_schema.replica_host_status")
 }
 
 // OpenMySQL returns a pool of connections to mysql://user:password@host:port/database.
@@ -85,11 +90,15 @@ func openMySQL(u *url.URL, timeout time.Duration) (Server, error) {
 
 func (s *mysqlServer) identify(ctx context.Context) (mysqlIdentity, error) {
 	if s.who == nil {
-		var id, version string
-		if err := s.db.QueryRowContext(ctx, "SELECT @@server_id, VERSION()").Scan(&id, &version); err != nil {
-			return mysqlIdentity{}, s.explain(ctx, "", err)
+		t, err := s.table(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'aurora_version')")
+		if err != nil {
+			return mysqlIdentity{}, err
 		}
-		s.who = &mysqlIdentity{id: id, mariaDB: strings.Contains(version, "MariaDB")}
+		s.who = new(mysqlIdentity)
+		for _, row := range t.rows {
+			s.who.aurora = s.who.aurora || row[0].String == "aurora_version"
+			s.who.mariaDB = s.who.mariaDB || strings.Contains(row[1].String, "MariaDB")
+		}
 	}
 	return *s.who, nil
 }
@@ -170,10 +179,42 @@ func (s *mysqlServer) Head(ctx context.Context) (Head, error) {
 		}
 	}
 	if file == "" {
-		return Head{}, errors.New("it has no binary log, so it cannot be a primary")
+		return Head{}, who.advise(errors.New("it has no binary log, so it cannot be a primary"))
 	}
-	position, err := binlogPosition(file, offset)
-	return Head{Stream: who.id, Position: position, At: time.Now()}, err
+	at := time.Now()
+	head, err := s.describe(ctx, who)
+	if err != nil {
+		return Head{}, err
+	}
+	head.At = at
+	head.Position, err = binlogPosition(file, offset)
+	return head, err
+}
+
+// describe returns a Head but for its position. It asks each time, since an address may move to another server.
+func (s *mysqlServer) describe(ctx context.Context, who mysqlIdentity) (Head, error) {
+	query := "SELECT @@server_id, NOT @@read_only, @@server_uuid, @@global.gtid_executed"
+	if who.mariaDB {
+		query = `SELECT @@server_id, CONCAT(@@read_only) IN ('0', 'OFF'), CONCAT_WS(' ', @@hostname, @@port, @@datadir),
+			CONCAT_WS(',', @@gtid_binlog_state, @@gtid_slave_pos)`
+	}
+	var (
+		head  Head
+		gtids string
+	)
+	if err := s.db.QueryRowContext(ctx, query).Scan(&head.Stream, &head.Writable, &head.ID, &gtids); err != nil {
+		return Head{}, s.explain(ctx, query, err)
+	}
+	for gtid := range strings.SplitSeq(gtids, ",") {
+		origin, _, _ := strings.Cut(strings.TrimSpace(gtid), ":") // UUID:RANGES
+		if parts := strings.Split(origin, "-"); len(parts) == 3 {
+			origin = parts[1] // DOMAIN-SERVER-SEQUENCE
+		}
+		if origin != head.Stream && origin != head.ID {
+			head.Past = append(head.Past, origin)
+		}
+	}
+	return head, nil
 }
 
 func (s *mysqlServer) Replicas(ctx context.Context) ([]string, error) {
@@ -185,6 +226,9 @@ func (s *mysqlServer) Replicas(ctx context.Context) ([]string, error) {
 	unnamed := false
 	for _, row := range t.rows {
 		host, port := row[1].String, row[slices.Index(t.columns, "Port")].String
+		if port == "0" {
+			continue // a reader of the binary log that listens nowhere
+		}
 		addrs, ports = append(addrs, net.JoinHostPort(host, port)), append(ports, port)
 		unnamed = unnamed || host == ""
 	}
@@ -194,14 +238,19 @@ func (s *mysqlServer) Replicas(ctx context.Context) ([]string, error) {
 
 	// MySQL names only replicas that set report_host. The connections have the
 	// addresses, but nothing says which goes with which port.
-	t, err = s.table(ctx, "SELECT DISTINCT REGEXP_REPLACE(host, ':[0-9]+$', '') FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'")
+	t, err = s.table(ctx, `SELECT DISTINCT REGEXP_REPLACE(host, ':[0-9]+$', '')
+		FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'`)
 	if err != nil {
 		return nil, err
+	}
+	if len(t.rows) > len(addrs) {
+		return nil, errors.New("a reader of the binary log cannot be told from the replicas; set report_host on each")
 	}
 	slices.Sort(ports)
 	ports = slices.Compact(ports)
 	if len(t.rows) == 0 || (len(t.rows) > 1 && len(ports) > 1) {
-		return nil, errors.New("a replica gives no address; set report_host on each or, if all use one port, run GRANT PROCESS ON *.* for this user")
+		return nil, errors.New("a replica gives no address; " +
+			"set report_host on each or, if all use one port, run GRANT PROCESS ON *.* for this user")
 	}
 	addrs = nil
 	for _, row := range t.rows {

@@ -27,7 +27,7 @@ func (s *mysqlServer) Links(ctx context.Context) ([]Link, error) {
 		return nil, err
 	}
 	if len(t.rows) == 0 {
-		return nil, errNotReplica
+		return nil, who.advise(ErrNotReplica)
 	}
 
 	modern := strings.NewReplacer("Master", "Source", "Slave", "Replica", "Connection_name", "Channel_Name")
@@ -41,9 +41,10 @@ func (s *mysqlServer) Links(ctx context.Context) ([]Link, error) {
 			status[t.columns[j]] = cell.String
 		}
 		link, err := parseLink(status)
-		if channel := status["Channel_Name"]; err != nil && channel != "" {
-			return nil, fmt.Errorf("connection %q: %w", channel, err)
-		} else if err != nil {
+		if err != nil && status["Channel_Name"] != "" {
+			return nil, fmt.Errorf("connection %q: %w", status["Channel_Name"], err)
+		}
+		if err != nil {
 			return nil, err
 		}
 		r := s.receipts[link.Stream]
@@ -53,8 +54,6 @@ func (s *mysqlServer) Links(ctx context.Context) ([]Link, error) {
 	s.receipts = kept
 	return links, nil
 }
-
-var errNotReplica = errors.New("it is not a replica")
 
 func parseLink(status map[string]string) (Link, error) {
 	if io, apply := status["Replica_IO_Running"], status["Replica_SQL_Running"]; io != "Yes" || apply != "Yes" {

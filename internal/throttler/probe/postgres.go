@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/url"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -65,40 +66,69 @@ func (s *postgresServer) scan(ctx context.Context, columns string, into ...any) 
 	return nil
 }
 
-const postgresStream = "(SELECT system_identifier::text FROM pg_control_system())"
+const postgresAuroraLag = "SELECT coalesce(max(replica_lag_in_msec), 0) / 1000.0 FROM aurora_replica_status()"
+
+// scanWAL is scan for the functions of the write-ahead log, which Aurora rejects.
+func (s *postgresServer) scanWAL(ctx context.Context, columns string, into ...any) error {
+	const notSupported = "0A000"
+	err := s.scan(ctx, columns, into...)
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	if ok && (e.Code == notSupported || strings.Contains(e.Message, "Aurora") || strings.Contains(e.Message, "wal_level")) {
+		return onAurora(err, postgresAuroraLag)
+	}
+	return err
+}
+
+const postgresSystem = "(SELECT system_identifier::text FROM pg_control_system())"
+
+// postgresStream names a timeline. Each promotion starts a new one.
+func postgresStream(system string, timeline int) string { return fmt.Sprint(system, "/", timeline) }
 
 func (s *postgresServer) Head(ctx context.Context) (Head, error) {
-	var head Head
+	var (
+		head     Head
+		system   string
+		timeline int
+	)
 	// Only what is flushed is sent. A standby that others follow sends what it has.
-	err := s.scan(ctx, postgresStream+`, (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
-		ELSE pg_current_wal_flush_lsn() END - '0/0')::text`, &head.Stream, &head.Position)
-	head.At = time.Now()
+	err := s.scanWAL(ctx, postgresSystem+`, extract(epoch FROM pg_postmaster_start_time())::text, NOT pg_is_in_recovery(),
+		(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::text,
+		CASE WHEN pg_is_in_recovery() THEN coalesce((SELECT received_tli FROM pg_stat_wal_receiver), 0)
+			ELSE ('x' || left(pg_walfile_name(pg_current_wal_flush_lsn()), 8))::bit(32)::int END`,
+		&system, &head.ID, &head.Writable, &head.Position, &timeline)
+	head.Stream, head.At = postgresStream(system, timeline), time.Now()
+	const promotions = 8
+	for earlier := max(timeline-promotions, 1); earlier < timeline; earlier++ {
+		head.Past = append(head.Past, postgresStream(system, earlier))
+	}
 	return head, err
 }
 
 func (s *postgresServer) Links(ctx context.Context) ([]Link, error) {
 	var (
 		link               Link
+		system             string
+		timeline           int
 		standby, paused    bool
 		status, host, port sql.NullString
 	)
-	err := s.scan(ctx, postgresStream+`, pg_is_in_recovery(),
+	err := s.scanWAL(ctx, postgresSystem+`, coalesce(received_tli, 0), pg_is_in_recovery(),
 		CASE WHEN pg_is_in_recovery() THEN pg_is_wal_replay_paused() ELSE false END,
 		coalesce(greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn()) - '0/0', 0)::text,
 		coalesce(pg_last_wal_replay_lsn() - '0/0', 0)::text,
 		coalesce(extract(epoch FROM clock_timestamp() - pg_last_xact_replay_timestamp()), -1)::float8,
 		status, sender_host, sender_port::text
 		FROM (SELECT) AS one LEFT JOIN pg_stat_wal_receiver ON true`,
-		&link.Stream, &standby, &paused, &link.Received, &link.Applied, &link.Estimate, &status, &host, &port)
+		&system, &timeline, &standby, &paused, &link.Received, &link.Applied, &link.Estimate, &status, &host, &port)
 	switch {
 	case err != nil:
 		return nil, err
 	case !standby:
-		return nil, errNotReplica
+		return nil, ErrNotReplica
 	case status.String != "streaming":
 		return nil, errors.New("replication not running; the standby is not streaming from its primary")
 	}
-	link.Source = net.JoinHostPort(host.String, port.String)
+	link.Stream, link.Source = postgresStream(system, timeline), net.JoinHostPort(host.String, port.String)
 
 	// A primary may flush up to the end of a page, in the middle of a record, and
 	// then go quiet. The standby cannot apply half a record, and is not behind.
@@ -111,12 +141,20 @@ func (s *postgresServer) Links(ctx context.Context) ([]Link, error) {
 
 // Replicas assumes the primary's port, since standbys do not report theirs.
 func (s *postgresServer) Replicas(ctx context.Context) ([]string, error) {
-	if err := s.scan(ctx, "0", new(int)); err != nil {
+	var aurora bool
+	err := s.scan(ctx, "EXISTS (SELECT FROM pg_proc WHERE proname IN ('aurora_version', 'aurora_replica_status'))", &aurora)
+	if err != nil {
 		return nil, err
 	}
-	// Logical subscribers are connected to a database, and backups have their own state.
-	t, err := s.table(ctx, `SELECT DISTINCT host(r.client_addr) FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)
-		WHERE a.datid IS NULL AND r.state IN ('streaming', 'catchup') AND r.client_addr IS NOT NULL`)
+	if aurora {
+		return nil, onAurora(errors.New("its readers are not standbys"), postgresAuroraLag)
+	}
+	// Logical subscribers are connected to a database. Backups and archivers stream as a standby does, but
+	// replay nothing. A standby that is set to send no reports is known by its default name.
+	t, err := s.table(ctx, `SELECT DISTINCT host(r.client_addr)
+		FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)
+		WHERE a.datid IS NULL AND r.state IN ('streaming', 'catchup') AND r.client_addr IS NOT NULL
+			AND (r.replay_lsn IS NOT NULL OR r.application_name = 'walreceiver')`)
 	var addrs []string
 	for _, row := range t.rows {
 		addrs = append(addrs, net.JoinHostPort(row[0].String, s.port))
@@ -126,7 +164,8 @@ func (s *postgresServer) Replicas(ctx context.Context) ([]string, error) {
 
 func (s *postgresServer) Running(ctx context.Context) (float64, error) {
 	var n float64
-	err := s.scan(ctx, "count(*) FROM pg_stat_activity WHERE state = 'active' AND backend_type IN ('client backend', 'parallel worker')", &n)
+	err := s.scan(ctx, `count(*) FROM pg_stat_activity
+		WHERE state = 'active' AND backend_type IN ('client backend', 'parallel worker')`, &n)
 	return n, err
 }
 

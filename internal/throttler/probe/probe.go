@@ -13,6 +13,7 @@ import (
 	"math"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -46,11 +47,35 @@ type Server interface {
 	Close()
 }
 
+// ErrNotReplica is matched by the error of Links on a server that follows no other.
+var ErrNotReplica = errors.New("it is not a replica")
+
 // Head is a position in a replication stream, and a time by which it had been written.
 type Head struct {
 	Stream   string
 	Position uint64
 	At       time.Time
+
+	// ID tells servers apart whose streams have one name, as clones do, or two
+	// that were both given server_id 1. It is empty if the name is enough.
+	ID string
+	// Past has the streams or IDs of the servers that this one took over from.
+	Past []string
+	// Writable means that the server takes writes from clients.
+	Writable bool
+}
+
+// Succeeds reports whether h's server has the history of old's, and went on from there.
+func (h Head) Succeeds(old Head) bool {
+	return slices.ContainsFunc(h.Past, func(name string) bool {
+		return name != "" && (name == old.Stream || name == old.ID)
+	})
+}
+
+// onAurora adds to err the signal that reads lag on Aurora, whose readers share the writer's storage.
+func onAurora(err error, query string) error {
+	return fmt.Errorf("%w; on Aurora, give the store only a primary and "+
+		"`signals: {reader_lag: {is_lag: true, max: 1, query: %q}}`", err, query)
 }
 
 // Link is a replica's progress on one stream.

@@ -76,7 +76,10 @@ func (s *redisServer) Head(ctx context.Context) (Head, error) {
 		return Head{}, err
 	}
 	position, err := offset(info, "master_repl_offset")
-	return Head{Stream: info["master_replid"], Position: position, At: time.Now()}, err
+	return Head{
+		Stream: info["master_replid"], Position: position, At: time.Now(),
+		Past: []string{info["master_replid2"]}, Writable: info["role"] == "master",
+	}, err
 }
 
 func (s *redisServer) Links(ctx context.Context) ([]Link, error) {
@@ -85,7 +88,7 @@ func (s *redisServer) Links(ctx context.Context) ([]Link, error) {
 	case err != nil:
 		return nil, err
 	case info["role"] != "slave":
-		return nil, errNotReplica
+		return nil, ErrNotReplica
 	case info["master_link_status"] != "up":
 		return nil, errors.New("replication not running; the link to the primary is down")
 	}
@@ -105,7 +108,9 @@ func (s *redisServer) Replicas(ctx context.Context) ([]string, error) {
 	var addrs []string
 	for i := 0; info[fmt.Sprint("slave", i)] != ""; i++ {
 		replica := pairs(info[fmt.Sprint("slave", i)], ",", "=")
-		addrs = append(addrs, net.JoinHostPort(replica["ip"], replica["port"]))
+		if replica["port"] != "0" { // a backup, such as redis-cli --rdb, listens nowhere
+			addrs = append(addrs, net.JoinHostPort(replica["ip"], replica["port"]))
+		}
 	}
 	return addrs, err
 }
