@@ -19,6 +19,10 @@ type Client struct {
 	name string // for errors
 	db   int
 	link *backend.Link // nil if it shares the backend's links
+	// user is nil for the one in the URL.
+	user *backend.Identity
+	// abandoned is nil unless the client may stop awaiting what it has sent.
+	abandoned <-chan struct{}
 
 	mu      sync.Mutex
 	backend *backend.Backend
@@ -40,6 +44,19 @@ func Dial(name string, opts backend.Options, db int) *Client {
 // OnLink returns a client that owns one connection, as WATCH and CLIENT TRACKING need.
 // It does not connect again.
 func OnLink(name string, l *backend.Link) *Client { return &Client{name: name, link: l} }
+
+// As returns a client that acts for a client of the proxy, so that Redis applies that
+// one's ACL. c must come from New.
+func (c *Client) As(user backend.Identity) *Client {
+	user.Protocol = 2
+	return &Client{name: c.name, backend: c.backend, user: &user, abandoned: c.abandoned}
+}
+
+// Until makes c stop awaiting replies once abandoned is closed, and returns c. Call it before any command.
+func (c *Client) Until(abandoned <-chan struct{}) *Client {
+	c.abandoned = abandoned
+	return c
+}
 
 // Name is what errors call the server.
 func (c *Client) Name() string { return c.name }
@@ -104,6 +121,8 @@ func (c *Client) exchange(ctx context.Context, giveUp <-chan struct{}, p *Pipeli
 	case <-done:
 	case <-giveUp:
 		return nil, ctx.Err()
+	case <-c.abandoned:
+		return nil, &LinkError{Server: c.name, MayHaveRun: true, Err: context.Canceled}
 	}
 	if r.Outcome != backend.Replied {
 		return nil, unanswered(c.name, r)
@@ -125,6 +144,10 @@ func (c *Client) send(ctx context.Context, r *backend.Request) error {
 		return err
 	}
 	shard := b.Topology().Home()
+	if c.user != nil {
+		shard.Send(*c.user, backend.Scripts, r)
+		return nil
+	}
 	shard.Send(shard.Own(2, c.db), backend.Ordinary, r)
 	return nil
 }

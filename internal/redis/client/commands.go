@@ -75,6 +75,9 @@ func NewScript(source string) Script {
 	return Script{source, hex.EncodeToString(sum[:])}
 }
 
+// Source returns the script's text.
+func (s Script) Source() string { return s.source }
+
 // Eval runs a script as Do would. args start with the number of keys.
 func (c *Client) Eval(ctx context.Context, s Script, args ...any) (resp.Raw, error) {
 	words := Args{}.And(args...)
