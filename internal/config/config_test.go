@@ -56,7 +56,7 @@ func TestValuesAndDefaults(t *testing.T) {
 		cfg := mustParse(t, text, map[string]string{"PASSWORD": "pw"})
 		got := fmt.Sprint(cfg.Listen, " ", cfg.HTTP, cfg.Log, cfg.EtcdCompact, cfg.Drain, cfg.Redis.Shards, cfg.Redis.Timeout,
 			cfg.Hot.Threshold, cfg.Hot.MaxStale, cfg.Hot.CacheSize, cfg.Hot.Exclude, cfg.Hot.Mode)
-		const want = "127.0.0.1:7000 127.0.0.1:8087{DEBUG text} false {0s 10s} map[01:redis://127.0.0.1:7002 a:redis://127.0.0.1:7001] 2s " +
+		const want = "127.0.0.1:7000 127.0.0.1:8087{DEBUG text} false {0s 10s} map[01:redis://127.0.0.1:7002 a:redis://127.0.0.1:7001] 0s " +
 			"10 250ms 1610612736 [lock:* ${literal}]protect"
 		if got != want {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, want)

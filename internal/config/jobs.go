@@ -34,17 +34,17 @@ type Jobs struct {
 	Tenant      map[string]string `yaml:"tenant"      reload:"live"`
 	Quarantine  URL               `yaml:"quarantine"`
 	MinPostpone time.Duration     `yaml:"min_postpone"`
-	Timeout     time.Duration     `yaml:"timeout"`
+	// Timeout is 0 for none.
+	Timeout time.Duration `yaml:"timeout"`
 }
 
 func (j *Jobs) setDefaults() {
-	j.System, j.MinPostpone, j.Timeout = SystemSidekiq, time.Minute, 2*time.Second
+	j.System, j.MinPostpone = SystemSidekiq, time.Minute
 }
 
 func (j *Jobs) check(p *problems) {
 	p.oneOf("system", j.System, SystemSidekiq, SystemAsynq)
 	p.positive("min_postpone", j.MinPostpone)
-	p.positive("timeout", j.Timeout)
 	if db, ok := database(j.Redis); ok && db != 0 {
 		p.add("redis", "must not name a database: set jobs.database to %d, and keep /%[1]d in the URL that apps use", db)
 	}

@@ -16,16 +16,14 @@ type Redis struct {
 	Dedicated map[string]URL `yaml:"dedicated"`
 	Cluster   []URL          `yaml:"cluster"`
 	Sentinel  *Sentinel      `yaml:"sentinel"`
-	Timeout   time.Duration  `yaml:"timeout"`
+	// Timeout is 0 for none.
+	Timeout time.Duration `yaml:"timeout"`
 }
-
-func (r *Redis) setDefaults() { r.Timeout = 2 * time.Second }
 
 // UseShards puts standalone shards in place of whatever backend the file gave.
 func (c *Config) UseShards(shards map[string]URL) {
 	if c.Redis == nil {
 		c.Redis = &Redis{}
-		c.Redis.setDefaults()
 	}
 	c.Redis.Shards, c.Redis.Cluster, c.Redis.Sentinel = shards, nil, nil
 }
@@ -93,7 +91,6 @@ func (r *Redis) check(p *problems) {
 	for i, u := range r.Cluster {
 		p.checkRedisURL(item("cluster", i), u)
 	}
-	p.positive("timeout", r.Timeout)
 }
 
 func (p *problems) checkRedisURL(key string, u URL) bool {

@@ -247,11 +247,14 @@ func (e *Engine) observe(j jobs.Job, started bool) {
 
 // Stop makes fetches give up on returning their jobs to a Redis that is away,
 // which would keep the proxy from ever draining. It does not wait.
-func (e *Engine) Stop() { e.stop() }
+func (e *Engine) Stop() {
+	e.stop()
+	e.opts.Backend.Hurry()
+}
 
 // Close finishes the moves that are under way, and stops. Call it after the proxy has drained.
 func (e *Engine) Close() {
-	e.stop()
+	e.Stop()
 	e.running.Wait()
 	if e.quarantine != nil {
 		e.quarantine.close()

@@ -68,7 +68,7 @@ func start(t *testing.T, system string, config settings, redis ...testenv.RedisO
 	}
 	r := &rig{Journal: testenv.NewJournal(t), t: t, redis: testenv.StartRedis(t, redis...), system: system}
 	r.queues = r.redis.Addr
-	jobs := settings{"redis": r.redis.URL(), "timeout": "50s"}
+	jobs := settings{"redis": r.redis.URL()}
 	if system == asynqMW {
 		jobs["system"] = "asynq"
 	} else {

@@ -41,7 +41,8 @@ type Options struct {
 	Cluster  []string
 	Sentinel *SentinelOptions
 
-	// Timeout is how long a shard may be silent while it owes a reply. The default is 2s.
+	// Timeout is how long a shard may be silent while it owes a reply. By default it
+	// is waited for as long as its host is alive.
 	Timeout time.Duration
 	// TLS is used for rediss:// URLs. The default trusts the system's authorities.
 	TLS    *tls.Config
@@ -50,7 +51,9 @@ type Options struct {
 
 // A Backend is the Redis behind the proxy. It is safe for concurrent use.
 type Backend struct {
-	timeout time.Duration
+	timeout atomic.Int64 // a time.Duration; 0 for none
+	// pausedAt is when a shard was last seen to hold requests back, by clock.
+	pausedAt atomic.Int64
 	// suspectAfter is the silence after which a shard is avoided where there is
 	// a choice, and a failover is looked for.
 	suspectAfter time.Duration
@@ -76,22 +79,22 @@ type Backend struct {
 // A finder learns the topology from the servers and publishes it.
 type finder func(context.Context) error
 
-// Open connects to Redis. It fails if a shard refuses the credentials or none
-// can be reached; it logs a shard that is down while others are up.
+// Open connects to Redis. It fails on a mistake that waiting will not cure, such
+// as a wrong password. Servers that are down are logged, and used once they are up.
 func Open(ctx context.Context, opts Options) (*Backend, error) {
 	b := &Backend{
-		timeout: cmp.Or(opts.Timeout, 2*time.Second),
 		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		started: time.Now(),
 		refresh: make(chan struct{}, 1),
 	}
-	b.suspectAfter = min(b.timeout/2, 200*time.Millisecond)
+	b.timeout.Store(int64(opts.Timeout))
+	b.suspectAfter = min(b.Timeout()/2, 200*time.Millisecond)
 	b.idle = sync.NewCond(&b.mu)
 	b.ctx, b.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 
 	find, err := b.configure(opts)
 	if err == nil && find != nil {
-		err = find(ctx)
+		err = b.findFirst(ctx, find)
 	}
 	if err == nil {
 		err = b.greet(ctx)
@@ -100,11 +103,28 @@ func Open(ctx context.Context, opts Options) (*Backend, error) {
 		b.Close()
 		return nil, err
 	}
-	b.spawn(b.tend)
+	b.spawn(func() { b.tend(find == nil) })
+	b.spawn(b.greetNewcomers)
 	if find != nil {
 		b.spawn(func() { b.follow(find) })
 	}
 	return b, nil
+}
+
+// findFirst gives the backend a topology. If no server answers, that has one shard
+// which stands in for the real ones until some do.
+func (b *Backend) findFirst(ctx context.Context, find finder) error {
+	err := find(ctx)
+	if err == nil || isMistake(err) || ctx.Err() != nil {
+		return err
+	}
+	b.log.Error(err.Error() + "; commands give errors until the primaries are found")
+	if c := b.cluster; c != nil {
+		b.publish([]*Shard{b.newShard(c.seeds[0].addr, c.seeds[0])}, new([shard.Slots]uint16))
+	} else {
+		b.publish([]*Shard{b.newShard("primary", &endpoint{})}, nil)
+	}
+	return nil
 }
 
 func (b *Backend) configure(opts Options) (finder, error) {
@@ -133,7 +153,8 @@ func (b *Backend) configure(opts Options) (finder, error) {
 		shards = append(shards, b.newShard(name, e))
 	}
 	t := placed(shards, cmp.Or(opts.Placement, &placement.State{Layout: &placement.Layout{Slots: slots}}))
-	if t.Epoch = 1; opts.Node == "" {
+	t.Epoch = 1
+	if opts.Node == "" {
 		t.Placement = nil
 	} else {
 		b.linkName = LinkName(opts.Node)
@@ -162,7 +183,8 @@ func (b *Backend) spawn(f func()) {
 		defer func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			if b.running--; b.running == 0 {
+			b.running--
+			if b.running == 0 {
 				b.idle.Broadcast()
 			}
 		}()
@@ -179,8 +201,17 @@ func (b *Backend) Commands() *command.Table { return b.commands.Load() }
 // IsCluster reports whether the servers are a Redis Cluster.
 func (b *Backend) IsCluster() bool { return b.cluster != nil }
 
-// Timeout is how long a shard may be silent.
-func (b *Backend) Timeout() time.Duration { return b.timeout }
+// The default and the most for Timeout.
+const (
+	patience    = 2 * time.Second
+	maxPatience = 10 * time.Second
+)
+
+// Timeout bounds a step of Heatsink's own that must end soon, such as a move's hold.
+// It follows Options.Timeout, but is always short. A client's command may take longer.
+func (b *Backend) Timeout() time.Duration {
+	return min(cmp.Or(b.replyTimeout(), patience), maxPatience)
+}
 
 // Notice tells the operator, once, of something that Redis does not allow.
 func (b *Backend) Notice(text string) {
@@ -192,11 +223,17 @@ func (b *Backend) Notice(text string) {
 	}
 }
 
-// Notices returns what Notice has been told.
+// Notices returns what Notice has been told, and the mistakes that shards have shown since Open.
 func (b *Backend) Notices() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return slices.Clone(b.notices)
+	notices := slices.Clone(b.notices)
+	for _, s := range b.Topology().Shards {
+		if mistake := s.mistake.Load(); mistake != nil {
+			notices = append(notices, *mistake)
+		}
+	}
+	return notices
 }
 
 // clock is monotonic nanoseconds, which fit an atomic.
@@ -204,7 +241,7 @@ func (b *Backend) clock() int64 { return int64(time.Since(b.started)) }
 
 // ask sends requests of Heatsink's own on a connection made for them.
 func (b *Backend) ask(ctx context.Context, e *endpoint, requests ...[]byte) ([]resp.Raw, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, b.timeout, errTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout(), errTimeout)
 	defer cancel()
 	c, err := dial(ctx, e, Identity{Credentials: e.credentials}.handshake())
 	if err != nil {
@@ -217,12 +254,15 @@ func (b *Backend) ask(ctx context.Context, e *endpoint, requests ...[]byte) ([]r
 // idleAfter is how long an unused link is kept, at least.
 const idleAfter = time.Minute
 
-// tend closes idle links, and finds out when a shard in trouble has recovered.
-func (b *Backend) tend() {
-	probe, sweep := time.NewTicker(time.Second), time.NewTicker(idleAfter)
+// probeEvery is how often a shard in trouble is probed. A standalone one that is well gets every other probe.
+const probeEvery = 250 * time.Millisecond
+
+// tend closes idle links, and probes the shards.
+func (b *Backend) tend(standalone bool) {
+	probe, sweep := time.NewTicker(probeEvery), time.NewTicker(idleAfter)
 	defer probe.Stop()
 	defer sweep.Stop()
-	for {
+	for tick := 0; ; tick++ {
 		select {
 		case <-b.ctx.Done():
 			return
@@ -234,10 +274,9 @@ func (b *Backend) tend() {
 				b.cluster.closeIdleStrays()
 			}
 		case <-probe.C:
-			b.greetNewcomers()
 			for _, s := range b.Topology().Shards {
-				if s.suspected.Load() {
-					s.Send(s.Own(2, 0), Ordinary, &Request{Wire: ping, Owner: make(Signal, 1)})
+				if s.suspected.Load() || standalone && tick%2 == 1 {
+					s.probe.send()
 				}
 			}
 		}

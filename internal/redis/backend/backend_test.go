@@ -21,16 +21,15 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 	one := func(url string) backend.Options { return backend.Options{Shards: map[string]string{"a": url}} }
 
 	for want, opts := range map[string]backend.Options{
-		"shard a at " + nobody + " is unreachable":      one("redis://" + nobody),
-		"needs a password":                              one("redis://" + locked.Addr),
-		"refused the user or password":                  one("redis://:hunter3@" + locked.Addr),
-		"not a valid URL":                               one("redis://:hunter2%@" + locked.Addr),
-		"must not name a database":                      one(locked.URL() + "/2"),
-		"certificate signed by unknown authority":       one(secure.URL()),
-		"list it under redis.cluster":                   one(node.URL()),
-		"cluster support disabled":                      {Cluster: []string{locked.URL()}},
-		"no slot that has an owner":                     {Cluster: []string{node.URL()}},
-		"the Sentinel at " + nobody + " is unreachable": {Sentinel: &backend.SentinelOptions{Name: "m", Addrs: []string{nobody}}},
+		"needs a password":                        one("redis://" + locked.Addr),
+		"refused the user or password":            one("redis://:hunter3@" + locked.Addr),
+		"not a valid URL":                         one("redis://:hunter2%@" + locked.Addr),
+		"must not name a database":                one(locked.URL() + "/2"),
+		"certificate signed by unknown authority": one(secure.URL()),
+		"list it under redis.cluster":             one(node.URL()),
+		"cluster support disabled":                {Cluster: []string{locked.URL()}},
+		"no slot that has an owner":               {Cluster: []string{node.URL()}},
+		"will not name the primary":               {Sentinel: &backend.SentinelOptions{Name: "m", Addrs: []string{nobody, locked.URL()}}},
 	} {
 		opts.Timeout = testenv.Patience
 		b, err := backend.Open(t.Context(), opts)

@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,10 +45,12 @@ func (c *cluster) find(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if !errors.As(err, new(setupError)) {
+		if !isMistake(err) {
 			err = describe("cluster node "+e.addr, err)
 		}
-		first = cmp.Or(first, err)
+		if first == nil || isMistake(err) && !isMistake(first) {
+			first = err
+		}
 	}
 	return first
 }
@@ -71,7 +72,7 @@ func (c *cluster) candidates() []*endpoint {
 }
 
 func (c *cluster) adopt(from *endpoint, slots, info resp.Raw) error {
-	if slots.IsErrorWith("NOAUTH") {
+	if slots.IsErrorWith("NOAUTH") || isOccupied(slots) {
 		return &RefusalError{slots}
 	}
 	if slots.IsError() {

@@ -24,6 +24,8 @@ type conn struct {
 	// kill and unblock act on this connection from another. They are nil if Redis
 	// has not told us enough to write them.
 	kill, unblock []byte
+	// id is Redis's for the connection, and run is the server's own. Either may be unknown.
+	id, run string
 }
 
 // A RefusalError is Redis turning down a step of a new connection, such as AUTH.
@@ -42,23 +44,45 @@ func isOccupied(reply resp.Raw) bool {
 
 var errHandshake = errors.New("handshake failed")
 
-// dial connects and sends the handshake. ctx bounds both.
+// errNoPrimary is the failure to reach an endpoint that has no address.
+var errNoPrimary = errors.New("no Sentinel has named the primary yet")
+
+// dial connects and signs in. ctx bounds both.
 func dial(ctx context.Context, e *endpoint, handshake [][]byte) (*conn, error) {
-	var d net.Dialer
+	sock, err := reach(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	return signIn(ctx, sock, e, handshake)
+}
+
+// reach makes a TCP connection, which needs the host's kernel and nothing of Redis.
+func reach(ctx context.Context, e *endpoint) (*socket.Socket, error) {
+	if e.addr == "" {
+		return nil, errNoPrimary
+	}
+	d := net.Dialer{Timeout: deadAfter, KeepAliveConfig: keepAlive()}
 	raw, err := d.DialContext(ctx, "tcp", e.addr)
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{}
-	c.tcp, _ = raw.(*net.TCPConn)
-	if c.Conn, err = socket.New(c.tcp); err != nil {
-		c.close()
-		return nil, err
+	tcp, _ := raw.(*net.TCPConn)
+	sock, err := socket.New(tcp)
+	if err != nil {
+		return nil, errors.Join(err, tcp.Close())
 	}
+	return sock, nil
+}
+
+// signIn sends the handshake, and closes the socket if that fails.
+func signIn(ctx context.Context, sock *socket.Socket, e *endpoint, handshake [][]byte) (*conn, error) {
+	c := &conn{Conn: sock}
+	c.tcp, _ = sock.Stream.(*net.TCPConn)
 	if e.tls != nil {
-		c.Conn = tls.Client(c.Conn, e.tls)
+		c.Conn = tls.Client(sock, e.tls)
 	}
-	replies, err := c.exchange(ctx, append(handshake, resp.Command("CLIENT", "INFO"))...)
+	questions := [][]byte{resp.Command("CLIENT", "INFO"), resp.Command("INFO", "server")}
+	replies, err := c.exchange(ctx, slices.Concat(handshake, questions)...)
 	for i, r := range replies {
 		if i < len(handshake) && r.IsError() || isFull(r) {
 			c.close()
@@ -73,8 +97,14 @@ func dial(ctx context.Context, e *endpoint, handshake [][]byte) (*conn, error) {
 		return nil, fmt.Errorf("%w: %w", errHandshake, err)
 	}
 	c.identify(replies[len(handshake)])
+	if _, rest, found := strings.Cut(string(replies[len(handshake)+1].Bytes()), "\nrun_id:"); found {
+		c.run, _, _ = strings.Cut(rest, "\r")
+	}
 	return c, nil
 }
+
+// sameServer reports whether both connections are known to lead to one process.
+func (c *conn) sameServer(other *conn) bool { return c.run != "" && c.run == other.run }
 
 func (c *conn) identify(clientInfo resp.Raw) {
 	fields := strings.Fields(string(clientInfo.Bytes()))
@@ -84,6 +114,7 @@ func (c *conn) identify(clientInfo resp.Raw) {
 	id, hasID := strings.CutPrefix(fields[0], "id=")
 	addr, hasAddr := strings.CutPrefix(fields[1], "addr=")
 	if hasID && hasAddr {
+		c.id = id
 		// A kill may come after a restart, when the id alone would name a stranger.
 		c.kill = resp.Command("CLIENT", "KILL", "ID", id, "ADDR", addr)
 		c.unblock = resp.Command("CLIENT", "UNBLOCK", id, "ERROR")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -49,25 +50,38 @@ func (f *fence) lower() {
 // Fenced reports whether a write of unknown outcome could still take effect.
 func (s *Shard) Fenced() bool { return s.fence.ghosts.Load() > 0 }
 
-// AwaitUnfenced waits until the shard may be written to. At the deadline it fails
-// the requests instead, and reports false.
-func (s *Shard) AwaitUnfenced(deadline time.Time, requests []*Request) bool {
-	s.fence.mu.Lock()
-	lifted := s.fence.lifted
-	s.fence.mu.Unlock()
-	if !s.Fenced() {
-		return true
+// AwaitUnfenced waits until the shard may be written to. If the shard is down, the
+// timeout has passed since began, or the requests are no longer wanted, it fails
+// them instead and reports false.
+func (s *Shard) AwaitUnfenced(began time.Time, requests []*Request) bool {
+	for {
+		s.fence.mu.Lock()
+		lifted := s.fence.lifted
+		s.fence.mu.Unlock()
+		if !s.Fenced() {
+			return true
+		}
+		select {
+		case <-lifted:
+			return true
+		case <-time.After(s.backend.suspectAfter / 2):
+		}
+		waited, timeout := time.Since(began), s.backend.replyTimeout()
+		var why Cause
+		switch {
+		case timeout > 0 && waited >= timeout, timeout == 0 && waited >= patience && !s.Up():
+			why = TimedOut
+		case !slices.ContainsFunc(requests, (*Request).wanted):
+			why = Abandoned
+		default:
+			continue
+		}
+		const what = "timed out: it takes no writes until an earlier connection is known to be closed"
+		for _, r := range requests {
+			r.Fail(NotSent, why, s.errorReply(what, NotSent))
+		}
+		return false
 	}
-	select {
-	case <-lifted:
-		return true
-	case <-time.After(time.Until(deadline)):
-	}
-	reply := s.errorReply("timed out: it takes no writes until an earlier connection is known to be closed", NotSent)
-	for _, r := range requests {
-		r.Fail(NotSent, TimedOut, reply)
-	}
-	return false
 }
 
 // bury raises the fence, and lowers it once c can do no more.
@@ -128,5 +142,5 @@ func (s *Shard) kill(ctx context.Context, c *conn) bool {
 	return true
 }
 
-const noticeKill = "Redis forbids CLIENT KILL or CLIENT INFO: after a timeout, writes wait for the old connection " +
+const noticeKill = "Redis forbids CLIENT KILL or CLIENT INFO: after a lost connection, writes wait for it " +
 	"to close, for at most 5s"

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -15,30 +17,23 @@ import (
 // A setupError is a mistake that waiting will not cure.
 type setupError struct{ error }
 
+func isMistake(err error) bool { return errors.As(err, new(setupError)) }
+
 // greet checks every shard, and learns the commands of those that answer.
 func (b *Backend) greet(ctx context.Context) error {
 	shards := b.Topology().Shards
 	errs := b.learn(ctx, shards)
-	down := 0
-	for _, err := range errs {
-		if errors.As(err, new(setupError)) {
-			return err
-		}
-		if err != nil {
-			down++
-		}
-	}
-	if down == len(shards) {
-		return errs[0]
+	if i := slices.IndexFunc(errs, isMistake); i >= 0 {
+		return errs[i]
 	}
 	for i, err := range errs {
 		if err != nil {
 			shards[i].down.Store(true)
 			shards[i].suspect()
-			b.log.Error(err.Error() + "; its keys give errors until it is back")
+			b.log.Error(err.Error() + "; its keys are served once it answers")
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
 // learn greets some shards, and replaces the command table with one that has what
@@ -50,6 +45,9 @@ func (b *Backend) learn(ctx context.Context, shards []*Shard) []error {
 		wg.Go(func() { errs[i] = s.greet(ctx) })
 	}
 	wg.Wait()
+	if b.Commands() != nil && !slices.Contains(errs, nil) {
+		return errs
+	}
 	table := command.NewTable()
 	for _, s := range b.Topology().Shards {
 		table.Learn(s.table)
@@ -62,11 +60,30 @@ func (b *Backend) learn(ctx context.Context, shards []*Shard) []error {
 // are new. After an upgrade they may have commands, such as HEXPIRE, that the
 // cache must know of.
 func (b *Backend) greetNewcomers() {
-	newcomers := slices.DeleteFunc(slices.Clone(b.Topology().Shards), func(s *Shard) bool {
-		return s.greeted.Load() || s.suspected.Load()
-	})
-	if len(newcomers) > 0 {
-		b.learn(b.ctx, newcomers) // Links report a shard that fails, and it is greeted again.
+	for clock.Sleep(b.ctx, time.Second) == nil {
+		newcomers := slices.DeleteFunc(slices.Clone(b.Topology().Shards), func(s *Shard) bool {
+			return s.greeted.Load() && s.mistake.Load() == nil
+		})
+		if len(newcomers) == 0 {
+			continue
+		}
+		for i, err := range b.learn(b.ctx, newcomers) {
+			newcomers[i].noteMistake(err)
+		}
+	}
+}
+
+// noteMistake tells the operator what would have stopped the node, had the shard
+// been up at the start. Links report any other failure.
+func (s *Shard) noteMistake(err error) {
+	if !isMistake(err) {
+		s.mistake.Store(nil)
+		return
+	}
+	text := err.Error()
+	last := s.mistake.Swap(&text)
+	if last == nil || *last != text {
+		s.backend.log.Error(text)
 	}
 }
 

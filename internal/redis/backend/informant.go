@@ -28,11 +28,11 @@ func (b *Backend) newInformant(e *endpoint, replaced *informant) *informant {
 const informantPatience = 400 * time.Millisecond
 
 func (in *informant) ask(ctx context.Context, requests ...[]byte) ([]resp.Raw, error) {
-	patience := informantPatience
+	limit := informantPatience
 	if in.backend.Topology() == nil { // At start-up there is nothing to fall back on.
-		patience = in.backend.timeout
+		limit = in.backend.Timeout()
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTimeout)
 	defer cancel()
 	if in.conn == nil {
 		c, err := dial(ctx, in.endpoint, Identity{Credentials: in.endpoint.credentials}.handshake())

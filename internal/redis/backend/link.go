@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
 // A Link is one connection to a shard. Any number of goroutines may send on it,
@@ -27,8 +30,10 @@ type Link struct {
 	wake   chan struct{} // tells the writer that there is work
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	in     reader
 
-	conn       atomic.Pointer[conn] // nil until it has connected
+	socket     atomic.Pointer[socket.Socket] // nil until the host has accepted it
+	conn       atomic.Pointer[conn]          // nil until it has signed in
 	listener   atomic.Pointer[Listener]
 	protocol   atomic.Int32
 	subscribed atomic.Bool
@@ -38,6 +43,13 @@ type Link struct {
 	heard atomic.Int64
 	// pending counts the slots that have yet to be answered.
 	pending atomic.Int64
+	// stalled means that a reply is late.
+	stalled atomic.Bool
+	// idleSince is what heard was when Redis last said that it owes the link nothing.
+	idleSince atomic.Int64
+	// toReplica means that the server has said that it is one, and outdated that
+	// the address leads to another. An outdated link takes no more requests.
+	toReplica, outdated atomic.Bool
 
 	mu      sync.Mutex
 	failed  bool
@@ -64,10 +76,7 @@ type Listener interface {
 	End()
 }
 
-var (
-	errClosed  = errors.New("the link was closed")
-	errTimeout = errors.New("timed out")
-)
+var errClosed = errors.New("the link was closed")
 
 // Open returns a new link of the caller's own, which it must close.
 func (s *Shard) Open(id Identity) *Link {
@@ -84,14 +93,20 @@ func (s *Shard) Open(id Identity) *Link {
 // flight on this shard. It reports false, and takes none, if the link has failed.
 func (l *Link) Send(requests ...*Request) bool {
 	l.mu.Lock()
-	if l.failed || l.hungUp {
+	if l.failed || l.hungUp || l.outdated.Load() {
 		l.mu.Unlock()
 		return false
 	}
+	if l.stalled.Load() {
+		l.out.open = l.out.open[:0] // A merged request could not be dropped when its client leaves.
+	}
 	before := len(l.out.slots)
 	l.out.add(requests)
-	if added := int64(len(l.out.slots) - before); l.pending.Add(added) == added {
+	added := int64(len(l.out.slots) - before)
+	pending := l.pending.Add(added)
+	if pending == added {
 		l.heard.Store(l.shard.backend.clock())
+		l.stalled.Store(false)
 	}
 	l.wait, l.used = requests[len(requests)-1].Wait, true
 	if !l.watched {
@@ -142,7 +157,7 @@ func (l *Link) Listen(to Listener) { l.listener.Store(&to) }
 func (l *Link) Close() { l.cancel(errClosed) }
 
 // Failed reports whether the link takes no more requests.
-func (l *Link) Failed() bool { return l.ctx.Err() != nil }
+func (l *Link) Failed() bool { return l.ctx.Err() != nil || l.outdated.Load() }
 
 // Subscribed reports whether the link has subscriptions.
 func (l *Link) Subscribed() bool { return l.subscribed.Load() }
@@ -150,50 +165,27 @@ func (l *Link) Subscribed() bool { return l.subscribed.Load() }
 // SetProtocol notes that a HELLO has changed the link's protocol.
 func (l *Link) SetProtocol(protocol int) { l.protocol.Store(int32(protocol)) }
 
-// watch fails the link when the shard has been silent for the timeout. Silence
-// is what counts, so a long queue that keeps moving is not cut off.
-func (l *Link) watch() {
-	b := l.shard.backend
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.watched = l.pending.Load() > 0 && !l.failed; !l.watched {
-		return
-	}
-	late := time.Duration(b.clock()-l.heard.Load()) - l.wait
-	switch {
-	case late >= b.timeout:
-		l.cancel(errTimeout)
-	case late >= b.suspectAfter:
-		l.shard.suspect()
-		l.watchdog.Reset(b.timeout - late)
-	default:
-		// The next request may be less patient, so look again soon.
-		l.watchdog.Reset(min(b.suspectAfter-late, b.timeout/2))
-	}
-}
-
 // run is the reader's whole life.
 func (l *Link) run() {
-	var in reader
 	var helpers sync.WaitGroup
-	c, err := l.shard.connect(l.ctx, l.id)
+	c, err := l.connect()
 	if err == nil {
-		l.conn.Store(c)
 		helpers.Add(1)
 		context.AfterFunc(l.ctx, func() {
 			defer helpers.Done()
 			c.interrupt()
 		})
 		helpers.Go(func() { l.write(c) })
-		err = in.read(l, c)
+		err = l.in.read(l, c)
 	}
 	l.cancel(err)
 	helpers.Wait()
 
+	l.in.mu.Lock() // for good: the requests are about to be their owners' again
 	l.mu.Lock()
 	l.failed = true
-	sent, unsent, hungUp := slices.Concat(in.slots[in.next:], l.sent), l.out.slots, l.hungUp
-	l.sent, l.out = nil, outgoing{}
+	sent, unsent, hungUp := l.unanswered(), l.out.slots, l.hungUp
+	l.in.slots, l.sent, l.out = nil, nil, outgoing{}
 	l.watchdog.Stop()
 	l.mu.Unlock()
 
@@ -201,7 +193,7 @@ func (l *Link) run() {
 	l.shard.linkEnded(l, cause, hungUp)
 	switch {
 	case c == nil:
-	case hungUp && !errors.Is(cause, errTimeout):
+	case hungUp && errors.Is(cause, io.EOF):
 		c.close() // Redis read our end of input and closed, so nothing can still take effect.
 	case anyWrite(sent):
 		// The fence must stand before any caller hears of the failure and writes again.
@@ -216,6 +208,9 @@ func (l *Link) run() {
 		(*to).End()
 	}
 }
+
+// unanswered returns the slots that were sent and have no reply. It needs l.in.mu and l.mu.
+func (l *Link) unanswered() []slot { return slices.Concat(l.in.slots[l.in.next:], l.sent) }
 
 func anyWrite(slots []slot) bool {
 	for i := range slots {
@@ -250,8 +245,14 @@ func (l *Link) explain(o Outcome) (Cause, resp.Raw) {
 	case refusal != nil:
 		return Refused, refusal.Reply
 	case errors.Is(cause, errTimeout):
-		why, what = TimedOut, fmt.Sprintf("timed out after %v", l.shard.backend.timeout)
-	case errors.As(cause, &dial) && dial.Op == "dial", errors.Is(cause, errHandshake):
+		why, what = TimedOut, fmt.Sprintf("timed out after %v", l.shard.backend.replyTimeout())
+	case errors.Is(cause, errDeserted) && o == Unknown:
+		why, what = Abandoned, "was not waited for"
+	case errors.Is(cause, errDeserted):
+		why = Displaced
+	case errors.Is(cause, errDeadHost), errors.Is(cause, syscall.ETIMEDOUT), errors.Is(cause, syscall.EHOSTUNREACH):
+		why, what = Unreachable, fmt.Sprintf("is unreachable (%v)", errDeadHost)
+	case errors.As(cause, &dial) && dial.Op == "dial", errors.Is(cause, errHandshake), errors.Is(cause, errNoPrimary):
 		why, what = Unreachable, fmt.Sprintf("is unreachable (%v)", cause)
 	}
 	return why, l.shard.errorReply(what, o)

@@ -2,12 +2,15 @@ package backend
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 // A reader matches a link's replies to its requests.
 type reader struct {
+	// mu is held except while the reader waits for Redis, when the watchdog may look at slots.
+	mu    sync.Mutex
 	slots []slot
 	next  int // slots[next] is owed the next reply
 
@@ -25,6 +28,8 @@ var errUnasked = errors.New("a reply came that nothing had asked for")
 const maxPartial = 64 << 10
 
 func (in *reader) read(l *Link, c *conn) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	for {
 		for {
 			n, err := in.scanner.Scan(c.in.Bytes())
@@ -39,11 +44,13 @@ func (in *reader) read(l *Link, c *conn) error {
 			}
 			c.in.Use(n)
 		}
-		if err := c.in.Fill(c); err != nil {
+		in.mu.Unlock()
+		err := c.in.Fill(c)
+		in.mu.Lock()
+		if err != nil {
 			return err
 		}
-		l.heard.Store(l.shard.backend.clock())
-		l.shard.trust()
+		l.hear()
 	}
 }
 
@@ -76,6 +83,9 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 	if sub.Command != "" {
 		last = in.listening.ends(sub, frame, in.seen)
 		l.subscribed.Store(in.listening.subscribed())
+	}
+	if frame[0] == '-' && IsDemotion(frame) {
+		l.foundReplica()
 	}
 	withdrawn := l.withdrew(frame)
 	if !last || in.seen > 1 {

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"context"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -30,7 +31,7 @@ const (
 type Cause uint8
 
 const (
-	// Unreachable means that no connection could be made.
+	// Unreachable means that no connection could be made, or that the host has gone.
 	Unreachable Cause = iota + 1
 	// Refused means that Redis turned down the link's Identity; Reply is its error.
 	Refused
@@ -41,12 +42,16 @@ const (
 	Withdrawn
 	// Moved means that its keys are held for a move, or have gone to another shard.
 	Moved
-	// TimedOut means that the shard said nothing for too long.
+	// TimedOut means that the shard said nothing for Options.Timeout.
 	TimedOut
 	// Broken means that the connection ended.
 	Broken
 	// Unmerged means that Redis refused a sum whose parts it might accept.
 	Unmerged
+	// Abandoned means that Request.Wanted ended while Redis was late.
+	Abandoned
+	// Displaced means that its link was given up before it was sent. Another link will do.
+	Displaced
 )
 
 // A Request is one trip to Redis. From Link.Send until Owner.Finish it belongs
@@ -61,6 +66,11 @@ type Request struct {
 	// Subscription marks a request that is answered by confirmations.
 	Subscription Subscription
 	Owner        Owner
+	// Wanted, if set, ends when the sender gives up. While Redis is late, the link then
+	// drops the request if it is unsent, and closes once nobody awaits a reply.
+	Wanted context.Context
+	// Insists means that once the request is sent, its reply is awaited even so.
+	Insists bool
 	// RoutedBy is the topology that chose the shard, if keys can move. Owner is then a Routed.
 	RoutedBy *Topology
 
@@ -75,8 +85,8 @@ type Request struct {
 	next *Request // in its slot
 }
 
-// An Owner is told that a request has ended, once, on the link's reader. It must
-// not block.
+// An Owner is told that a request has ended, once, on a goroutine of the link's. It
+// must not block.
 type Owner interface{ Finish(*Request) }
 
 // Fail ends r without Redis's reply.

@@ -47,7 +47,8 @@ func newSentinels(b *Backend, opts *SentinelOptions, base *tls.Config) (*sentine
 	}
 	urls := make([]string, len(opts.Addrs))
 	for i, addr := range opts.Addrs {
-		if urls[i] = addr; !strings.Contains(addr, "://") {
+		urls[i] = addr
+		if !strings.Contains(addr, "://") {
 			urls[i] = template.Scheme + "://" + addr
 		}
 	}
@@ -82,7 +83,8 @@ func (s *sentinels) find(ctx context.Context) error {
 
 	best := opinions[0]
 	for _, o := range opinions[1:] {
-		if o.err == nil && (best.err != nil || o.epoch > best.epoch) {
+		later := o.err == nil && (best.err != nil || o.epoch > best.epoch)
+		if later || best.err != nil && isMistake(o.err) {
 			best = o
 		}
 	}
@@ -93,7 +95,8 @@ func (s *sentinels) find(ctx context.Context) error {
 		current := t.Shards[0]
 		// Sentinels that were set up anew count from zero. So the epoch yields to a
 		// dead primary, and to several Sentinels that all agree.
-		unanimous := len(opinions) > 1 && !slices.ContainsFunc(opinions, func(o opinion) bool { return o.addr != best.addr })
+		dissent := slices.ContainsFunc(opinions, func(o opinion) bool { return o.addr != best.addr })
+		unanimous := len(opinions) > 1 && !dissent
 		if current.Addr() == best.addr || best.epoch <= s.epoch && current.Up() && !unanimous {
 			s.epoch = max(s.epoch, best.epoch)
 			return nil
@@ -117,9 +120,10 @@ func (s *sentinels) ask(ctx context.Context, in *informant) opinion {
 	case addr.IsErrorWith("NOAUTH"):
 		return opinion{err: describe(who, &RefusalError{addr})}
 	case addr.IsNull():
-		return opinion{err: fmt.Errorf("%s watches no master named %q", who, s.name)}
+		return opinion{err: setupError{fmt.Errorf("%s watches no master named %q", who, s.name)}}
 	case addr.IsError() || master.IsError():
-		return opinion{err: fmt.Errorf("%s will not name the primary: %w", who, cmp.Or(addr.Err(), master.Err()))}
+		err := fmt.Errorf("%s will not name the primary: %w", who, cmp.Or(addr.Err(), master.Err()))
+		return opinion{err: setupError{err}}
 	}
 	epoch, _ := master.Field("config-epoch").Int()
 	return opinion{addr: net.JoinHostPort(string(addr.At(0).Bytes()), string(addr.At(1).Bytes())), epoch: epoch}

@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,10 +24,16 @@ type Shard struct {
 	links    linkSet
 	journal  journal
 	fence    fence
+	renewal  renewal
+	probe    probe
 	commands atomic.Uint64
 	// suspected is set by a failure or a long silence, and cleared by any reply.
 	suspected atomic.Bool
 	down      atomic.Bool
+	// answeredAt is when a reply last cleared suspected, by Backend.clock.
+	answeredAt atomic.Int64
+	// mistake is what the last greeting found wrong with the configuration, if anything.
+	mistake atomic.Pointer[string]
 	// redialAt paces attempts to reach a shard that is down, by Backend.clock.
 	redialAt atomic.Int64
 	// greeted means that table is this server's reply to COMMAND. Only Backend.learn uses table.
@@ -42,18 +49,37 @@ type Shard struct {
 type Lane uint8
 
 const (
-	// Ordinary is for commands that Redis answers at once.
+	// Ordinary is for clients' batches that CLIENT PAUSE WRITE may hold.
 	Ordinary Lane = iota
-	// Scripts is for batches with a script, so that when one runs long, other
-	// clients get Redis's BUSY error and not silence.
+	// Reads is for batches that it does not hold.
+	Reads
+	// Scripts and ReadScripts are the same for batches with a script, so that when
+	// one runs long, other clients get Redis's BUSY error and not silence.
 	Scripts
+	ReadScripts
+	// Chores is for Heatsink's own work.
+	Chores
 	// signposts is for what other links wait for before they send.
 	signposts
+	lanes
 )
 
 type sharing struct {
 	id   Identity
 	lane Lane
+}
+
+// twin returns the other of the two links that every client needs. They are opened and
+// kept together, so that a client which is signed in stays so if its password changes.
+func (k sharing) twin() (_ sharing, ok bool) {
+	switch k.lane {
+	case Ordinary:
+		return sharing{k.id, Reads}, true
+	case Reads:
+		return sharing{k.id, Ordinary}, true
+	default:
+		return k, false
+	}
 }
 
 const (
@@ -67,6 +93,7 @@ var ping = resp.Command("PING")
 func (b *Backend) newShard(name string, e *endpoint) *Shard {
 	s := &Shard{backend: b, name: name, endpoint: e, shared: map[sharing]*Link{}, spare: map[Identity][]*Link{}}
 	s.ctx, s.cancel = context.WithCancelCause(b.ctx)
+	s.probe.shard = s
 	return s
 }
 
@@ -97,19 +124,27 @@ func (s *Shard) Send(id Identity, lane Lane, requests ...*Request) {
 		return
 	}
 	s.mu.Lock()
-	if l = s.shared[key]; l == nil || l.Failed() {
-		l = s.Open(id)
-		s.shared[key] = l
+	l = s.share(key)
+	if twin, ok := key.twin(); ok {
+		s.share(twin)
 	}
 	s.mu.Unlock()
 	l.SendOrFail(requests...)
 }
 
-// Run sends r on a shared link and waits for it to end.
+// share returns a shared link, and opens it if need be. It needs s.mu.
+func (s *Shard) share(key sharing) *Link {
+	if l := s.shared[key]; l == nil || l.Failed() {
+		s.shared[key] = s.Open(key.id)
+	}
+	return s.shared[key]
+}
+
+// Run sends a request of Heatsink's own on a shared link and waits for it to end.
 func (s *Shard) Run(id Identity, r *Request) *Request {
 	done := make(Signal, 1)
 	r.Owner = done
-	s.Send(id, Ordinary, r)
+	s.Send(id, Chores, r)
 	return <-done
 }
 
@@ -174,20 +209,39 @@ func (l *Link) Return() {
 func (s *Shard) closeIdle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for key, l := range s.shared {
+		if twin, ok := key.twin(); ok && s.shared[twin] != nil && l.wasUsed() {
+			s.shared[twin].markUsed()
+		}
+	}
 	for _, l := range s.shared {
 		l.closeIfIdle()
 	}
 	for id, spare := range s.spare {
 		var kept []*Link
 		for _, l := range spare {
-			if l.closeIfIdle(); !l.Failed() {
+			l.closeIfIdle()
+			if !l.Failed() {
 				kept = append(kept, l)
 			}
 		}
-		if s.spare[id] = kept; kept == nil {
+		s.spare[id] = kept
+		if kept == nil {
 			delete(s.spare, id)
 		}
 	}
+}
+
+func (l *Link) wasUsed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.used
+}
+
+func (l *Link) markUsed() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.used = true
 }
 
 func (l *Link) closeIfIdle() {
@@ -200,26 +254,48 @@ func (l *Link) closeIfIdle() {
 	l.used = false
 }
 
-func (s *Shard) connect(ctx context.Context, id Identity) (*conn, error) {
+// connect gives the link its connection.
+func (l *Link) connect() (*conn, error) {
+	s := l.shard
 	if pause := time.Duration(s.redialAt.Load() - s.backend.clock()); pause > 0 {
-		_ = clock.Sleep(ctx, pause)
+		_ = clock.Sleep(l.ctx, pause)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, s.backend.timeout, errTimeout)
+	ctx, cancel := s.backend.withReplyTimeout(l.ctx)
 	defer cancel()
-	c, err := dial(ctx, s.endpoint, id.handshake())
-	if err == nil {
-		err = s.backend.label(ctx, c, id)
+	renewedAt := s.renewal.at.Load()
+	sock, err := reach(ctx, s.endpoint)
+	// Once a frozen server's backlog is full, its host ignores new connections.
+	for isTimeout(err) && ctx.Err() == nil && l.pending.Load() > 0 && s.hostIsAlive() {
+		sock, err = reach(ctx, s.endpoint)
 	}
 	if err != nil {
 		return nil, err
 	}
+	l.socket.Store(sock)
+	c, err := signIn(ctx, sock, s.endpoint, l.id.handshake())
+	if err == nil {
+		err = s.backend.label(ctx, c, l.id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.meet(ctx, c)
+	l.conn.Store(c)
+	if s.renewal.at.Load() != renewedAt && *s.renewal.run.Load() != c.run {
+		l.cancel(errReplaced) // It may have been dialled before the address changed.
+	}
 	return c, nil
+}
+
+func isTimeout(err error) bool {
+	failure, ok := errors.AsType[net.Error](err)
+	return ok && failure.Timeout()
 }
 
 // linkEnded forgets l, and judges the shard by how it ended.
 func (s *Shard) linkEnded(l *Link, cause error, hungUp bool) {
 	s.mu.Lock()
-	for _, lane := range [...]Lane{Ordinary, Scripts, signposts} {
+	for lane := range lanes {
 		if key := (sharing{l.id, lane}); s.shared[key] == l {
 			delete(s.shared, key)
 		}
@@ -259,6 +335,7 @@ func (s *Shard) suspect() {
 func (s *Shard) trust() {
 	if s.suspected.Load() {
 		s.suspected.Store(false)
+		s.answeredAt.Store(s.backend.clock())
 		if s.down.Swap(false) {
 			s.backend.log.Info("shard is back", "shard", s.name)
 		}

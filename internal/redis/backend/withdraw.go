@@ -28,7 +28,7 @@ func (l *Link) Withdraw(ended <-chan struct{}, grace time.Duration) {
 		}
 	}
 	// The command may still be on its way, or its reply on the way back.
-	for pause := time.Millisecond; pause < l.shard.backend.timeout && l.unblock(); pause *= 2 {
+	for pause := time.Millisecond; pause < l.shard.backend.Timeout() && l.unblock(); pause *= 2 {
 		if endsWithin(pause) {
 			return
 		}
@@ -49,10 +49,12 @@ func (l *Link) unblock() bool {
 		s.backend.Notice(noticeUnblock)
 		return false
 	}
-	r := s.Run(s.Own(2, 0), &Request{Wire: c.unblock})
+	done := make(Signal, 1)
+	s.Send(s.Own(2, 0), Reads, &Request{Wire: c.unblock, Owner: done, Wanted: l.ctx})
+	r := <-done
 	switch {
 	case r.Outcome != Replied:
-		return r.Cause == Broken
+		return r.Cause == Broken || r.Cause == Displaced
 	case r.Reply.IsError() && !isOccupied(r.Reply):
 		s.backend.Notice(noticeUnblock)
 		return false

@@ -18,6 +18,10 @@ func (l *Link) write(c *conn) {
 		runtime.Gosched()
 
 		l.mu.Lock()
+		if l.holding() {
+			l.mu.Unlock()
+			continue
+		}
 		var declined refused
 		if l.shard.backend.linkName != "" {
 			declined = l.vet()
@@ -42,7 +46,8 @@ func (l *Link) write(c *conn) {
 				// Redis may have said why it closed. The reader hears that, then the end.
 				return
 			}
-			if rest = rest[n:]; len(rest) > 0 {
+			rest = rest[n:]
+			if len(rest) > 0 {
 				l.heard.Store(l.shard.backend.clock())
 			}
 		}

@@ -114,6 +114,7 @@ func (c *Client) exchange(ctx context.Context, giveUp <-chan struct{}, p *Pipeli
 	}
 	done := make(backend.Signal, 1)
 	r := &backend.Request{Wire: slices.Clip(p.wire), Replies: p.n, Wait: p.Wait, Owner: done}
+	r.Wanted, r.Insists = ctx, giveUp == nil
 	if err := c.send(ctx, r); err != nil {
 		return nil, &LinkError{Server: c.name, Err: err}
 	}
@@ -148,7 +149,7 @@ func (c *Client) send(ctx context.Context, r *backend.Request) error {
 		shard.Send(*c.user, backend.Scripts, r)
 		return nil
 	}
-	shard.Send(shard.Own(2, c.db), backend.Ordinary, r)
+	shard.Send(shard.Own(2, c.db), backend.Chores, r)
 	return nil
 }
 

@@ -29,6 +29,9 @@ type conn struct {
 	// ctx ends when the client is seen to leave, or the server drains.
 	ctx    context.Context
 	cancel context.CancelFunc
+	// open ends when the socket is closed, after which no reply can be delivered.
+	open   context.Context
+	closed context.CancelFunc
 
 	// These belong to the watcher while it runs, and otherwise to the session.
 	ahead    bytes.Buffer
@@ -47,6 +50,7 @@ type conn struct {
 func newConn(parent context.Context, sock *socket.Socket) *conn {
 	c := &conn{Socket: sock}
 	c.ctx, c.cancel = context.WithCancel(parent)
+	c.open, c.closed = context.WithCancel(context.WithoutCancel(parent))
 	c.OnFull = func() {
 		if c.watchIfFull {
 			c.watch()
@@ -92,7 +96,8 @@ func (c *conn) watch() <-chan struct{} {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				return
 			}
-			if c.aheadErr = err; c.ahead.Len() > maxInput {
+			c.aheadErr = err
+			if c.ahead.Len() > maxInput {
 				c.ahead, c.aheadErr = bytes.Buffer{}, errInputLimit
 				c.cut()
 			}
@@ -125,6 +130,7 @@ func (c *conn) stopReadingAt(t time.Time) {
 // cut closes the socket under the session. Any goroutine may call it.
 func (c *conn) cut() {
 	c.cancel()
+	c.closed()
 	_ = c.Close()
 }
 

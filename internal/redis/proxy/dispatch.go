@@ -16,6 +16,7 @@ type group struct {
 	shard    *backend.Shard
 	requests []*backend.Request
 	write    bool
+	pausable bool
 	declined bool // by its link, which alone uses this
 	borrowed *backend.Link
 	link     *backend.Link // if it is not the shared one
@@ -80,6 +81,9 @@ func (r *round) enlist(j *job) {
 	}
 	g := &r.groups[i]
 	g.requests = append(g.requests, &j.Request)
+	// A stage may have to undo what its own command did for a client that has left.
+	j.Wanted, j.Insists = r.session.conn.open, r.session.handing != nil
+	g.pausable = g.pausable || j.pausable()
 	if j.RoutedBy = r.routedBy; r.routedBy != nil && j.sweeps() {
 		j.keepSignpost()
 	}
@@ -134,9 +138,9 @@ func (s *session) sendGroups(r *round) {
 	if fenced == nil {
 		return
 	}
-	deadline := time.Now().Add(s.backend.Timeout())
+	began := time.Now()
 	for _, g := range fenced {
-		if g.shard.AwaitUnfenced(deadline, g.requests) {
+		if g.shard.AwaitUnfenced(began, g.requests) {
 			s.send(r, g)
 		}
 	}
@@ -152,7 +156,7 @@ func (s *session) send(r *round, g *group) {
 		}
 		g.link = own.Link
 	case r.kind == together:
-		g.shard.Send(s.identity, r.lane, g.requests...)
+		g.shard.Send(s.identity, r.laneOf(g), g.requests...)
 		return
 	default:
 		id := s.identity
@@ -175,7 +179,8 @@ func (g *group) giveBack() {
 	case j.Reply.IsErrorWith("ERR Protocol error"):
 		j.round.session.ending = true
 		g.borrowed.Close()
-	case j.Outcome != backend.Replied && j.Cause != backend.Withdrawn,
+	// A command that was withdrawn while Redis was paused is run again when the pause ends.
+	case j.Outcome != backend.Replied,
 		!j.Reply.IsError() && (j.Cmd.Is(command.Unknown) || j.Cmd.Name == "client" && !j.isHarmlessClient()):
 		g.borrowed.Close()
 	default:

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -10,42 +11,52 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// How often a job is sent again: after a broken link, and at most for a blocked
-// command, which has no deadline to end its redirects.
+// How often a job is sent again.
 const (
-	brokenTries  = 2
+	// brokenTries is after a broken link, or a replica's refusal.
+	brokenTries = 2
+	// promptTries is how many redirects are followed at once, and however long they took.
+	promptTries = 2
+	// blockedTries is the most for a blocked command, which has no deadline to end its redirects.
 	blockedTries = 100
 )
 
 // mayRetry reports whether the job has had no effect and might do better on
 // another try. A write of unknown outcome is never sent again.
 func (j *job) mayRetry() bool {
+	b := j.round.session.backend
+	// A client's own link has state that another would lack.
+	repeatable := j.link == nil && (j.Outcome == backend.NotSent || j.Cmd.Is(command.Read))
 	switch j.Cause {
 	case backend.Unmerged, backend.Withdrawn, backend.Moved:
 		return true
+	case backend.Displaced:
+		return repeatable
 	case backend.Broken:
-		// A client's own link has state that another would lack.
-		return j.link == nil && j.tries < brokenTries && (j.Outcome == backend.NotSent || j.Cmd.Is(command.Read))
+		return repeatable && j.tries < brokenTries
 	case backend.Unreachable:
-		s := j.round.session
-		return j.link == nil && j.tries == 0 && s.backend.Topology() != j.round.topology
-	case backend.Refused, backend.Declined, backend.TimedOut:
+		return repeatable && j.tries == 0 && b.Topology() != j.round.topology
+	case backend.Refused, backend.Declined, backend.TimedOut, backend.Abandoned:
 		return false
 	}
-	return j.round.session.backend.IsCluster() && j.redirect() != nil
+	if b.IsCluster() {
+		return j.refusal(backend.IsRedirect) != nil
+	}
+	return j.link == nil && j.tries < brokenTries && j.refusal(backend.IsDemotion) != nil
 }
 
-// redirect returns the reply with which a Cluster node declined the job, or nil.
-func (j *job) redirect() resp.Raw {
+// refusal returns the reply of the given kind with which Redis declined the job, or nil.
+func (j *job) refusal(is func(resp.Raw) bool) resp.Raw {
 	if j.block == nil {
-		if backend.IsRedirect(j.Reply) {
+		if j.Reply.IsError() && is(j.Reply) {
 			return j.Reply
 		}
 		return nil
 	}
 	var found, frame resp.Raw
 	for rest := j.Reply; len(rest) > 0; {
-		if frame, rest = rest.Cut(); found == nil && backend.IsRedirect(frame) {
+		frame, rest = rest.Cut()
+		if found == nil && is(frame) {
 			found = frame
 		}
 	}
@@ -62,11 +73,14 @@ const fluxPause = 5 * time.Millisecond
 func (s *session) reenlist(ctx context.Context, r *round) {
 	jobs := r.jobs[:len(r.Calls)]
 	overtaken := r.overtaken(jobs)
-	if r.giveUpAt.IsZero() || slices.ContainsFunc(jobs, func(j *job) bool { return j.retry && j.Wait > 0 && j.tries == 0 }) {
+	wasBlocked := slices.ContainsFunc(jobs, func(j *job) bool { return j.retry && j.Wait > 0 && j.tries == 0 })
+	if r.giveUpAt.IsZero() || wasBlocked {
 		r.giveUpAt = time.Now().Add(s.backend.Timeout())
 	}
 	late := time.Now().After(r.giveUpAt)
 
+	// Jobs that go again take their turns together, so all get one answer to this.
+	renewed := map[*backend.Shard]bool{}
 	pause := false
 	for _, j := range jobs {
 		if !j.retry {
@@ -74,37 +88,59 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 		}
 		j.retry = false
 		j.tries++
-		var to backend.Redirect
-		declined := j.Outcome == backend.Replied
-		if declined {
-			to = j.Shard.Redirect(j.redirect())
-			pause = pause || to.To == nil || j.tries > 2
-		}
+		inTurn := !overtaken[j] && (j.Wait == 0 || ctx.Err() == nil && j.tries < blockedTries)
 		switch {
-		case declined && j.block != nil && s.watch != nil:
-			// The watch stayed behind, so the client must start over.
-			j.abort(resp.Null(s.identity.Protocol, '*'))
 		case j.Cause == backend.Unmerged:
 			j.redirectTo(j.Shard, false)
-			continue
-		case !overtaken[j] && (!late || j.Wait > 0 && j.tries < blockedTries) && (j.Wait == 0 || ctx.Err() == nil):
-			if to.To == nil {
-				to.To = s.owner(j)
+		case j.Outcome == backend.Replied && s.backend.IsCluster():
+			inTime := !late || j.tries <= promptTries || j.Wait > 0
+			pause = s.followRedirect(j, inTurn && inTime, overtaken[j]) || pause
+		case j.Outcome == backend.Replied:
+			if _, known := renewed[j.Shard]; !known {
+				renewed[j.Shard] = j.Shard.RenewedSince(r.Now)
 			}
-			j.redirectTo(to.To, to.Asking)
-			continue
-		case declined && !j.redirect().IsErrorWith("CLUSTERDOWN"):
-			// The client must not learn the nodes' addresses, and go around us.
-			j.abort(resp.Errorf("TRYAGAIN the key's slot is moving; the command was not run"))
-			if overtaken[j] && r.steps[j.step].first >= r.ReadsFrom && r.Repeats == 0 {
-				r.Repeat(&j.Call) // See keepsSlotOrder.
-			}
+			s.resend(j, inTurn && renewed[j.Shard])
+		default:
+			s.resend(j, inTurn)
 		}
-		j.conclude()
 	}
 	if pause {
 		time.Sleep(fluxPause)
 	}
+}
+
+// resend enlists the job for its owner if it may go again, and otherwise concludes it.
+func (s *session) resend(j *job, may bool) {
+	if !may {
+		j.conclude()
+		return
+	}
+	j.shortenWait()
+	j.redirectTo(s.owner(j), false)
+}
+
+// followRedirect is resend for a job that a Cluster node has declined. It reports
+// whether the next try should wait a moment.
+func (s *session) followRedirect(j *job, may, overtaken bool) (pause bool) {
+	r, reply := j.round, j.refusal(backend.IsRedirect)
+	to := j.Shard.Redirect(reply)
+	switch {
+	case j.block != nil && s.watch != nil:
+		// The watch stayed behind, so the client must start over.
+		j.abort(resp.Null(s.identity.Protocol, '*'))
+	case may:
+		j.shortenWait()
+		j.redirectTo(cmp.Or(to.To, s.owner(j)), to.Asking)
+		return to.To == nil || j.tries > promptTries
+	case !reply.IsErrorWith("CLUSTERDOWN"):
+		// The client must not learn the nodes' addresses, and go around us.
+		j.abort(resp.Errorf("TRYAGAIN the key's slot is moving; the command was not run"))
+		if overtaken && r.steps[j.step].first >= r.ReadsFrom && r.Repeats == 0 {
+			r.Repeat(&j.Call) // See keepsSlotOrder.
+		}
+	}
+	j.conclude()
+	return false
 }
 
 // owner returns the job's shard by the latest topology.
@@ -120,18 +156,22 @@ func (s *session) owner(j *job) *backend.Shard {
 }
 
 // overtaken finds the jobs that another try would put after a command that the
-// client sent later. After a broken link that is any write. After a redirect it
-// is a command on the same key: the others are now on another shard.
+// client sent later. After a lost link that is any write, and after a replica's refusal
+// any command. After a redirect it is one on the same key: the others are on another shard.
 func (r *round) overtaken(jobs []*job) map[*job]bool {
 	late := map[*job]bool{}
-	keys, shards := map[string]bool{}, map[*backend.Shard]bool{}
+	keys, written, served := map[string]bool{}, map[*backend.Shard]bool{}, map[*backend.Shard]bool{}
+	cluster := r.session.backend.IsCluster()
 	for _, j := range slices.Backward(jobs) {
 		if j.InTx && j.block == nil {
 			continue
 		}
 		ran := !j.retry && j.Outcome != backend.NotSent
-		late[j] = j.retry && j.Cause == backend.Broken && shards[j.Shard]
-		shards[j.Shard] = shards[j.Shard] || ran && j.Write
+		lost := j.Cause == backend.Broken || j.Cause == backend.Unreachable
+		demoted := j.Outcome == backend.Replied && !cluster
+		late[j] = j.retry && (lost && written[j.Shard] || demoted && served[j.Shard])
+		written[j.Shard] = written[j.Shard] || ran && j.Write
+		served[j.Shard] = served[j.Shard] || ran
 		for _, m := range append(slices.Clip(j.block), j) {
 			for i := range m.Keys {
 				// An EXPIRE that rode with increments commutes with them.

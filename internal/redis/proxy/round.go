@@ -8,6 +8,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -107,7 +108,8 @@ func newRound() *round {
 func (s *session) newRound() *round {
 	r, _ := s.server.rounds.Get().(*round)
 	r.session, r.stages, r.topology = s, s.server.opts.Stages, s.backend.Topology()
-	if r.routedBy = nil; r.topology.Placement != nil {
+	r.routedBy = nil
+	if r.topology.Placement != nil {
 		r.routedBy = r.topology
 	}
 	return r
@@ -152,7 +154,7 @@ func (r *round) add() *job {
 func (r *round) truncate(n int) {
 	for _, j := range r.jobs[n:len(r.Calls)] {
 		j.Reset()
-		j.block, j.ack, j.values, j.link = nil, nil, nil, nil
+		j.block, j.ack, j.values, j.link, j.Wanted = nil, nil, nil, nil, nil
 		j.tries, j.asking, j.retry, j.shed = 0, false, false, false
 		if j.signpost != nil || j.ends != nil || !j.waitsUntil.IsZero() {
 			j.moving = moving{}
@@ -162,6 +164,26 @@ func (r *round) truncate(n int) {
 		}
 	}
 	r.Calls = r.Calls[:n]
+}
+
+// laneOf keeps reads off the links that CLIENT PAUSE WRITE can hold up. A client has
+// one round in flight, so its commands stay in order whichever link each round takes.
+func (r *round) laneOf(g *group) backend.Lane {
+	switch {
+	case g.pausable:
+		return r.lane
+	case r.lane == backend.Scripts:
+		return backend.ReadScripts
+	}
+	return backend.Reads
+}
+
+// pausable reports whether CLIENT PAUSE WRITE may hold the job.
+func (j *job) pausable() bool {
+	if j.block != nil {
+		return slices.ContainsFunc(j.block[1:], (*job).pausable)
+	}
+	return !j.Cmd.Is(command.Read) || j.Cmd.Name == "pfcount" // PFCOUNT stores what it has counted.
 }
 
 // execute takes a round from admission to its final replies.
@@ -215,7 +237,8 @@ func (j *job) Finish(*backend.Request) {
 	if j.link != nil {
 		j.link.after.Store(int32(j.step))
 	}
-	if j.retry = j.mayRetry(); j.retry {
+	j.retry = j.mayRetry()
+	if j.retry {
 		r.again.Store(true)
 	} else {
 		j.conclude()

@@ -88,6 +88,11 @@ func New(opts Options) *Server {
 func (s *Server) Serve(ln net.Listener) error {
 	defer ln.Close()
 	defer context.AfterFunc(s.draining, func() { _ = ln.Close() })()
+	var lookout sync.WaitGroup
+	defer lookout.Wait()
+	serving, stop := context.WithCancel(s.draining)
+	defer stop()
+	lookout.Go(func() { s.lookOut(serving) })
 	for {
 		nc, err := ln.Accept()
 		switch {
@@ -134,11 +139,15 @@ func (s *Server) accept(nc net.Conn) error {
 	s.sessions[client.id] = client
 	s.running.Go(func() {
 		client.serve()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.sessions, client.id)
+		s.forget(client)
 	})
 	return nil
+}
+
+func (s *Server) forget(client *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.sessions, client.id)
 }
 
 // drainGrace lets requests that are on their way arrive.
@@ -146,12 +155,17 @@ const drainGrace = 100 * time.Millisecond
 
 // Shutdown stops accepting, lets each client finish the commands or transaction
 // that it has begun, and closes it. Blocked commands are withdrawn. When ctx
-// ends, the clients that remain are cut off, and ctx's error is returned.
+// ends, the clients that remain are cut off, and ctx's error is returned. From
+// then on the backend waits only briefly for Redis.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.drain()
 	s.each(func(c *session) { c.conn.stopReadingAt(time.Now().Add(drainGrace)) })
-	stop := context.AfterFunc(ctx, func() { s.each(func(c *session) { c.conn.cut() }) })
+	stop := context.AfterFunc(ctx, func() {
+		s.each(func(c *session) { c.conn.cut() })
+		s.backend.Hurry()
+	})
 	s.running.Wait()
+	s.backend.Hurry()
 	if !stop() {
 		return ctx.Err()
 	}

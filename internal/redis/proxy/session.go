@@ -53,6 +53,10 @@ type session struct {
 
 	receipts receipts
 
+	// waits is odd while a round has yet to be answered. The server's lookout reads it, and owns vigil.
+	waits atomic.Uint64
+	vigil vigil
+
 	// writing is held while a round is in flight, which keeps pushes from
 	// overtaking its replies.
 	writing sync.Mutex
@@ -85,7 +89,7 @@ func (s *session) reset() {
 
 func (s *session) serve() {
 	defer s.close()
-	for !s.ending {
+	for !s.ending && s.conn.open.Err() == nil {
 		if len(s.in.Bytes()) == 0 || !s.turn() {
 			s.read()
 		}
@@ -145,6 +149,7 @@ func (s *session) turn() bool {
 		window = maxWindow // The replies are only QUEUED.
 	}
 
+	s.waits.Add(1)
 	if s.tx != nil || s.watch != nil {
 		s.noticeMove(r)
 	}
@@ -157,8 +162,12 @@ func (s *session) turn() bool {
 	if skipping {
 		s.replies = replyOn
 	}
-	if len(r.steps) > 0 {
+	executes := len(r.steps) > 0
+	if executes {
 		s.execute(s.conn.ctx, r)
+	}
+	s.waits.Add(1)
+	if executes {
 		s.resize(r)
 		r.emit()
 	}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"slices"
 	"strconv"
 	"time"
@@ -78,7 +79,7 @@ func (s *session) checkAccess(sh *backend.Shard) resp.Raw {
 		probe := s.ask(sh, anyone, resp.Command("AUTH", "default", ""))
 		if probe.Outcome == backend.Replied && probe.Reply.IsError() {
 			fresh := sh.Open(anyone)
-			probe = fresh.Run(&backend.Request{Wire: resp.Command("PING")})
+			probe = fresh.Run(&backend.Request{Wire: resp.Command("PING"), Wanted: s.conn.open})
 			fresh.Close()
 		}
 		switch {
@@ -109,6 +110,8 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 	}
 	done := make(backend.Signal, len(shards))
 	wire = slices.Clone(wire) // A request that loses the race outlives the input.
+	wanted, giveUp := context.WithCancel(s.conn.open)
+	defer giveUp()
 	var failed *backend.Request
 	for sent, ended := 0, 0; ; {
 		var hedge <-chan time.Time
@@ -117,7 +120,7 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 			if sh == nil {
 				sh = first
 			}
-			sh.Send(id, backend.Ordinary, &backend.Request{Wire: wire, Owner: done})
+			sh.Send(id, backend.Reads, &backend.Request{Wire: wire, Owner: done, Wanted: wanted})
 			if sent++; sent < len(shards) && len(others) > 0 {
 				hedge = time.After(hedgeAfter)
 			}
@@ -131,7 +134,7 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 			if ended++; failed == nil {
 				failed = r
 			}
-			if ended == len(shards) || len(others) == 0 && r.Cause != backend.Broken {
+			if ended == len(shards) || len(others) == 0 && r.Cause != backend.Broken && r.Cause != backend.Displaced {
 				return failed
 			}
 		}

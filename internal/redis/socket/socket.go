@@ -13,6 +13,8 @@ import (
 	"net"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Stream is a TCP or Unix connection.
@@ -103,4 +105,14 @@ func (c *Socket) tryWrite(fd uintptr) bool {
 		}
 	}
 	return true
+}
+
+// Ended reports whether the peer will send no more than it has. It reads nothing,
+// and any goroutine may call it.
+func (c *Socket) Ended() bool {
+	var events int
+	err := c.raw.Control(func(fd uintptr) {
+		events, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: pollEnd}}, 0) // An interrupted look is repeated.
+	})
+	return events > 0 || err != nil
 }
