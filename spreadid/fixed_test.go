@@ -1,6 +1,7 @@
 package spreadid_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -34,6 +35,42 @@ func TestFixedGivesBackUnusedTime(t *testing.T) {
 		}
 		closeGenerator(t, g)
 	}
+}
+
+func TestAccountsThatShareAMachineIDGetNoRepeats(t *testing.T) {
+	var c clock
+	host, seen := t.TempDir(), ledger{}
+	dirs, opts := []string{t.TempDir(), t.TempDir()}, spreadid.Options{Layout: tinyLayout(), Now: c.now}
+	for i := range 6 {
+		c.ms.Store(int64(-i))
+		source := spreadid.Shared(3, dirs[i%2], host)
+		if i == 0 {
+			source = spreadid.Fixed(3, dirs[0]) // its mark is taken over
+		} else if i == 1 {
+			continue
+		}
+		g := open(t, source, opts)
+		seen.draw(t, g, 20)
+		closeGenerator(t, g)
+	}
+	files, _ := filepath.Glob(filepath.Join(host, "*"))
+	for _, path := range files {
+		if info, err := os.Stat(path); err != nil || info.Mode() != 0o666 {
+			t.Errorf("%s cannot be written by all: %v, %v", path, info, err)
+		}
+	}
+	if len(files) != 2 {
+		t.Errorf("the host's directory has %q, want a mark and a lock", files)
+	}
+}
+
+func TestASharedMarkIsNeverALink(t *testing.T) {
+	host, other := t.TempDir(), filepath.Join(t.TempDir(), "other")
+	if err := errors.Join(os.WriteFile(other, nil, 0o600), os.Symlink(other, host+"/heatsink-machine-3")); err != nil {
+		t.Fatal(err)
+	}
+	_, err := spreadid.New(t.Context(), spreadid.Shared(3, t.TempDir(), host), spreadid.Options{})
+	wantError(t, err, "is not a plain file")
 }
 
 func TestFixedReadsItsMark(t *testing.T) {

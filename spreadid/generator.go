@@ -16,6 +16,8 @@ const burst = 10 * time.Millisecond
 var (
 	// ErrClosed comes from a generator after [Generator.Close].
 	ErrClosed = errors.New("spreadid: the generator is closed")
+	// ErrNotShared comes, with the cause, when [Shared] cannot use its files in the host's directory.
+	ErrNotShared = errors.New("cannot share the machine ID with other accounts")
 	// ErrClockBehind comes, with the size of the gap, when an ID would be stamped
 	// more than [Options.MaxAhead] ahead of the clock.
 	ErrClockBehind = errors.New("spreadid: the clock is behind")

@@ -100,6 +100,7 @@ func TestDocumentedCommandsRun(t *testing.T) {
 			script = regexp.MustCompile(`(http://)?(localhost|127\.0\.0\.1):8087`).ReplaceAllLiteralString(script, node.URL)
 			bash := exec.CommandContext(t.Context(), "bash", "-euo", "pipefail", "-c", script)
 			bash.Dir, bash.Env = t.TempDir(), append(os.Environ(), "HEATSINK_SERVER="+node.URL, "GORACE=atexit_sleep_ms=0")
+			bash.Env = append(bash.Env, "HEATSINK_ID_STATE="+bash.Dir, "HEATSINK_ID_SHARED="+bash.Dir)
 			if out, err := bash.CombinedOutput(); err != nil || len(out) == 0 || !strings.Contains(string(out), want) {
 				t.Errorf("%v; want %q from\n%s\nwhich printed\n%s", err, want, script, out)
 			}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,7 @@ type idNewCmd struct {
 	Meta    uint32 `placeholder:"N" help:"The value for the layout's meta bits."`
 	Machine string `env:"HEATSINK_MACHINE_ID" placeholder:"N" help:"This host's machine ID. It takes precedence over --server."`
 	State   string `env:"HEATSINK_ID_STATE" placeholder:"DIR" help:"Where to keep the last time used, unless leasing; default ~/.local/state/heatsink."`
+	Shared  string `env:"HEATSINK_ID_SHARED" placeholder:"DIR" help:"Where all accounts on this host take turns with a machine ID; default /var/tmp."`
 	Server  string `env:"HEATSINK_SERVER" placeholder:"URL" help:"Lease a machine ID from this server."`
 	Pool    string `default:"default" placeholder:"NAME" help:"The pool to lease from. IDs are unique within a pool."`
 	Token   string `env:"HEATSINK_TOKEN" placeholder:"TOKEN" help:"The server's API token, if it has one."`
@@ -47,7 +49,7 @@ type idNewCmd struct {
 }
 
 func (*idNewCmd) Help() string {
-	return `With neither --machine nor --server, the machine ID is derived from the host, and two hosts may get the same one.
+	return `Give --machine, with a number that no other host uses, or --server, to lease one.
 
 Examples:
 
@@ -66,7 +68,7 @@ func (c *idNewCmd) Run(ctx context.Context, con *console) error {
 	case uint64(c.Meta)>>layout.MetaBits != 0:
 		return usagef("--meta %d does not fit the layout's %d meta bits; make room with --layout", c.Meta, layout.MetaBits)
 	}
-	source, err := c.source(con, layout)
+	source, err := c.source(layout)
 	if err != nil {
 		return err
 	}
@@ -79,8 +81,9 @@ func (c *idNewCmd) Run(ctx context.Context, con *console) error {
 		if err != nil {
 			return err
 		}
-		if ahead := time.Until(layout.Decode(ids[0]).Time); left == c.Count && ahead > time.Minute {
-			con.notef("The clock is %s behind a time already used, so these IDs carry that later time.", ahead.Round(time.Second))
+		ahead := time.Until(layout.Decode(ids[0]).Time).Round(time.Second)
+		if left == c.Count && ahead > time.Minute {
+			con.notef("The clock is %s behind a time already used, so these IDs carry that later time.", ahead)
 		}
 		before, after := "", "\n"
 		if c.JSON {
@@ -97,11 +100,16 @@ func (c *idNewCmd) Run(ctx context.Context, con *console) error {
 	return nil
 }
 
-func (c *idNewCmd) make(ctx context.Context, con *console, source spreadid.Source, layout spreadid.Layout, n int) ([]spreadid.ID, error) {
+func (c *idNewCmd) make(
+	ctx context.Context, con *console, source spreadid.Source, layout spreadid.Layout, n int,
+) ([]spreadid.ID, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	g, err := spreadid.New(ctx, source, spreadid.Options{Layout: layout})
+	if errors.Is(err, spreadid.ErrNotShared) {
+		return nil, fmt.Errorf("%w; name a directory that every account can write to with --shared", err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -115,27 +123,23 @@ func (c *idNewCmd) make(ctx context.Context, con *console, source spreadid.Sourc
 	return ids, err
 }
 
-func (c *idNewCmd) source(con *console, layout spreadid.Layout) (spreadid.Source, error) {
-	if c.Machine == "" && c.Server != "" {
-		client, err := serverFlags{Server: c.Server, Token: c.Token, CA: c.CA}.client()
-		if err != nil {
-			return nil, err
-		}
-		return client.MachineIDs(c.Pool), nil
-	}
+func (c *idNewCmd) source(layout spreadid.Layout) (spreadid.Source, error) {
 	if c.Machine != "" {
 		machine, err := strconv.Atoi(c.Machine) // in decimal: host 010 must not collide with host 8
-		if most := 1<<layout.MachineBits - 1; err != nil || machine < 0 || machine > most {
+		most := 1<<layout.MachineBits - 1
+		if err != nil || machine < 0 || machine > most {
 			return nil, usagef("--machine must be from 0 to %d, not %q", most, c.Machine)
 		}
-		return spreadid.Fixed(machine, c.stateDir()), nil
+		return spreadid.Shared(machine, c.stateDir(), cmp.Or(c.Shared, "/var/tmp")), nil
 	}
-	machine, err := layout.HostMachine()
+	if c.Server == "" {
+		return nil, usagef("give --machine N, with a number that no other host uses, or --server URL, to lease one")
+	}
+	client, err := serverFlags{Server: c.Server, Token: c.Token, CA: c.CA}.client()
 	if err != nil {
 		return nil, err
 	}
-	con.notef("Machine ID %d is derived from this host, and another host may derive the same; for a fleet, pass --machine or --server.", machine)
-	return spreadid.Fixed(machine, c.stateDir()), nil
+	return client.MachineIDs(c.Pool), nil
 }
 
 func (c *idNewCmd) stateDir() string {

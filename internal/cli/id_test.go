@@ -2,13 +2,33 @@ package cli
 
 import (
 	"os/exec"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/spreadid"
 	"github.com/heatsink/heatsink/test/testenv"
 )
+
+func TestAccountsWithOneMachineIDAtOnce(t *testing.T) {
+	t.Parallel()
+	const each = 100_000
+	shared, outputs := t.TempDir(), make([]string, 3)
+	var accounts sync.WaitGroup
+	for i := range outputs {
+		args := []string{"id", "new", "-n", strconv.Itoa(each), "--machine", "7", "--state", t.TempDir(), "--shared", shared}
+		accounts.Go(func() { _, outputs[i] = runData(t.Context(), nil, args...) })
+	}
+	accounts.Wait()
+	ids := strings.Fields(strings.Join(outputs, ""))
+	slices.Sort(ids)
+	if got := len(slices.Compact(ids)); got != len(outputs)*each {
+		t.Errorf("%d distinct IDs, want %d", got, len(outputs)*each)
+	}
+}
 
 func TestMachineIDsLeasedFromAServer(t *testing.T) {
 	program, err := exec.LookPath("heatsink")
