@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
+
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 // The kinds of trouble.
@@ -29,8 +30,9 @@ type Report struct {
 	Verdict  string    `json:"verdict"`
 	Findings []Finding `json:"findings"`
 
-	Format   string `json:"format"`
-	Requests int64  `json:"requests"`
+	Format   string  `json:"format"`
+	Columns  Columns `json:"columns,omitzero"`
+	Requests int64   `json:"requests"`
 	// Analyzed is less than Requests if the log was sampled. Keys counts the distinct keys in it.
 	Analyzed int     `json:"analyzed"`
 	Keys     int     `json:"keys"`
@@ -70,7 +72,7 @@ type Share struct {
 func (t *Trace) Diagnose(regions int) Report {
 	r := Report{
 		Verdict: Even, Findings: []Finding{},
-		Format: t.format, Requests: t.total, Analyzed: len(t.requests), Keys: len(t.keys),
+		Format: t.format, Columns: t.columns, Requests: t.total, Analyzed: len(t.requests), Keys: len(t.keys),
 		Seconds: t.span().Seconds(), Regions: regions, Notes: t.notes,
 		HashedSkew: t.hashed(t.requests, regions).skew(),
 	}
@@ -112,7 +114,7 @@ func (r Report) Headline() string {
 
 // Extent says how much was read.
 func (r Report) Extent() string {
-	text := count(r.Requests, "request")
+	text := human.Plural(r.Requests, "request")
 	if span := time.Duration(r.Seconds * float64(time.Second)); span >= time.Minute {
 		text += " in " + span.Round(time.Second).String()
 	} else if span >= time.Millisecond {
@@ -121,11 +123,7 @@ func (r Report) Extent() string {
 	if int64(r.Analyzed) < r.Requests {
 		text += ", judged from a sample of " + humanize.Comma(int64(r.Analyzed))
 	}
-	return text + ", for " + count(int64(r.Keys), "key")
-}
-
-func count(n int64, noun string) string {
-	return humanize.Comma(n) + " " + english.PluralWord(int(min(n, 2)), noun, "")
+	return text + ", for " + human.Plural(int64(r.Keys), "key")
 }
 
 // bursts cuts a log into the parts in which a short incident is looked for.
@@ -164,4 +162,9 @@ func (t *Trace) span() time.Duration {
 
 func fraction(part, whole int) float64 { return float64(part) / float64(whole) }
 
-func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+func percent(share float64) string {
+	if share < 0.02 {
+		return fmt.Sprintf("%.1f%%", 100*share)
+	}
+	return fmt.Sprintf("%.0f%%", 100*share)
+}

@@ -100,7 +100,7 @@ func TestDiagnoses(t *testing.T) {
 		"kinds of record":     {lines: mix(0.7, keys("user:%d", 1000), oneOf("%s:%d", "cart", "session", "page"))},
 		"a site's folders":    {lines: mix(0.7, keys("/img/%d", 1000), oneOf("/%s/%d", "a", "b", "c", "d", "e", "f"))},
 		"versions of an API":  {lines: mix(0.8, keys("api:v2:%d", 1000), oneOf("api:%s:%d", "v1", "v3"))},
-		"salted sequence":     {lines: func(i int, _ *rand.Rand) string { return fmt.Sprintf(`\x%02x%06d`, i%16, i) }},
+		"salted sequence":     {opts: Options{EscapedKeys: true}, lines: func(i int, _ *rand.Rand) string { return fmt.Sprintf(`\x%02x%06d`, i%16, i) }},
 		"a short batch job":   {lines: during(3000, 3500, counting("item:%d"), items)},
 		"one key":             {lines: mix(0.1, keys("item:7"), items), want: "hot_key item:7"},
 		"one key for a while": {lines: during(3200, 3520, mix(0.6, keys("item:7"), items), items), want: "hot_key item:7"},
@@ -166,6 +166,35 @@ func TestDiagnoses(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAKeyOrTenantIsJudgedByWhatItDoesToItsRegion(t *testing.T) {
+	items := keys("item:%d", 3000)
+	for _, c := range []struct {
+		lines   workload
+		regions int
+		want    string
+	}{
+		{mix(0.06, keys("item:7"), items), 256, "hot_key item:7"},
+		{mix(0.06, keys("item:7"), items), 32, "hot_key item:7"},
+		{mix(0.06, keys("item:7"), items), 16, ""},
+		{mix(0.01, keys("item:7"), items), 256, "hot_key item:7"},
+		{mix(0.01, keys("item:7"), items), 64, ""},
+		{during(3200, 3520, mix(0.2, keys("item:7"), items), items), 64, "hot_key item:7"},
+		{mix(0.06, keys("t:9:x:%d", 500), keys("t:%d:x:%d", 900, 500)), 256, "hot_tenant t:9:"},
+		{keys("t:%d:x:%d", 100, 500), 256, ""},
+		{keys("item:%d", 500), 256, ""},
+		{items, 256, ""},
+	} {
+		if got := findings(mustRead(t, c.lines.log("key"), Options{}).Diagnose(c.regions)); got != c.want {
+			t.Errorf("over %d regions: %q, want %q", c.regions, got, c.want)
+		}
+	}
+	// In a short log, chance alone gives some key several times a region's part.
+	short := strings.Join(strings.Split(keys("item:%d", 400).log("key"), "\n")[:500], "\n")
+	if got := findings(mustRead(t, short, Options{}).Diagnose(256)); got != "" {
+		t.Errorf("a short, even log: %q", got)
 	}
 }
 

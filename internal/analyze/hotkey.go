@@ -20,12 +20,20 @@ func exceeds(count, n int, share float64) bool {
 	return count >= 5 && float64(count) >= expected+2*math.Sqrt(expected*(1-share))
 }
 
+// perRegion lowers a share that overloads one of 16 regions to the share that
+// does the same to one of more, as far as n requests can tell it from chance.
+func perRegion(share float64, regions, n int) float64 {
+	const fewest = 75 // so that 8% is at least six requests
+	return share * min(1, max(fraction(16, regions), fraction(fewest, n)))
+}
+
 // findHotKey also returns the requests for all other keys.
 func (t *Trace) findHotKey(regions int) (*Finding, []request) {
-	part, hot := t.requests, keysOver(t.requests, hotKeyShare)
+	part, hot := t.requests, keysOver(t.requests, hotKeyShare, regions)
 	if len(hot) == 0 {
 		for _, burst := range bursts(t.requests) {
-			if found := keysOver(burst, burstKeyShare); len(found) > 0 && (len(hot) == 0 || found[0].count > hot[0].count) {
+			found := keysOver(burst, burstKeyShare, regions)
+			if len(found) > 0 && (len(hot) == 0 || found[0].count > hot[0].count) {
 				part, hot = burst, found
 			}
 		}
@@ -33,7 +41,11 @@ func (t *Trace) findHotKey(regions int) (*Finding, []request) {
 	if len(hot) == 0 {
 		return nil, t.requests
 	}
-	isHot := func(r request) bool { return slices.ContainsFunc(hot, func(h tally) bool { return h.id == r.key }) }
+	marked := make([]bool, len(t.keys))
+	for _, key := range hot {
+		marked[key.id] = true
+	}
+	isHot := func(r request) bool { return marked[r.key] }
 	cool := slices.DeleteFunc(slices.Clone(part), isHot)
 	rest := slices.DeleteFunc(slices.Clone(t.requests), isHot)
 
@@ -60,8 +72,10 @@ func (t *Trace) findHotKey(regions int) (*Finding, []request) {
 	return f, rest
 }
 
-func keysOver(requests []request, share float64) []tally {
-	return slices.DeleteFunc(topKeys(requests, int(1/share)), func(k tally) bool { return !exceeds(k.count, len(requests), share) })
+func keysOver(requests []request, share float64, regions int) []tally {
+	share = perRegion(share, regions, len(requests))
+	cool := func(k tally) bool { return !exceeds(k.count, len(requests), share) }
+	return slices.DeleteFunc(topKeys(requests, int(1/share)), cool)
 }
 
 func hotKeyRemedy(requests []request, key int32) string {
@@ -77,11 +91,12 @@ func hotKeyRemedy(requests []request, key int32) string {
 		}
 	}
 	known := counts[read] + counts[write]
+	reads, writes := percent(fraction(counts[read], known)), percent(fraction(counts[write], known))
 	switch {
 	case known <= counts[unknown]:
 		return "If it is mostly read, " + cache + ". If it is written, " + combine + "." + noSalt
 	case counts[write]*4 < known: // more writes than this keep a cache empty
-		return fmt.Sprintf("%s of its requests are reads, so %s.%s", percent(fraction(counts[read], known)), cache, noSalt)
+		return reads + " of its requests are reads, so " + cache + "." + noSalt
 	}
-	return fmt.Sprintf("%s of its requests are writes, so %s.%s", percent(fraction(counts[write], known)), combine, noSalt)
+	return writes + " of its requests are writes, so " + combine + "." + noSalt
 }

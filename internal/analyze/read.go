@@ -16,6 +16,9 @@ type Options struct {
 	Key, Time, Tenant string // columns; Time may be "none"
 	// TenantKey finds the tenant in a key, as "t:<tenant>:*" does.
 	TenantKey string
+	// Dialect and EscapedKeys are those of [rowfile.File].
+	Dialect     string
+	EscapedKeys bool
 }
 
 // Validate reports a mistake in the options.
@@ -48,6 +51,7 @@ func readSample(ctx context.Context, r io.Reader, opts Options, size int) (*Trac
 	if err != nil {
 		return nil, err
 	}
+	file.Dialect, file.EscapedKeys = opts.Dialect, opts.EscapedKeys
 	in := &reading{sampler: newSampler(size), commands: command.NewTable()}
 	if opts.TenantKey != "" {
 		if in.tenant, err = tenantPattern(opts.TenantKey); err != nil {
@@ -78,14 +82,16 @@ func (in *reading) add(e entry) {
 // skip notes a line that holds no request. Logs have a few: a line cut short
 // when the capture was stopped, or a client that sent nonsense.
 func (in *reading) skip(line int) {
-	if in.skipped++; in.skipped == 1 {
+	in.skipped++
+	if in.skipped == 1 {
 		in.firstSkipped = line
 	}
 }
 
 func (in *reading) finish(opts Options) (*Trace, error) {
 	if in.skipped > 0 {
-		note := fmt.Sprintf("no key could be read from %d of %d lines, first line %d", in.skipped, in.lines, in.firstSkipped)
+		note := fmt.Sprintf("no key could be read from %d of %d lines, first line %d",
+			in.skipped, in.lines, in.firstSkipped)
 		if 2*in.skipped > in.lines {
 			return nil, errors.New(note)
 		}
@@ -98,10 +104,12 @@ func (in *reading) finish(opts Options) (*Trace, error) {
 	t.timed = t.timed && opts.Time != "none"
 	in.sampler.fill(&t)
 	if t.mayBeDays() {
-		t.notes = append(t.notes, "the times were read as seconds; if they are a spreadsheet's day numbers, the verdict holds but the times shown do not")
+		t.notes = append(t.notes, "the times were read as seconds; "+
+			"if they are a spreadsheet's day numbers, the verdict holds but the times shown do not")
 	}
 	if in.tenant != nil {
-		if t.ownerKind = "tenant"; len(t.owners) == 1 && t.owners[0] == "" {
+		t.ownerKind = "tenant"
+		if len(t.owners) == 1 && t.owners[0] == "" {
 			return nil, fmt.Errorf("no key matches the tenant pattern %q; one key is %s", opts.TenantKey, t.keyText(0))
 		}
 	}
@@ -116,8 +124,9 @@ type logFormat struct {
 }
 
 func (in *reading) sniff(head []string) (logFormat, bool) {
+	formats := []logFormat{{"monitor", "", in.parseMonitor}, {"access_log", "client", in.parseAccessLog}}
 	for _, line := range head {
-		for _, format := range []logFormat{{"monitor", "", in.parseMonitor}, {"access_log", "client", in.parseAccessLog}} {
+		for _, format := range formats {
 			if format.parse(line, func(entry) {}) {
 				return format, true
 			}
@@ -142,7 +151,11 @@ func (in *reading) readLog(ctx context.Context, file *rowfile.File, format logFo
 			continue
 		}
 		in.lines++
-		if !format.parse(text, func(e entry) { e.line = line; in.add(e) }) {
+		understood := format.parse(text, func(e entry) {
+			e.line = line
+			in.add(e)
+		})
+		if !understood {
 			in.skip(line)
 		}
 	}

@@ -86,6 +86,20 @@ func TestFormatsGiveTheSameTrace(t *testing.T) {
 	}
 }
 
+func TestColumnsOfJSON(t *testing.T) {
+	const log = `{"msg":"started"}
+{"id":1,"at":{"ms":2},"request":{"path":"C:\\x64","http.method":"GET"},"args":["acme"]}
+{"id":2,"at":{"ms":1},"request":{"path":"/a"},"args":["acme"],"user":"ann"}
+`
+	trace := mustRead(t, log, Options{Key: "request.path", Time: "at.ms", Tenant: "args.0"})
+	if got := trace.keysInOrder(); !slices.Equal(got, []string{"/a", `C:\x64`}) || !slices.Equal(trace.owners, []string{"acme"}) {
+		t.Errorf("keys %q of tenants %q", got, trace.owners)
+	}
+	if got := mustRead(t, log, Options{}).Diagnose(16).Columns; got != (Columns{Key: "id", Client: "user"}) {
+		t.Errorf("by itself it chose %+v", got)
+	}
+}
+
 func TestAnAmbiguousTimeIsNotGuessed(t *testing.T) {
 	trace := mustRead(t, "time,key\n02/01/2026 10:00,b\n01/02/2026 10:00,a\n", Options{})
 	if got := trace.keysInOrder(); got[0] != "b" || trace.timed || len(trace.notes) != 1 || !strings.Contains(trace.notes[0], `line 2: "02/01/2026 10:00"`) {

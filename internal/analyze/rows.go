@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/rowfile"
 )
 
@@ -22,8 +20,27 @@ const (
 	opNames     = "op operation command cmd method verb action"
 )
 
-// columns are the names that a file has for what is needed. Each may be empty.
-type columns struct{ time, date, owner, op string }
+// Columns are those that were read from CSV or JSON Lines, as the file names them.
+type Columns struct {
+	Key       string `json:"key"`
+	Time      string `json:"time,omitempty"`
+	Date      string `json:"date,omitempty"` // goes with a Time that has only the time of day
+	Tenant    string `json:"tenant,omitempty"`
+	Client    string `json:"client,omitempty"`
+	Operation string `json:"operation,omitempty"`
+}
+
+// String lists the columns, as in: key "path", time "ts".
+func (c Columns) String() string {
+	text := fmt.Sprintf("key %.60q", c.Key)
+	others := [][2]string{{"time", c.Time}, {"tenant", c.Tenant}, {"client", c.Client}, {"operation", c.Operation}}
+	for _, column := range others {
+		if column[1] != "" {
+			text += fmt.Sprintf(", %s %.60q", column[0], column[1])
+		}
+	}
+	return text
+}
 
 func (in *reading) readRows(ctx context.Context, file *rowfile.File, opts Options) error {
 	rows, err := file.Rows(namesOr(opts.Key, keyNames)...)
@@ -33,8 +50,12 @@ func (in *reading) readRows(ctx context.Context, file *rowfile.File, opts Option
 	} else if err != nil {
 		return err
 	}
-	in.format = rows.Format
-	var cols columns
+	in.format, in.notes = rows.Format, rows.Notes
+	if err := in.findColumns(rows, opts); err != nil {
+		return err
+	}
+	cols := in.columns
+	owner := cmp.Or(cols.Tenant, cols.Client)
 	var clock timeParser
 	for ctx.Err() == nil {
 		row, err := rows.Next()
@@ -45,24 +66,22 @@ func (in *reading) readRows(ctx context.Context, file *rowfile.File, opts Option
 		}
 		// The key may be the time or the tenant as well.
 		row.Fields = append(row.Fields, rowfile.Field{Name: rows.KeyColumn, Value: row.Key})
-		if in.lines++; in.lines == 1 {
-			if cols, err = in.findColumns(row, opts); err != nil {
-				return err
-			}
-		}
+		in.lines++
 		if strings.TrimSpace(row.Key) == "" {
 			in.skip(row.Line)
 			continue
 		}
-		e := entry{keyName: apiv1.UnescapeKey(row.Key), ownerName: value(row, cols.owner)}
-		e.line, e.access = row.Line, in.accessOf(value(row, cols.op))
+		e := entry{keyName: row.Key, ownerName: value(row, owner)}
+		e.line, e.access = row.Line, in.accessOf(value(row, cols.Operation))
 		if in.timed {
-			text := value(row, cols.time)
-			if cols.date != "" && isTimeOfDay(text) {
-				text = value(row, cols.date) + " " + text
+			text := value(row, cols.Time)
+			if cols.Date != "" && isTimeOfDay(text) {
+				text = value(row, cols.Date) + " " + text
 			}
-			if e.at, in.timed = clock.parse(text); !in.timed {
-				in.notes = append(in.notes, fmt.Sprintf("line %d: %.40q is neither an ISO 8601 time nor a number, so rows are taken in the file's order", row.Line, text))
+			e.at, in.timed = clock.parse(text)
+			if !in.timed {
+				in.notes = append(in.notes, fmt.Sprintf("line %d: %.40q is neither an ISO 8601 time nor a number, "+
+					"so rows are taken in the file's order", row.Line, text))
 			}
 		}
 		in.add(e)
@@ -70,31 +89,33 @@ func (in *reading) readRows(ctx context.Context, file *rowfile.File, opts Option
 	return context.Cause(ctx)
 }
 
-func (in *reading) findColumns(first rowfile.Row, opts Options) (columns, error) {
-	var names []string
-	for _, field := range first.Fields {
-		names = append(names, field.Name)
-	}
+func (in *reading) findColumns(rows *rowfile.Rows, opts Options) error {
 	find := func(given, usual string) string {
-		if i := rowfile.Find(names, namesOr(given, usual)); i >= 0 {
-			return names[i]
+		if i := rowfile.Find(rows.Columns, namesOr(given, usual)); i >= 0 {
+			return rows.Columns[i]
 		}
 		return ""
 	}
-	cols := columns{time: find(opts.Time, timeNames), date: find("", "date"), owner: find(opts.Tenant, tenantNames), op: find("", opNames)}
-	if opts.Tenant != "" && cols.owner == "" {
-		return cols, &rowfile.NoKeyError{Wanted: []string{opts.Tenant}, Found: names, Line: first.Line}
+	cols := Columns{Key: rows.KeyColumn, Tenant: find(opts.Tenant, tenantNames), Operation: find("", opNames)}
+	if opts.Tenant != "" && cols.Tenant == "" {
+		return rows.Lacks(opts.Tenant)
 	}
-	if cmp.Or(opts.Time, "none") != "none" && cols.time == "" {
-		return cols, &rowfile.NoKeyError{Wanted: []string{opts.Time}, Found: names, Line: first.Line}
+	if opts.Time != "none" {
+		cols.Time, cols.Date = find(opts.Time, timeNames), find("", "date")
+		if opts.Time != "" && cols.Time == "" {
+			return rows.Lacks(opts.Time)
+		}
 	}
-	if cols.owner != "" {
+	switch client := find("", clientNames); {
+	case opts.TenantKey != "":
+		cols.Tenant = ""
+	case cols.Tenant != "":
 		in.ownerKind = "tenant"
-	} else if cols.owner = find("", clientNames); cols.owner != "" {
-		in.ownerKind = "client"
+	case client != "":
+		cols.Client, in.ownerKind = client, "client"
 	}
-	in.timed = cols.time != ""
-	return cols, nil
+	in.columns, in.timed = cols, cols.Time != ""
+	return nil
 }
 
 func namesOr(given, usual string) []string {
@@ -105,10 +126,10 @@ func namesOr(given, usual string) []string {
 }
 
 func value(row rowfile.Row, column string) string {
-	if i := slices.IndexFunc(row.Fields, func(f rowfile.Field) bool { return f.Name == column }); i >= 0 {
-		return strings.TrimSpace(row.Fields[i].Value)
+	if column == "" {
+		return ""
 	}
-	return ""
+	return strings.TrimSpace(row.Value(column))
 }
 
 // accessOf knows the usual names of operations in HTTP, SQL, HBase and Redis.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 const (
@@ -39,7 +40,7 @@ func (t *Trace) findHotTenant(requests []request, regions int) *Finding {
 		})
 	}
 	for _, g := range groupings {
-		if hog, ok := g.hog(requests, hotTenantShare); ok {
+		if hog, ok := g.hog(requests, hotTenantShare, regions); ok {
 			return t.tenantFinding(g, hog, requests, requests, regions)
 		}
 	}
@@ -47,7 +48,7 @@ func (t *Trace) findHotTenant(requests []request, regions int) *Finding {
 		var worst tally
 		var part []request
 		for _, burst := range bursts(requests) {
-			if hog, ok := g.hog(burst, burstTenantShare); ok && hog.count > worst.count {
+			if hog, ok := g.hog(burst, burstTenantShare, regions); ok && hog.count > worst.count {
 				worst, part = hog, burst
 			}
 		}
@@ -59,7 +60,10 @@ func (t *Trace) findHotTenant(requests []request, regions int) *Finding {
 }
 
 // hog returns the tenant that takes more than share of requests and far more than its peers.
-func (g grouping) hog(requests []request, share float64) (tally, bool) {
+func (g grouping) hog(requests []request, share float64, regions int) (tally, bool) {
+	if g.kind != "client" { // whose requests are not tied to one region
+		share = perRegion(share, regions, len(requests))
+	}
 	ranked := rank(requests, g.of)
 	if len(ranked) == 0 || !exceeds(ranked[0].count, len(requests), share) {
 		return tally{}, false
@@ -88,10 +92,11 @@ func (t *Trace) tenantFinding(g grouping, hog tally, part, whole []request, regi
 		}
 		after.place(placedBy)
 	}
+	const remedy = "Place its rows by a finer key than the tenant, such as a hash of the whole key " +
+		"(--salt hash:%d, with no prefix), or give it a shard of its own. Until then, limit its rate."
 	f := &Finding{
 		Kind: HotTenant, Subject: apiv1.EscapeKey(g.names[hog.id]), Share: fraction(hog.count, len(part)) * scale,
-		Remedy: "Place its rows by a finer key than the tenant, such as a hash of the whole key " +
-			fmt.Sprintf("(--salt hash:%d, with no prefix), or give it a shard of its own. Until then, limit its rate.", regions),
+		Remedy:  fmt.Sprintf(remedy, regions),
 		SkewNow: now.skew(), SkewAfter: after.skew(),
 		SkewMethod: "each " + g.kind + " on one region, then this one spread by key",
 		weight:     fraction(hog.count, len(t.requests)),
@@ -102,6 +107,6 @@ func (t *Trace) tenantFinding(g grouping, hog tally, part, whole []request, regi
 		when = " " + f.During
 	}
 	f.Summary = fmt.Sprintf("One tenant is hot: %s %s takes %s of requests%s, over %s.",
-		g.kind, f.Subject, percent(f.Share), when, count(int64(len(keys)), "key"))
+		g.kind, f.Subject, percent(f.Share), when, human.Plural(int64(len(keys)), "key"))
 	return f
 }

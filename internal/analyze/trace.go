@@ -25,9 +25,10 @@ type Trace struct {
 	keys     []string // distinct, sorted as a store would
 	owners   []string // distinct values of the tenant or client column
 
-	format string
-	total  int64
-	timed  bool
+	format  string
+	columns Columns
+	total   int64
+	timed   bool
 	// ownerKind is "tenant" if the log or the user named the tenants, "client"
 	// if the log has only its callers, and otherwise empty.
 	ownerKind string
@@ -74,7 +75,8 @@ func (s *sampler) add(e entry) {
 		return
 	}
 	e.keyName, e.ownerName = keep(e.keyName), keep(e.ownerName)
-	if s.entries = append(s.entries, e); len(s.entries) == s.size {
+	s.entries = append(s.entries, e)
+	if len(s.entries) == s.size {
 		s.entries = slices.DeleteFunc(s.entries, func(entry) bool { return s.random.IntN(2) == 0 })
 		s.halvings++
 	}

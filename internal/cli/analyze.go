@@ -14,13 +14,14 @@ import (
 )
 
 type analyzeCmd struct {
-	File      string `arg:"" help:"Redis MONITOR output, an access log, CSV with a header, or JSON Lines; gzip too; - for standard input."`
-	Key       string `placeholder:"COLUMN" help:"The column of keys, if it has no usual name such as key or path."`
+	File      string `arg:"" help:"Redis MONITOR output, an access log, CSV with a header, or JSON Lines; gzip, zstd and bzip2 too; - for standard input."`
+	Key       string `placeholder:"COLUMN" help:"The column of keys, if it has no usual name such as key or path; in JSON, also a path such as request.path."`
 	Time      string `placeholder:"COLUMN" help:"The column of times, if it has no usual name; none takes the file's order."`
 	Tenant    string `placeholder:"COLUMN" xor:"tenant" help:"The column of tenants, if it has no usual name."`
 	TenantKey string `placeholder:"PATTERN" xor:"tenant" help:"Where the tenant is in a key, such as t:<tenant>:*."`
-	Regions   int    `default:"16" placeholder:"N" help:"Predict the balance over this many regions or shards; default ${default}."`
+	Regions   int    `default:"16" placeholder:"N" help:"Judge the load on this many regions or shards; default ${default}."`
 	SVG       string `name:"svg" placeholder:"FILE" help:"Also draw a heat map of key range against time, in this file."`
+	keyFileFlags
 	jsonFlag
 }
 
@@ -35,7 +36,10 @@ Examples:
 }
 
 func (c *analyzeCmd) Run(ctx context.Context, con *console) error {
-	opts := analyze.Options{Key: c.Key, Time: c.Time, Tenant: c.Tenant, TenantKey: c.TenantKey}
+	opts := analyze.Options{
+		Key: c.Key, Time: c.Time, Tenant: c.Tenant, TenantKey: c.TenantKey,
+		Dialect: c.Dialect, EscapedKeys: c.EscapedKeys,
+	}
 	if err := opts.Validate(); err != nil {
 		return usagef("--tenant-key: %w", err)
 	}
@@ -55,7 +59,8 @@ func (c *analyzeCmd) Run(ctx context.Context, con *console) error {
 		ctx = context.WithoutCancel(ctx)
 	}
 
-	stop := showProgress(con.err, isTerminal(con.err), func() step { return in.step(humanize.IBytes(uint64(in.read.Load()))) })
+	reading := func() step { return in.step(humanize.IBytes(uint64(in.read.Load()))) }
+	stop := showProgress(con.err, isTerminal(con.err), reading)
 	trace, err := analyze.Read(ctx, in, opts)
 	stop()
 	if err != nil {
@@ -87,10 +92,11 @@ func sameFile(a, b string) bool {
 }
 
 func printReport(con *console, r analyze.Report) error {
+	const busiest = "busiest of %d regions gets %.2f times the mean"
 	var lines []string
 	if len(r.Findings) == 0 {
 		lines = append(lines, r.Headline())
-		balance := fmt.Sprintf("Placed by hash, the busiest of %d regions gets %.2f times the mean.", r.Regions, r.HashedSkew)
+		balance := fmt.Sprintf("Placed by hash, the "+busiest+".", r.Regions, r.HashedSkew)
 		if r.Verdict == analyze.Even && r.HashedSkew > 1.5 && r.TopKeys[0].Share*float64(r.Regions) > 0.5 {
 			balance += " Several popular keys add up to that; a cache would even it out."
 		}
@@ -100,9 +106,13 @@ func printReport(con *console, r analyze.Report) error {
 	for _, f := range r.Findings {
 		lines = append(lines, f.Summary)
 		lines = append(lines, paragraph("Remedy", f.Remedy)...)
-		lines = append(lines, paragraph("Balance", fmt.Sprintf("The busiest of %d regions gets %.2f times the mean now, and would get %.2f (%s).",
-			r.Regions, f.SkewNow, f.SkewAfter, f.SkewMethod))...)
+		balance := fmt.Sprintf("The "+busiest+" now, and would get %.2f (%s).",
+			r.Regions, f.SkewNow, f.SkewAfter, f.SkewMethod)
+		lines = append(lines, paragraph("Balance", balance)...)
 		lines = append(lines, "")
+	}
+	if r.Columns.Key != "" {
+		lines = append(lines, "Columns read: "+r.Columns.String()+".")
 	}
 	lines = append(lines, r.Extent()+". The busiest:")
 	for _, top := range r.TopKeys {

@@ -7,8 +7,7 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 // dataCommands are the commands for tables, snapshots, IDs and traces.
@@ -17,6 +16,17 @@ type dataCommands struct {
 	Snapshot snapshotCmd `cmd:"" help:"Create, list, measure and delete snapshots of tables."`
 	ID       idCmd       `cmd:"" name:"id" help:"Make and decode IDs that spread over regions."`
 	Analyze  analyzeCmd  `cmd:"" help:"Say why a log of requests would overload one shard or region."`
+}
+
+// dialectFlag is embedded by every command that reads rows from a file.
+type dialectFlag struct {
+	Dialect string `enum:",csv,plain,postgres,mysql,sqlcmd" default:"" placeholder:"NAME" help:"What quotes, backslashes and NULL mean, if the file leaves a doubt: csv, plain, postgres (COPY), mysql (-B) or sqlcmd."`
+}
+
+// keyFileFlags is embedded by every command that reads keys from a file.
+type keyFileFlags struct {
+	dialectFlag
+	EscapedKeys bool `help:"Read each \\xNN in the file's keys as a byte. Without it, keys are text."`
 }
 
 // An input is a file that the user named, or standard input.
@@ -79,6 +89,4 @@ func (in *input) step(detail string) step {
 }
 
 // count writes "1 row" or "1,200 rows".
-func count(n int64, noun string) string {
-	return humanize.Comma(n) + " " + english.PluralWord(int(min(n, 2)), noun, "")
-}
+func count(n int64, noun string) string { return human.Plural(n, noun) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/heatsink/heatsink/table"
@@ -39,15 +40,27 @@ func (f dbFlag) open() (*table.DB, error) {
 		}
 		return db, nil
 	}
-	if f.DB == "" || strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:") {
+	if hosts.MatchString(f.DB) {
+		return nil, usagef("--db looks like an address; write hbase://%s for HBase, or ./%[1]s for a directory", f.DB)
+	}
+	if !f.isDirectory() {
 		return nil, usagef("--db must be a directory or hbase://ZOOKEEPER_HOSTS")
 	}
 	return pebbletable.Open(f.DB)
 }
 
+func (f dbFlag) isDirectory() bool {
+	url := strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:")
+	return f.DB != "" && !url && !hosts.MatchString(f.DB)
+}
+
+// hosts matches a list of hosts, a host with a port, or an IP address, where a path would begin.
+var hosts = regexp.MustCompile(`^([^/]*(:\d+|,[^/]+)|\d+(\.\d+){3}|localhost|\[[^/]*:[^/]*\])(/|$)`)
+
 // withDB runs use on a database that exists: a mistyped --db must not look like an empty one.
 func (f dbFlag) withDB(use func(*table.DB) error) error {
-	if _, err := os.Stat(f.DB); errors.Is(err, os.ErrNotExist) && f.DB != "" && !strings.Contains(f.DB, ":") {
+	_, err := os.Stat(f.DB)
+	if errors.Is(err, os.ErrNotExist) && f.isDirectory() {
 		return fmt.Errorf(`there is no database at %s; "heatsink table create" makes one`, f.DB)
 	}
 	return f.withAnyDB(use)

@@ -23,21 +23,28 @@ type keyedTableArg struct {
 
 func rowKey(text string) []byte { return []byte(apiv1.UnescapeKey(text)) }
 
-// key returns the bytes that text stands for in t.
+// key returns the bytes that an argument stands for in t.
 func (a *keyedTableArg) key(ctx context.Context, t *table.Table, text string) (string, error) {
+	if !a.IDKeys && strings.Contains(text, `\x`) {
+		return apiv1.UnescapeKey(text), nil
+	}
+	return a.textKey(ctx, t, text)
+}
+
+// textKey is key for text that has no escapes.
+func (a *keyedTableArg) textKey(ctx context.Context, t *table.Table, text string) (string, error) {
 	switch {
 	case a.IDKeys:
 		id, err := spreadid.Parse(strings.TrimSpace(text))
 		return string(id.Key()), err
-	case strings.Contains(text, `\x`):
-		return apiv1.UnescapeKey(text), nil
 	case a.notForIDs || len(text) <= idBytes || strings.Trim(text, "0123456789") != "":
 		return text, nil
 	}
 	// As text, every decimal ID would fall in one region, and no get by ID would find it.
 	heat, err := t.Heat(ctx, 0)
 	if err == nil && splitForIDs(heat.Regions) {
-		return "", fmt.Errorf(`key %.40s is a number, and the table is split for IDs of eight bytes; add --id-keys, or write \x%x%.39s to mean the text`, text, text[0], text[1:])
+		return "", fmt.Errorf(`key %.40s is a number, and the table is split for IDs of eight bytes; `+
+			`add --id-keys, or write \x%x%.39s to mean the text (in a file, with --escaped-keys)`, text, text[0], text[1:])
 	}
 	a.notForIDs = err == nil
 	return text, err

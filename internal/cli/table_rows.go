@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -130,7 +131,8 @@ Examples:
 func (c *tableScanCmd) Run(ctx context.Context, con *console) error {
 	q := table.Query{Prefix: rowKey(c.Prefix), From: rowKey(c.From), To: rowKey(c.To), Reverse: c.Reverse}
 	if c.Limit != nil {
-		if q.Limit = *c.Limit; q.Limit < 1 {
+		q.Limit = *c.Limit
+		if q.Limit < 1 {
 			return usagef("--limit must be at least 1")
 		}
 	}
@@ -165,20 +167,35 @@ func (c *tableScanCmd) print(con *console, rows iter.Seq2[table.Row, error]) err
 type rowJSON struct {
 	Key   string            `json:"key"`
 	Cells map[string]string `json:"cells"`
+	// Escaped says that each \xNN in the key, the columns and the values is a byte.
+	Escaped bool `json:"escaped,omitempty"`
+}
+
+// newRowJSON escapes a row that has bytes which JSON would replace with U+FFFD,
+// or a key that could not be pasted back as it is.
+func newRowJSON(row table.Row) rowJSON {
+	out := rowJSON{Key: apiv1.EscapeKey(string(row.Key)), Cells: make(map[string]string, len(row.Cells))}
+	binary := func(cell table.Cell) bool { return !utf8.ValidString(cell.Column) || !utf8.Valid(cell.Value) }
+	out.Escaped = out.Key != string(row.Key) || slices.ContainsFunc(row.Cells, binary)
+	text := func(s string) string {
+		if out.Escaped && (!utf8.ValidString(s) || strings.Contains(s, `\x`)) {
+			return apiv1.EscapeKey(s)
+		}
+		return s
+	}
+	for _, cell := range row.Cells {
+		out.Cells[text(cell.Column)] = text(string(cell.Value))
+	}
+	return out
 }
 
 // printRow prints a row on one line: its key, then each cell as column=value.
 func printRow(con *console, row table.Row, asJSON bool) error {
-	key := apiv1.EscapeKey(string(row.Key))
 	if asJSON {
-		cells := make(map[string]string, len(row.Cells))
-		for _, cell := range row.Cells {
-			cells[jsonText(cell.Column)] = jsonText(string(cell.Value))
-		}
-		return con.json(rowJSON{key, cells})
+		return con.json(newRowJSON(row))
 	}
 	var line strings.Builder
-	line.WriteString(key)
+	line.WriteString(apiv1.EscapeKey(string(row.Key)))
 	for _, cell := range row.Cells {
 		value := apiv1.Printable(string(cell.Value))
 		if strings.ContainsAny(value, ` "`) {
@@ -187,12 +204,4 @@ func printRow(con *console, row table.Row, asJSON bool) error {
 		line.WriteString("  " + cell.Column + "=" + value)
 	}
 	return con.linef("%s", line.String())
-}
-
-// jsonText escapes bytes that are not text, which JSON would replace with U+FFFD.
-func jsonText(s string) string {
-	if utf8.ValidString(s) {
-		return s
-	}
-	return apiv1.EscapeKey(s)
 }

@@ -75,6 +75,7 @@ func warnOfShells(con *console, counts heatsink.Assigned) heatsink.Assigned {
 type tenantImportCmd struct {
 	File string `arg:"" help:"A table with the column tenant, and shell, store or both; - is standard input."`
 	serverFlags
+	dialectFlag
 	jsonFlag
 }
 
@@ -99,7 +100,7 @@ func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	defer in.close()
-	assignments, ignored, err := directory.ReadFile(in)
+	assignments, ignored, err := directory.ReadFile(in, c.Dialect)
 	if err != nil {
 		return in.blame(err)
 	}

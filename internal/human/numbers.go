@@ -8,6 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // Count prints a number in at most five characters: 950, 9950, 12.3k, 123k, 1.2M.
@@ -23,6 +26,11 @@ func Count(n float64) string {
 		return fmt.Sprintf("%.0f%c", n, "kMGT"[unit])
 	}
 	return fmt.Sprintf("%.1f%c", n, "kMGT"[unit])
+}
+
+// Plural writes "1 row" or "1,200 rows".
+func Plural(n int64, noun string) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(min(n, 2)), noun, "")
 }
 
 // Percent rounds down, so that 100% means all. 0% means none.
@@ -47,7 +55,8 @@ func Roughly(n float64) string {
 
 // Duration prints at most two units, as in 45s, 9m59s and 2h5m.
 func Duration(d time.Duration) string {
-	if d = max(d, 0).Round(time.Second); d < time.Hour {
+	d = max(d, 0).Round(time.Second)
+	if d < time.Hour {
 		return d.String()
 	}
 	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")

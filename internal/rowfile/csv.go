@@ -2,63 +2,145 @@ package rowfile
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 type csvReader struct {
-	header  header
-	records records
+	header   header
+	records  records
+	dialects []dialect // those that the file may be in
+	chosen   bool      // the user named the dialect
+
+	cells   []cell
+	aligned bool // some row has had as many fields as the header has names
 }
 
 func csvRows(f *File, h header) (*Rows, error) {
+	rows := &Rows{Format: "csv", KeyColumn: h.names[h.key], line: h.line}
+	if h.above > 0 {
+		rows.Notes = append(rows.Notes, "skipped "+human.Plural(int64(h.above), "row")+" above the header")
+	}
+	// pandas and R write each row's number, or else its label, in a first column with no name.
+	switch {
+	case h.names[0] != "" || h.firstValue == "":
+	case isRowNumber(h.firstValue):
+		rows.Notes = append(rows.Notes, "left out the first column, which has no name and numbers the rows")
+	default:
+		h.names[0] = "index"
+		rows.Notes = append(rows.Notes, `the first column has no name, so it is called "index"`)
+	}
 	if err := h.checkNames(); err != nil {
 		return nil, err
 	}
-	for f.lines.number < h.last {
-		if _, err := f.lines.next(); err != nil {
-			return nil, err
-		}
+	c := &csvReader{header: h, chosen: f.Dialect != ""}
+	possible := named(f.Dialect)
+	if !c.chosen {
+		possible = c.possibleDialects(f)
+	} else if len(possible) == 0 {
+		return nil, fmt.Errorf("there is no dialect %q", f.Dialect)
 	}
-	c := &csvReader{header: h, records: records{lines: f.lines, separator: h.separator, trim: h.padded}}
-	return &Rows{Format: "csv", KeyColumn: h.names[h.key], Skipped: h.above, read: c.read}, nil
+	rows.Columns = slices.DeleteFunc(slices.Clone(h.names), func(name string) bool { return name == "" })
+	rows.read = c.read
+	return rows, c.start(f.lines, possible)
 }
 
-func (c *csvReader) read(row *Row) error {
-	names := c.header.names
-	fields, err := c.records.next()
-	for err == nil && c.repeatsHeader(fields) {
-		fields, err = c.records.next()
+// start moves past the header.
+func (c *csvReader) start(lines *lines, possible []dialect) error {
+	h, only := c.header, ""
+	if len(possible) == 1 {
+		only = possible[0].name
 	}
-	if err != nil {
-		return err
+	c.dialects = possible
+	c.records = records{
+		lines: lines, separator: h.separator, trim: h.padded,
+		quotes: only == "csv", keepCR: !h.crlf, bareCR: only == "mysql",
 	}
-	row.Line = c.records.line
-	if len(fields) < len(names) {
-		return fmt.Errorf("line %d has %d of the %d columns that the header on line %d names",
-			row.Line, len(fields), len(names), c.header.line)
-	}
-	if n := width(fields); n > len(names) {
-		return fmt.Errorf("line %d has %d columns, and the header on line %d names %d; put quotes around a value that holds %q",
-			row.Line, n, c.header.line, len(names), c.header.separator)
-	}
-	for i, name := range names {
-		switch {
-		case i == c.header.key:
-			row.Key = fields[i]
-		case name != "":
-			row.Fields = append(row.Fields, Field{name, fields[i]})
-		case strings.TrimSpace(fields[i]) != "":
-			return fmt.Errorf("line %d has a value in column %d, which has no name in the header on line %d", row.Line, i+1, c.header.line)
+	for lines.number < h.last {
+		if _, err := lines.next(); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// repeatsHeader spots the place where one export was joined to another.
-func (c *csvReader) repeatsHeader(fields []string) bool {
-	names := c.header.names
-	return len(names) > 1 && slices.EqualFunc(fields[:width(fields)], names, func(field, name string) bool {
-		return strings.TrimSpace(field) == name
-	})
+// rowCount is the line with which psql and sqlcmd end a result.
+var rowCount = regexp.MustCompile(`^\(\d+ rows?(\(s\))?( affected)?\)\s*$`)
+
+// next returns the next record that is data. The header comes again where one export was joined to another.
+func (c *csvReader) next() ([]string, error) {
+	for {
+		fields, err := c.records.next()
+		switch {
+		case err != nil:
+			return nil, err
+		case len(c.header.names) > 1 && repeats(fields, c.header.names), repeats(fields, c.header.underline):
+		case len(fields) == 1 && strings.HasPrefix(fields[0], "(") && rowCount.MatchString(fields[0]):
+		default:
+			return fields, nil
+		}
+	}
 }
+
+func repeats(fields, names []string) bool {
+	same := func(field, name string) bool { return strings.TrimSpace(field) == name }
+	return names != nil && slices.EqualFunc(fields[:width(fields)], names, same)
+}
+
+func (c *csvReader) read(row *Row) error {
+	fields, err := c.next()
+	if err != nil {
+		return err
+	}
+	row.Line = c.records.line
+	// A doubt about quotes comes first, since it can explain a wrong width.
+	c.cells = c.cells[:0]
+	for _, field := range fields {
+		meaning, err := c.decode(field)
+		if err != nil {
+			return fmt.Errorf("line %d: %w", row.Line, err)
+		}
+		c.cells = append(c.cells, meaning)
+	}
+	if err := c.checkWidth(fields); err != nil {
+		return err
+	}
+	for i, name := range c.header.names {
+		switch text := c.cells[i].text; {
+		case c.cells[i].null:
+		case i == c.header.key:
+			row.Key = text
+		case name != "":
+			row.Fields = append(row.Fields, Field{name, text})
+		case i == 0 && c.header.firstValue != "" && isRowNumber(text):
+		case strings.TrimSpace(text) != "":
+			return fmt.Errorf("line %d has a value in column %d, which has no name in the header on line %d",
+				row.Line, i+1, c.header.line)
+		}
+	}
+	return nil
+}
+
+func (c *csvReader) checkWidth(fields []string) error {
+	h, line, n := &c.header, c.records.line, width(fields)
+	c.aligned = c.aligned || len(fields) == len(h.names)
+	if len(fields) < len(h.names) {
+		return fmt.Errorf("line %d has %d of the %d columns that the header on line %d names",
+			line, len(fields), len(h.names), h.line)
+	}
+	if n <= len(h.names) {
+		return nil
+	}
+	remedy := fmt.Sprintf("put quotes around a value that holds %q", h.separator)
+	if n == len(h.names)+1 && !c.aligned {
+		remedy = "if the header is one name short, as R's write.table leaves it for row names, " +
+			"write with row.names=FALSE or add a first name; otherwise " + remedy
+	}
+	return fmt.Errorf("line %d has %d columns, and the header on line %d names %d; %s",
+		line, n, h.line, len(h.names), remedy)
+}
+
+func isRowNumber(text string) bool { return strings.Trim(text, " 0123456789") == "" }

@@ -1,5 +1,5 @@
 // Package rowfile reads the files that users bring: CSV as spreadsheets save it,
-// JSON Lines and plain logs, any of them gzipped.
+// JSON Lines and plain logs, any of them compressed.
 //
 // The format is told from the content and never from the name. Values stay the
 // text that the file holds, and an error names the line at fault.
@@ -8,7 +8,6 @@ package rowfile
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +18,7 @@ import (
 )
 
 const (
-	// MaxRow is the most bytes in one line, or in one row that spans lines.
+	// MaxRow is the most bytes in one line that is not JSON, or in one row that spans lines.
 	MaxRow = 16 << 20
 	// headSize is how much of a file is looked at to learn its format and find its header.
 	headSize = 1 << 20
@@ -27,33 +26,30 @@ const (
 
 // A File is a user's file, opened for reading by line or by row.
 type File struct {
+	// Dialect says how values are written between separators: "csv", "plain",
+	// "postgres", "mysql" or "sqlcmd". Without it, a value that is in doubt is an error.
+	Dialect string
+	// EscapedKeys makes each \xNN in a key one byte.
+	EscapedKeys bool
+
 	head  []byte
 	lines *lines
 }
 
-// Open prepares to read r, which it unpacks if it is gzip. The text is UTF-8,
-// or UTF-16 with a byte-order mark.
+// Open prepares to read r, which it unpacks if it is gzip, zstd or bzip2.
+// The text is UTF-8, or UTF-16 with a byte-order mark.
 func Open(r io.Reader) (*File, error) {
-	raw := bufio.NewReaderSize(r, 64<<10)
-	magic, err := raw.Peek(4)
-	if err != nil && !errors.Is(err, io.EOF) {
+	r, err := unpack(r)
+	if err != nil {
 		return nil, err
-	}
-	r = raw
-	switch {
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
-		zipped, err := gzip.NewReader(raw)
-		if err != nil {
-			return nil, damaged(err)
-		}
-		r = gzipErrors{zipped}
-	case string(magic) == "PK\x03\x04" || string(magic) == "\xd0\xcf\x11\xe0":
-		return nil, errors.New("this is a workbook or a ZIP archive; save the sheet as CSV UTF-8, or unpack it")
 	}
 	r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 
 	head, err := io.ReadAll(io.LimitReader(r, headSize))
 	if err != nil {
+		return nil, err
+	}
+	if err := refuseBinary(head); err != nil {
 		return nil, err
 	}
 	if len(bytes.TrimSpace(head)) == 0 && len(head) < headSize {
@@ -85,7 +81,8 @@ func (f *File) headLines() *lines { return newLines(bytes.NewReader(f.head), lin
 
 // lineEnd returns LF, or CR for a file that Excel saved as "CSV (Macintosh)".
 func lineEnd(head []byte) byte {
-	if i := bytes.IndexAny(head, "\r\n"); i >= 0 && head[i] == '\r' && !bytes.Contains(head, []byte("\r\n")) {
+	i := bytes.IndexAny(head, "\r\n")
+	if i >= 0 && head[i] == '\r' && !bytes.Contains(head, []byte("\r\n")) {
 		return '\r'
 	}
 	return '\n'
@@ -94,44 +91,35 @@ func lineEnd(head []byte) byte {
 type lines struct {
 	r      *bufio.Reader
 	end    byte
+	limit  int
 	number int // of the line last returned
+	crs    int // how many CRs came between that line and its LF
 }
 
 func newLines(r io.Reader, end byte) *lines {
-	return &lines{r: bufio.NewReaderSize(r, 64<<10), end: end}
+	return &lines{r: bufio.NewReaderSize(r, 64<<10), end: end, limit: MaxRow}
 }
 
 // next never returns the start of a line that a failed read cut short, as bufio.Scanner would.
 func (l *lines) next() (string, error) {
 	var long []byte
 	line, err := l.r.ReadSlice(l.end)
-	for errors.Is(err, bufio.ErrBufferFull) && len(long) <= MaxRow {
+	for errors.Is(err, bufio.ErrBufferFull) && len(long) <= l.limit {
 		long = append(long, line...)
 		line, err = l.r.ReadSlice(l.end)
 	}
 	if long != nil {
 		line = append(long, line...)
 	}
-	if len(line) > MaxRow {
-		return "", fmt.Errorf("line %d is longer than the limit of %d MiB", l.number+1, MaxRow>>20)
+	if len(line) > l.limit {
+		return "", fmt.Errorf("line %d is longer than the limit of %d MiB", l.number+1, l.limit>>20)
 	}
 	if err != nil && (len(line) == 0 || !errors.Is(err, io.EOF)) {
 		return "", err
 	}
 	l.number++
+	text := bytes.TrimRight(line, "\r\n")
+	l.crs = len(bytes.TrimSuffix(line, []byte("\n"))) - len(text)
 	// Files joined end to end keep their byte-order marks.
-	return strings.TrimPrefix(string(bytes.TrimRight(line, "\r\n")), "\ufeff"), nil
+	return strings.TrimPrefix(string(text), "\ufeff"), nil
 }
-
-// gzipErrors says in the user's terms why unpacking failed.
-type gzipErrors struct{ r io.Reader }
-
-func (g gzipErrors) Read(p []byte) (int, error) {
-	n, err := g.r.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = damaged(err)
-	}
-	return n, err
-}
-
-func damaged(err error) error { return fmt.Errorf("the gzip data is cut short or damaged: %w", err) }

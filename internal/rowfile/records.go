@@ -14,9 +14,13 @@ type records struct {
 	lines     *lines
 	separator byte
 	trim      bool // drop the spaces around bare fields
+	quotes    bool // a field may be in quotes
+	keepCR    bool // the file's rows end in LF alone, so a CR before one is data if it is in quotes
+	bareCR    bool // or even if it is not
 
 	fields []string
-	line   int // where the last record began
+	line   int  // where the last record began
+	quoted bool // some field of that record was in quotes
 }
 
 // next returns the next record that has anything in it. The slice is reused.
@@ -27,6 +31,9 @@ func (r *records) next() ([]string, error) {
 			return nil, err
 		}
 		r.line = r.lines.number
+		if r.bareCR {
+			text += r.endingCRs()
+		}
 		if err := r.split(text); err != nil {
 			return nil, err
 		}
@@ -36,12 +43,21 @@ func (r *records) next() ([]string, error) {
 	}
 }
 
+func (r *records) endingCRs() string {
+	if !r.keepCR {
+		return ""
+	}
+	return strings.Repeat("\r", r.lines.crs)
+}
+
 func (r *records) split(text string) (err error) {
-	r.fields = r.fields[:0]
+	r.fields, r.quoted = r.fields[:0], false
 	for room := MaxRow; ; {
 		var field string
-		if start := strings.TrimLeft(text, " "); strings.HasPrefix(start, `"`) {
-			if field, text, err = r.quoted(start[1:], room); err != nil {
+		if r.quotes && opensQuote(text) {
+			r.quoted = true
+			field, text, err = r.unquote(strings.TrimLeft(text, " ")[1:], room)
+			if err != nil {
 				return err
 			}
 		} else {
@@ -49,12 +65,14 @@ func (r *records) split(text string) (err error) {
 			if end < 0 {
 				end = len(text)
 			}
-			if field, text = text[:end], text[end:]; r.trim {
+			field, text = text[:end], text[end:]
+			if r.trim {
 				field = strings.Trim(field, " ")
 			}
 		}
 		room -= len(field) + 1
-		if r.fields = append(r.fields, field); len(r.fields) > maxColumns {
+		r.fields = append(r.fields, field)
+		if len(r.fields) > maxColumns {
 			return fmt.Errorf("line %d has more than the limit of %d columns", r.line, maxColumns)
 		}
 		if text == "" {
@@ -64,20 +82,23 @@ func (r *records) split(text string) (err error) {
 	}
 }
 
-// quoted reads a field whose opening quote came just before text. What it
+// unquote reads a field whose opening quote came just before text. What it
 // leaves in rest is empty or begins with the separator.
-func (r *records) quoted(text string, room int) (field, rest string, err error) {
+func (r *records) unquote(text string, room int) (field, rest string, err error) {
+	const orPlain = "if quotes in this file are text, add --dialect plain"
 	var b strings.Builder
 	for {
 		part, after, closed := strings.Cut(text, `"`)
 		b.WriteString(part)
 		switch {
 		case b.Len() > room:
-			return "", "", fmt.Errorf("line %d: the row runs past the limit of %d MiB; is a quote left open?", r.line, MaxRow>>20)
+			return "", "", fmt.Errorf("line %d: the row runs past the limit of %d MiB; is a quote left open?",
+				r.line, MaxRow>>20)
 		case !closed:
-			b.WriteByte('\n')
-			if text, err = r.lines.nextText(); errors.Is(err, io.EOF) {
-				return "", "", fmt.Errorf("line %d: a quote is opened and never closed", r.line)
+			b.WriteString(r.endingCRs() + "\n")
+			text, err = r.lines.nextText()
+			if errors.Is(err, io.EOF) {
+				return "", "", fmt.Errorf("line %d: a quote is opened and never closed; %s", r.line, orPlain)
 			} else if err != nil {
 				return "", "", err
 			}
@@ -85,8 +106,10 @@ func (r *records) quoted(text string, room int) (field, rest string, err error) 
 			b.WriteByte('"')
 			text = after[1:]
 		default:
-			if rest = strings.TrimLeft(after, " "); rest != "" && rest[0] != r.separator {
-				return "", "", fmt.Errorf(`line %d: %.20q follows a closing quote; close each quoted value, and write a quote inside one as ""`, r.line, rest)
+			rest = strings.TrimLeft(after, " ")
+			if rest != "" && rest[0] != r.separator {
+				return "", "", fmt.Errorf(`line %d: %.20q follows a closing quote; `+
+					`write a quote inside a quoted value as "", or %s`, r.line, rest, orPlain)
 			}
 			return b.String(), rest, nil
 		}

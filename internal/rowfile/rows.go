@@ -10,13 +10,39 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // A Row is one record. Its Fields are overwritten by the next read.
 type Row struct {
 	Line   int // where the row begins
 	Key    string
-	Fields []Field // every column but the key
+	Fields []Field // every column but the key, and those that are null
+	// Scanned says that the key is a table's own, as "table scan --json" printed it.
+	Scanned bool
+	// Escaped says that the row had \xNN escapes, which have been read.
+	Escaped bool
+}
+
+// Value returns the field of that name or, for a path such as request.path, a
+// member nested in one. It is empty if there is none.
+func (r Row) Value(column string) string {
+	for _, field := range r.Fields {
+		if field.Name == column {
+			return field.Value
+		}
+	}
+	for _, field := range r.Fields {
+		rest, ok := strings.CutPrefix(column, field.Name)
+		if !ok || !strings.HasPrefix(rest, ".") {
+			continue
+		}
+		if value := (Row{Fields: field.members()}).Value(rest[1:]); value != "" {
+			return value
+		}
+	}
+	return ""
 }
 
 // A Field is one named value of a row.
@@ -28,16 +54,29 @@ type Rows struct {
 	Format string
 	// KeyColumn is the key column's name, as the file spells it.
 	KeyColumn string
-	// Skipped is the number of lines with text in them above a CSV file's header.
-	Skipped int
+	// Columns are the names in the header, or the members of the first objects with their nested ones.
+	Columns []string
+	// Notes tell the user what was left out.
+	Notes []string
 
-	read func(*Row) error
-	row  Row
+	line        int // of the header, or the first object
+	read        func(*Row) error
+	row         Row
+	escapedKeys bool
 }
 
 // Rows starts reading by row. The key column is the first of keyNames that the
 // file has. Names that differ only in case, spaces and punctuation match too.
 func (f *File) Rows(keyNames ...string) (*Rows, error) {
+	rows, err := f.rows(keyNames)
+	if err != nil {
+		return nil, err
+	}
+	rows.escapedKeys = f.EscapedKeys
+	return rows, nil
+}
+
+func (f *File) rows(keyNames []string) (*Rows, error) {
 	start := bytes.TrimSpace(f.head)
 	switch {
 	case bytes.HasPrefix(start, []byte("{")):
@@ -50,7 +89,8 @@ func (f *File) Rows(keyNames ...string) (*Rows, error) {
 		return csvRows(f, h)
 	}
 	// JSON Lines under a stray line should have that line blamed, not its own quotes.
-	if slices.ContainsFunc(f.Head(5), func(line string) bool { return strings.HasPrefix(line, `{"`) && json.Valid([]byte(line)) }) {
+	isObject := func(line string) bool { return strings.HasPrefix(line, `{"`) && json.Valid([]byte(line)) }
+	if slices.ContainsFunc(f.Head(5), isObject) {
 		return jsonRows(f, keyNames)
 	}
 	return nil, err
@@ -62,7 +102,15 @@ var jsonArray = regexp.MustCompile(`^\[\s*[{\]]`)
 func (r *Rows) Next() (Row, error) {
 	r.row = Row{Fields: r.row.Fields[:0]}
 	err := r.read(&r.row)
+	if r.escapedKeys && !r.row.Escaped && strings.Contains(r.row.Key, `\x`) {
+		r.row.Key, r.row.Escaped = apiv1.UnescapeKey(r.row.Key), true
+	}
 	return r.row, err
+}
+
+// Lacks returns the error for a file that has none of the columns wanted.
+func (r *Rows) Lacks(wanted ...string) error {
+	return &NoKeyError{Wanted: wanted, Found: r.Columns, Line: r.line}
 }
 
 // A NoKeyError says that the file has no column with any of the names wanted.
@@ -72,7 +120,8 @@ type NoKeyError struct {
 }
 
 func (e *NoKeyError) Error() string {
-	return fmt.Sprintf("no column is named %s; line %d has %s", quoted(e.Wanted, " or "), e.Line, quoted(e.Found, ", "))
+	wanted, found := quoted(e.Wanted, " or "), quoted(e.Found, ", ")
+	return fmt.Sprintf("no column is named %s; line %d has %s", wanted, e.Line, found)
 }
 
 func quoted(names []string, separator string) string {

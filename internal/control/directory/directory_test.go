@@ -34,7 +34,7 @@ func homesOf(t *testing.T, d *Directory) map[string]shard.Home {
 }
 
 func load(t *testing.T, d *Directory, text string) (apiv1.Assigned, error) {
-	assignments, _, err := ReadFile(strings.NewReader(text))
+	assignments, _, err := ReadFile(strings.NewReader(text), "")
 	if err != nil {
 		return apiv1.Assigned{}, err
 	}

@@ -22,11 +22,12 @@ var reformatted = regexp.MustCompile(`^(\d([.,]\d+)?[eE]\+\d+|\d+[.,]0+|\d{1,3}(
 
 // ReadFile reads a table of tenants with a shell, a store or both. It also
 // returns the columns that it ignored. An empty cell changes nothing.
-func ReadFile(r io.Reader) (assignments []apiv1.Assignment, ignored []string, err error) {
+func ReadFile(r io.Reader, dialect string) (assignments []apiv1.Assignment, ignored []string, err error) {
 	file, err := rowfile.Open(r)
 	if err != nil {
 		return nil, nil, err
 	}
+	file.Dialect = dialect
 	rows, err := file.Rows("tenant", "tenant_id")
 	if err != nil {
 		return nil, nil, err
