@@ -314,6 +314,7 @@ func (s *Shard) linkEnded(l *Link, cause error, hungUp bool) {
 			s.backend.log.Error("shard is down", "shard", s.name, "addr", s.Addr(), "error", cause)
 		}
 	case Broken:
+		s.greeted.Store(false) // A restart may be over before anyone dials.
 		s.backend.Refresh()
 	case Declined:
 		s.redialAt.Store(s.backend.clock() + int64(retryPause))

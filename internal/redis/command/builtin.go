@@ -9,7 +9,8 @@ import (
 // a server may forbid COMMAND, and because COMMAND does not say which reads
 // depend on the clock or which commands alter a connection.
 func NewTable() *Table {
-	t := &Table{byName: map[string]*Info{}, unknown: &Info{Arity: -1, Flags: Unknown | Admin | Write}}
+	stranger := &Info{Arity: -1, Flags: Unknown | Unplaced | Personal | Admin | Blocking | Write, mayBlock: true}
+	t := &Table{byName: map[string]*Info{}, unknown: stranger}
 	define := func(flags Flags, keys finder, list string) {
 		for entry := range strings.FieldsSeq(list) {
 			name, arity, _ := strings.Cut(entry, "/")
@@ -20,6 +21,7 @@ func NewTable() *Table {
 	defineServer(define)
 	defineReads(define)
 	defineWrites(define)
+	defineModules(define)
 	return t
 }
 
@@ -29,13 +31,19 @@ type definer func(flags Flags, keys finder, list string)
 func defineServer(define definer) {
 	define(Read, nil, `command/-1 dbsize/1 echo/2 info/-1 keys/2 lastsave/1 lolwut/-1 memory/-2 object/-2 ping/-1
 		pubsub/-2 randomkey/1 role/1 scan/-2 time/1 xinfo/-2`)
-	define(0, nil, `publish/3 xgroup/-2`)
-	define(Admin, nil, `acl/-2 bgrewriteaof/1 bgsave/-1 client/-2 cluster/-2 commandlog/-2 config/-2 function/-2
-		latency/-2 module/-2 pfselftest/1 save/1 script/-2 shutdown/-1 slowlog/-2`)
+	define(0, nil, `himport/-2 publish/3 xgroup/-2`)
+	define(Admin|Personal, nil, `client/-2`) // for the subcommands that are yet to be invented
+	define(Admin, nil, `acl/-2 backup/-2 bgrewriteaof/1 bgsave/-1 cluster/-2 commandlog/-2 config/-2 function/-2
+		hotkeys/-2 latency/-2 module/-2 pfselftest/1 save/1 script/-2 shutdown/-1 slowlog/-2
+		client|help/2 client|unblock/-3`)
+	define(Admin|Everywhere, nil, `client|pause/-3 client|unpause/2 memory|purge/2 module|load/-3 module|loadex/-3
+		module|unload/3`)
+	define(Admin|Everywhere|Personal, nil, `himport|discard/3 himport|discardall/2 himport|prepare/-4`)
 	define(0, nil, `acl|whoami/2 function|list/-2 script|exists/-3 script|load/3`)
 	define(Admin|Sweeping, nil, `acl|deluser/-3 acl|load/2 acl|setuser/-3 config|set/-4 debug/-2 failover/-1
 		replicaof/3 slaveof/3`)
-	define(Admin|Sweeping|Write, nil, `flushall/-1 flushdb/-1 swapdb/3 trimslots/-5`)
+	define(Admin|Sweeping|Write, nil, `flushall/-1 flushdb/-1 sflush/-3 swapdb/3 trimslots/-5`)
+	define(Admin, span(2, 2, 1), `debug|object/-3`)
 	define(Stateful, nil, `asking/1 auth/-2 discard/1 exec/1 hello/-1 monitor/1 multi/1 psync/-3 quit/-1 readonly/1
 		readwrite/1 replconf/-1 reset/1 select/2 sync/1 unwatch/1 script|debug/3
 		psubscribe/-2 punsubscribe/-1 subscribe/-2 unsubscribe/-1
@@ -46,6 +54,7 @@ func defineServer(define definer) {
 	define(Stateful, span(1, -1, 1), `watch/-2`)
 	define(Stateful|Channel, span(1, -1, 1), `ssubscribe/-2 sunsubscribe/-1`)
 	define(Channel, span(1, 1, 1), `spublish/3`)
+	define(Read|Channel, span(1, 1, 1), `clusterscan/-2`) // Its cursor has the slot's {tag}.
 	define(Blocking, nil, `wait/3 waitaof/4`)
 }
 
@@ -56,14 +65,15 @@ func defineReads(define definer) {
 		lindex/3 llen/2 lpos/-3 lrange/4 pexpiretime/2 scard/2 sismember/3 smembers/2 smismember/-3 strlen/2
 		substr/4 type/2 xlen/2 xrange/-4 xrevrange/-4 zcard/2 zcount/4 zlexcount/4 zmscore/-3 zrange/-4
 		zrangebylex/-4 zrangebyscore/-4 zrank/-3 zrevrange/-4 zrevrangebylex/-4 zrevrangebyscore/-4 zrevrank/-3
-		zscore/3
-		json.arrlen/-2 json.get/-2 json.objkeys/-2 json.objlen/-2 json.strlen/-2 json.type/-2`)
+		zscore/3`)
 	define(Read|Cacheable, span(1, -1, 1), `exists/-2 mget/-2 pfcount/-2 sdiff/-2 sinter/-2 sunion/-2`)
 	define(Read|Cacheable, span(1, 2, 1), `lcs/-3`)
 	define(Read|Cacheable, counted(1, 1), `sintercard/-3 zdiff/-3 zinter/-3 zintercard/-3 zunion/-3`)
 
-	define(Read, span(1, 1, 1), `dump/2 hrandfield/-2 hscan/-3 pttl/2 sort_ro/-2 srandmember/-2
-		sscan/-3 ttl/2 xpending/-3 zrandmember/-2 zscan/-3`)
+	define(Read, span(1, 1, 1), `dump/2 hpttl/-5 hrandfield/-2 hscan/-3 httl/-5 pttl/2 sort_ro/-2 srandmember/-2
+		sscan/-3 ttl/2 xpending/-3 zrandmember/-2 zscan/-3
+		arcount/2 arget/3 argetrange/4 argrep/-6 arinfo/-2 arlastitems/-3 arlen/2 armget/-3 arnext/2 arop/-5 arscan/-4`)
+	define(Read, counted(1, 1), `sdiffcard/-3 sunioncard/-3`)
 	define(Read, span(1, -1, 1), `touch/-2`)
 	define(Read, span(2, 2, 1), `memory|usage/-3 object|encoding/3 object|freq/3 object|idletime/3 object|refcount/3
 		xinfo|consumers/4 xinfo|groups/3 xinfo|stream/-3`)
@@ -78,14 +88,17 @@ func defineWrites(define definer) {
 		lpop/-2 lpush/-3 lpushx/-3 lrem/4 lset/4 ltrim/4 move/3 persist/2 pexpire/-3 pexpireat/-3 pfadd/-2 psetex/4
 		restore/-4 restore-asking/-4 rpop/-2 rpush/-3 rpushx/-3 sadd/-3 set/-3 setbit/4 setex/4 setnx/3 setrange/4
 		spop/-2 srem/-3 xack/-4 xadd/-5 xautoclaim/-6 xclaim/-6 xdel/-3 xsetid/-3 xtrim/-4 zadd/-4 zincrby/4
-		zpopmax/-2 zpopmin/-2 zrem/-3 zremrangebylex/4 zremrangebyrank/4 zremrangebyscore/4`)
+		zpopmax/-2 zpopmin/-2 zrem/-3 zremrangebylex/4 zremrangebyrank/4 zremrangebyscore/4
+		ardel/-3 ardelrange/-4 arinsert/-3 armset/-4 arring/-4 arseek/3 arset/-4
+		delex/-2 delifeq/3 increx/-2 xackdel/-6 xcfgset/-2 xdelex/-5 xidmprecord/5 xnack/-7`)
 	define(Write, span(1, -1, 1), `del/-2 pfmerge/-2 sdiffstore/-3 sinterstore/-3 sunionstore/-3 unlink/-2`)
 	define(Write, span(1, -1, 2), `mset/-3 msetnx/-3`)
-	define(Write, span(1, 2, 1), `copy/-3 geosearchstore/-8 lmove/5 rename/3 renamenx/3 rpoplpush/3 smove/4
-		zrangestore/-5`)
+	define(Write, counted(1, 2), `msetex/-4`)
+	define(Write, span(1, 2, 1), `copy/-3 geosearchstore/-8 lmove/5 lmovem/-5 rename/3 renamenx/3 rpoplpush/3
+		smove/4 zrangestore/-5`)
 	define(Write, span(2, -1, 1), `bitop/-4`)
-	define(Write, span(2, 2, 1), `pfdebug/3 xgroup|create/-5 xgroup|createconsumer/5 xgroup|delconsumer/5
-		xgroup|destroy/4 xgroup|setid/-5`)
+	define(Write, span(2, 2, 1), `himport|set/-4 pfdebug/3 xgroup|create/-5 xgroup|createconsumer/5
+		xgroup|delconsumer/5 xgroup|destroy/4 xgroup|setid/-5`)
 	define(Write, counted(1, 1), `lmpop/-4 zmpop/-4`)
 	define(Write, both(span(1, 1, 1), counted(2, 1)), `zdiffstore/-4 zinterstore/-4 zunionstore/-4`)
 	define(Write, stored(2), `sort/-2`)
@@ -95,7 +108,7 @@ func defineWrites(define definer) {
 	define(Write|Script, counted(2, 1), `eval/-3 evalsha/-3 fcall/-3`)
 
 	define(Write|Blocking, span(1, -2, 1), `blpop/-3 brpop/-3 bzpopmax/-3 bzpopmin/-3`)
-	define(Write|Blocking, span(1, 2, 1), `blmove/6 brpoplpush/4`)
+	define(Write|Blocking, span(1, 2, 1), `blmove/6 blmovem/-6 brpoplpush/4`)
 	define(Write|Blocking, counted(2, 1), `blmpop/-5 bzmpop/-5`)
 	define(Write|Blocking, streams, `xreadgroup/-7`)
 }

@@ -35,7 +35,17 @@ const (
 	Channel
 	// Unknown marks a name that is not in the table.
 	Unknown
+	// Personal commands may leave state on their connection that only Redis
+	// understands, so the client keeps the link. They are Admin too.
+	Personal
+	// Everywhere commands have no keys, and must take effect on every shard.
+	Everywhere
+	// Unplaced commands may touch keys that cannot be found in their arguments.
+	Unplaced
 )
+
+// Absent describes a name that the server itself does not know, and will refuse.
+func Absent() *Info { return &Info{Arity: -1, Flags: Unknown | Admin | Write} }
 
 // Info describes a command, or a subcommand such as "client|list".
 type Info struct {
@@ -46,6 +56,8 @@ type Info struct {
 	keys finder
 	subs map[string]*Info
 	leaf bool
+	// mayBlock means that nothing says whether it blocks, other than a BLOCK option.
+	mayBlock bool
 }
 
 // Is reports whether the command has any of the flags.
@@ -78,7 +90,7 @@ func (c *Info) Blocks(args [][]byte) time.Duration {
 	switch at, unit := c.Timeout(args); {
 	case at > 0:
 		return timeout(args[at], unit)
-	case unit > 0:
+	case unit > 0, c.mayBlock && blockOption(args, 1) == 0:
 		return 0
 	}
 	return Forever
@@ -90,6 +102,8 @@ func (c *Info) Timeout(args [][]byte) (at int, unit time.Duration) {
 	switch c.Name {
 	case "blpop", "brpop", "brpoplpush", "blmove", "bzpopmin", "bzpopmax":
 		return len(args) - 1, time.Second
+	case "blmovem":
+		return 5, time.Second
 	case "blmpop", "bzmpop":
 		return 1, time.Second
 	case "wait", "waitaof":
@@ -97,8 +111,23 @@ func (c *Info) Timeout(args [][]byte) (at int, unit time.Duration) {
 	case "xread", "xreadgroup":
 		block, _ := streamOptions(args)
 		return block, time.Millisecond
+	case "ts.read":
+		return blockOption(args, 3), time.Millisecond
 	}
 	return 0, 0
+}
+
+// blockOption returns the position of a number that follows BLOCK in args[from:], or 0.
+func blockOption(args [][]byte, from int) int {
+	for i := from + 1; i < len(args); i++ {
+		if !resp.Is(args[i-1], "block") {
+			continue
+		}
+		if _, ok := resp.ParseInt(args[i]); ok {
+			return i
+		}
+	}
+	return 0
 }
 
 func timeout(arg []byte, unit time.Duration) time.Duration {

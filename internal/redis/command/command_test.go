@@ -52,7 +52,8 @@ func TestBuiltinsAgreeWithTheServer(t *testing.T) {
 		switch {
 		case our.Arity != their.Arity && our.Arity != -their.Arity: // Later servers add options.
 			t.Errorf("%s: arity %d, want %d", name, our.Arity, their.Arity)
-		case their.Is(Write) && (!our.Is(Write) || our.Is(Read)), their.Is(Blocking) && !our.Is(Blocking):
+		case their.Is(Write) && (!our.Is(Write) || our.Is(Read)),
+			their.Is(Blocking) && !their.mayBlock && !our.Is(Blocking):
 			t.Errorf("%s: flags %b, and the server's %b", name, our.Flags, their.Flags)
 		case our.Is(Cacheable) && (!their.Is(Read) || bytes.Contains(entry.At(7), []byte("nondeterministic_output\r"))):
 			t.Errorf("%s must not be cached", name)
@@ -73,8 +74,8 @@ func TestMovableKeys(t *testing.T) {
 	for line, learnable := range map[string]bool{
 		"EVAL s 2 a b c": true, "ZUNIONSTORE d 2 a b WEIGHTS 1 2": true, "BLMPOP 0 2 a b LEFT": true,
 		"SINTERCARD 1 a LIMIT 3": true, "object encoding a": true, "BLPOP a b 0": true, "MSET a 1 b 2": true,
-		"XREAD COUNT 1 STREAMS a b 0 0": false, "XREADGROUP GROUP g c BLOCK 5 STREAMS a >": false,
-		"SORT a BY w_* GET store STORE d": false, "GEORADIUS a 0 0 1 km STOREDIST d": false,
+		"XREAD COUNT 1 STREAMS a b 0 0": true, "XREADGROUP GROUP g c BLOCK 5 STREAMS a >": true,
+		"SORT a BY w_* GET store STORE d": false, "GEORADIUS a 0 0 1 km STOREDIST d": true,
 		"MIGRATE h 1 a 0 10": false,
 	} {
 		var want []string
@@ -96,6 +97,8 @@ func TestBlocks(t *testing.T) {
 		"GET a": 0, "BLPOP a 1.5": 1500 * time.Millisecond, "BLPOP a 0": Forever, "BLPOP a 1e300": Forever, "BLPOP a": 0,
 		"BZMPOP 2 1 a MIN": 2 * time.Second, "WAIT 1 30": 30 * time.Millisecond, "XREAD STREAMS block 0": 0,
 		"xread block 7 streams a $": 7 * time.Millisecond, "XREADGROUP GROUP block 5 STREAMS a >": 0,
+		"TS.READ block 5": 0, "TS.READ a $ MAX_COUNT 2 BLOCK 9 1": 9 * time.Millisecond, "TS.READ a - BLOCK 0 1": Forever,
+		"BLMOVEM a b LEFT LEFT 3 COUNT 2 BULK": 3 * time.Second, "NEW.READ a": 0, "NEW.READ a BLOCK 1": Forever,
 	} {
 		if args := words(line); table.Lookup(args).Blocks(args) != want {
 			t.Errorf("%s: got %v, want %v", line, table.Lookup(args).Blocks(args), want)

@@ -7,33 +7,41 @@ type finder func(dst []int, args [][]byte) []int
 
 // span finds keys from first to last, which counts from the end if negative.
 func span(first, last, step int) finder {
-	return func(dst []int, args [][]byte) []int {
-		end := min(last, len(args)-1)
-		if last < 0 {
-			end = len(args) + last
-		}
-		for i := first; i <= end; i += step {
-			dst = append(dst, i)
-		}
-		return dst
+	return func(dst []int, args [][]byte) []int { return appendSpan(dst, args, first, last, step) }
+}
+
+func appendSpan(dst []int, args [][]byte, first, last, step int) []int {
+	end := min(last, len(args)-1)
+	if last < 0 {
+		end = len(args) + last
 	}
+	for i := first; i <= end; i += step {
+		dst = append(dst, i)
+	}
+	return dst
 }
 
 // counted finds the keys that follow their number, which is at args[at].
 func counted(at, step int) finder {
-	return func(dst []int, args [][]byte) []int {
-		if at >= len(args) {
-			return dst
-		}
-		n, _ := resp.ParseInt(args[at])
-		for i := at + 1; n > 0 && i < len(args); i, n = i+step, n-1 {
-			dst = append(dst, i)
-		}
-		return dst
-	}
+	return func(dst []int, args [][]byte) []int { return appendCounted(dst, args, at, at+1, step) }
 }
 
+func appendCounted(dst []int, args [][]byte, at, first, step int) []int {
+	if at >= len(args) {
+		return dst
+	}
+	n, _ := resp.ParseInt(args[at])
+	for i := first; n > 0 && i < len(args); i, n = i+step, n-1 {
+		dst = append(dst, i)
+	}
+	return dst
+}
+
+// both finds the keys of a, which may be nil, and then those of b.
 func both(a, b finder) finder {
+	if a == nil {
+		return b
+	}
 	return func(dst []int, args [][]byte) []int { return b(a(dst, args), args) }
 }
 

@@ -79,8 +79,7 @@ func (t *tracker) timeToLive(k *key) (ttl time.Duration, looked int, failure *ba
 	reply, _ := first.Reply.Cut()
 	ms, _ := reply.Int()
 	const missing = -2
-	fieldTTLs := !t.stage.backend.Commands().Lookup([][]byte{[]byte("hpttl")}).Is(command.Unknown)
-	if ms != missing && fieldTTLs && string(ask("TYPE", name).Bytes()) == "hash" {
+	if ms != missing && t.fieldTTLs() && string(ask("TYPE", name).Bytes()) == "hash" {
 		n, _ := ask("HLEN", name).Int()
 		if n > maxFields {
 			return 0, 0, &backend.Request{}

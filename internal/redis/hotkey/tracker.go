@@ -26,6 +26,9 @@ type tracker struct {
 	tracked bool             // false if Redis forbids it
 	failure *backend.Request // why there is no link
 
+	// fieldTTLs asks the server once whether it has them. No link outlives an upgrade.
+	fieldTTLs func() bool
+
 	checks          checks
 	asked, answered atomic.Int64             // requests on the link
 	timeout         atomic.Pointer[resp.Raw] // the error, if a check has timed out
@@ -49,6 +52,9 @@ func (s *Stage) tracker(where database) *tracker {
 	if t == nil {
 		t = &tracker{stage: s, where: where}
 		t.ctx, t.end = context.WithCancel(context.Background())
+		t.fieldTTLs = sync.OnceValue(func() bool {
+			return !t.ask(resp.Command("HPTTL")).Reply.IsErrorWith("ERR unknown command")
+		})
 		t.checks.wake, t.checks.next.keys = make(chan struct{}, 1), map[*key]struct{}{}
 		if ts.all == nil {
 			ts.all = map[database]*tracker{}

@@ -47,6 +47,8 @@ func (s *session) place(r *round, to *route, j *job) resp.Raw {
 	t := r.topology
 	switch {
 	case !s.sharded(t):
+	case s.unplaced(j):
+		return cannotPlace(j)
 	case j.Shard == nil, j.Cmd.SortsByPattern(j.Args):
 		return resp.Raw(errCrossSlot)
 	case j.Cmd.Name == "scan", s.everyShard(j) != joinOne:
@@ -218,6 +220,9 @@ func isNested(j *job) bool { return j.Cmd.Name == "multi" || j.Cmd.Name == "watc
 // absorbBlock applies what a transaction did to its connection.
 func (s *session) absorbBlock(exec *job) {
 	for _, m := range exec.block[1:] {
+		if m.Cmd.Name == "client|kill" && m.Outcome == backend.Replied {
+			s.finishKill(m)
+		}
 		if m.Cmd.Is(command.Stateful) && m.Outcome == backend.Replied && !m.Reply.IsError() {
 			s.absorb(m)
 		}

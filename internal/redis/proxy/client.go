@@ -1,11 +1,8 @@
 package proxy
 
 import (
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -15,6 +12,8 @@ type profile struct {
 	name, libName, libVersion string
 	user                      string
 	protocol, db              int
+	modes                     modes
+	capabilities              string
 }
 
 func (s *session) editProfile(edit func(*profile)) {
@@ -76,6 +75,9 @@ func (s *session) client(j *job) resp.Raw {
 	case "client|reply":
 		return s.setReplies(j, last)
 	case "client|capa":
+		if slices.ContainsFunc(j.Args[2:], func(arg []byte) bool { return resp.Is(arg, "redirect") }) {
+			s.editProfile(func(p *profile) { p.capabilities = "r" })
+		}
 	case "client|maint_notifications": // Its pushes would name servers that the client cannot use.
 		return resp.Errorf("ERR unknown subcommand '%s'. Try CLIENT HELP.", j.Args[1])
 	case "client|list":
@@ -162,62 +164,5 @@ func (s *session) track(j *job) resp.Raw {
 			s.privateLink(sh, true)
 		}
 	}
-	return reply
-}
-
-// administer runs a command that is about other connections.
-func (s *session) administer(j *job) resp.Raw {
-	if own := s.private.to(j.Shard); own != nil {
-		return own.Do(j.Wire)
-	}
-	l := j.Shard.Borrow(s.identity)
-	defer l.Return()
-	return l.Do(j.Wire)
-}
-
-// listClients adds the proxy's clients to Redis's, which are mostly links.
-func (s *session) listClients(j *job) resp.Raw {
-	reply := s.administer(j)
-	if reply.IsError() {
-		return reply
-	}
-	filter := j.Args[2:]
-	if len(filter) == 2 && resp.Is(filter[0], "type") && resp.Is(filter[1], "normal") {
-		filter = nil
-	}
-	var lines []string
-	s.server.each(func(c *session) {
-		id := strconv.FormatInt(c.id, 10)
-		if len(filter) > 0 && (!resp.Is(filter[0], "id") || !slices.ContainsFunc(filter, func(a []byte) bool { return string(a) == id })) {
-			return
-		}
-		p := c.profile.Load()
-		lines = append(lines, fmt.Sprintf("id=%s addr=%s laddr=%s fd=-1 name=%s age=%d idle=0 flags=N db=%d sub=0 psub=0 "+
-			"multi=-1 cmd=NULL user=%s resp=%d lib-name=%s lib-ver=%s\n", id, c.conn.RemoteAddr(), c.conn.LocalAddr(),
-			p.name, int(time.Since(c.since).Seconds()), p.db, p.user, p.protocol, p.libName, p.libVersion))
-	})
-	slices.Sort(lines)
-	return resp.AppendText(nil, s.identity.Protocol, string(reply.Bytes())+strings.Join(lines, ""))
-}
-
-// killClients also closes a client of the proxy that is named by id or address.
-// Redis goes first, and so decides whether this user may.
-func (s *session) killClients(j *job) resp.Raw {
-	reply, filter := s.administer(j), j.Args[2:]
-	byAddr := len(filter) == 1 && reply.IsErrorWith("ERR No such client")
-	byField := len(filter) == 2 && reply.Kind() == ':' && (resp.Is(filter[0], "id") || resp.Is(filter[0], "addr"))
-	if !byAddr && !byField {
-		return reply
-	}
-	target := string(filter[len(filter)-1])
-	s.server.each(func(c *session) {
-		if c == s || target != strconv.FormatInt(c.id, 10) && target != c.conn.RemoteAddr().String() {
-			return
-		}
-		c.conn.cut()
-		if reply = ackOK; byField {
-			reply = resp.AppendInt(nil, 1)
-		}
-	})
 	return reply
 }

@@ -32,7 +32,7 @@ func (s *session) control(ctx context.Context, j *job) {
 func (s *session) controlReply(ctx context.Context, j *job) resp.Raw {
 	name := j.Cmd.Name
 	if !j.Cmd.Accepts(len(j.Args)) {
-		return resp.Errorf("ERR wrong number of arguments for '%s' command", name)
+		return wrongArity(j)
 	}
 	if refusal := s.forbidden(j); refusal != nil {
 		return refusal
@@ -137,9 +137,11 @@ func (s *session) absorb(j *job) {
 	case "client|tracking":
 		s.private.tracking = resp.Is(j.Args[2], "on")
 		s.caches.Store(s.private.tracking)
+		s.setMode(tracking, s.private.tracking)
 		s.remember(j, !s.private.tracking)
 	case "client|no-touch", "client|no-evict", "client|import-source":
 		s.remember(j, true)
+		s.setMode(modeSetBy(j.Cmd.Name), resp.Is(j.Args[2], "on"))
 	}
 }
 

@@ -24,6 +24,7 @@ type group struct {
 
 // run gets a reply for every call of a round that the stages have admitted.
 func (s *session) run(ctx context.Context, r *round) {
+	s.activeAt.Store(int64(r.Now.Sub(s.since)))
 	jobs := r.jobs[:len(r.Calls)]
 	takeOver := slices.IndexFunc(jobs, func(j *job) bool { return j.Fate() == call.TakenOver })
 	if takeOver >= 0 {
@@ -57,6 +58,8 @@ func (s *session) run(ctx context.Context, r *round) {
 	s.exchange(ctx, r)
 	if last := jobs[len(jobs)-1]; r.kind == apart && last.block != nil {
 		s.absorbBlock(last)
+	} else if r.kind == apart {
+		s.keepAltered(jobs)
 	}
 
 	if takeOver >= 0 {
@@ -169,7 +172,7 @@ func (s *session) send(r *round, g *group) {
 	g.link.SendOrFail(g.requests...)
 }
 
-// giveBack returns a borrowed link, unless the command may have altered it.
+// giveBack returns a borrowed link, unless it is of no further use.
 func (g *group) giveBack() {
 	if g.borrowed == nil {
 		return
@@ -180,17 +183,12 @@ func (g *group) giveBack() {
 		j.round.session.ending = true
 		g.borrowed.Close()
 	// A command that was withdrawn while Redis was paused is run again when the pause ends.
-	case j.Outcome != backend.Replied,
-		!j.Reply.IsError() && (j.Cmd.Is(command.Unknown) || j.Cmd.Name == "client" && !j.isHarmlessClient()):
+	case j.Outcome != backend.Replied:
 		g.borrowed.Close()
 	default:
 		g.borrowed.Return()
 	}
 	g.borrowed, g.link = nil, nil
-}
-
-func (j *job) isHarmlessClient() bool {
-	return len(j.Args) > 1 && (resp.Is(j.Args[1], "pause") || resp.Is(j.Args[1], "unpause") || resp.Is(j.Args[1], "unblock"))
 }
 
 func (j *job) endsScript() bool {
@@ -210,8 +208,10 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 	j, _ := g.requests[0].Owner.(*job)
 	s.conn.watch()
 	s.conn.watchIfFull = false
+	s.blocked.Store(true)
 	s.writing.Unlock() // Pushes need not wait.
 	defer func() {
+		s.blocked.Store(false)
 		s.writing.Lock()
 		s.conn.watchIfFull = true
 	}()

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -127,6 +126,12 @@ func (r *round) emitStep(st *step) {
 			sum += n
 		}
 		r.writeHeader(':', sum)
+	case joinLeast:
+		least := jobs[0].Reply
+		for _, j := range jobs[1:] {
+			least = worseWait(least, j.Reply)
+		}
+		r.write(least)
 	case joinConcat:
 		r.writeHeader('*', r.open(jobs))
 		for _, j := range jobs {
@@ -202,17 +207,4 @@ func (r *round) emitLeft(jobs []*job) {
 		r.write(confirmation[:len(confirmation)-len(confirmation.At(2))])
 		r.writeHeader(':', int64(len(left)-1-i))
 	}
-}
-
-func (r *round) emitScan(page resp.Raw, at int) {
-	cursor, _ := strconv.ParseUint(string(page.At(0).Bytes()), 10, 64)
-	if cursor == 0 {
-		at = (at + 1) % len(r.topology.Shards)
-	}
-	if cursor = cursor<<scanBits | uint64(at); cursor != 0 {
-		cursor |= scanMark(r.topology)
-	}
-	r.writeHeader('*', 2)
-	r.write(resp.AppendBulk(nil, strconv.FormatUint(cursor, 10)))
-	r.write(page.At(1))
 }

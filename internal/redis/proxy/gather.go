@@ -27,7 +27,19 @@ func (s *session) parse(r *round, p *resp.Parser, buf []byte, at int) (*job, int
 		j.Encode()
 	}
 	s.resolve(r.topology, &j.Call)
+	if j.Cmd.Is(command.Unknown) && s.access == granted {
+		s.inquire(j)
+	}
 	return j, at + n, nil
+}
+
+// inquire resolves a command that the shards may have gained since they were last asked.
+func (s *session) inquire(j *job) {
+	if j.Shard.Inquire(j.Args[0]) {
+		j.Cmd = command.Absent()
+	} else {
+		s.resolve(j.round.topology, &j.Call)
+	}
 }
 
 // Resolve implements call.Client.

@@ -28,12 +28,17 @@ type rig struct {
 }
 
 func newRig(t *testing.T, shards int, stages ...call.Stage) *rig {
+	return newRigBehind(t, shards, func(_ *testing.T, r *testenv.Redis) string { return r.URL() }, stages...)
+}
+
+// newRigBehind reaches each shard by the URL that front returns for it.
+func newRigBehind(t *testing.T, shards int, front func(*testing.T, *testenv.Redis) string, stages ...call.Stage) *rig {
 	t.Parallel()
 	r := &rig{t: t}
 	urls := map[string]string{}
 	for i := range shards {
 		r.shards = append(r.shards, testenv.StartRedis(t))
-		urls["s"+strconv.Itoa(i)] = r.shards[i].URL()
+		urls["s"+strconv.Itoa(i)] = front(t, r.shards[i])
 	}
 	b, err := backend.Open(t.Context(), backend.Options{Shards: urls, Timeout: testenv.Patience})
 	if err != nil {

@@ -217,7 +217,7 @@ func (j *job) destination(t *backend.Topology) (to string, spans bool) {
 
 // runKeyByKey gives a reply to a job whose keys were together when it was planned.
 func (s *session) runKeyByKey(ctx context.Context, j *job) {
-	how, width := splitting(j.Cmd.Name)
+	how, width, tail := splitting(j)
 	if how == joinOne || (len(j.Args)-1)%width != 0 {
 		refusal := resp.Raw(errCrossSlot)
 		if j.block != nil {
@@ -229,9 +229,9 @@ func (s *session) runKeyByKey(ctx context.Context, j *job) {
 	r := s.newRound()
 	defer r.release()
 	r.stages, r.steps = nil, append(r.steps, make([]step, j.step+1)...)
-	for args := range slices.Chunk(j.Args[1:], width) {
+	for args := range slices.Chunk(j.Args[1:len(j.Args)-len(tail)], width) {
 		p := r.add()
-		p.step, p.Args = j.step, append(append(p.Args, j.Args[0]), args...)
+		p.step, p.Args = j.step, slices.Concat(j.Args[:1], args, tail)
 		p.Encode()
 		s.resolve(r.topology, &p.Call)
 		r.enlist(p)

@@ -42,14 +42,29 @@ func (p *privateLink) End() { p.session.conn.stopReadingAt(time.Now()) }
 func (s *session) privateFor(sh *backend.Shard, j *job) *privateLink {
 	keep := s.private.always || j.Subscription.Command != "" ||
 		j.round.kind == apart && slices.ContainsFunc(j.block, altersConnection)
-	if keep || j.Cmd.Name == "watch" {
+	if keep || j.Cmd.Name == "watch" || j.Cmd.Is(command.Personal) {
 		return s.privateLink(sh, keep)
 	}
 	return s.private.to(sh)
 }
 
 func altersConnection(j *job) bool {
-	return j.Cmd.Is(command.Stateful) && !isNested(j) && j.Cmd.Name != "unwatch"
+	return j.Cmd.Is(command.Stateful|command.Personal) && !isNested(j) && j.Cmd.Name != "unwatch"
+}
+
+// keepAltered keeps the links on which a round's command may have left state, and notes that state.
+func (s *session) keepAltered(jobs []*job) {
+	for _, j := range jobs {
+		if j.link == nil || j.Reply.IsError() {
+			continue
+		}
+		if j.Cmd.Is(command.Personal) {
+			s.privateLink(j.link.shard, true)
+		}
+		if j.Cmd.Name == "monitor" {
+			s.setMode(monitoring, true)
+		}
+	}
 }
 
 func (p *private) to(sh *backend.Shard) *privateLink {
@@ -98,7 +113,11 @@ func (s *session) inform(wire []byte, except *privateLink) {
 
 // onlyListening reports whether the client is a RESP2 subscriber, which may do little else.
 func (s *session) onlyListening() bool {
-	return s.identity.Protocol == 2 && slices.ContainsFunc(s.private.links, func(p *privateLink) bool { return p.Subscribed() })
+	return s.identity.Protocol == 2 && s.subscribed()
+}
+
+func (s *session) subscribed() bool {
+	return slices.ContainsFunc(s.private.links, (*privateLink).Subscribed)
 }
 
 // tidyPrivate ends a round: it gives back the links that have no state, and ends
@@ -107,6 +126,7 @@ func (s *session) tidyPrivate() {
 	if len(s.private.links) == 0 {
 		return
 	}
+	s.setMode(subscribed, s.subscribed())
 	s.private.links = slices.DeleteFunc(s.private.links, func(p *privateLink) bool {
 		if p.kept || s.watch != nil && s.watch.shard == p.shard {
 			s.ending = s.ending || p.Failed()

@@ -45,6 +45,7 @@ type Server struct {
 	backend *backend.Backend
 	log     *slog.Logger
 	rounds  sync.Pool
+	cursors keptCursors
 
 	draining context.Context
 	drain    context.CancelFunc

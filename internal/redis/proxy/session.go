@@ -42,8 +42,11 @@ type session struct {
 	mayMulti bool
 	// caches means that the client has tracking on. Any goroutine may read it.
 	caches atomic.Bool
-	// profile is read by other sessions, for CLIENT LIST.
-	profile atomic.Pointer[profile]
+	// Other sessions read these three, for CLIENT LIST and CLIENT KILL.
+	profile  atomic.Pointer[profile]
+	activeAt atomic.Int64 // the client's age at its last command
+	blocked  atomic.Bool
+
 	replies replyMode
 	tx      *transaction
 	watch   *watch

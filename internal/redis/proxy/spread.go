@@ -1,9 +1,8 @@
 package proxy
 
 import (
-	"strconv"
-
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -17,6 +16,7 @@ const (
 	joinSame        // every shard must succeed; the first one's reply
 	joinEither      // one shard must succeed
 	joinSum
+	joinLeast
 	joinConcat
 	joinAll    // arrays of 0 and 1, where 1 means 1 everywhere
 	joinValues // MGET's, back in the order of its keys
@@ -31,6 +31,8 @@ func (s *session) everyShard(j *job) join {
 	switch name {
 	case "dbsize":
 		return joinSum
+	case "lastsave":
+		return joinLeast
 	case "keys":
 		return joinConcat
 	case "randomkey":
@@ -55,7 +57,7 @@ func (s *session) everyShard(j *job) join {
 	}
 	// A Cluster passes messages between its nodes. Standalone shards do not, and
 	// scripts and keyspace events publish on any of them.
-	if isSubscription(name) && !s.backend.IsCluster() {
+	if isSubscription(name) && !s.backend.IsCluster() || j.Cmd.Is(command.Everywhere) {
 		return joinSame
 	}
 	return joinOne
@@ -69,6 +71,9 @@ func (s *session) spread(r *round, j *job, st *step) {
 		j.Shard = s.keyless(r.topology, j.Cmd)
 		j.Answer(resp.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET "+
 			"are allowed in this context", name))
+	case s.unplaced(j):
+		j.Shard = r.topology.Any()
+		j.Answer(cannotPlace(j))
 	case j.Shard == nil:
 		s.split(r, j, st)
 	case len(j.Keys) > 0 && !isSubscription(name):
@@ -77,7 +82,7 @@ func (s *session) spread(r *round, j *job, st *step) {
 		}
 	case name == "scan":
 		s.planScan(r, j, st)
-	case name == "shutdown", name == "replicaof", name == "slaveof", name == "failover":
+	case name == "shutdown", name == "replicaof", name == "slaveof", name == "failover", name == "backup":
 		j.Answer(resp.Errorf("ERR heatsink: '%s' is for one server; connect to that shard itself", name))
 	case name == "client|caching" && s.private.tracking:
 		j.Answer(resp.Raw(resp.OK)) // See track.
@@ -97,6 +102,27 @@ func (s *session) spread(r *round, j *job, st *step) {
 	}
 }
 
+// unplaced reports whether j would go to a shard that may not have its keys. A Cluster
+// sees to that itself.
+func (s *session) unplaced(j *job) bool {
+	return (j.Cmd.Is(command.Unplaced) || len(j.Keys) > 0 && !j.Cmd.Accepts(len(j.Args))) && !s.backend.IsCluster()
+}
+
+func cannotPlace(j *job) resp.Raw {
+	switch {
+	case j.Cmd.Is(command.Unknown):
+		return resp.Errorf("ERR unknown command '%.64s': heatsink cannot find its shard unless Redis answers COMMAND",
+			j.Args[0])
+	case !j.Cmd.Accepts(len(j.Args)):
+		return wrongArity(j)
+	}
+	return resp.Errorf("ERR heatsink: '%s' does not name all of its keys, so it needs a single shard", j.Cmd.Name)
+}
+
+func wrongArity(j *job) resp.Raw {
+	return resp.Errorf("ERR wrong number of arguments for '%s' command", j.Cmd.Name)
+}
+
 // addTwin repeats j for another shard.
 func (r *round) addTwin(j *job, sh *backend.Shard) {
 	twin := r.add()
@@ -104,25 +130,27 @@ func (r *round) addTwin(j *job, sh *backend.Shard) {
 	twin.Args, twin.Keys = append(twin.Args, j.Args...), append(twin.Keys, j.Keys...)
 }
 
-// splitting says how a command's pieces are joined, and how many arguments go with
-// each key. It is joinOne for a command that cannot be split.
-func splitting(name string) (how join, width int) {
-	switch name {
+// splitting says how a command's pieces are joined, how many arguments go with each
+// key, and which last ones go with every piece. It is joinOne for a command that
+// cannot be split.
+func splitting(j *job) (how join, width int, tail [][]byte) {
+	switch j.Cmd.Name {
 	case "mget":
-		return joinValues, 1
+		return joinValues, 1, nil
+	case "json.mget":
+		return joinValues, 1, [][]byte{j.Args[len(j.Args)-1]}
 	case "del", "unlink", "exists", "touch":
-		return joinSum, 1
+		return joinSum, 1, nil
 	case "mset":
-		return joinSame, 2
+		return joinSame, 2, nil
 	}
-	return joinOne, 1
+	return joinOne, 1, nil
 }
 
 // split turns j into one piece for each place that its keys are in.
 func (s *session) split(r *round, j *job, st *step) {
-	var width int
-	st.join, width = splitting(j.Cmd.Name)
-	st.order = len(r.order)
+	how, width, tail := splitting(j)
+	st.join, st.order = how, len(r.order)
 	j.Shard = r.topology.Owner(j.Slot)
 	switch {
 	case st.join == joinOne:
@@ -133,7 +161,7 @@ func (s *session) split(r *round, j *job, st *step) {
 	}
 
 	// The first piece takes j's place, so its arguments move to a copy.
-	r.args = append(r.args[:0], j.Args...)
+	r.args = append(r.args[:0], j.Args[:len(j.Args)-len(tail)]...)
 	clear(r.pieces)
 	for i := 1; i < len(r.args); i += width {
 		slot := r.topology.Slot(r.args[i])
@@ -143,7 +171,8 @@ func (s *session) split(r *round, j *job, st *step) {
 		}
 		p := r.pieces[where]
 		if p == nil {
-			if p = j; i > 1 {
+			p = j
+			if i > 1 {
 				p = r.add()
 			}
 			p.Cmd, p.Write, p.Slot, p.Shard, p.Piece = j.Cmd, j.Write, slot, where.shard, p != j
@@ -157,6 +186,7 @@ func (s *session) split(r *round, j *job, st *step) {
 		}
 	}
 	for _, p := range r.Calls[j.Index:] {
+		p.Args = append(p.Args, tail...)
 		p.Encode()
 	}
 }
@@ -165,36 +195,4 @@ func (s *session) split(r *round, j *job, st *step) {
 type place struct {
 	shard *backend.Shard
 	slot  int // in a Cluster
-}
-
-// scanBits is how much of a SCAN cursor, at its low end, numbers the shard.
-const scanBits = 10
-
-// Between standalone shards, the bits from switchShift up count the switches. A
-// move takes keys to shards that a scan has passed, so after one it starts again.
-const (
-	switchShift = 48
-	switchMarks = 1 << 5 // which keeps cursors exact as doubles
-)
-
-func scanMark(t *backend.Topology) uint64 { return uint64(t.Switches()%switchMarks) << switchShift }
-
-func (s *session) planScan(r *round, j *job, st *step) {
-	if len(j.Args) < 2 {
-		return
-	}
-	cursor, err := strconv.ParseUint(string(j.Args[1]), 10, 64)
-	if r.topology.Switches() > 0 {
-		if cursor ^= scanMark(r.topology); cursor>>switchShift != 0 {
-			cursor = 0
-		}
-	}
-	at := int(cursor % (1 << scanBits))
-	if err != nil || at >= len(r.topology.Shards) {
-		j.Answer(resp.Errorf("ERR invalid cursor"))
-		return
-	}
-	st.join, st.scanned = joinScan, at
-	j.Shard, j.Args[1] = r.topology.Shards[at], strconv.AppendUint(nil, cursor>>scanBits, 10)
-	j.Encode()
 }

@@ -41,6 +41,7 @@ func (s *session) multi(j *job) resp.Raw {
 		}
 	}
 	s.tx = tx
+	s.setMode(inMulti, true)
 	return ackOK
 }
 
@@ -52,6 +53,7 @@ func (s *session) dropTransaction() {
 		l.SendOrFail(&backend.Request{Wire: resp.Command("DISCARD"), Owner: discarding{l}})
 	}
 	s.tx = nil
+	s.setMode(inMulti, false)
 }
 
 // discarding gives a rehearsal link back once it is clean, so that nobody waits for that.
@@ -156,10 +158,10 @@ func (s *session) vet(r *round, j *job) resp.Raw {
 		return resp.Errorf("ERR heatsink: '%s' cannot be used inside MULTI", name)
 	case s.tx.rehearsal != nil:
 		return nil
-	case j.Cmd.Is(command.Unknown):
+	case j.Cmd.Is(command.Unknown) && !j.Cmd.Is(command.Unplaced):
 		return unknownCommand(j.Args)
 	case !j.Cmd.Accepts(len(j.Args)):
-		return resp.Errorf("ERR wrong number of arguments for '%s' command", name)
+		return wrongArity(j)
 	case name == "multi":
 		return resp.Errorf("ERR MULTI calls can not be nested")
 	case name == "watch":

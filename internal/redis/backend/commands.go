@@ -1,0 +1,40 @@
+package backend
+
+import (
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// Inquire asks the shard about a command that the table lacks, since an upgrade or
+// a module may have brought it. If so, Backend.Commands has it afterwards. It
+// reports whether the shard said that it has no such command.
+func (s *Shard) Inquire(name []byte) (absent bool) {
+	b := s.backend
+	if len(name) > command.MaxName {
+		return true
+	}
+	if !b.Commands().Learned() { // COMMAND is forbidden.
+		return false
+	}
+	entry := s.Run(s.Own(2, 0), &Request{Wire: resp.Command("COMMAND", "INFO", string(name))}).Reply.At(0)
+	if entry == nil || entry.IsNull() {
+		return entry != nil
+	}
+	for {
+		old := b.Commands()
+		if b.commands.CompareAndSwap(old, old.With(entry)) {
+			return false
+		}
+	}
+}
+
+// LinkAddrs returns the local addresses of the node's links to the shard.
+func (s *Shard) LinkAddrs() map[string]bool {
+	addrs := map[string]bool{}
+	for _, l := range s.links.all() {
+		if c := l.conn.Load(); c != nil {
+			addrs[c.LocalAddr().String()] = true
+		}
+	}
+	return addrs
+}
