@@ -15,6 +15,9 @@ const (
 	// maxSlots is the hot keys, and as many that have cooled but are not yet too old.
 	maxSlots  = 2048
 	tidyEvery = 100 * time.Millisecond
+	// countEvery is for reports. Hits are dated when they are counted, so the rate
+	// over a second takes in up to this much more.
+	countEvery = 10 * time.Millisecond
 )
 
 // An answer is how a load ended.
@@ -123,8 +126,14 @@ func (s *Shield[V]) forget(key string) {
 
 // keepTidy counts hits and frees old answers, until the Shield is closed.
 func (s *Shield[V]) keepTidy() {
+	var count <-chan time.Time
+	if s.reported != nil {
+		count = time.Tick(countEvery)
+	}
 	for tick := time.Tick(tidyEvery); ; {
 		select {
+		case <-count:
+			s.countHits()
 		case <-s.life.Done():
 			return
 		case <-tick:

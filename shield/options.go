@@ -2,13 +2,10 @@ package shield
 
 import (
 	"cmp"
-	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"regexp"
-	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/heat"
@@ -45,8 +42,9 @@ type Options struct {
 	// Tier, if set, is asked before the loader, for hot keys and others alike.
 	Tier Tier
 	// Marshal and Unmarshal carry values to Peers and the Tier. The default is
-	// encoding/json, which keeps only exported fields and valid UTF-8. With it, New
-	// refuses a type that would arrive empty.
+	// encoding/json. A value that it would change, such as one with unexported fields
+	// or a string that is not UTF-8, is not shared: each instance loads it, and
+	// [Shield.Unshared] counts that. New refuses a type that would always arrive empty.
 	Marshal   func(value any) ([]byte, error)
 	Unmarshal func(data []byte, pointer any) error
 
@@ -94,32 +92,4 @@ func (o Options) check() error {
 		bad("give both Marshal and Unmarshal, or neither")
 	}
 	return errors.Join(problems...)
-}
-
-// checkJSON refuses the types that work in one process, and cannot be read back
-// from JSON once there are two.
-func checkJSON(v reflect.Type) error {
-	const maxDepth = 8 // a type may contain itself
-	for t, depth := v, 0; depth < maxDepth; t, depth = t.Elem(), depth+1 {
-		if p := reflect.PointerTo(t); p.Implements(reflect.TypeFor[json.Unmarshaler]()) || p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
-			return nil
-		}
-		switch t.Kind() {
-		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-			continue
-		case reflect.Struct:
-			if t.NumField() == 0 || slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported) {
-				return nil
-			}
-		case reflect.Interface:
-			if t.NumMethod() == 0 {
-				return nil
-			}
-		case reflect.Chan, reflect.Func:
-		default:
-			return nil
-		}
-		return fmt.Errorf("shield: JSON cannot carry a %v to Peers or a Tier: give it exported fields, or set Marshal and Unmarshal", v)
-	}
-	return nil
 }

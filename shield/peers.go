@@ -53,6 +53,7 @@ type PeerOptions struct {
 type Peers struct {
 	opts    PeerOptions
 	members atomic.Pointer[[]*peer]
+	served  replayGuard
 
 	mu      sync.RWMutex
 	shields map[string]host

@@ -21,7 +21,7 @@ const (
 	maxRequest = 2 * maxKey
 	maxValue   = 8 << 20
 	maxReply   = 2 * maxValue
-	// maxSkew is how far clocks may differ, and so how long a request can be replayed.
+	// maxSkew is how far clocks may differ.
 	maxSkew = 5 * time.Minute
 )
 
@@ -83,6 +83,9 @@ func (p *Peers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if err == nil && time.Since(time.Unix(req.Sent, 0)).Abs() > maxSkew {
 		err = fmt.Errorf("the instances' clocks are over %v apart", maxSkew)
+	}
+	if err == nil && !p.served.admit(sealed, time.Now()) {
+		err = errors.New("it has been served before")
 	}
 	if err != nil {
 		http.Error(w, "the request is refused: "+err.Error(), http.StatusForbidden)

@@ -58,10 +58,12 @@ func (s *Shield[V]) serve(ctx context.Context, key string, hot bool) reply {
 	rep := reply{Left: [3]time.Duration{left.renewAt, left.expires, left.staleUntil}, Loaded: a.loaded}
 	switch {
 	case a.err == nil:
-		data, err := s.opts.Marshal(a.value)
-		if err != nil {
-			rep.Outcome, rep.Data = failed, fmt.Appendf(nil, "encoding a value: %.1000v", err)
-		} else if len(data) <= maxValue {
+		data, err := s.encode(a.value)
+		switch {
+		case errors.Is(err, errUnshared), len(data) > maxValue:
+		case err != nil:
+			rep.Outcome, rep.Data = failed, fmt.Appendf(nil, "%.1000v", err)
+		default:
 			rep.Outcome, rep.Data = found, data
 		}
 	case errors.Is(a.err, ErrNotFound):

@@ -11,6 +11,7 @@
 //     from the Tier, unless the loader fails and [Options.Stale] allows more;
 //   - once [Shield.Invalidate] has returned nil, no Get that starts afterwards,
 //     here or on a peer, is answered by a load that began before the call;
+//   - a value from a peer or the Tier is the one that the loader returned;
 //   - a caller who gives up, or a loader that panics, harms no other caller;
 //   - a peer or a Tier that fails costs a load, not an error.
 //
@@ -39,15 +40,18 @@ const maxKey = 64 << 10
 
 // Shield is a read-through guard around one loader. It is safe for concurrent use.
 type Shield[V any] struct {
-	load   func(context.Context, string) (V, error)
-	opts   Options
-	origin time.Time // every time.Duration that is a moment counts from here
+	load func(context.Context, string) (V, error)
+	opts Options
+	// ownCodec means that the user gave Marshal and Unmarshal, which are trusted.
+	ownCodec bool
+	origin   time.Time // every time.Duration that is a moment counts from here
 
 	// demand decides which keys are hot, and counts peers' requests. reported,
 	// which may be nil, leaves those out, because the peers report them.
 	demand, reported *heat.Tracker
 	gets             atomic.Uint64 // but for hits that are still counted in their slots
 	loads, failures  atomic.Uint64
+	unshared         atomic.Uint64
 	counting         sync.Mutex // held while hits are in neither their slot nor gets
 
 	// slots is read without a lock, and replaced whole under mu.
@@ -69,7 +73,8 @@ type Shield[V any] struct {
 // every caller has gone. So the answer must depend only on the key.
 func New[V any](load func(ctx context.Context, key string) (V, error), opts Options) (*Shield[V], error) {
 	var err error
-	if opts.Marshal == nil && (opts.Peers != nil || opts.Tier != nil) {
+	ownCodec := opts.Marshal != nil
+	if !ownCodec && (opts.Peers != nil || opts.Tier != nil) {
 		err = checkJSON(reflect.TypeFor[V]())
 	}
 	opts = opts.withDefaults()
@@ -80,7 +85,10 @@ func New[V any](load func(ctx context.Context, key string) (V, error), opts Opti
 	if err != nil {
 		return nil, err
 	}
-	s := &Shield[V]{load: load, opts: opts, origin: time.Now(), flights: map[flightID]*flight[V]{}, stopReport: func() {}}
+	s := &Shield[V]{
+		load: load, opts: opts, ownCodec: ownCodec, origin: time.Now(),
+		flights: map[flightID]*flight[V]{}, stopReport: func() {},
+	}
 	s.slots.Store(new(map[string]*slot[V]))
 	if s.demand, err = heat.New(heat.Options{Threshold: opts.Threshold}); err != nil {
 		return nil, err
@@ -138,9 +146,12 @@ func (s *Shield[V]) Invalidate(ctx context.Context, key string) error {
 // writers of one key can overlap, use Invalidate.
 func (s *Shield[V]) Set(ctx context.Context, key string, value V) error {
 	return s.change(ctx, key, func(ctx context.Context) error {
-		data, err := s.opts.Marshal(value)
-		if err != nil {
-			return errors.Join(fmt.Errorf("shield: encoding a value: %w", err), s.opts.Tier.Delete(ctx, s.tierKey(key)))
+		data, err := s.encode(value)
+		switch {
+		case errors.Is(err, errUnshared):
+			return s.opts.Tier.Delete(ctx, s.tierKey(key))
+		case err != nil:
+			return errors.Join(err, s.opts.Tier.Delete(ctx, s.tierKey(key)))
 		}
 		return s.opts.Tier.Set(ctx, s.tierKey(key), data)
 	})
@@ -180,6 +191,10 @@ func (s *Shield[V]) Stats() Stats {
 	s.countHits()
 	return Stats{Gets: s.gets.Load(), Loads: s.loads.Load(), Failures: s.failures.Load()}
 }
+
+// Unshared counts the times that a value was kept from a peer or the Tier, because
+// JSON would have changed it. To share such values, set [Options.Marshal].
+func (s *Shield[V]) Unshared() uint64 { return s.unshared.Load() }
 
 // Close cancels the loads in progress and waits for them. Afterwards Get fails.
 func (s *Shield[V]) Close() {

@@ -2,7 +2,7 @@ package shield
 
 import (
 	"context"
-	"fmt"
+	"errors"
 )
 
 // Tier is a cache that all instances share, between them and the loader. Package
@@ -28,11 +28,11 @@ func (s *Shield[V]) fromTier(ctx context.Context, key string, load func() (V, er
 		if value, err = load(); err != nil {
 			return nil, err
 		}
-		if data, err = s.opts.Marshal(value); err != nil {
-			return nil, fmt.Errorf("shield: encoding a value: %w", err)
-		}
-		return data, nil
+		return s.encode(value)
 	})
+	if errors.Is(err, errUnshared) {
+		return value, nil
+	}
 	if loaded || err != nil {
 		return value, err
 	}
