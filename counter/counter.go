@@ -26,6 +26,9 @@ var (
 	ErrFenced = tally.ErrFenced
 	// ErrClosed means that an add was refused because Close has been called.
 	ErrClosed = tally.ErrClosed
+	// ErrOutOfOrder means that AddAt was given a message that it has never had, after
+	// a later one. Add a consumer's messages in order, from one goroutine.
+	ErrOutOfOrder = tally.ErrOutOfOrder
 )
 
 // Counter is a named set of totals, one for each key. A key has up to 512 bytes.
@@ -80,7 +83,8 @@ type Delta struct {
 
 // AddAt adds what the message at an offset of [Options.Consumer] stands for. The
 // deltas and the offset are stored together or not at all. Offsets must rise, with
-// or without gaps: one below [Counter.NextOffset] is a repeat, and is skipped.
+// or without gaps: one below [Counter.NextOffset] is a repeat, and is skipped,
+// unless this Counter has passed over it: that is [ErrOutOfOrder].
 func (c *Counter) AddAt(ctx context.Context, offset int64, deltas ...Delta) error {
 	err := c.writer.CheckMessage(offset, len(deltas))
 	if err == nil {
@@ -130,7 +134,7 @@ func (c *Counter) Get(ctx context.Context, key string) (int64, error) {
 func (c *Counter) Flush(ctx context.Context) error { return c.config.Wrap(c.writer.Flush(ctx)) }
 
 // Close flushes and stops the counter. If the store cannot be reached before ctx
-// ends, it returns a [*CloseError]. So do not pass the context whose end began the shutdown.
+// ends, it returns a [*CloseError]. If ctx has ended already, Close takes up to 5 s.
 func (c *Counter) Close(ctx context.Context) error {
 	left, ok := errors.AsType[*tally.UnflushedError](c.writer.Close(ctx))
 	if !ok {
@@ -166,7 +170,7 @@ func byKey(cells []tally.Cell) map[string]int64 {
 type Stats struct {
 	Adds    int64 // accepted
 	Pending int64 // accepted and not yet stored
-	Refused int64 // with ErrBacklog, ErrFenced or ErrClosed
+	Refused int64 // with ErrBacklog, ErrFenced, ErrClosed or ErrOutOfOrder
 	Repeats int64 // messages that AddAt skipped
 	Flushes int64
 	Rows    int64 // written by those flushes

@@ -208,15 +208,40 @@ func TestCloseSaysWhatItCouldNotFlush(t *testing.T) {
 	}
 }
 
-func TestCloseWithAnEndedContextSendsNothing(t *testing.T) {
-	withCounter(t, counter.Options{Consumer: "q"}, func(ctx context.Context, r rig) {
+func TestCloseWithAnEndedContextStillFlushes(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	withCounter(t, counter.Options{}, func(ctx context.Context, r rig) {
 		r.is(r.Add(ctx, "k", 1), nil)
-		ended, cancel := context.WithCancel(ctx)
-		cancel()
-		if e, ok := errors.AsType[*counter.CloseError](r.Close(ended)); !ok || e.Unsent["k"] != 1 || len(e.Unconfirmed) > 0 {
-			r.Errorf("got %#v", e)
+		r.is(r.Close(ended), nil)
+		r.has("k", 1)
+	})
+	withCounter(t, counter.Options{}, func(ctx context.Context, r rig) {
+		r.store.Set(tallytest.Down)
+		r.is(r.Add(ctx, "k", 1), nil)
+		start := time.Now()
+		e, ok := errors.AsType[*counter.CloseError](r.Close(ended))
+		if !ok || e.Unsent["k"] != 1 || len(e.Unconfirmed) > 0 || time.Since(start) != 5*time.Second {
+			r.Errorf("got %#v after %v", e, time.Since(start))
 		}
-		r.has("k", 0)
+	})
+}
+
+func TestAMessageThatWasPassedOverIsNotTakenForARepeat(t *testing.T) {
+	withCounter(t, counter.Options{Consumer: "q"}, func(ctx context.Context, r rig) {
+		one := counter.Delta{Key: "k", N: 1}
+		const messages = 10_000
+		for i := range int64(messages) {
+			r.is(r.AddAt(ctx, 3*i+2, one), nil)
+			r.is(r.AddAt(ctx, 3*i, one), counter.ErrOutOfOrder)
+			r.is(r.AddAt(ctx, 3*(i-i%4000)+1, one), counter.ErrOutOfOrder)
+			r.is(r.AddAt(ctx, 3*(i/2)+2, one), nil)
+		}
+		r.is(r.Flush(ctx), nil)
+		r.has("k", messages)
+		if s := r.Stats(); s.Repeats != messages || s.Refused != 2*messages {
+			r.Errorf("got %+v", s)
+		}
 	})
 }
 

@@ -75,7 +75,8 @@ func (r *Rollup) Add(ctx context.Context, e Event) error {
 
 // AddAt counts the events of the message at an offset of [Options.Consumer]. They
 // and the offset are stored together or not at all. Offsets must rise, with or
-// without gaps: one below [Rollup.NextOffset] is a repeat, and is skipped.
+// without gaps: one below [Rollup.NextOffset] is a repeat, and is skipped,
+// unless this Rollup has passed over it: that is [counter.ErrOutOfOrder].
 func (r *Rollup) AddAt(ctx context.Context, offset int64, events ...Event) error {
 	err := r.writer.CheckMessage(offset, len(events)*(1+len(r.options.Dimensions)))
 	if err == nil {
@@ -149,14 +150,15 @@ func (r *Rollup) Trim(ctx context.Context, before time.Time) error {
 }
 
 // Close flushes and stops the rollup. If the store cannot be reached before ctx
-// ends, its error says how many events were not stored.
+// ends, its error says how many events were not stored. If ctx has ended already,
+// Close takes up to 5 s.
 func (r *Rollup) Close(ctx context.Context) error { return r.config.Wrap(r.writer.Close(ctx)) }
 
 // Stats are a Rollup's totals since [New].
 type Stats struct {
 	Events     int64 // accepted
 	Pending    int64 // accepted and not yet stored
-	Refused    int64 // with counter.ErrBacklog, ErrFenced or ErrClosed
+	Refused    int64 // with counter.ErrBacklog, ErrFenced, ErrClosed or ErrOutOfOrder
 	Late       int64 // refused with ErrLate
 	Repeats    int64 // messages that AddAt skipped
 	Overflowed int64 // values counted as Other

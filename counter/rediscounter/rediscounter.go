@@ -2,9 +2,9 @@
 // go-redis client: one server, Sentinel, Cluster or a Heatsink proxy.
 //
 // Use it when counts are read often, and can be as volatile as the rest of Redis.
-// A flush is one script, and is as durable as the server makes any write. Turn
-// eviction off. A rollup's sketches are keys of their own, which PFCOUNT and
-// PFMERGE can use where they lie.
+// A flush is one script, and is as durable as the server makes any write.
+// A rollup's sketches are keys of their own, which PFCOUNT and PFMERGE can use
+// where they lie.
 package rediscounter
 
 import (
@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -31,7 +32,18 @@ const sketchesAtOnce = 32
 // Open returns a store whose keys start with heatsink:v1:{namespace}:. They share
 // that hash tag, so on a Cluster each namespace lives on one shard. A namespace
 // has 1 to 64 letters, digits, '_', '.' and '-'.
+//
+// It refuses a server that evicts keys with no TTL, since that would lose counts in silence.
 func Open(ctx context.Context, client redis.UniversalClient, namespace string) (*counter.Store, error) {
+	return open(ctx, client, namespace, false)
+}
+
+// OpenEvictable is [Open] for counts that may be lost: it accepts any eviction policy.
+func OpenEvictable(ctx context.Context, client redis.UniversalClient, namespace string) (*counter.Store, error) {
+	return open(ctx, client, namespace, true)
+}
+
+func open(ctx context.Context, client redis.UniversalClient, namespace string, evictable bool) (*counter.Store, error) {
 	b := &backend{client: client, prefix: "heatsink:v1:{" + namespace + "}:", script: redis.NewScript(writeSource)}
 	err := tally.CheckName("the namespace", namespace)
 	if client == nil {
@@ -39,6 +51,9 @@ func Open(ctx context.Context, client redis.UniversalClient, namespace string) (
 	}
 	if err == nil {
 		err = client.HLen(ctx, b.writers()).Err()
+	}
+	if err == nil && !evictable {
+		err = b.checkEviction(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("rediscounter: %w", err)
@@ -50,6 +65,19 @@ type backend struct {
 	client redis.UniversalClient
 	prefix string
 	script *redis.Script
+}
+
+// checkEviction asks in a script, which runs on the namespace's shard. A server that will not say passes.
+func (b *backend) checkEviction(ctx context.Context) error {
+	policy, err := b.script.Run(ctx, b.client, []string{b.writers()}, "eviction").Text()
+	if _, refused := errors.AsType[redis.Error](err); refused {
+		return nil
+	}
+	if strings.HasPrefix(policy, "allkeys-") {
+		return fmt.Errorf("the server's maxmemory-policy is %s, which would delete counts when it is full; "+
+			"use noeviction or a volatile- policy, or call OpenEvictable", policy)
+	}
+	return err
 }
 
 // writers names the hash of writers' records.

@@ -103,6 +103,12 @@ function ops.fold()
   return 1
 end
 
+-- eviction returns the policy, or nothing if memory has no limit.
+function ops.eviction()
+  local info = redis.call('INFO', 'memory')
+  return info:find('\nmaxmemory:0\r') and '' or info:match('maxmemory_policy:(%S+)') or ''
+end
+
 -- scan is in a script so that it runs on the shard of KEYS[1].
 function ops.scan(cursor, pattern)
   return redis.call('SCAN', cursor, 'MATCH', pattern, 'COUNT', 1000)

@@ -141,17 +141,30 @@ func (b *backend) record(ctx context.Context, on runner, name string) (r tally.R
 	return r, err
 }
 
-func (b *backend) Claim(ctx context.Context, r tally.Record) (int64, error) {
+// Claim is a transaction so that a proxy which sends reads to replicas keeps this one on the primary.
+func (b *backend) Claim(ctx context.Context, r tally.Record) (next int64, err error) {
 	// The upsert waits for a flush of the last owner that is still committing.
 	// MySQL assigns from left to right, so seq comes before owner.
 	owner := b.dialect.incoming("owner")
-	_, err := b.exec(ctx, b.db, "INSERT INTO "+writers+" (name, owner, seq, next_offset, expires) VALUES (?, ?, 0, 0, ?)"+b.dialect.onConflict("name")+
-		"seq = CASE WHEN "+writers+".owner = "+owner+" THEN "+writers+".seq ELSE 0 END, owner = "+owner, []byte(r.Name), r.Owner, r.Expires)
-	if err != nil {
-		return 0, err
-	}
-	stored, err := b.record(ctx, b.db, r.Name)
-	return stored.Next, err
+	upsert := "INSERT INTO " + writers + " (name, owner, seq, next_offset, expires) VALUES (?, ?, 0, 0, ?)" +
+		b.dialect.onConflict("name") +
+		"seq = CASE WHEN " + writers + ".owner = " + owner + " THEN " + writers + ".seq ELSE 0 END, owner = " + owner
+	err = b.transact(ctx, func(tx runner) error {
+		// The leash goes on before the record is locked.
+		if _, err := b.exec(ctx, tx, "SELECT 1 FROM (SELECT 1) one WHERE 1 = 1"+b.dialect.leash()); err != nil {
+			return err
+		}
+		if _, err := b.exec(ctx, tx, upsert, []byte(r.Name), r.Owner, r.Expires); err != nil {
+			return err
+		}
+		stored, err := b.record(ctx, tx, r.Name)
+		if err == nil && stored.Owner != r.Owner {
+			return errors.New("the record just written was not read back; is a replica answering?")
+		}
+		next = stored.Next
+		return err
+	})
+	return next, err
 }
 
 func (b *backend) Apply(ctx context.Context, r tally.Record, changes []tally.Cell) error {

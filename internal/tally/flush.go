@@ -15,6 +15,7 @@ const (
 	firstAttempt, longestAttempt = 10 * time.Second, 5 * time.Minute
 	firstPause, longestPause     = 5 * time.Millisecond, time.Second
 	sweepEvery                   = time.Minute
+	closeGrace                   = 5 * time.Second
 )
 
 func (w *Writer[B]) run(ctx context.Context) {
@@ -121,14 +122,11 @@ func (e *UnflushedError) Unwrap() error { return e.cause }
 // Close flushes and ends the goroutine. Its error is an *UnflushedError, and the same on every call.
 func (w *Writer[B]) Close(ctx context.Context) error {
 	w.closeOnce.Do(func() {
-		ctx, cancel := w.bound(ctx)
+		ctx, cancel := w.closeBound(ctx)
 		defer cancel()
 		defer w.stopReporting()
 		defer w.abort()
 		defer context.AfterFunc(ctx, w.abort)()
-		if ctx.Err() != nil {
-			w.abort() // now, so that the last batch is known to be unsent
-		}
 		w.update(func() {
 			if w.refusal == nil {
 				w.refusal = ErrClosed
@@ -139,6 +137,15 @@ func (w *Writer[B]) Close(ctx context.Context) error {
 		w.closeErr = w.unflushed(context.Cause(ctx))
 	})
 	return w.closeErr
+}
+
+// closeBound gives the last flush some time of its own if ctx has ended already. That
+// is often why a program closes, as with the context of signal.NotifyContext.
+func (w *Writer[B]) closeBound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Err() != nil {
+		return context.WithTimeout(context.WithoutCancel(ctx), closeGrace)
+	}
+	return w.bound(ctx)
 }
 
 func (w *Writer[B]) unflushed(cause error) error {

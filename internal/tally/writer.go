@@ -12,9 +12,10 @@ import (
 
 // The errors that package counter exports.
 var (
-	ErrBacklog = errors.New("not added, because flushes are behind")
-	ErrPending = errors.New("added, but not confirmed as stored")
-	ErrClosed  = errors.New("closed")
+	ErrBacklog    = errors.New("not added, because flushes are behind")
+	ErrPending    = errors.New("added, but not confirmed as stored")
+	ErrClosed     = errors.New("closed")
+	ErrOutOfOrder = errors.New("not added, because a later offset was added first")
 )
 
 // NoOffset is the offset of an add that comes from no queue.
@@ -69,6 +70,7 @@ type Writer[B Buffer] struct {
 	open    *Batch // describes buffer
 	flying  *Batch // nil between flushes
 	next    int64  // adds below this offset are repeats
+	gaps    gaps   // but for these
 	refusal error  // why there will be no more adds
 	stats   Stats
 	changed chan struct{} // if not nil, to be closed when waiting adds should look again
@@ -120,10 +122,15 @@ func (w *Writer[B]) Add(ctx context.Context, now time.Time, offset int64, n int,
 		now = time.Now()
 	}
 	if offset != NoOffset {
+		if w.gaps.has(offset) {
+			w.stats.Refused += int64(n)
+			return nil, fmt.Errorf("offset %d: %w", offset, ErrOutOfOrder)
+		}
 		if offset < w.next {
 			w.stats.Repeats++
 			return nil, nil
 		}
+		w.gaps.add(w.next, offset)
 		w.next = offset + 1
 	}
 	fill(w.buffer)
