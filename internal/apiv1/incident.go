@@ -10,6 +10,11 @@ const (
 	IncidentStore  = "unhealthy_store" // a store
 )
 
+// IncidentKinds lists them all, as does the enum of [Incident].
+func IncidentKinds() []string {
+	return []string{IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore}
+}
+
 // The states of an incident.
 const (
 	IncidentOpen      = "open"
@@ -32,7 +37,7 @@ type Incident struct {
 	Evidence     []string       `json:"evidence" doc:"What was measured, in sentences."`
 	Culprit      *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
 	Suggestion   *Suggestion    `json:"suggestion,omitempty"`
-	Action       *Action        `json:"action,omitempty" doc:"The latest intervention whose reason names the incident, suggested or not."`
+	Action       *Action        `json:"action,omitempty" doc:"The latest intervention that was made for the incident, suggested or not."`
 	Timeline     []Step         `json:"timeline" doc:"Oldest first."`
 }
 
@@ -52,13 +57,15 @@ type Culprit struct {
 	Strong bool   `json:"strong" doc:"Whether the evidence is enough for autopilot to act on."`
 }
 
-// Suggestion is an intervention that should contain an incident. It has a JobRule or a Cap.
+// Suggestion is an intervention that should contain an incident.
+// JobRule and Cap describe it, if it is one of those.
 type Suggestion struct {
-	Text       string        `json:"text" doc:"What it does, in words."`
-	Command    string        `json:"command" doc:"The same for a shell, quoted."`
-	JobRule    *JobRule      `json:"job_rule,omitempty"`
-	Cap        *SuggestedCap `json:"cap,omitempty"`
-	ForSeconds float64       `json:"for_seconds"`
+	Text       string               `json:"text" doc:"What it does, in words."`
+	Command    string               `json:"command" doc:"The same for a shell, quoted."`
+	Request    *InterventionRequest `json:"request,omitempty" doc:"The same for POST /v1/interventions."`
+	JobRule    *JobRule             `json:"job_rule,omitempty"`
+	Cap        *SuggestedCap        `json:"cap,omitempty"`
+	ForSeconds float64              `json:"for_seconds"`
 }
 
 // SuggestedCap is a cap on a tenant's requests.
@@ -66,6 +73,13 @@ type SuggestedCap struct {
 	Tenant string  `json:"tenant"`
 	Rate   float64 `json:"rate" doc:"Requests a second."`
 }
+
+// The modes of autopilot.
+const (
+	AutopilotOff     = "off" // incidents only
+	AutopilotSuggest = "suggest"
+	AutopilotAct     = "act"
+)
 
 // AutopilotActor is the actor of what autopilot does.
 const AutopilotActor = "autopilot"

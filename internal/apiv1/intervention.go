@@ -17,6 +17,7 @@ type Intervention struct {
 	Params    map[string]string `json:"params,omitempty" doc:"Settings particular to the kind."`
 	Actor     string            `json:"actor" doc:"Who made it, by their own account."`
 	Reason    string            `json:"reason"`
+	Incident  string            `json:"incident,omitempty" doc:"The ID of the incident that it was made for."`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at,omitzero" required:"false" doc:"Absent if it lasts until undone."`
 }
@@ -27,6 +28,7 @@ type InterventionRequest struct {
 	Target     string            `json:"target,omitempty"`
 	Params     map[string]string `json:"params,omitempty"`
 	Reason     string            `json:"reason,omitempty"`
+	Incident   string            `json:"incident,omitempty" maxLength:"64" doc:"An incident's ID. A reason such as 'incident k3x7q2ma' sets it too."`
 	ForSeconds float64           `json:"for_seconds,omitempty" minimum:"0" maximum:"315360000" doc:"Leave out to last until undone."`
 }
 

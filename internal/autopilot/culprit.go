@@ -24,7 +24,7 @@ const (
 type finding struct {
 	culprit  apiv1.Culprit
 	evidence []string
-	remedy   *apiv1.Suggestion // lacks what suggest adds
+	remedy   *Remedy
 }
 
 // doubt keeps a finding from being acted on, unless the reason is empty.
@@ -133,7 +133,7 @@ func (q inquiry) bySurge(m measure) (finding, bool) {
 	}
 	// Back to its usual rate or, if it has next to none, to a trickle.
 	starts := own(u.subject, started)
-	f.remedy.JobRule.Rate = round(max(baseline.mean(starts), min(1, u.frames.mean(starts)/20)))
+	f.remedy = limitOn(f.culprit, round(max(baseline.mean(starts), min(1, u.frames.mean(starts)/20))), 0)
 	return f, true
 }
 
@@ -193,11 +193,11 @@ func (q inquiry) byWorkers() (finding, bool) {
 	if allStarts == 0 {
 		f.doubt("No jobs were seen to start, so their usual shares are unknown.")
 	}
-	f.remedy.JobRule.Concurrency = max(1, int(math.Ceil(u.usual)))
+	f.remedy = limitOn(f.culprit, 0, max(1, int(math.Ceil(u.usual))))
 	return f, true
 }
 
-// blame starts a strong finding against some jobs, with a limit that has no figure yet.
+// blame starts a strong finding against some jobs.
 func blame(s subject) finding {
 	text := s.class + " jobs of tenant " + s.tenant
 	if s.class == "" {
@@ -205,10 +205,7 @@ func blame(s subject) finding {
 	} else if s.tenant == "" {
 		text = "all " + s.class + " jobs"
 	}
-	return finding{
-		culprit: apiv1.Culprit{Class: s.class, Tenant: s.tenant, Text: text, Strong: true},
-		remedy:  &apiv1.Suggestion{JobRule: &apiv1.JobRule{Action: "limit", Class: exactly(s.class), Tenant: s.tenant}},
-	}
+	return finding{culprit: apiv1.Culprit{Class: s.class, Tenant: s.tenant, Text: text, Strong: true}}
 }
 
 func relative(t, to time.Time) string {

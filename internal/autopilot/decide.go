@@ -32,7 +32,7 @@ func (p *Policy) decide(d *Decision, all []Decision) {
 
 // mayAct reports whether autopilot has yet to use its one action in an incident.
 func (p *Policy) mayAct(in apiv1.Incident) bool {
-	return p.Mode == Act && in.State == apiv1.IncidentOpen && in.Action == nil &&
+	return p.Mode == apiv1.AutopilotAct && in.State == apiv1.IncidentOpen && in.Action == nil &&
 		in.Suggestion != nil && in.Culprit.Strong && !noted(in, apiv1.StepDeclined)
 }
 

@@ -52,7 +52,7 @@ func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
 		label = "Culprit"
 	}
 	note(in, p.sample.At, apiv1.StepNamed, fmt.Sprintf("%s: %s.", label, f.culprit.Text))
-	if p.Mode == Off {
+	if p.Mode == apiv1.AutopilotOff {
 		return
 	}
 	if in.Suggestion = suggest(in.ID, f, p.Lasts); in.Suggestion != nil {
@@ -113,6 +113,20 @@ func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
 		in := p.open(t, fmt.Sprintf("Shard %s takes %s requests a second, and the median of the others %s.", shard.Name, figure(load), figure(median)),
 			apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: max(p.MinRate/2, skewEnds*median)})
 		p.name(&in, f, found)
+		opened = append(opened, in)
+	}
+	return opened
+}
+
+func (p *Policy) alarms(known []Decision) (opened []apiv1.Incident) {
+	for _, a := range p.sample.Alarms {
+		t := a.trouble()
+		if p.streaks[t] < sustained || some(known, func(in apiv1.Incident) bool { return troubleOf(in) == t }) {
+			continue
+		}
+		in := p.open(t, a.Summary, a.Signal)
+		f := finding{culprit: a.Culprit, evidence: append([]string{}, a.Evidence...), remedy: a.Remedy}
+		p.name(&in, f, a.Culprit != apiv1.Culprit{})
 		opened = append(opened, in)
 	}
 	return opened

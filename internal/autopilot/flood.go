@@ -64,7 +64,7 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 	f.culprit = apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name, Strong: true}
 	// Twice its usual rate leaves the tenant's ordinary traffic alone.
 	limit := round(max(2*u.usual, minRate/10))
-	f.remedy = &apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: t.Name, Rate: limit}}
+	f.remedy = capOn(f.culprit, limit)
 	// It has ended at a rate above the cap, and well below the flood.
 	f.signal = apiv1.IncidentSignal{Name: "requests", Value: new(u.now), Threshold: round(max(1.4*limit, u.now/4))}
 	f.finding.evidence = append(u.evidence("Requests", "Everyone else"), fmt.Sprintf(

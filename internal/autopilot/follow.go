@@ -1,6 +1,7 @@
 package autopilot
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -46,9 +47,12 @@ func (p *Policy) gauge(in apiv1.Incident) (value float64, bad bool) {
 		}
 		t, _ := find(s.Tenants, func(t Tenant) bool { return t.Name == in.Subject })
 		return t.Requests, t.Requests > in.Signal.Threshold
+	case apiv1.IncidentStore:
+		sig, _ := find(s.Signals, func(s Signal) bool { return s.Store == in.Subject && s.Name == in.Signal.Name })
+		return sig.Value, slices.ContainsFunc(s.Signals, func(sig Signal) bool { return covers(in, sig) })
 	}
-	sig, _ := find(s.Signals, func(s Signal) bool { return s.Store == in.Subject && s.Name == in.Signal.Name })
-	return sig.Value, slices.ContainsFunc(s.Signals, func(sig Signal) bool { return covers(in, sig) })
+	a, raised := find(s.Alarms, func(a Alarm) bool { return a.trouble() == troubleOf(in) })
+	return *cmp.Or(a.Signal.Value, new(0.0)), raised
 }
 
 // follow brings an incident up to date with the sample.
@@ -84,8 +88,14 @@ func (p *Policy) follow(in apiv1.Incident, c *course) apiv1.Incident {
 // usualByNow reports whether an incident has lasted long enough to be no news. A flood must
 // also be in its baseline, or it would come straight back as a new one, to be acted on afresh.
 func (p *Policy) usualByNow(in apiv1.Incident) bool {
-	return in.Kind != apiv1.IncidentStore && p.sample.At.Sub(in.OpenedAt) >= longest &&
-		(in.Kind != apiv1.IncidentFlood || p.tenants.learned(subject{tenant: in.Subject}))
+	old := p.sample.At.Sub(in.OpenedAt) >= longest
+	switch in.Kind {
+	case apiv1.IncidentHotKey, apiv1.IncidentSkew:
+		return old
+	case apiv1.IncidentFlood:
+		return old && p.tenants.learned(subject{tenant: in.Subject})
+	}
+	return false
 }
 
 func (p *Policy) end(in *apiv1.Incident, why string) {

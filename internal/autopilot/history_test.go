@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 const hour = int(longest / time.Second)
@@ -54,7 +56,7 @@ func TestAVictimThatRecoversIsNotCapped(t *testing.T) {
 		}
 		w.run(2 * memory)
 		w.create("sam", w.incidents[0])
-		w.tenants["globex"], w.policy.Mode = 3000, Act
+		w.tenants["globex"], w.policy.Mode = 3000, apiv1.AutopilotAct
 		w.run(30)
 		w.wantActions(1)
 	}

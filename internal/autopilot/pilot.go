@@ -24,20 +24,23 @@ type refusalError struct{ error }
 
 func (refusalError) Is(target error) bool { return target == ErrCannotApply }
 
-// Refuse returns an error that matches ErrCannotApply.
-func Refuse(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
+func refuse(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
+
+// Interventions is where remedies go: an [intervention.Registry].
+type Interventions interface {
+	Ledger
+	Add(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error)
+	Undo(ctx context.Context, actor, id string) (apiv1.Intervention, error)
+}
 
 // Options connect a Pilot to its node.
 type Options struct {
 	Store         *state.Store
-	Interventions *intervention.Registry
+	Interventions Interventions
 	// Node is unique to this process.
-	Node   string
-	Logger *slog.Logger
-	// Sample measures the fleet.
-	Sample func(context.Context) Sample
-	// Apply creates a suggestion's intervention.
-	Apply func(ctx context.Context, actor, reason string, s apiv1.Suggestion) (apiv1.Intervention, error)
+	Node    string
+	Logger  *slog.Logger
+	Sources []Source
 }
 
 type configuration struct {
@@ -93,7 +96,10 @@ func (p *Pilot) Run(ctx context.Context) {
 func (p *Pilot) step(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, leaseLife)
 	defer cancel()
-	sample := p.opts.Sample(ctx)
+	sample := Sample{At: time.Now().UTC()}
+	for _, source := range p.opts.Sources {
+		source.Measure(ctx, &sample)
+	}
 	p.opts.Logger.Debug("autopilot's sample", "sample", sample)
 	p.samples++
 	// Having written, a new leader sees all that the last one wrote.
@@ -115,7 +121,8 @@ func (p *Pilot) step(ctx context.Context) {
 	}
 	for _, d := range decisions {
 		// What fails is decided again in a second.
-		if err := p.carryOut(ctx, stored[d.Incident.ID], d); err != nil && !errors.Is(err, state.ErrConflict) && !errors.Is(err, context.Canceled) {
+		err := p.carryOut(ctx, stored[d.Incident.ID], d)
+		if err != nil && !errors.Is(err, state.ErrConflict) && !errors.Is(err, context.Canceled) {
 			p.opts.Logger.Warn("autopilot will try again", "incident", d.Incident.ID, "error", err)
 		}
 	}
@@ -169,9 +176,14 @@ func (p *Pilot) amend(ctx context.Context, id string, change func(*apiv1.Inciden
 	return e.Incident, err
 }
 
-// apply acts first and records second. If the node dies in between, the policy finds the intervention by its reason.
+// apply acts first and records second. If the node dies in between, the policy finds the intervention.
 func (p *Pilot) apply(ctx context.Context, actor string, in apiv1.Incident) (apiv1.Incident, error) {
-	iv, err := p.opts.Apply(ctx, actor, reason(in.ID), *in.Suggestion)
+	req := requestOf(*in.Suggestion)
+	req.Incident, req.Reason, req.ForSeconds = in.ID, reason(in.ID), in.Suggestion.ForSeconds
+	iv, err := p.opts.Interventions.Add(ctx, actor, req)
+	if errors.Is(err, intervention.ErrOverrules) {
+		return in, refusalError{err}
+	}
 	if err != nil {
 		return in, err
 	}
@@ -192,12 +204,12 @@ func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, er
 	case err != nil:
 		return in, err
 	case in.State == apiv1.IncidentEnded:
-		return in, Refuse("incident %s has ended", id)
+		return in, refuse("incident %s has ended", id)
 	case in.Suggestion == nil:
-		return in, Refuse("incident %s has no suggestion", id)
+		return in, refuse("incident %s has no suggestion", id)
 	}
 	if iv, ok := find(p.opts.Interventions.Active(), func(iv apiv1.Intervention) bool { return madeFor(in, iv) }); ok {
-		return in, Refuse("intervention %s is in force for this incident already", iv.ID)
+		return in, refuse("intervention %s is in force for this incident already", iv.ID)
 	}
 	return p.apply(ctx, actor, in)
 }
@@ -206,6 +218,16 @@ func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, er
 func (p *Pilot) Incident(id string) (apiv1.Incident, error) {
 	record, err := p.book.get(id)
 	return record.Value.Incident, err
+}
+
+// NamedIn returns the ID of an open incident that a reason names, or "".
+func (p *Pilot) NamedIn(text string) string {
+	for _, in := range p.Stats().Current {
+		if strings.Contains(text, reason(in.ID)) {
+			return in.ID
+		}
+	}
+	return ""
 }
 
 // Incidents returns all that the fleet remembers.

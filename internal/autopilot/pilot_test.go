@@ -28,7 +28,7 @@ type testPilot struct {
 	store    *state.Store
 	registry *intervention.Registry
 	next     Sample
-	refuse   error // what Apply returns, if not nil
+	refuse   error // what adding an intervention returns, if not nil
 
 	mu   sync.Mutex
 	logs bytes.Buffer
@@ -46,6 +46,21 @@ func (p *testPilot) logged() string {
 	return p.logs.String()
 }
 
+func (p *testPilot) Measure(_ context.Context, s *Sample) { *s = p.next }
+
+// refusing adds no intervention while it has an error to give.
+type refusing struct {
+	*intervention.Registry
+	err *error
+}
+
+func (r refusing) Add(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
+	if *r.err != nil {
+		return apiv1.Intervention{}, *r.err
+	}
+	return r.Registry.Add(ctx, actor, req)
+}
+
 func newTestPilot(t *testing.T, node string, etcd ...string) *testPilot {
 	store, err := state.Open(t.Context(), state.Options{Dir: t.TempDir(), Etcd: state.EtcdOptions{Endpoints: etcd, Prefix: "/" + t.Name()}})
 	check(t, err)
@@ -55,14 +70,7 @@ func newTestPilot(t *testing.T, node string, etcd ...string) *testPilot {
 	p.registry = intervention.New(store, log)
 	p.registry.Register(intervention.Kind{Name: apiv1.KindCap, Check: func(*apiv1.InterventionRequest) error { return nil }})
 	p.Pilot = New(Options{
-		Store: store, Interventions: p.registry, Node: node, Logger: log,
-		Sample: func(context.Context) Sample { return p.next },
-		Apply: func(ctx context.Context, actor, reason string, s apiv1.Suggestion) (apiv1.Intervention, error) {
-			if p.refuse != nil {
-				return apiv1.Intervention{}, p.refuse
-			}
-			return p.registry.Create(ctx, actor, apiv1.InterventionRequest{Kind: apiv1.KindCap, Target: s.Cap.Tenant, Reason: reason})
-		},
+		Store: store, Interventions: refusing{p.registry, &p.refuse}, Node: node, Logger: log, Sources: []Source{p},
 	})
 	p.Configure(defaults(), "")
 	p.next.At = time.Now().UTC().Add(-15 * time.Second)
@@ -158,7 +166,7 @@ func TestAClassIsCountedWholeAmongManyTenants(t *testing.T) {
 
 func TestAPersonAppliesASuggestion(t *testing.T) {
 	p, settings := newTestPilot(t, "a"), defaults()
-	settings.Mode = Suggest
+	settings.Mode = apiv1.AutopilotSuggest
 	p.Configure(settings, "")
 	play(t, 12, 100, p)
 	in := playUntil(t, "a suggestion", 9000, func(in apiv1.Incident) bool { return in.Suggestion != nil }, p)
@@ -187,7 +195,7 @@ func TestAFailureIsTriedAgainAndARefusalIsNot(t *testing.T) {
 	p.refuse = state.ErrUnavailable
 	play(t, 12, 100, p)
 	play(t, 5, 9000, p)
-	p.refuse = Refuse("that would overrule intervention x")
+	p.refuse = fmt.Errorf("%w x", intervention.ErrOverrules)
 	playUntil(t, "a refusal", 9000, func(in apiv1.Incident) bool { return noted(in, apiv1.StepDeclined) }, p)
 	p.refuse = nil
 	if play(t, 5, 9000, p); len(p.registry.Active()) > 0 {

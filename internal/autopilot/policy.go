@@ -6,17 +6,11 @@
 package autopilot
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-)
-
-// The modes.
-const (
-	Off     = "off" // incidents only
-	Suggest = "suggest"
-	Act     = "act"
 )
 
 // Settings are what an operator decides.
@@ -87,14 +81,12 @@ func (p *Policy) Step(s Sample, open []apiv1.Incident) []Decision {
 	var decisions []Decision
 	courses := make(map[string]*course, len(open))
 	for _, in := range open {
-		if courses[in.ID] = p.courses[in.ID]; courses[in.ID] == nil {
-			courses[in.ID] = &course{}
-		}
+		courses[in.ID] = cmp.Or(p.courses[in.ID], &course{})
 		decisions = append(decisions, Decision{Incident: p.follow(clone(in), courses[in.ID])})
 	}
 	p.courses = courses
 
-	for _, detect := range []func([]Decision) []apiv1.Incident{p.stores, p.floods, p.hotKeys, p.skews} {
+	for _, detect := range []func([]Decision) []apiv1.Incident{p.stores, p.floods, p.hotKeys, p.skews, p.alarms} {
 		for _, in := range detect(decisions) {
 			if in.Kind == apiv1.IncidentStore || count(decisions, in.Kind) < maxOpen {
 				decisions = append(decisions, Decision{Incident: in})
@@ -139,6 +131,9 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 		if sig.bad() {
 			mark(troubleIn(sig))
 		}
+	}
+	for _, a := range s.Alarms {
+		mark(a.trouble())
 	}
 	p.streaks = streaks
 }

@@ -82,13 +82,13 @@ func TestAPersonsUndoIsFinal(t *testing.T) {
 
 func TestAnUndoIsFinalEvenIfNoLeaderSawTheAction(t *testing.T) {
 	settings := defaults()
-	settings.Mode = Suggest
+	settings.Mode = apiv1.AutopilotSuggest
 	w := newWorld(t, 1, settings)
 	w.tenants["acme"] = 8000
 	w.run(10)
 	w.create(apiv1.AutopilotActor, w.incidents[0]) // and the leader dies
 	w.undo("sam")
-	w.policy.Mode = Act
+	w.policy.Mode = apiv1.AutopilotAct
 	w.run(120)
 	w.want("opened named suggested acted undone")
 	w.wantActions(1)
@@ -96,7 +96,7 @@ func TestAnUndoIsFinalEvenIfNoLeaderSawTheAction(t *testing.T) {
 
 func TestSuggestOnlySuggestsAndThenFollowsThePerson(t *testing.T) {
 	settings := defaults()
-	settings.Mode = Suggest
+	settings.Mode = apiv1.AutopilotSuggest
 	w := newWorld(t, 1, settings)
 	w.flows[reports].rate, w.outside = 200, 2
 	w.run(30)
@@ -112,7 +112,7 @@ func TestSuggestOnlySuggestsAndThenFollowsThePerson(t *testing.T) {
 
 func TestOffOnlyOpensIncidents(t *testing.T) {
 	settings := defaults()
-	settings.Mode = Off
+	settings.Mode = apiv1.AutopilotOff
 	w := newWorld(t, 1, settings)
 	w.tenants["acme"] = 8000
 	w.run(30)

@@ -1,6 +1,17 @@
 package autopilot
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// A Source gives evidence. Measure is called once a second, on one goroutine, after the sources that are before it.
+// It adds what it knows of the whole fleet, since any node may be the one that decides.
+type Source interface {
+	Measure(context.Context, *Sample)
+}
 
 // Sample is the whole fleet's last second. Rates are a second.
 type Sample struct {
@@ -10,7 +21,25 @@ type Sample struct {
 	Tenants []Tenant  `json:"tenants,omitempty"`
 	Jobs    []Jobs    `json:"jobs,omitempty"`
 	Signals []Signal  `json:"signals,omitempty"`
+	Alarms  []Alarm   `json:"alarms,omitempty"`
 }
+
+// An Alarm is trouble that its source has judged for itself, so a new kind of evidence needs no change here. It opens
+// an incident once it has been in a few samples in a row, and the incident ends some time after it has gone.
+type Alarm struct {
+	Kind     string               `json:"kind"` // one of apiv1.IncidentKinds
+	Subject  string               `json:"subject"`
+	Summary  string               `json:"summary"`
+	Signal   apiv1.IncidentSignal `json:"signal"`
+	Evidence []string             `json:"evidence,omitempty"`
+	Culprit  apiv1.Culprit        `json:"culprit,omitzero"`
+	Remedy   *Remedy              `json:"-"` // needs a culprit
+}
+
+func (a Alarm) trouble() trouble { return trouble{kind: a.Kind, subject: a.Subject} }
+
+// Reaching returns the requests that reach Redis.
+func Reaching(l apiv1.Load) float64 { return max(0, l.Requests-l.Saved) }
 
 // Shard is the traffic that reaches one Redis primary.
 type Shard struct {

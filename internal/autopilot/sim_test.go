@@ -14,12 +14,12 @@ import (
 )
 
 func defaults() Settings {
-	return Settings{Mode: Act, Lasts: 10 * time.Minute, Watch: 2 * time.Minute, MinRate: 1000}
+	return Settings{Mode: apiv1.AutopilotAct, Lasts: 10 * time.Minute, Watch: 2 * time.Minute, MinRate: 1000}
 }
 
 func suggesting() Settings {
 	settings := defaults()
-	settings.Mode = Suggest
+	settings.Mode = apiv1.AutopilotSuggest
 	return settings
 }
 

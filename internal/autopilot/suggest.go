@@ -3,6 +3,7 @@ package autopilot
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,52 +14,46 @@ import (
 // maxName is the longest class or tenant that a remedy may name. A longer one may have been cut short.
 const maxName = 256
 
-// reason is what ties an intervention to an incident, whoever makes it and however.
+// reason ties an intervention to an incident, for a person who makes it with a command.
 func reason(id string) string { return "incident " + id }
 
 func madeFor(in apiv1.Incident, iv apiv1.Intervention) bool {
-	return strings.Contains(iv.Reason, reason(in.ID))
+	// The first stored format has only the reason.
+	return iv.Incident == in.ID || iv.Incident == "" && strings.Contains(iv.Reason, reason(in.ID))
 }
 
 // suggest completes a remedy. It returns nil if no command could name the culprit.
 func suggest(id string, f finding, lasts time.Duration) *apiv1.Suggestion {
-	if names := f.culprit.Class + f.culprit.Tenant; f.remedy == nil || strings.ContainsAny(names, "\x00\uFFFD") ||
-		max(len(f.culprit.Class), len(f.culprit.Tenant)) > maxName {
+	r, c := f.remedy, f.culprit
+	if r == nil || strings.ContainsAny(c.Class+c.Tenant, "\x00\uFFFD") || max(len(c.Class), len(c.Tenant)) > maxName {
 		return nil
 	}
-	s := *f.remedy
-	s.ForSeconds = lasts.Seconds()
-	ending := []string{"--for", span(lasts), "--reason", quote(reason(id))}
-
-	if c := s.Cap; c != nil {
-		s.Text = fmt.Sprintf("Cap %s at %s requests a second, for %s.", f.culprit.Text, figure(c.Rate), span(lasts))
-		words := append([]string{"--rate", figure(c.Rate) + "/s"}, ending...)
-		if strings.HasPrefix(c.Tenant, "-") {
-			words = append(words, "--", quote(c.Tenant))
-		} else {
-			words = append([]string{quote(c.Tenant)}, words...)
-		}
-		s.Command = "heatsink tenant cap " + strings.Join(words, " ")
-		return &s
+	req := r.Request
+	req.Incident, req.Reason, req.ForSeconds = id, reason(id), lasts.Seconds()
+	return &apiv1.Suggestion{
+		Text:    strings.TrimSpace(fmt.Sprintf("%s, for %s. %s", r.Text, span(lasts), r.Effect)),
+		Command: r.commandLine(Flag{"for", span(lasts)}, Flag{"reason", req.Reason}),
+		Request: &req, JobRule: r.rule, Cap: r.cap, ForSeconds: req.ForSeconds,
 	}
+}
 
-	r, words := s.JobRule, []string{"heatsink jobs rule limit"}
-	for _, flag := range [][2]string{{"--class", r.Class}, {"--tenant", r.Tenant}} {
-		if strings.HasPrefix(flag[1], "-") {
-			words = append(words, flag[0]+"="+quote(flag[1]))
-		} else if flag[1] != "" {
-			words = append(words, flag[0], quote(flag[1]))
+// commandLine is the remedy for a shell. A value that starts with a dash must not be taken for a flag.
+func (r *Remedy) commandLine(more ...Flag) string {
+	var flags []string
+	for _, flag := range slices.Concat(r.Flags, more) {
+		if strings.HasPrefix(flag.Value, "-") {
+			flags = append(flags, "--"+flag.Name+"="+quote(flag.Value))
+		} else if flag.Value != "" {
+			flags = append(flags, "--"+flag.Name, quote(flag.Value))
 		}
 	}
-	limit := figure(r.Rate) + " a second"
-	if r.Concurrency > 0 {
-		limit, words = fmt.Sprint(r.Concurrency, " at a time"), append(words, "--concurrency", strconv.Itoa(r.Concurrency))
-	} else {
-		words = append(words, "--rate", figure(r.Rate)+"/s")
+	switch {
+	case strings.HasPrefix(r.Arg, "-"):
+		flags = append(flags, "--", quote(r.Arg))
+	case r.Arg != "":
+		flags = slices.Insert(flags, 0, quote(r.Arg))
 	}
-	s.Text = fmt.Sprintf("Limit %s to %s, for %s. The rest are parked, and run later.", f.culprit.Text, limit, span(lasts))
-	s.Command = strings.Join(append(words, ending...), " ")
-	return &s
+	return r.Command + " " + strings.Join(flags, " ")
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)

@@ -19,14 +19,14 @@ func TestAShellReadsTheCommandAsItWasMeant(t *testing.T) {
 		"*", `a\b[c]?`, "line\nbreak", "\x1b[2J'7", "é\u202e", "日本",
 	} {
 		f := blame(subject{name, name})
-		f.remedy.JobRule.Rate = 0.05
+		f.remedy = limitOn(f.culprit, 0.05, 0)
 		rule := suggest("i1", f, 10*time.Minute)
 		flags := []string{"--class", rule.JobRule.Class, "--tenant", name}
 		capWords := []string{"tenant", "cap", name, "--rate", "200/s", "--for", "10m", "--reason", "incident i1"}
 		if name[0] == '-' {
 			flags, capWords = []string{"--class=" + name, "--tenant=" + name}, append(slices.Delete(capWords, 2, 3), "--", name)
 		}
-		f.remedy = &apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: name, Rate: 200}}
+		f.remedy = capOn(f.culprit, 200)
 		for command, want := range map[string][]string{
 			rule.Command:                             slices.Concat([]string{"jobs", "rule", "limit"}, flags, []string{"--rate", "0.05/s", "--for", "10m", "--reason", "incident i1"}),
 			suggest("i1", f, 10*time.Minute).Command: capWords,
@@ -47,7 +47,9 @@ func TestAShellReadsTheCommandAsItWasMeant(t *testing.T) {
 
 func TestANameThatNoCommandCanCarryGetsNoSuggestion(t *testing.T) {
 	for _, name := range []string{"a\x00b", "a\uFFFD", clip(strings.Repeat("x", 5000))} {
-		if s := suggest("i1", blame(subject{"Job", name}), time.Minute); s != nil {
+		f := blame(subject{"Job", name})
+		f.remedy = limitOn(f.culprit, 1, 0)
+		if s := suggest("i1", f, time.Minute); s != nil {
 			t.Errorf("%.20q got %q", name, s.Command)
 		}
 	}

@@ -3,6 +3,7 @@ package clock
 
 import (
 	"context"
+	"iter"
 	"time"
 )
 
@@ -13,4 +14,20 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 	}
 	return ctx.Err()
+}
+
+// Ticks yields the time every d, until ctx ends. It drops ticks that a slow loop misses.
+func Ticks(ctx context.Context, d time.Duration) iter.Seq[time.Time] {
+	return func(yield func(time.Time) bool) {
+		for tick := time.Tick(d); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case now := <-tick:
+				if !yield(now) {
+					return
+				}
+			}
+		}
+	}
 }

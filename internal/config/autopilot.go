@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // Incidents says who hears of incidents, and within what bounds autopilot works.
@@ -52,5 +52,5 @@ func (e *Exempt) check(p *problems) {
 }
 
 func (c *Config) checkAutopilot(p *problems) {
-	p.oneOf("autopilot", c.Autopilot, autopilot.Suggest, autopilot.Act, autopilot.Off)
+	p.oneOf("autopilot", c.Autopilot, apiv1.AutopilotSuggest, apiv1.AutopilotAct, apiv1.AutopilotOff)
 }

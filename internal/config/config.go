@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // Config is everything that a node is told. Once loaded, it is not changed.
@@ -50,7 +50,7 @@ type Config struct {
 func (c *Config) setDefaults() {
 	c.Listen, c.HTTP, c.Data = "127.0.0.1:6380", "127.0.0.1:8087", "./heatsink-data"
 	c.EtcdPrefix, c.EtcdCompact = "/heatsink", true
-	c.Autopilot = autopilot.Suggest
+	c.Autopilot = apiv1.AutopilotSuggest
 }
 
 // Given reports whether the file has a key, such as "http" or "hot.mode".

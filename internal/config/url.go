@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"net/url"
 	"strconv"
@@ -49,13 +50,22 @@ func (u URL) Parsed() *url.URL {
 // Scheme returns the scheme in lower case.
 func (u URL) Scheme() string { return u.Parsed().Scheme }
 
-// Reveal returns the whole text, password included, with defaultScheme if it had none.
-func (u URL) Reveal(defaultScheme string) string {
-	parsed := u.Parsed()
-	if parsed.Scheme == "" {
-		parsed.Scheme = defaultScheme
+// WithScheme returns a copy of the URL, password included, with defaultScheme if it had none. It is nil for no URL.
+func (u URL) WithScheme(defaultScheme string) *url.URL {
+	if u.IsZero() {
+		return nil
 	}
-	return parsed.String()
+	parsed := u.Parsed()
+	parsed.Scheme = cmp.Or(parsed.Scheme, defaultScheme)
+	return parsed
+}
+
+// Reveal returns the text of [URL.WithScheme], or nothing for no URL.
+func (u URL) Reveal(defaultScheme string) string {
+	if u.IsZero() {
+		return ""
+	}
+	return u.WithScheme(defaultScheme).String()
 }
 
 // String leaves out the credentials and the query, either of which may be secret.

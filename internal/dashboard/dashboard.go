@@ -1,4 +1,4 @@
-// Package dashboard draws the page at /. Views are HTML made here from the API's
+// Package dashboard draws the page at /. Views are HTML made here from a node's
 // answers; the page's script fetches one each second and changes what differs.
 package dashboard
 
@@ -7,11 +7,11 @@ import (
 	"context"
 	"embed"
 	"html/template"
-	"io/fs"
-	"net/http"
-	"time"
 
-	"github.com/heatsink/heatsink"
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 var (
@@ -21,42 +21,64 @@ var (
 	templates embed.FS
 )
 
-// Files returns index.html and its assets.
-func Files() fs.FS {
-	files, _ := fs.Sub(static, "static") // the name is valid
-	return files
+// Node is all that the page can ask of a node. An error with the status 404 means that it does not run the feature.
+type Node struct {
+	Keys interface {
+		Top(ctx context.Context, sort string, limit int) (apiv1.Top, error)
+		Moves(context.Context) (apiv1.Moves, error)
+	}
+	Tenants interface {
+		Tenants(ctx context.Context, sort string, limit int) (apiv1.Tenants, error)
+		Shells(context.Context) (apiv1.Shells, error)
+	}
+	Stores interface {
+		Stores(context.Context) ([]apiv1.Store, error)
+	}
+	Jobs interface {
+		TopJobs(context.Context) ([]apiv1.JobLoad, error)
+		HeldJobs(context.Context) (apiv1.HeldJobs, error)
+		TryJobRule(context.Context, apiv1.JobRule) ([]apiv1.JobLoad, error)
+		AddJobRule(ctx context.Context, actor string, req apiv1.JobRuleRequest) (apiv1.Intervention, error)
+	}
+	Incidents interface {
+		Incidents(context.Context) (apiv1.Incidents, error)
+	}
+	Interventions interface {
+		Active(kinds ...string) []apiv1.Intervention
+		History() []apiv1.Event
+		Create(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error)
+	}
 }
+
+// The page ranks everything by requests, and acts under one name.
+const byRequests, actor = "requests", "dashboard"
 
 // A Dashboard is safe for concurrent use.
 type Dashboard struct {
-	api       *heatsink.Client
+	node      Node
 	templates *template.Template
 	feeds     feeds
 	heat      heatHistory
 }
 
-// New returns a dashboard of the node that api talks to.
-func New(api *heatsink.Client) *Dashboard {
-	return &Dashboard{api: api, templates: template.Must(template.New("").Funcs(functions()).ParseFS(templates, "templates/*.html"))}
+// New returns the dashboard of a node.
+func New(node Node) *Dashboard {
+	parsed := template.Must(template.New("").Funcs(functions()).ParseFS(templates, "templates/*.html"))
+	return &Dashboard{node: node, templates: parsed}
 }
 
 // Run records the shards' load until ctx ends, so that the heat map has a past when someone opens it.
 func (d *Dashboard) Run(ctx context.Context) {
-	for tick := time.Tick(heatStep); ; {
-		select {
-		case <-tick:
-			top, _ := d.api.Top(ctx, heatsink.TopOptions{Limit: 1}) // a failure leaves a gap
-			d.heat.add(top.Shards)
-		case <-ctx.Done():
-			return
-		}
+	for range clock.Ticks(ctx, heatStep) {
+		top, _ := d.node.Keys.Top(ctx, byRequests, 1) // a failure leaves a gap
+		d.heat.add(top.Shards)
 	}
 }
 
 // View renders the named view. With fresh, it shows every change made before the call.
 func (d *Dashboard) View(ctx context.Context, name string, fresh bool) ([]byte, error) {
 	if d.templates.Lookup("view:"+name) == nil {
-		return nil, &heatsink.Error{Status: http.StatusNotFound, Detail: "the dashboard has no such view"}
+		return nil, huma.Error404NotFound("the dashboard has no such view")
 	}
 	return d.render("view:"+name, d.newView(ctx, fresh))
 }

@@ -1,11 +1,11 @@
 package dashboard
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"reflect"
 	"strings"
@@ -13,22 +13,66 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/web"
 )
 
 func views() []string {
 	return []string{"overview", "keys", "tenants", "stores", "jobs", "incidents", "interventions"}
 }
 
-func dashboardOf(t *testing.T, api http.HandlerFunc) *Dashboard {
-	server := httptest.NewServer(api)
-	t.Cleanup(server.Close)
-	client, err := heatsink.NewClient(server.URL, heatsink.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return New(client)
+// A fakeNode fills in the answer to a question, or refuses it.
+type fakeNode func(answer any) error
+
+func ask[T any](f fakeNode) (answer T, err error) {
+	err = f(&answer)
+	return answer, err
+}
+
+func (f fakeNode) Top(context.Context, string, int) (apiv1.Top, error) { return ask[apiv1.Top](f) }
+func (f fakeNode) Moves(context.Context) (apiv1.Moves, error)          { return ask[apiv1.Moves](f) }
+func (f fakeNode) Shells(context.Context) (apiv1.Shells, error)        { return ask[apiv1.Shells](f) }
+func (f fakeNode) HeldJobs(context.Context) (apiv1.HeldJobs, error)    { return ask[apiv1.HeldJobs](f) }
+func (f fakeNode) Incidents(context.Context) (apiv1.Incidents, error)  { return ask[apiv1.Incidents](f) }
+
+func (f fakeNode) Tenants(context.Context, string, int) (apiv1.Tenants, error) {
+	return ask[apiv1.Tenants](f)
+}
+
+func (f fakeNode) Stores(context.Context) ([]apiv1.Store, error) {
+	list, err := ask[apiv1.Stores](f)
+	return list.Stores, err
+}
+
+func (f fakeNode) TopJobs(context.Context) ([]apiv1.JobLoad, error) {
+	list, err := ask[apiv1.JobLoads](f)
+	return list.Jobs, err
+}
+
+func (f fakeNode) Active(...string) []apiv1.Intervention {
+	list, _ := ask[apiv1.Interventions](f)
+	return list.Interventions
+}
+
+func (f fakeNode) History() []apiv1.Event {
+	list, _ := ask[apiv1.History](f)
+	return list.Events
+}
+
+func (f fakeNode) TryJobRule(ctx context.Context, _ apiv1.JobRule) ([]apiv1.JobLoad, error) {
+	return f.TopJobs(ctx)
+}
+
+func (f fakeNode) AddJobRule(context.Context, string, apiv1.JobRuleRequest) (apiv1.Intervention, error) {
+	return ask[apiv1.Intervention](f)
+}
+
+func (f fakeNode) Create(context.Context, string, apiv1.InterventionRequest) (apiv1.Intervention, error) {
+	return ask[apiv1.Intervention](f)
+}
+
+func dashboardOf(f fakeNode) *Dashboard {
+	return New(Node{Keys: f, Tenants: f, Stores: f, Jobs: f, Incidents: f, Interventions: f})
 }
 
 // hostile would end an element, an attribute and a line of text, and turn the rest around.
@@ -73,18 +117,12 @@ func fill(v reflect.Value, tag reflect.StructTag, name string, random *rand.Rand
 
 func TestViewsShowAnyAnswerAsText(t *testing.T) {
 	t.Parallel()
-	routes := map[string]any{
-		"top": apiv1.Top{}, "tenants": apiv1.Tenants{}, "shells": apiv1.Shells{}, "moves": apiv1.Moves{}, "stores": apiv1.Stores{},
-		"jobs/top": apiv1.JobLoads{}, "jobs/held": apiv1.HeldJobs{}, "incidents": apiv1.Incidents{},
-		"interventions": apiv1.Interventions{}, "history": apiv1.History{},
-	}
 	var seed atomic.Uint64
-	d := dashboardOf(t, func(w http.ResponseWriter, r *http.Request) {
-		answer := reflect.New(reflect.TypeOf(routes[strings.TrimPrefix(r.URL.Path, "/v1/")])).Elem()
-		fill(answer, "", "", rand.New(rand.NewPCG(seed.Add(1), 0)))
-		_ = json.NewEncoder(w).Encode(answer.Interface())
+	d := dashboardOf(func(answer any) error {
+		fill(reflect.ValueOf(answer).Elem(), "", "", rand.New(rand.NewPCG(seed.Add(1), 0)))
+		return nil
 	})
-	d.heat.add([]heatsink.ShardLoad{{Name: hostile}})
+	d.heat.add([]apiv1.ShardLoad{{Name: hostile}})
 	for _, name := range views() {
 		shown := false
 		for range 25 {
@@ -108,11 +146,11 @@ func TestViewsShowAnyAnswerAsText(t *testing.T) {
 
 func TestAFailureIsNeverShownAsHealth(t *testing.T) {
 	t.Parallel()
-	d := dashboardOf(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.WriteHeader(http.StatusServiceUnavailable)
-		_, _ = w.Write([]byte(`{"detail": "Redis is away"}`))
-	})
+	d := dashboardOf(func(any) error { return errors.New("Redis is away") })
 	for _, name := range views() {
+		if name == "interventions" { // they come from memory, which cannot fail
+			continue
+		}
 		html, err := d.View(t.Context(), name, false)
 		if err != nil || !strings.Contains(string(html), "Redis is away") || strings.Contains(string(html), "Nothing is wrong") {
 			t.Errorf("%s: %v\n%s", name, err, html)
@@ -123,9 +161,9 @@ func TestAFailureIsNeverShownAsHealth(t *testing.T) {
 func TestBrowsersShareAnswersUnlessTheyMadeAChange(t *testing.T) {
 	t.Parallel()
 	var asked atomic.Int64
-	d := dashboardOf(t, func(w http.ResponseWriter, _ *http.Request) {
+	d := dashboardOf(func(any) error {
 		asked.Add(1)
-		_, _ = w.Write([]byte("{}"))
+		return nil
 	})
 	d.newView(t.Context(), false).History()
 	soon := d.feeds.history.asked.Add(time.Nanosecond)
@@ -144,12 +182,12 @@ func TestHeatMapIsBoundedAndShowsWhatReachesRedis(t *testing.T) {
 	t.Parallel()
 	var h heatHistory
 	for i := range 2 * heatColumns {
-		shards := []heatsink.ShardLoad{{Name: "hot", Load: apiv1.Load{Requests: 8000}}}
+		shards := []apiv1.ShardLoad{{Name: "hot", Load: apiv1.Load{Requests: 8000}}}
 		if i >= 2*heatColumns-10 {
 			shards[0].Saved = 7000
 		}
 		for n := range heatRows {
-			shards = append(shards, heatsink.ShardLoad{Name: string(rune('A' + n))})
+			shards = append(shards, apiv1.ShardLoad{Name: string(rune('A' + n))})
 		}
 		h.add(shards)
 	}
@@ -173,7 +211,7 @@ func TestFormMistakesNameTheirCause(t *testing.T) {
 	} {
 		values, _ := url.ParseQuery(form)
 		_, err := readOrder(values)
-		if refusal, ok := errors.AsType[*heatsink.Error](err); !ok || refusal.Status != http.StatusUnprocessableEntity || !strings.Contains(err.Error(), want) {
+		if err == nil || web.Problem(err).GetStatus() != http.StatusUnprocessableEntity || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", form, err, want)
 		}
 	}
@@ -191,9 +229,9 @@ func TestAFormKeepsTheSpacesInNames(t *testing.T) {
 	}
 }
 
-// viewOf renders a view of an API that gives one answer to every question.
+// viewOf renders a view of a node that gives one answer to every question.
 func viewOf(t *testing.T, name, answer string) string {
-	d := dashboardOf(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(answer)) })
+	d := dashboardOf(func(into any) error { return json.Unmarshal([]byte(answer), into) })
 	html, err := d.View(t.Context(), name, true)
 	if err != nil {
 		t.Fatal(err)

@@ -2,12 +2,11 @@ package dashboard
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"sync"
 	"time"
 
-	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/web"
 )
 
 const (
@@ -19,14 +18,14 @@ const (
 	feedTimeout = 4 * time.Second
 )
 
-// A reading is one of the API's answers. A view shows the others even if one fails.
+// A reading is one of the node's answers. A view shows the others even if one fails.
 type reading[T any] struct {
 	V   T
 	Off bool   // the node does not run the feature
 	Err string // why else there is no value
 }
 
-// A feed keeps the latest reading of one route.
+// A feed keeps the latest reading of one question.
 type feed[T any] struct {
 	mu             sync.Mutex
 	last           reading[T]
@@ -47,7 +46,7 @@ func (f *feed[T]) read(v *view, fetch func(context.Context) (T, error)) reading[
 	f.expires = time.Now().Add(min(max(costFactor*time.Since(f.asked), shortestLife), longestLife))
 
 	f.last = reading[T]{V: value}
-	if refusal, ok := errors.AsType[*heatsink.Error](err); ok && refusal.Status == http.StatusNotFound {
+	if err != nil && web.Problem(err).GetStatus() == http.StatusNotFound {
 		f.last.Off = true
 	} else if err != nil {
 		f.last.Err = err.Error()

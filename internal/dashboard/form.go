@@ -3,13 +3,13 @@ package dashboard
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink"
+	"github.com/danielgtaylor/huma/v2"
+
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/jobs"
@@ -17,24 +17,26 @@ import (
 
 // An order is the intervention that the page's form asks for.
 type order struct {
-	heatsink.InterventionRequest
+	apiv1.InterventionRequest
 	// Rule stands in for the target and params of a job rule.
-	Rule *heatsink.JobRule
+	Rule *apiv1.JobRule
 	Rate config.Rate
 }
 
 func refuse(format string, args ...any) error {
-	return &heatsink.Error{Status: http.StatusUnprocessableEntity, Detail: fmt.Sprintf(format, args...)}
+	return huma.Error422UnprocessableEntity(fmt.Sprintf(format, args...))
 }
 
-// readOrder reads what only a form has. The API judges the rest.
+// readOrder reads what only a form has. The node judges the rest.
 func readOrder(form url.Values) (o order, err error) {
 	field := func(key string) string { return strings.TrimSpace(form.Get(key)) }
 	// Names are not trimmed: "acme " is another tenant than "acme".
 	name := form.Get
 	o.Kind, o.Reason = field("kind"), field("reason")
 	if text := field("for"); text != "" {
-		if o.For, err = time.ParseDuration(text); err != nil || o.For <= 0 {
+		lasts, err := time.ParseDuration(text)
+		o.ForSeconds = lasts.Seconds()
+		if err != nil || lasts <= 0 {
 			return o, refuse("the duration must be like 10m or 2h; leave it empty to last until undone")
 		}
 	}
@@ -53,12 +55,14 @@ func readOrder(form url.Values) (o order, err error) {
 	case apiv1.KindDeny:
 		o.Target = name("app")
 	case string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit):
-		o.Rule = &heatsink.JobRule{
+		o.Rule = &apiv1.JobRule{
 			Action: o.Kind, Class: name("class"), Tenant: name("tenant"), Queue: name("queue"), All: form.Has("all"),
-			ToQueue: field("to"), Shell: field("shell"), Store: field("store"), Rate: float64(o.Rate), PerTenant: form.Has("per_tenant"),
+			ToQueue: field("to"), Shell: field("shell"), Store: field("store"),
+			Rate: float64(o.Rate), PerTenant: form.Has("per_tenant"),
 		}
 		if text := field("concurrency"); text != "" {
-			if o.Rule.Concurrency, err = strconv.Atoi(text); err != nil || o.Rule.Concurrency < 1 {
+			o.Rule.Concurrency, err = strconv.Atoi(text)
+			if err != nil || o.Rule.Concurrency < 1 {
 				return o, refuse("the concurrency must be a whole number above zero")
 			}
 		}
@@ -74,11 +78,12 @@ func (d *Dashboard) Create(ctx context.Context, form url.Values) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	var made heatsink.Intervention
+	var made apiv1.Intervention
 	if o.Rule != nil {
-		made, err = d.api.AddJobRule(ctx, *o.Rule, o.Reason, o.For)
+		req := apiv1.JobRuleRequest{JobRule: *o.Rule, Reason: o.Reason, ForSeconds: o.ForSeconds}
+		made, err = d.node.Jobs.AddJobRule(ctx, actor, req)
 	} else {
-		made, err = d.api.Intervene(ctx, o.InterventionRequest)
+		made, err = d.node.Interventions.Create(ctx, actor, o.InterventionRequest)
 	}
 	if err != nil {
 		return nil, err

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 const (
@@ -28,7 +28,7 @@ type heatHistory struct {
 	columns []map[string]float64
 }
 
-func (h *heatHistory) add(shards []heatsink.ShardLoad) {
+func (h *heatHistory) add(shards []apiv1.ShardLoad) {
 	column := make(map[string]float64, len(shards))
 	for _, s := range shards {
 		column[s.Name] = max(s.Requests-s.Saved, 0)

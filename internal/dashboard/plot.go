@@ -9,7 +9,6 @@ import (
 
 	"github.com/go-analyze/charts"
 
-	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/human"
 )
@@ -25,7 +24,7 @@ type plot struct {
 }
 
 // plotSignals puts the signals in trouble first.
-func plotSignals(stores []heatsink.Store) (plots []plot, err error) {
+func plotSignals(stores []apiv1.Store) (plots []plot, err error) {
 	for _, store := range stores {
 		for _, signal := range store.Signals {
 			plots = append(plots, plot{Store: store.Name, Signal: signal})

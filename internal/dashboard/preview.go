@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/glob"
 )
@@ -16,8 +14,8 @@ import (
 // A preview is the traffic that an order would touch.
 type preview struct {
 	order
-	Jobs []heatsink.JobLoad
-	Keys []heatsink.KeyLoad
+	Jobs []apiv1.JobLoad
+	Keys []apiv1.KeyLoad
 	// Load is the requests or checks a second that it meets now, and Excess those that it would change.
 	Load, Excess float64
 }
@@ -31,11 +29,11 @@ func (d *Dashboard) Preview(ctx context.Context, form url.Values) ([]byte, error
 	p, v := &preview{order: o}, d.newView(ctx, true)
 	switch {
 	case o.Rule != nil:
-		p.Jobs, err = d.api.TryJobRule(ctx, *o.Rule)
+		p.Jobs, err = d.node.Jobs.TryJobRule(ctx, *o.Rule)
 	case o.Target == "" && o.Kind != apiv1.KindBypass:
 		err = refuse("a %s needs something to act on", o.Kind)
 	case o.Kind == apiv1.KindCap:
-		err = p.addTenant(ctx, d.api)
+		err = p.addTenant(ctx, d.node)
 	case o.Kind == apiv1.KindDeny:
 		err = p.addApp(v.Stores())
 	default:
@@ -47,8 +45,8 @@ func (d *Dashboard) Preview(ctx context.Context, form url.Values) ([]byte, error
 	return d.render("preview", p)
 }
 
-func (p *preview) addTenant(ctx context.Context, api *heatsink.Client) error {
-	list, err := api.Tenants(ctx, heatsink.TenantOptions{Limit: 1000})
+func (p *preview) addTenant(ctx context.Context, node Node) error {
+	list, err := node.Tenants.Tenants(ctx, byRequests, 1000)
 	if err == nil && list.Key == "" {
 		return refuse("no tenant is recognised, because tenants.key is not set")
 	}
@@ -61,7 +59,7 @@ func (p *preview) addTenant(ctx context.Context, api *heatsink.Client) error {
 	return err
 }
 
-func (p *preview) addApp(stores reading[[]heatsink.Store]) error {
+func (p *preview) addApp(stores reading[[]apiv1.Store]) error {
 	name, only, _ := strings.Cut(p.Target, "/")
 	for _, store := range stores.V {
 		for _, app := range store.Apps {
@@ -73,7 +71,7 @@ func (p *preview) addApp(stores reading[[]heatsink.Store]) error {
 	return stores.failure()
 }
 
-func (p *preview) addKeys(top reading[heatsink.Top]) error {
+func (p *preview) addKeys(top reading[apiv1.Top]) error {
 	if err := top.failure(); err != nil {
 		return err
 	}
@@ -93,9 +91,11 @@ func (p *preview) addKeys(top reading[heatsink.Top]) error {
 		}
 		matches = func(key string) bool { return patterns.Match([]byte(key)) }
 	}
-	p.Keys = slices.DeleteFunc(slices.Clone(top.V.Keys), func(k heatsink.KeyLoad) bool { return !matches(apiv1.UnescapeKey(k.Key)) })
-	for _, k := range p.Keys {
-		p.Load, p.Excess = p.Load+k.Requests, p.Excess+k.Saved
+	for _, k := range top.V.Keys {
+		if matches(apiv1.UnescapeKey(k.Key)) {
+			p.Keys = append(p.Keys, k)
+			p.Load, p.Excess = p.Load+k.Requests, p.Excess+k.Saved
+		}
 	}
 	return nil
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/human"
 )
@@ -17,20 +16,20 @@ import (
 const maxRows = 50
 
 type feeds struct {
-	top       feed[heatsink.Top]
-	tenants   feed[heatsink.Tenants]
-	shells    feed[heatsink.Shells]
-	moves     feed[heatsink.Moves]
-	stores    feed[[]heatsink.Store]
+	top       feed[apiv1.Top]
+	tenants   feed[apiv1.Tenants]
+	shells    feed[apiv1.Shells]
+	moves     feed[apiv1.Moves]
+	stores    feed[[]apiv1.Store]
 	plots     feed[[]plot]
-	jobs      feed[[]heatsink.JobLoad]
-	held      feed[heatsink.HeldJobs]
-	incidents feed[heatsink.Incidents]
-	active    feed[[]heatsink.Intervention]
-	history   feed[[]heatsink.Event]
+	jobs      feed[[]apiv1.JobLoad]
+	held      feed[apiv1.HeldJobs]
+	incidents feed[apiv1.Incidents]
+	active    feed[[]apiv1.Intervention]
+	history   feed[[]apiv1.Event]
 }
 
-// A view is what a template is given. Each method asks the API only if the template calls it.
+// A view is what a template is given. Each method asks the node only if the template calls it.
 type view struct {
 	*Dashboard
 	ctx   context.Context
@@ -42,39 +41,41 @@ func (d *Dashboard) newView(ctx context.Context, fresh bool) *view {
 	return &view{Dashboard: d, ctx: ctx, at: time.Now(), fresh: fresh}
 }
 
-func (v *view) Top() reading[heatsink.Top] {
-	return v.feeds.top.read(v, func(ctx context.Context) (heatsink.Top, error) {
-		return v.api.Top(ctx, heatsink.TopOptions{Limit: maxRows})
+func (v *view) Top() reading[apiv1.Top] {
+	return v.feeds.top.read(v, func(ctx context.Context) (apiv1.Top, error) {
+		return v.node.Keys.Top(ctx, byRequests, maxRows)
 	})
 }
 
-func (v *view) Tenants() reading[heatsink.Tenants] {
-	return v.feeds.tenants.read(v, func(ctx context.Context) (heatsink.Tenants, error) {
-		return v.api.Tenants(ctx, heatsink.TenantOptions{Limit: maxRows})
+func (v *view) Tenants() reading[apiv1.Tenants] {
+	return v.feeds.tenants.read(v, func(ctx context.Context) (apiv1.Tenants, error) {
+		return v.node.Tenants.Tenants(ctx, byRequests, maxRows)
 	})
 }
 
-func (v *view) Held() reading[heatsink.HeldJobs] {
-	return v.feeds.held.read(v, func(ctx context.Context) (heatsink.HeldJobs, error) { return v.api.HeldJobs(ctx, heatsink.JobFilter{}) })
+func (v *view) Shells() reading[apiv1.Shells]  { return v.feeds.shells.read(v, v.node.Tenants.Shells) }
+func (v *view) Moves() reading[apiv1.Moves]    { return v.feeds.moves.read(v, v.node.Keys.Moves) }
+func (v *view) Stores() reading[[]apiv1.Store] { return v.feeds.stores.read(v, v.node.Stores.Stores) }
+func (v *view) Jobs() reading[[]apiv1.JobLoad] { return v.feeds.jobs.read(v, v.node.Jobs.TopJobs) }
+func (v *view) Held() reading[apiv1.HeldJobs]  { return v.feeds.held.read(v, v.node.Jobs.HeldJobs) }
+func (v *view) HeatMap() heatMap               { return v.heat.draw() }
+
+func (v *view) Incidents() reading[apiv1.Incidents] {
+	return v.feeds.incidents.read(v, v.node.Incidents.Incidents)
 }
 
-func (v *view) Shells() reading[heatsink.Shells]   { return v.feeds.shells.read(v, v.api.Shells) }
-func (v *view) Moves() reading[heatsink.Moves]     { return v.feeds.moves.read(v, v.api.Moves) }
-func (v *view) Stores() reading[[]heatsink.Store]  { return v.feeds.stores.read(v, v.api.Stores) }
-func (v *view) Jobs() reading[[]heatsink.JobLoad]  { return v.feeds.jobs.read(v, v.api.TopJobs) }
-func (v *view) History() reading[[]heatsink.Event] { return v.feeds.history.read(v, v.api.History) }
-func (v *view) HeatMap() heatMap                   { return v.heat.draw() }
-
-func (v *view) Incidents() reading[heatsink.Incidents] {
-	return v.feeds.incidents.read(v, v.api.Incidents)
+func (v *view) History() reading[[]apiv1.Event] {
+	return v.feeds.history.read(v, func(context.Context) ([]apiv1.Event, error) {
+		return v.node.Interventions.History(), nil
+	})
 }
 
 // Active lists the interventions in force, the newest first.
-func (v *view) Active() reading[[]heatsink.Intervention] {
-	return v.feeds.active.read(v, func(ctx context.Context) ([]heatsink.Intervention, error) {
-		active, err := v.api.Active(ctx)
+func (v *view) Active() reading[[]apiv1.Intervention] {
+	return v.feeds.active.read(v, func(context.Context) ([]apiv1.Intervention, error) {
+		active := v.node.Interventions.Active()
 		slices.Reverse(active)
-		return active, err
+		return active, nil
 	})
 }
 
@@ -87,7 +88,7 @@ func (v *view) Plots() reading[[]plot] {
 type verdict struct {
 	Level    string // ok, warn or bad
 	Headline string
-	Current  []heatsink.Incident
+	Current  []apiv1.Incident
 	Concerns []string // what is wrong and has no incident
 	Remarks  []string // what is merely worth knowing
 }
@@ -95,7 +96,7 @@ type verdict struct {
 func (v *view) Verdict() verdict {
 	top, stores, incidents := v.Top(), v.Stores(), v.Incidents()
 	out := verdict{Remarks: human.Notices(top.V.Nodes)}
-	if slices.ContainsFunc(top.V.Nodes, func(n heatsink.Node) bool { return n.Degraded }) {
+	if slices.ContainsFunc(top.V.Nodes, func(n apiv1.Node) bool { return n.Degraded }) {
 		out.Concerns, out.Remarks = out.Remarks, nil
 	}
 	open := 0
@@ -107,9 +108,9 @@ func (v *view) Verdict() verdict {
 			open++
 		}
 	}
-	slices.SortStableFunc(out.Current, func(a, b heatsink.Incident) int { return urgency(b.State) - urgency(a.State) })
+	slices.SortStableFunc(out.Current, func(a, b apiv1.Incident) int { return urgency(b.State) - urgency(a.State) })
 	for _, store := range stores.V {
-		covered := slices.ContainsFunc(out.Current, func(in heatsink.Incident) bool {
+		covered := slices.ContainsFunc(out.Current, func(in apiv1.Incident) bool {
 			return in.Kind == apiv1.IncidentStore && in.Subject == store.Name
 		})
 		if level(store.State) == "bad" && !covered {

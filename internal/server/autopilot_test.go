@@ -8,20 +8,23 @@ import (
 	"testing"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/jobrule"
+	"github.com/heatsink/heatsink/jobs"
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestASuggestionOverrulesNoIntervention(t *testing.T) {
 	n := startTestNode(t, fmt.Sprintf("redis: {shards: {a: %q}}\ntenants: {key: 't:<tenant>:*'}\njobs: {tenant: {default: args.0}}", testenv.StartRedis(t).URL()))
-	limit := func(class, tenant string, rate float64) apiv1.Suggestion {
-		return apiv1.Suggestion{JobRule: &apiv1.JobRule{Action: "limit", Class: class, Tenant: tenant, Rate: rate}}
+	type request = apiv1.InterventionRequest
+	limit := func(class, tenant string, rate float64) request {
+		return jobrule.Request(jobs.Rule{Action: jobs.Limit, Class: class, Tenant: tenant, Rate: rate})
 	}
-	capped := func(tenant string) apiv1.Suggestion {
-		return apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: tenant, Rate: 100}}
+	capped := func(tenant string) request {
+		return request{Kind: apiv1.KindCap, Target: tenant, Params: map[string]string{"rate": "100/s"}}
 	}
 	for name, c := range map[string]struct {
-		inForce, suggested apiv1.Suggestion
+		inForce, suggested request
 		refused            bool
 	}{
 		"the same limit":           {limit("Import", "acme", 500), limit("Import", "acme", 5), true},
@@ -32,15 +35,15 @@ func TestASuggestionOverrulesNoIntervention(t *testing.T) {
 		"another tenant's cap":     {capped("acme2"), capped("acme"), false},
 	} {
 		for _, actor := range []string{apiv1.AutopilotActor, "kim"} {
-			first, err := n.node.applySuggestion(t.Context(), "sam", "", c.inForce)
+			first, err := n.env.Interventions.Add(t.Context(), "sam", c.inForce)
 			if err != nil {
 				t.Fatal(err)
 			}
-			_, err = n.node.applySuggestion(t.Context(), actor, "", c.suggested)
-			if refused := errors.Is(err, autopilot.ErrCannotApply) && strings.Contains(err.Error(), first.ID); refused != c.refused || err != nil && !refused {
+			_, err = n.env.Interventions.Add(t.Context(), actor, c.suggested)
+			if refused := errors.Is(err, intervention.ErrOverrules) && strings.Contains(err.Error(), first.ID); refused != c.refused || err != nil && !refused {
 				t.Errorf("%s, with %s in force: %v", actor, name, err)
 			}
-			for _, iv := range n.node.interventions.Active() {
+			for _, iv := range n.env.Interventions.Active() {
 				if _, err := n.client().Undo(t.Context(), iv.ID); err != nil {
 					t.Fatal(err)
 				}
@@ -49,32 +52,11 @@ func TestASuggestionOverrulesNoIntervention(t *testing.T) {
 	}
 }
 
-func TestAShardsWaitShowsInTheSample(t *testing.T) {
-	redis := testenv.StartRedis(t)
-	n := startTestNode(t, fmt.Sprintf("redis: {shards: {a: %q}, timeout: 5m}", redis.URL()))
-	conn, w := testenv.DialRedis(t, n.RedisAddr()), &watchman{node: n.node}
-	await := func(what string, slow bool) {
-		testenv.Eventually(t, what, func() error {
-			if waits := w.waits(n.node.proxy.backend.Topology().Shards); waits["a"] > 0 != slow {
-				return fmt.Errorf("the waits are %v", waits)
-			}
-			return nil
-		})
-	}
-	redis.Freeze()
-	defer redis.Resume()
-	if err := conn.Send(slices.Repeat([][]string{{"LPUSH", "list", "x"}}, minQueue)...); err != nil {
-		t.Fatal(err)
-	}
-	await("a queue", true)
-	redis.Resume()
-	await("the queue to go", false)
-}
-
 // Otherwise a cap that works would open an incident for a skewed shard.
 func TestWhatACapRefusesIsNoLoad(t *testing.T) {
 	n := startTestNode(t, fmt.Sprintf("redis: {shards: {a: %q}}\ntenants: {key: 't:<tenant>:*'}", testenv.StartRedis(t).URL()))
-	if _, err := n.node.applySuggestion(t.Context(), "sam", "", apiv1.Suggestion{Cap: &apiv1.SuggestedCap{Tenant: "acme", Rate: 1}}); err != nil {
+	capped := apiv1.InterventionRequest{Kind: apiv1.KindCap, Target: "acme", Params: map[string]string{"rate": "1/s"}}
+	if _, err := n.env.Interventions.Add(t.Context(), "sam", capped); err != nil {
 		t.Fatal(err)
 	}
 	conn, commands := testenv.DialRedis(t, n.RedisAddr()), slices.Repeat([][]string{{"GET", "t:acme:k"}, {"GET", "t:globex:k"}}, 100)

@@ -5,78 +5,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
 const testToken = "a-token-for-these-tests"
-
-func TestGuard(t *testing.T) {
-	const bearer = "Authorization: Bearer " + testToken
-	for _, c := range []struct {
-		token   config.Secret
-		needs   access
-		headers string
-		want    int
-	}{
-		{"", changes, "", 200},
-		{"", changes, "Host: LOCALHOST:8087", 200},
-		{"", changes, "Host: [::1]:8087", 200},
-		{"", changes, "Host: heatsink.test.", 200},
-		{"", changes, "Host: other.test", 403},
-		{"", reads, "Host: other.test", 403},
-		{"", open, "Host: other.test", 200},
-		{"", changes, "Origin: http://127.0.0.1:8087", 200},
-		{"", changes, "Origin: http://127.0.0.1:3000", 403},
-		{"", changes, "Origin: null", 403},
-		{"", changes, "Sec-Fetch-Site: cross-site", 403},
-		{"", changes, "Sec-Fetch-Site: same-origin", 200},
-		{testToken, open, "", 200},
-		{testToken, reads, "", 401},
-		{testToken, reads, bearer + "x", 401},
-		{testToken, reads, "Authorization: Bearer", 401},
-		{testToken, reads, bearer + "|Host: other.test", 200},
-		{testToken, changes, bearer, 200},
-		{testToken, changes, bearer + "|Host: other.test", 403},
-		{testToken, changes, bearer + "|Origin: https://other.test", 403},
-		{testToken, changesState, "", 200},
-		{testToken, changesState, "Origin: https://other.test", 403},
-	} {
-		g, err := newGuard(&config.Config{HTTP: "127.0.0.1:8087", Token: c.token, HTTPHosts: []string{"Heatsink.test"}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		req := httptest.NewRequest(http.MethodGet, "http://127.0.0.1:8087/", nil)
-		for header := range strings.SplitSeq(c.headers, "|") {
-			if name, value, _ := strings.Cut(header, ": "); name == "Host" {
-				req.Host = value
-			} else {
-				req.Header.Set(name, value)
-			}
-		}
-		reply, served := httptest.NewRecorder(), false
-		g.protect(c.needs, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served = true })).ServeHTTP(reply, req)
-		if reply.Code != c.want || served != (c.want == 200) {
-			t.Errorf("%+v: status %d, served %v", c, reply.Code, served)
-		}
-	}
-}
-
-func TestReloadCannotOpenAPublicAddress(t *testing.T) {
-	g, err := newGuard(&config.Config{HTTP: "0.0.0.0:8087", Token: testToken})
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, err = g.reload(&config.Config{HTTP: "127.0.0.1:8087"})
-	wantText(t, err, "0.0.0.0:8087 is not loopback")
-}
 
 func TestEveryDocumentedRouteNeedsTheToken(t *testing.T) {
 	t.Parallel()
@@ -193,7 +131,7 @@ func TestReloadReplacesTheCertificate(t *testing.T) {
 
 func TestPortInUse(t *testing.T) {
 	t.Parallel()
-	taken, dir := startTestNode(t, "").listener.Addr().String(), t.TempDir()
+	taken, dir := startTestNode(t, "").port.Addr().String(), t.TempDir()
 	_, err := tryTestNode(t, dir, "http: "+taken)
 	wantText(t, err, taken+" is already in use", "--http")
 	if _, err := tryTestNode(t, dir, ""); err != nil {

@@ -231,7 +231,7 @@ func TestKeyHotOnlyInSum(t *testing.T) {
 	testenv.Eventually(t, "the key to be cached", func() error {
 		for _, id := range []string{"x", "y"} {
 			load := heat.Summary{Keys: []heat.KeyLoad{{Key: "spread", Shard: "a", Load: heat.Load{Reads: 600_000}}}}
-			if err := fleet.NewExchange(n.node.state, id).Publish(t.Context(), fleet.Report{Load: load}); err != nil {
+			if err := fleet.NewExchange(n.env.State, id).Publish(t.Context(), fleet.Report{Load: load}); err != nil {
 				return err
 			}
 		}

@@ -1,5 +1,5 @@
-// Package server assembles a node. It alone knows every feature, maps the
-// configuration onto each one's options, and serves the HTTP API.
+// Package server assembles a node. It alone knows every feature: it builds them, and then runs, reloads and drains
+// them together.
 package server
 
 import (
@@ -13,16 +13,16 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/web"
 )
 
 // Options are what a node is started with.
@@ -34,55 +34,61 @@ type Options struct {
 
 // Server is one node.
 type Server struct {
-	node     *node
-	features []feature
+	env      feature.Env
+	started  *config.Config
+	port     *feature.Port
 	http     *http.Server
-	listener *listener
 	draining atomic.Bool
+	// redisAddr and jobsAddr are empty if the node has no such port.
+	redisAddr, jobsAddr string
 
-	reloading sync.Mutex
-	current   atomic.Pointer[config.Config]
-	reloadOK  prometheus.Gauge
+	reloading     sync.Mutex
+	current       atomic.Pointer[config.Config]
+	reloadRefused atomic.Bool
 }
 
 // New binds the node's ports, opens its state and builds its features. The caller must then call Run.
-func New(ctx context.Context, opts Options) (_ *Server, err error) {
-	cfg := opts.Config
-	n := &node{cfg: cfg, log: opts.Logger, version: opts.Version, id: rand.Text(), mux: http.NewServeMux()}
-	s := &Server{node: n}
-	s.current.Store(cfg)
-	defer func() {
-		if err != nil {
-			s.close()
-		}
-	}()
-
-	if n.state, err = openState(ctx, cfg, n.log); err != nil {
+func New(ctx context.Context, opts Options) (*Server, error) {
+	s := &Server{started: opts.Config, env: feature.Env{
+		ID: rand.Text(), Version: opts.Version, Log: opts.Logger, Metrics: feature.NewMetrics(), Life: &feature.Life{},
+	}}
+	s.current.Store(opts.Config)
+	if err := s.build(ctx, opts.Config); err != nil {
+		s.env.Life.Close()
 		return nil, err
 	}
-	if s.listener, err = listen(ctx, "http", cfg.HTTP, cfg.TLS.HTTP); err != nil {
-		return nil, err
+	s.http = &http.Server{
+		Handler:           s.env.Routes.Handler(),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
 	}
-	n.name = nodeName(cfg, s.listener.Addr())
-	n.interventions = intervention.New(n.state, n.log)
-	if n.guard, err = newGuard(cfg); err != nil {
-		return nil, err
-	}
-	s.buildHTTP()
-
-	for _, build := range []func(context.Context, *node) (feature, error){
-		newInterventions, newThrottler, newMachineIDs, newApps, newBackend, newMover, newJobMeter, newJobs,
-		newCutovers, newTenantLoad, newShells,
-		newProxy, newAutopilot, newDashboard,
-	} {
-		f, err := build(ctx, n)
-		if err != nil {
-			return nil, err
-		}
-		s.features = append(s.features, f)
-	}
-	s.http.Handler = n.front
 	return s, nil
+}
+
+// build completes the environment, and then builds the features in it.
+func (s *Server) build(ctx context.Context, cfg *config.Config) (err error) {
+	env := &s.env
+	if env.State, err = openState(ctx, cfg, env.Log); err != nil {
+		return err
+	}
+	env.Life.OnClose(func() {
+		if err := env.State.Close(); err != nil {
+			env.Log.Error("closing the state", "error", err)
+		}
+	})
+	if s.port, err = env.Life.Listen(ctx, cfg, "http", cfg.HTTP); err != nil {
+		return err
+	}
+	if env.Routes, err = web.NewRouter(cfg); err != nil {
+		return err
+	}
+	env.Life.OnReload(env.Routes.Reload)
+	env.Name = nodeName(cfg, s.port.Addr())
+	env.Interventions = intervention.New(env.State, env.Log)
+	s.routeHealth()
+	return s.wire(ctx, *env, cfg)
 }
 
 func nodeName(cfg *config.Config, httpAddr net.Addr) string {
@@ -96,34 +102,28 @@ func nodeName(cfg *config.Config, httpAddr net.Addr) string {
 
 // URL returns where the node serves HTTP.
 func (s *Server) URL() string {
-	if s.node.cfg.TLS.HTTP != nil {
-		return "https://" + s.listener.Addr().String()
+	if s.started.TLS.HTTP != nil {
+		return "https://" + s.port.Addr().String()
 	}
-	return "http://" + s.listener.Addr().String()
+	return "http://" + s.port.Addr().String()
 }
 
 // RedisAddr returns where the node serves Redis clients, or "" if it runs no proxy.
-func (s *Server) RedisAddr() string {
-	if s.node.redisPort == nil {
-		return ""
-	}
-	return s.node.redisPort.Addr().String()
-}
+func (s *Server) RedisAddr() string { return s.redisAddr }
+
+// JobsAddr returns where the node serves job workers, or "" if it has no port for that.
+func (s *Server) JobsAddr() string { return cmp.Or(s.jobsAddr, s.redisAddr) }
 
 // Run serves until ctx ends or a feature fails, then drains and frees everything.
 func (s *Server) Run(ctx context.Context) error {
-	defer s.close()
+	defer s.env.Life.Close()
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
 	group, failed := errgroup.WithContext(context.WithoutCancel(ctx))
-	for _, f := range s.features {
-		if f.run != nil {
-			group.Go(func() error { return f.run(work) })
-		}
-	}
+	s.env.Life.Start(work, group)
 	group.Go(func() error {
-		var l net.Listener = s.listener
-		if certs := s.listener.tlsConfig(); certs != nil {
+		var l net.Listener = s.port
+		if certs := s.port.TLS(); certs != nil {
 			l = tls.NewListener(l, certs)
 		}
 		if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
@@ -131,7 +131,8 @@ func (s *Server) Run(ctx context.Context) error {
 		}
 		return nil
 	})
-	s.node.log.Info("ready", "node", s.node.name, "listen", cmp.Or(s.RedisAddr(), "off"), "http", s.URL(), "version", s.node.version)
+	s.env.Log.Info("ready", "node", s.env.Name,
+		"listen", cmp.Or(s.RedisAddr(), "off"), "http", s.URL(), "version", s.env.Version)
 
 	select {
 	case <-ctx.Done():
@@ -142,7 +143,7 @@ func (s *Server) Run(ctx context.Context) error {
 	if err := group.Wait(); err != nil && !errors.Is(err, context.Canceled) {
 		return err
 	}
-	s.node.log.Info("stopped")
+	s.env.Log.Info("stopped")
 	return nil
 }
 
@@ -150,35 +151,13 @@ func (s *Server) Run(ctx context.Context) error {
 func (s *Server) drain(ctx context.Context) {
 	settings := s.current.Load().Drain
 	s.draining.Store(true)
-	s.node.log.Info("draining", "delay", settings.Delay.String(), "timeout", settings.Timeout.String())
+	s.env.Log.Info("draining", "delay", settings.Delay.String(), "timeout", settings.Timeout.String())
 	time.Sleep(settings.Delay)
 
 	ctx, cancel := context.WithTimeout(ctx, settings.Timeout)
 	defer cancel()
-	var drains sync.WaitGroup
-	for _, f := range s.features {
-		if f.drain != nil {
-			drains.Go(func() { f.drain(ctx) })
-		}
-	}
-	drains.Wait()
-	if s.http.Shutdown(ctx) != nil {
+	s.env.Life.Drain(ctx)
+	if err := s.http.Shutdown(ctx); err != nil {
 		_ = s.http.Close() // time is up for the requests that remain
-	}
-}
-
-func (s *Server) close() {
-	for _, f := range slices.Backward(s.features) {
-		if f.close != nil {
-			f.close()
-		}
-	}
-	if s.listener != nil {
-		_ = s.listener.Close() // closed already, if Run was called
-	}
-	if s.node.state != nil {
-		if err := s.node.state.Close(); err != nil {
-			s.node.log.Error("closing the state", "error", err)
-		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/control/state"
-	"github.com/heatsink/heatsink/internal/redis/mover"
+	"github.com/heatsink/heatsink/internal/feature/keys"
 )
 
 // etcdHistory is how much of etcd's history compaction leaves.
@@ -31,5 +31,5 @@ func openState(ctx context.Context, cfg *config.Config, log *slog.Logger) (*stat
 	if etcd.TLS, err = cfg.TLS.Etcd.Load(); err != nil {
 		return nil, fmt.Errorf("tls.etcd: %w", err)
 	}
-	return state.Open(ctx, state.Options{Dir: cfg.Data, Etcd: etcd, Agreed: []string{slotMapTable, mover.PlacementTable}, Logger: log})
+	return state.Open(ctx, state.Options{Dir: cfg.Data, Etcd: etcd, Agreed: keys.AgreedTables(), Logger: log})
 }

@@ -1,6 +1,7 @@
 package intervention
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -19,12 +20,38 @@ const systemActor = "heatsink"
 
 // Create stores an intervention, in place of any with the same kind and target.
 func (r *Registry) Create(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
-	if err := r.check(actor, &req); err != nil {
+	if _, err := r.check(actor, &req); err != nil {
 		return apiv1.Intervention{}, invalid{err}
 	}
+	return r.put(ctx, actor, req)
+}
+
+// Add is Create for a remedy that nobody has thought through: it replaces and loosens nothing that is in force.
+func (r *Registry) Add(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
+	kind, err := r.check(actor, &req)
+	if err != nil {
+		return apiv1.Intervention{}, invalid{err}
+	}
+	var overruled string
+	if kind.Loosens != nil {
+		overruled = kind.Loosens(req)
+	}
+	for _, iv := range r.Active(req.Kind) {
+		if iv.Target == req.Target {
+			overruled = iv.ID
+		}
+	}
+	if overruled != "" {
+		return apiv1.Intervention{}, fmt.Errorf("%w %s, which must be undone first", ErrOverrules, overruled)
+	}
+	return r.put(ctx, actor, req)
+}
+
+func (r *Registry) put(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
 	iv := apiv1.Intervention{
 		ID: newID(), Kind: req.Kind, Target: req.Target, Params: req.Params,
-		Actor: actor, Reason: req.Reason, CreatedAt: time.Now().UTC(),
+		Actor: actor, Reason: req.Reason, Incident: cmp.Or(req.Incident, r.relate(req.Reason)),
+		CreatedAt: time.Now().UTC(),
 	}
 	if req.ForSeconds > 0 {
 		iv.ExpiresAt = iv.CreatedAt.Add(time.Duration(req.ForSeconds * float64(time.Second)))
@@ -125,24 +152,29 @@ func (r *Registry) remember(events ...apiv1.Event) []state.Op {
 	return ops
 }
 
-func (r *Registry) check(actor string, req *apiv1.InterventionRequest) error {
+func (r *Registry) check(actor string, req *apiv1.InterventionRequest) (Kind, error) {
 	r.mu.Lock()
 	kind, known := r.kinds[req.Kind]
 	names := slices.Sorted(maps.Keys(r.kinds))
 	r.mu.Unlock()
 	if !known {
-		return fmt.Errorf("%.64q is not a kind of intervention; this server knows %s", req.Kind, strings.Join(names, ", "))
+		return kind, fmt.Errorf("%.64q is not a kind of intervention; this server knows %s",
+			req.Kind, strings.Join(names, ", "))
 	}
 	params := 0
 	for name, value := range req.Params {
 		params += len(name) + len(value)
 	}
-	for what, size := range map[string]int{"target": len(req.Target), "actor": len(actor), "reason": len(req.Reason), "params": params} {
+	sizes := map[string]int{"target": len(req.Target), "actor": len(actor), "reason": len(req.Reason), "params": params}
+	for what, size := range sizes {
 		if size > MaxText {
-			return tooLong(what, size)
+			return kind, tooLong(what, size)
 		}
 	}
-	return kind.Check(req)
+	if req.ForSeconds > MaxYears*365*24*60*60 {
+		return kind, fmt.Errorf("it may last %d years at most, or else until it is undone", MaxYears)
+	}
+	return kind, kind.Check(req)
 }
 
 func tooLong(what string, size int) error {

@@ -24,6 +24,7 @@ import (
 const (
 	MaxActive  = 10_000
 	MaxHistory = 1_000
+	MaxYears   = 10
 	MaxText    = 4096 // bytes in each of the target, the actor, the reason, and all params together
 )
 
@@ -32,6 +33,8 @@ var (
 	ErrNotFound = errors.New("no intervention is in force with the id")
 	// ErrInvalid is matched by every refusal of a request for what it holds.
 	ErrInvalid = errors.New("invalid intervention")
+	// ErrOverrules is matched by the refusals that only [Registry.Add] makes.
+	ErrOverrules = errors.New("that would overrule intervention")
 )
 
 // Kind is a sort of intervention that some feature enforces.
@@ -40,6 +43,8 @@ type Kind struct {
 	// Check refuses a request that makes no sense for the kind. It may rewrite
 	// the request into a canonical form, so that equal targets compare equal.
 	Check func(*apiv1.InterventionRequest) error
+	// Loosens returns the ID of an intervention with another target that a request would weaken, or "". It may be nil.
+	Loosens func(apiv1.InterventionRequest) string
 }
 
 // Registry creates, lists and removes interventions. It is safe for concurrent use.
@@ -49,6 +54,7 @@ type Registry struct {
 	active  state.Table[apiv1.Intervention]
 	history state.Table[apiv1.Event]
 	log     *slog.Logger
+	relate  func(reason string) (incident string)
 
 	// mu is held while followers are called, so that they see changes in order.
 	mu        sync.Mutex
@@ -70,6 +76,7 @@ func New(store *state.Store, log *slog.Logger) *Registry {
 		active:  state.NewTable[apiv1.Intervention](store, "interventions", 1),
 		history: state.NewTable[apiv1.Event](store, "history", 1),
 		log:     log,
+		relate:  func(string) string { return "" },
 		kinds:   map[string]Kind{},
 	}
 }
@@ -80,6 +87,9 @@ func (r *Registry) Register(kind Kind) {
 	defer r.mu.Unlock()
 	r.kinds[kind.Name] = kind
 }
+
+// RelateBy sets what finds the incident that a reason names. Call it before any intervention is created.
+func (r *Registry) RelateBy(relate func(reason string) (incident string)) { r.relate = relate }
 
 // Follow calls apply with the interventions of these kinds that are in force:
 // once before it returns, and then whenever they change, while Run runs. A

@@ -1,0 +1,43 @@
+package jobs
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+const (
+	// Reading heartbeats costs Redis three calls for each worker process, so it is rare while the stores are well.
+	heartbeatsEvery   = 10 * time.Second
+	heartbeatsTimeout = 700 * time.Millisecond
+)
+
+// evidence is what autopilot learns of jobs.
+type evidence struct {
+	meter     *autopilot.Meter
+	running   []jobs.Job
+	runningAt time.Time
+}
+
+// Measure adds the jobs to autopilot's sample, which must have the stores' signals already.
+func (j *Feature) Measure(ctx context.Context, s *autopilot.Sample) {
+	if !j.Controlled() || len(s.Signals) == 0 { // jobs are blamed only for a store's trouble
+		return
+	}
+	e := &j.evidence
+	if slices.ContainsFunc(s.Signals, autopilot.Signal.Over) || time.Since(e.runningAt) >= heartbeatsEvery {
+		ctx, cancel := context.WithTimeout(ctx, heartbeatsTimeout)
+		defer cancel()
+		e.running, _ = j.engine.Running(ctx) // without them there is one kind of evidence less
+		e.runningAt = time.Now()
+	}
+	s.Jobs = e.meter.Read(ctx, e.running)
+	for i, row := range s.Jobs {
+		if home, err := j.opts.Directory.Lookup(row.Tenant); err == nil {
+			s.Jobs[i].Store = home.Store
+		}
+	}
+}

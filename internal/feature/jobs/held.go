@@ -1,0 +1,159 @@
+package jobs
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/internal/jobrule"
+	"github.com/heatsink/heatsink/internal/web"
+)
+
+const progressEvery = 100 * time.Millisecond
+
+type findJobInput struct {
+	JID string `query:"jid" required:"true" minLength:"1"`
+}
+
+func (j *Feature) routeHeld() {
+	route(j, web.Op("GET /v1/jobs/held", "list-held-jobs", "Count the jobs that rules hold"), j.held)
+	route(j, web.Op("GET /v1/jobs/find", "find-job", "Say where a job is, and which rule put it there"), j.find)
+
+	api := j.env.Routes.API
+	progress := api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[apiv1.JobProgress](), true, "")
+	longWork := func(name, summary string) huma.Operation {
+		return huma.Operation{
+			OperationID: name + "-jobs", Method: http.MethodPost, Path: "/v1/jobs/" + name, Summary: summary,
+			Responses: map[string]*huma.Response{"200": {
+				Description: "A line of progress now and then. The work stops if the caller hangs up.",
+				Content:     map[string]*huma.MediaType{"application/jsonl": {Schema: progress}},
+			}},
+		}
+	}
+	huma.Register(api, longWork("replay", "Put quarantined jobs back in their queues"), needsEngine(j, j.replay))
+	huma.Register(api, longWork("purge", "Delete held jobs for good"), needsEngine(j, j.purge))
+	huma.Register(api, longWork("evacuate", "Give every held job back, so that Heatsink can be removed"), needsEngine(j, j.evacuate))
+}
+
+func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
+
+func filterOf(f apiv1.JobFilter) (jobengine.Filter, error) {
+	if _, err := path.Match(f.Class, ""); err != nil {
+		return jobengine.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
+	}
+	return jobengine.Filter{Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, Rule: f.Rule, State: jobengine.State(f.State)}, nil
+}
+
+// HeldJobs counts all the jobs that rules hold.
+func (j *Feature) HeldJobs(ctx context.Context) (apiv1.HeldJobs, error) {
+	return needsEngine(j, j.held)(ctx, &apiv1.JobFilter{})
+}
+
+func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs, error) {
+	filter, err := filterOf(*in)
+	if err != nil {
+		return apiv1.HeldJobs{}, err
+	}
+	groups, err := j.engine.Held(ctx, filter)
+	held := apiv1.HeldJobs{Groups: make([]apiv1.HeldGroup, len(groups))}
+	for i, g := range groups {
+		held.Total += g.Count
+		held.Groups[i] = apiv1.HeldGroup{
+			State: string(g.State), Action: string(g.Action), Rule: g.Rule, Queue: g.Queue, Class: g.Class, Tenant: g.Tenant,
+			Count: g.Count, Oldest: g.Oldest.UTC(), Separate: g.Separate,
+		}
+	}
+	if err != nil && len(groups) > 0 {
+		held.Warning, err = oneLine(err), nil
+	}
+	return held, err
+}
+
+func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocations, error) {
+	places, err := j.engine.Find(ctx, in.JID)
+	found := apiv1.JobLocations{Locations: make([]apiv1.JobLocation, len(places))}
+	for i, l := range places {
+		found.Locations[i] = apiv1.JobLocation{
+			State: string(l.State), Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant, Action: string(l.Action),
+			Rule: l.Rule, Shell: l.Shell, Separate: l.Separate, Since: l.Since.UTC(), Payload: string(l.Payload),
+		}
+	}
+	if err != nil && len(places) > 0 {
+		found.Warning, err = oneLine(err), nil
+	} else if err != nil {
+		err = fmt.Errorf("no job with the ID %.100q was found, but some places were not searched: %s", in.JID, oneLine(err))
+	}
+	return found, err
+}
+
+func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*huma.StreamResponse, error) {
+	filter, err := filterOf(in.Body.JobFilter)
+	return j.stream("replay", in.Actor(), filter, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
+		return j.engine.Replay(ctx, filter, in.Body.Rate, report)
+	}), err
+}
+
+func (j *Feature) purge(_ context.Context, in *web.Change[apiv1.JobPurge]) (*huma.StreamResponse, error) {
+	filter, err := filterOf(in.Body.JobFilter)
+	if err == nil && !in.Body.All && jobrule.AnyClass(filter.Class) && filter.Tenant+filter.Queue+filter.Rule == "" {
+		err = huma.Error422UnprocessableEntity("the purge would match every job: name a class, tenant, queue or rule, or confirm with --all")
+	}
+	return j.stream("purge", in.Actor(), filter, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
+		return j.engine.Purge(ctx, filter, report)
+	}), err
+}
+
+func (j *Feature) evacuate(_ context.Context, in *web.Change[apiv1.JobPace]) (*huma.StreamResponse, error) {
+	return j.stream("evacuate", in.Actor(), jobengine.Filter{}, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
+		return j.engine.Evacuate(ctx, in.Body.Rate, report)
+	}), nil
+}
+
+// stream runs work for as long as the caller listens and the node serves, and
+// writes its progress. Work that fails before it has done anything is a problem like any other.
+func (j *Feature) stream(name, actor string, filter jobengine.Filter, work func(context.Context, func(jobengine.Progress)) (jobengine.Progress, error)) *huma.StreamResponse {
+	return &huma.StreamResponse{Body: func(hctx huma.Context) {
+		r, w := humago.Unwrap(hctx)
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(j.stopping, cancel)()
+
+		var written time.Time
+		write := func(line apiv1.JobProgress) {
+			w.Header().Set("Content-Type", "application/jsonl")
+			// If the caller has gone, ctx says so.
+			_ = json.NewEncoder(w).Encode(line)
+			_ = http.NewResponseController(w).Flush()
+			written = time.Now()
+		}
+		p, err := work(ctx, func(p jobengine.Progress) {
+			if p.Done > 0 && time.Since(written) >= progressEvery {
+				write(apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped})
+			}
+		})
+		if err != nil && j.stopping.Err() != nil {
+			err = errors.New("the node is stopping")
+		}
+		j.env.Log.Info("held jobs were worked on", "work", name, "jobs", p.Done, "actor", actor,
+			"class", filter.Class, "tenant", filter.Tenant, "queue", filter.Queue, "rule", filter.Rule, "finished", err == nil)
+		last := apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped, Finished: err == nil}
+		if err != nil && p.Done == 0 && written.IsZero() {
+			web.WriteProblem(w, problem(err).GetStatus(), err.Error())
+			return
+		} else if err != nil {
+			last.Error = err.Error()
+		}
+		write(last)
+	}}
+}

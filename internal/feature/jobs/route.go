@@ -1,0 +1,44 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/internal/web"
+)
+
+// withEngine runs what needs the engine, and gives its errors their status.
+func withEngine[O any](j *Feature, do func() (O, error)) (out O, err error) {
+	if !j.Controlled() {
+		return out, huma.Error404NotFound("this node does not control jobs; add a jobs section to its configuration")
+	}
+	if out, err = do(); err != nil {
+		return out, problem(err)
+	}
+	return out, nil
+}
+
+// needsEngine is withEngine for a route's handler.
+func needsEngine[I, O any](j *Feature, handler func(context.Context, *I) (O, error)) func(context.Context, *I) (O, error) {
+	return func(ctx context.Context, in *I) (O, error) {
+		return withEngine(j, func() (O, error) { return handler(ctx, in) })
+	}
+}
+
+func route[I, O any](j *Feature, op huma.Operation, handler func(context.Context, *I) (O, error)) {
+	web.Route(j.env.Routes, op, needsEngine(j, handler))
+}
+
+func problem(err error) huma.StatusError {
+	if known, ok := errors.AsType[huma.StatusError](err); ok {
+		return known
+	}
+	if errors.Is(err, jobengine.ErrRefused) || errors.Is(err, intervention.ErrInvalid) {
+		return huma.Error422UnprocessableEntity(err.Error())
+	}
+	return huma.Error503ServiceUnavailable(err.Error()) // the rest come from Redis or etcd
+}

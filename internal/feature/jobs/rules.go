@@ -1,0 +1,175 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/directory"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/internal/jobrule"
+	"github.com/heatsink/heatsink/internal/web"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// ruleCheckTimeout bounds the search for a worker that serves a reroute.
+const ruleCheckTimeout = 10 * time.Second
+
+// followRules puts the rules among the node's interventions in force, now and from now on.
+func (j *Feature) followRules() {
+	kinds := []string{string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit)}
+	for _, kind := range kinds {
+		j.env.Interventions.Register(intervention.Kind{Name: kind, Check: j.checkRequest, Loosens: j.loosened})
+	}
+	j.env.Interventions.Follow(func(active []apiv1.Intervention) {
+		var rules []jobs.Rule
+		for _, iv := range active {
+			rule, err := jobrule.Parse(iv.Kind, iv.Target, iv.Params)
+			if err != nil {
+				j.env.Log.Error("a job rule is not in force on this node", "id", iv.ID, "error", err)
+				continue
+			}
+			rule.ID = iv.ID
+			rules = append(rules, rule)
+		}
+		set, _ := jobs.NewSet(rules...) // Parse has validated each
+		j.rules.Store(set)
+		j.engine.SetRules(set)
+	}, kinds...)
+}
+
+func (j *Feature) checkRequest(req *apiv1.InterventionRequest) error {
+	rule, err := jobrule.Parse(req.Kind, req.Target, req.Params)
+	if err != nil {
+		return err
+	}
+	canonical := jobrule.Request(rule)
+	req.Target, req.Params = canonical.Target, canonical.Params
+	ctx, cancel := context.WithTimeout(context.Background(), ruleCheckTimeout)
+	defer cancel()
+	return j.checkRule(ctx, rule)
+}
+
+// loosened returns the ID of a limit that a new one would lift from its jobs, since a job obeys only the most specific.
+func (j *Feature) loosened(req apiv1.InterventionRequest) string {
+	next, err := jobrule.Parse(req.Kind, req.Target, req.Params)
+	if err != nil || next.Action != jobs.Limit {
+		return ""
+	}
+	for _, r := range j.rules.Load().Rules() {
+		shared := jobs.Job{Class: cmp.Or(next.Class, r.Class), Tenant: cmp.Or(next.Tenant, r.Tenant), Queue: r.Queue}
+		slower := r.Concurrency == 0 && next.Rate > 0 && next.Rate < r.Rate
+		fewer := r.Rate == 0 && next.Concurrency > 0 && next.Concurrency < r.Concurrency
+		if r.Action == jobs.Limit && r.Matches(shared) && !slower && !fewer {
+			return r.ID
+		}
+	}
+	return ""
+}
+
+// checkRule refuses a valid rule that names what is not there.
+func (j *Feature) checkRule(ctx context.Context, rule jobs.Rule) error {
+	cfg, stores := j.cfg, j.opts.Stores.Names()
+	onWire := cfg.Listen != "" || cfg.Redis.IsZero() // middleware may name the tenant itself
+	var err error
+	switch {
+	case (rule.Tenant != "" || rule.PerTenant) && onWire && !j.findsTenants.Load():
+		err = errors.New("no job has a tenant, because jobs.tenant does not say where to find it")
+	case rule.Store != jobs.AutoStore:
+		err = directory.CheckPlace("store", &rule.Store, stores)
+	case len(stores) == 0:
+		err = errors.New("this server has no stores configured, so there is none to wait for")
+	}
+	if err != nil {
+		return huma.Error422UnprocessableEntity(err.Error())
+	}
+	return j.engine.Check(ctx, rule)
+}
+
+type listRulesInput struct {
+	Matched bool `query:"matched" doc:"Add each rule's count, which is read from Redis."`
+}
+
+func (j *Feature) routeRules() {
+	route(j, web.Op("GET /v1/jobs/rules", "list-job-rules", "List the job rules in force"), j.listRules)
+
+	op := web.Op("POST /v1/jobs/rules", "create-job-rule", "Create a job rule, which is an intervention")
+	op.DefaultStatus = http.StatusCreated
+	route(j, op, func(ctx context.Context, in *web.Change[apiv1.JobRuleRequest]) (apiv1.Intervention, error) {
+		return j.AddJobRule(ctx, in.Actor(), in.Body)
+	})
+
+	op = web.Op("POST /v1/jobs/rules/dry-run", "try-job-rule",
+		"Show what a rule would match, in the queues and in recent traffic")
+	route(j, op, func(ctx context.Context, in *web.Body[apiv1.JobRule]) (apiv1.JobLoads, error) {
+		loads, err := j.TryJobRule(ctx, in.Body)
+		return apiv1.JobLoads{Jobs: loads}, err
+	})
+
+	op = web.Op("GET /v1/jobs/top", "top-jobs", "Rank classes and tenants by their jobs")
+	route(j, op, func(ctx context.Context, _ *web.None) (apiv1.JobLoads, error) {
+		loads, err := j.TopJobs(ctx)
+		return apiv1.JobLoads{Jobs: loads}, err
+	})
+}
+
+func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.JobRules, err error) {
+	var matched map[string]int64
+	if in.Matched {
+		matched, err = j.engine.Matched(ctx)
+	}
+	list := []apiv1.ActiveJobRule{}
+	for _, rule := range j.rules.Load().Rules() {
+		list = append(list, apiv1.ActiveJobRule{ID: rule.ID, JobRule: jobrule.ToWire(rule), Matched: matched[rule.ID]})
+	}
+	return apiv1.JobRules{Rules: list}, err
+}
+
+// AddJobRule puts a rule in force on every node.
+func (j *Feature) AddJobRule(ctx context.Context, actor string, asked apiv1.JobRuleRequest) (apiv1.Intervention, error) {
+	return withEngine(j, func() (apiv1.Intervention, error) {
+		rule := jobrule.FromWire(asked.JobRule)
+		if err := rule.Validate(); err != nil {
+			return apiv1.Intervention{}, huma.Error422UnprocessableEntity(err.Error())
+		}
+		req := jobrule.Request(rule)
+		req.Reason, req.ForSeconds = asked.Reason, asked.ForSeconds
+		return j.env.Interventions.Create(ctx, actor, req)
+	})
+}
+
+// TryJobRule returns what a rule would match, in the queues and in recent traffic.
+func (j *Feature) TryJobRule(ctx context.Context, asked apiv1.JobRule) ([]apiv1.JobLoad, error) {
+	return withEngine(j, func() ([]apiv1.JobLoad, error) {
+		rule := jobrule.FromWire(asked)
+		if err := rule.Validate(); err != nil {
+			return nil, huma.Error422UnprocessableEntity(err.Error())
+		}
+		if err := j.checkRule(ctx, rule); err != nil {
+			return nil, err
+		}
+		return loadsToWire(j.engine.DryRun(ctx, rule))
+	})
+}
+
+// TopJobs ranks classes and tenants by their jobs.
+func (j *Feature) TopJobs(ctx context.Context) ([]apiv1.JobLoad, error) {
+	return withEngine(j, func() ([]apiv1.JobLoad, error) { return loadsToWire(j.engine.Top(ctx)) })
+}
+
+func loadsToWire(loads []jobengine.Load, err error) ([]apiv1.JobLoad, error) {
+	list := make([]apiv1.JobLoad, len(loads))
+	for i, l := range loads {
+		list[i] = apiv1.JobLoad{
+			Class: l.Class, Tenant: l.Tenant, Rate: l.Rate, Enqueued: l.Enqueued, Failures: l.Failures,
+			Backlog: l.Backlog, Held: l.Held,
+		}
+	}
+	return list, err
+}

@@ -1,0 +1,101 @@
+// Package keys runs the Redis proxy: it finds and defuses hot keys, and moves keys between shards.
+package keys
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/fleet"
+	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/proxy"
+)
+
+// Tenants is what the keys' views show of tenants.
+type Tenants interface {
+	Busiest(sort string) []apiv1.TenantLoad
+	// Published is what the other nodes hear of this one's tenants.
+	Published() json.RawMessage
+}
+
+// Options are what the feature needs of the others.
+type Options struct {
+	// Redis is from [Connect].
+	Redis Redis
+	// Stages see every command, in this order. Nil ones are left out.
+	Stages  []call.Stage
+	Tenants Tenants
+}
+
+// Feature is a node's view of keys. Without a proxy it has only what programs report.
+type Feature struct {
+	env     feature.Env
+	tenants Tenants
+	apps    *fleet.Apps
+	proxy   *redisProxy // nil if the node runs none
+	moves   *moves
+}
+
+// redisProxy speaks Redis's protocol.
+type redisProxy struct {
+	Redis
+	env      feature.Env
+	cfg      *config.Redis
+	tenants  Tenants
+	hot      *hotPolicy
+	server   *proxy.Server
+	exchange *fleet.Exchange
+	queues   queueMeter
+}
+
+// New adds the feature to a node.
+func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options) (_ *Feature, err error) {
+	f := &Feature{env: env, tenants: opts.Tenants, apps: fleet.NewApps(env.State, env.ID)}
+	if f.moves, err = newMoves(ctx, env, cfg, opts.Redis.Backend); err != nil {
+		return nil, err
+	}
+	if opts.Redis.Backend != nil {
+		f.proxy = newProxy(env, cfg, opts)
+	}
+	f.serveApps()
+	f.routeTop()
+	return f, nil
+}
+
+func newProxy(env feature.Env, cfg *config.Config, opts Options) *redisProxy {
+	p := &redisProxy{
+		Redis: opts.Redis, env: env, cfg: cfg.Redis, tenants: opts.Tenants,
+		hot:      &hotPolicy{stage: opts.Redis.stage, log: env.Log, settings: cfg.Hot},
+		exchange: fleet.NewExchange(env.State, env.ID),
+	}
+	p.hot.follow(env.Interventions)
+	p.server = proxy.New(proxy.Options{
+		Backend: p.Backend, Stages: slices.DeleteFunc(opts.Stages, func(s call.Stage) bool { return s == nil }),
+		TLS: p.port.TLS(), MaxClients: cfg.MaxClients, Advertise: string(cfg.Advertise), Logger: env.Log,
+	})
+	env.Metrics.Add(p.collect)
+	env.Life.Serve(p.serve)
+	env.Life.OnReload(func(next *config.Config) (func(), error) { return func() { p.hot.setSettings(next.Hot) }, nil })
+	env.Life.OnDrain(func(ctx context.Context) {
+		if err := p.server.Shutdown(ctx); err != nil {
+			env.Log.Warn("drain.timeout passed; the Redis clients that remained were cut off")
+		}
+	})
+	return p
+}
+
+func (p *redisProxy) serve() error {
+	// A report lasts as long as the proxy serves.
+	var sharing sync.WaitGroup
+	defer sharing.Wait()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	if p.env.State.Shared() {
+		sharing.Go(func() { p.share(ctx) })
+	}
+	return p.server.Serve(p.port)
+}

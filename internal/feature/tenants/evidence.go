@@ -1,0 +1,36 @@
+package tenants
+
+import (
+	"context"
+
+	"github.com/heatsink/heatsink/internal/autopilot"
+)
+
+const watchedTenants = 100
+
+// Measure adds the tenants to autopilot's sample. It counts only what reaches Redis, so that no tenant is capped for a
+// key that the cache serves.
+func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
+	ranking := f.ranking("requests", watchedTenants)
+	if ranking.Key == "" {
+		return
+	}
+	shards := map[string]float64{}
+	for _, shard := range ranking.Shards {
+		shards[shard.Name] = autopilot.Reaching(shard.Load)
+	}
+	rest := autopilot.Reaching(ranking.Total)
+	for _, row := range ranking.Tenants {
+		t := autopilot.Tenant{Name: row.Tenant, Requests: autopilot.Reaching(row.Load)}
+		// Of the shards that it has taken over, the busiest counts.
+		for _, part := range row.Shards {
+			share := autopilot.Reaching(part.Load) / max(1, shards[part.Name])
+			if share >= 0.5 && shards[part.Name] > shards[t.Shard] {
+				t.Shard, t.Share = part.Name, share
+			}
+		}
+		s.Tenants = append(s.Tenants, t)
+		rest -= t.Requests
+	}
+	s.Tenants = append(s.Tenants, autopilot.Tenant{Requests: max(0, rest)})
+}

@@ -1,0 +1,122 @@
+// Package throttle watches stores, and tells apps when they may write to them.
+package throttle
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/autopilot"
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/throttler"
+)
+
+// ballast is memory that is never touched, but counts as heap. net/http makes
+// garbage for each check, and with a heap of a few megabytes, collecting it that
+// often cost a sixteenth of the checks a second.
+const ballast = 32 << 20
+
+// Feature is a node's throttler.
+type Feature struct {
+	throttler *throttler.Throttler
+	names     atomic.Pointer[[]string]
+}
+
+// New adds the feature to a node.
+func New(env feature.Env, cfg *config.Config) (*Feature, error) {
+	t := throttler.New(env.Log)
+	f := &Feature{throttler: t}
+	apply, err := f.reload(cfg)
+	if err != nil {
+		return nil, err
+	}
+	apply()
+
+	env.Interventions.Register(intervention.Kind{Name: apiv1.KindDeny, Check: t.CheckDeny})
+	env.Interventions.Register(intervention.Kind{Name: apiv1.KindSkipHost, Check: throttler.CheckSkipHost})
+	env.Interventions.Follow(t.SetInterventions, apiv1.KindDeny, apiv1.KindSkipHost)
+	f.routeFreno(env, cfg)
+	f.route(env.Routes)
+	env.Metrics.Add(f.collect)
+	env.Life.OnReload(f.reload)
+	env.Life.Go(f.run)
+	if env.State.Shared() {
+		gossip := newPaceGossip(env, t)
+		env.Life.Go(gossip.publish)
+		env.Life.Go(gossip.listen)
+	}
+	return f, nil
+}
+
+func (f *Feature) reload(cfg *config.Config) (apply func(), err error) {
+	stores := storesOf(cfg)
+	configure, err := f.throttler.Configure(stores)
+	return func() {
+		configure()
+		f.names.Store(new(slices.Sorted(maps.Keys(stores))))
+	}, err
+}
+
+func (f *Feature) run(ctx context.Context) {
+	if len(f.Names()) > 0 {
+		defer runtime.KeepAlive(make([]byte, ballast))
+	}
+	f.throttler.Run(ctx)
+}
+
+// Names returns the stores' names, in order.
+func (f *Feature) Names() []string { return *f.names.Load() }
+
+// Stores returns how each store is, and who waits for it.
+func (f *Feature) Stores(context.Context) ([]apiv1.Store, error) { return f.throttler.Status(), nil }
+
+// Health reports whether a store may be written to, and its lag.
+func (f *Feature) Health(store string) (lag time.Duration, healthy bool) {
+	verdict, lag, err := f.throttler.Health(store)
+	return lag, err == nil && verdict.Outcome == throttler.OK
+}
+
+// Measure adds the stores' signals to autopilot's sample.
+func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
+	for _, store := range f.throttler.Status() {
+		for _, sig := range store.Signals {
+			s.Signals = append(s.Signals, autopilot.Signal{
+				Store: store.Name, Name: sig.Name, Lag: sig.Lag, Host: sig.Host, Error: sig.Error,
+				Value: *cmp.Or(sig.Value, new(0.0)), Threshold: sig.Threshold,
+			})
+		}
+	}
+}
+
+func (f *Feature) collect(s feature.Scrape) {
+	for _, store := range f.throttler.Status() {
+		for _, signal := range store.Signals {
+			labels := []string{"store", store.Name, "signal", signal.Name}
+			s.Flag("throttle_signal_known", "0 while a signal cannot be read, and otherwise 1.",
+				signal.Value != nil, labels...)
+			s.Gauge("throttle_signal_threshold", "The highest value at which writes go on.", signal.Threshold, labels...)
+			if signal.Value != nil {
+				s.Gauge("throttle_signal_value", "A signal on its worst host; absent while unknown.",
+					*signal.Value, labels...)
+			}
+			if signal.State == throttler.Paced.String() {
+				s.Gauge("throttle_paced_rate", "The checks a second that this node admits; absent unless paced.",
+					signal.Rate, labels...)
+			}
+		}
+	}
+	for _, c := range f.throttler.Counts() {
+		s.Counter("throttle_checks_total", "Checks answered by this node.", float64(c.Checks),
+			"store", c.Store, "app", c.App, "outcome", c.Outcome.String())
+	}
+	total, failed := f.throttler.Probes()
+	s.Counter("throttle_probes_total", "Probes of hosts.", float64(total))
+	s.Counter("throttle_probe_failures_total", "Probes that gave no value.", float64(failed))
+}

@@ -1,0 +1,148 @@
+// Package jobrule turns job rules into interventions and the API's types, and back.
+package jobrule
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// A job rule is stored as an intervention whose kind is its action. The target
+// holds what makes two rules the same rule, and the params the rest:
+//
+//	limit     class=Report* tenant="Acme Ltd"    rate=10/s concurrency=2
+//	postpone  all store=main
+
+var targetTerm = regexp.MustCompile(`^(?:all|(class|tenant|queue|store)=("(?:[^"\\]|\\.)+"|[^\s"]+))(?: +|$)`)
+
+// Request returns the intervention that puts a rule in force.
+func Request(r jobs.Rule) apiv1.InterventionRequest {
+	target, params := recordOf(r)
+	return apiv1.InterventionRequest{Kind: string(r.Action), Target: target, Params: params}
+}
+
+func recordOf(r jobs.Rule) (target string, params map[string]string) {
+	var terms []string
+	if AnyClass(r.Class) {
+		r.Class = ""
+	}
+	if r.All && r.Class+r.Tenant+r.Queue == "" {
+		terms = append(terms, "all")
+	}
+	for _, term := range [][2]string{{"class", r.Class}, {"tenant", r.Tenant}, {"queue", r.Queue}, {"store", r.Store}} {
+		name, value := term[0], term[1]
+		if strings.ContainsFunc(value, func(c rune) bool { return c == ' ' || c == '"' || !unicode.IsPrint(c) }) {
+			value = strconv.Quote(value)
+		}
+		if value != "" {
+			terms = append(terms, name+"="+value)
+		}
+	}
+	params = map[string]string{}
+	set := func(given bool, name, value string) {
+		if given {
+			params[name] = value
+		}
+	}
+	set(r.Drop, "drop", "true")
+	set(r.ToQueue != "", "to", r.ToQueue)
+	set(r.Shell != "", "shell", r.Shell)
+	set(r.Rate != 0, "rate", rateText(r.Rate))
+	set(r.Concurrency != 0, "concurrency", strconv.Itoa(r.Concurrency))
+	set(r.PerTenant, "per_tenant", "true")
+	return strings.Join(terms, " "), params
+}
+
+// AnyClass reports whether a well-formed pattern matches every class.
+func AnyClass(pattern string) bool {
+	return jobs.Rule{Action: jobs.Quarantine, Class: pattern}.Validate() != nil
+}
+
+// rateText writes a rate in the first unit that makes it whole, as it was probably typed.
+func rateText(perSecond float64) string {
+	for i, unit := range []string{"/s", "/m", "/h"} {
+		n := perSecond * math.Pow(60, float64(i))
+		if whole := math.Round(n); math.Abs(n-whole) < 1e-9*n {
+			return strconv.FormatFloat(whole, 'f', -1, 64) + unit
+		}
+	}
+	return strconv.FormatFloat(perSecond, 'f', -1, 64) + "/s"
+}
+
+// Parse reads what recordOf wrote. It refuses what it does not know, since a
+// rule of a later version would otherwise match more than was meant.
+func Parse(kind, target string, params map[string]string) (jobs.Rule, error) {
+	r := jobs.Rule{Action: jobs.Action(kind)}
+	fields := map[string]*string{"class": &r.Class, "tenant": &r.Tenant, "queue": &r.Queue, "store": &r.Store}
+	for rest := target; rest != ""; {
+		term := targetTerm.FindStringSubmatch(rest)
+		if term == nil || term[1] != "" && *fields[term[1]] != "" {
+			return r, fmt.Errorf(`the target %.100q is not like: class=ReportJob tenant="Acme Ltd" queue=low`, target)
+		}
+		var err error
+		switch name, value := term[1], term[2]; {
+		case name == "":
+			r.All = true
+		case value[0] == '"':
+			*fields[name], err = strconv.Unquote(value)
+		default:
+			*fields[name] = value
+		}
+		if err != nil {
+			return r, fmt.Errorf("the %s in the target is badly quoted", term[1])
+		}
+		rest = rest[len(term[0]):]
+	}
+	for name, value := range params {
+		if err := setParam(&r, name, value); err != nil {
+			return r, fmt.Errorf("the param %.40q: %w", name, err)
+		}
+	}
+	return r, r.Validate()
+}
+
+func setParam(r *jobs.Rule, name, value string) (err error) {
+	switch name {
+	case "drop":
+		r.Drop, err = strconv.ParseBool(value)
+	case "to":
+		r.ToQueue = value
+	case "shell":
+		r.Shell = value
+	case "rate":
+		err = (*config.Rate)(&r.Rate).UnmarshalText([]byte(value))
+	case "concurrency":
+		r.Concurrency, err = strconv.Atoi(value)
+	case "per_tenant":
+		r.PerTenant, err = strconv.ParseBool(value)
+	default:
+		err = errors.New("is not one of drop, to, shell, rate, concurrency and per_tenant")
+	}
+	return err
+}
+
+// FromWire returns the rule that the API was given.
+func FromWire(r apiv1.JobRule) jobs.Rule {
+	return jobs.Rule{
+		Action: jobs.Action(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
+		ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
+		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
+	}
+}
+
+// ToWire returns a rule as the API shows it.
+func ToWire(r jobs.Rule) apiv1.JobRule {
+	return apiv1.JobRule{
+		Action: string(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
+		ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
+		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
+	}
+}

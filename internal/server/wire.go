@@ -1,0 +1,61 @@
+package server
+
+import (
+	"context"
+
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/directory"
+	"github.com/heatsink/heatsink/internal/dashboard"
+	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/feature/ids"
+	"github.com/heatsink/heatsink/internal/feature/incidents"
+	"github.com/heatsink/heatsink/internal/feature/interventions"
+	"github.com/heatsink/heatsink/internal/feature/jobs"
+	"github.com/heatsink/heatsink/internal/feature/keys"
+	"github.com/heatsink/heatsink/internal/feature/tenants"
+	"github.com/heatsink/heatsink/internal/feature/throttle"
+	"github.com/heatsink/heatsink/internal/redis/call"
+)
+
+// wire builds each feature from those before it.
+func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) error {
+	interventions.Serve(env)
+	ids.Serve(env)
+	homes := directory.New(env.State)
+
+	stores, err := throttle.New(env, cfg)
+	if err != nil {
+		return err
+	}
+	redis, err := keys.Connect(ctx, env, cfg)
+	if err != nil {
+		return err
+	}
+	jobs, err := jobs.New(ctx, env, cfg, jobs.Options{Backend: redis.Backend, Directory: homes, Stores: stores})
+	if err != nil {
+		return err
+	}
+	tenants, err := tenants.New(ctx, env, cfg, tenants.Options{
+		Backend: redis.Backend, Directory: homes, Stores: stores.Names, Jobs: jobs,
+	})
+	if err != nil {
+		return err
+	}
+	// A cap comes first, so that what it refuses is no load. The cache comes last, so that it hides nothing.
+	stages := []call.Stage{tenants.Stage(), jobs.Stage(), redis.Stage()}
+	keys, err := keys.New(ctx, env, cfg, keys.Options{Redis: redis, Stages: stages, Tenants: tenants})
+	if err != nil {
+		return err
+	}
+	incidents := incidents.New(env, cfg, stores, keys, tenants, jobs)
+
+	page := dashboard.New(dashboard.Node{
+		Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs, Incidents: incidents, Interventions: env.Interventions,
+	})
+	page.Route(env.Routes)
+	if redis.Backend != nil {
+		env.Life.Go(page.Run)
+	}
+	s.redisAddr, s.jobsAddr = redis.Addr(), jobs.Addr()
+	return nil
+}
