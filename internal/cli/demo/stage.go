@@ -20,11 +20,12 @@ import (
 )
 
 // settings has long timeouts because the shards share the machine with everything else.
+// The simulated shards have no CLIENT TRACKING, so only keys under hot.stale can be cached.
 const settings = `
 redis:
   shards: {a: "%s", b: "%s", c: "%s", d: "%s"}
   timeout: 1m
-hot: {threshold: %d/s}
+hot: {threshold: %d/s, stale: ["link:*"]}
 tenants: {key: "t:{<tenant>}:*"}
 stores:
   main:
