@@ -18,6 +18,29 @@ const adoptSample = 50
 // A table created with [None], whose writer put a bucket byte before each key
 // itself, can be adopted too. Any other stored salt is final.
 func (db *DB) Adopt(ctx context.Context, name string, salt Salt) (*Table, error) {
+	t, err := db.openAs(ctx, name, salt)
+	if err != nil {
+		return nil, err
+	}
+	if t.Salt() != salt.String() {
+		if err := t.SetSalt(ctx, salt.String()); err != nil {
+			return nil, tableError(name, err)
+		}
+	}
+	return db.Open(ctx, name, salt)
+}
+
+// OpenReadOnly opens any table that [DB.Adopt] would take with this salt, and
+// alters nothing. The table that it returns refuses writes.
+func (db *DB) OpenReadOnly(ctx context.Context, name string, salt Salt) (*Table, error) {
+	t, err := db.openAs(ctx, name, salt)
+	if err != nil {
+		return nil, err
+	}
+	return newTable(name, readOnly{t}, salt), nil
+}
+
+func (db *DB) openAs(ctx context.Context, name string, salt Salt) (engine.Table, error) {
 	if err := errors.Join(checkTableName(name), salt.check()); err != nil {
 		return nil, err
 	}
@@ -25,28 +48,27 @@ func (db *DB) Adopt(ctx context.Context, name string, salt Salt) (*Table, error)
 	if err != nil {
 		return nil, tableError(name, err)
 	}
-	stored := t.Salt()
+	return t, checkSalt(ctx, name, t, salt)
+}
+
+// checkSalt refuses a salt that a table's stored one, or else its keys, contradict.
+func checkSalt(ctx context.Context, table string, source engine.Source, salt Salt) error {
+	stored := source.Salt()
 	if stored == salt.String() {
-		return db.Open(ctx, name, salt)
+		return nil
 	}
 	if stored != "" && stored != None().String() {
-		return nil, wrongSalt(name, stored, salt)
+		return wrongSalt(table, stored, salt)
 	}
-	checked, err := checkRows(ctx, t, salt)
-	if err != nil {
-		return nil, tableError(name, err)
+	checked, err := checkRows(ctx, source, salt)
+	if err == nil && stored != "" && checked == 0 {
+		return wrongSalt(table, stored, salt)
 	}
-	if stored != "" && checked == 0 {
-		return nil, wrongSalt(name, stored, salt)
-	}
-	if err := t.SetSalt(ctx, salt.String()); err != nil {
-		return nil, tableError(name, err)
-	}
-	return db.Open(ctx, name, salt)
+	return tableError(table, err)
 }
 
 // checkRows returns how many rows it found to agree with salt.
-func checkRows(ctx context.Context, t engine.Table, salt Salt) (checked int, err error) {
+func checkRows(ctx context.Context, t engine.Source, salt Salt) (checked int, err error) {
 	if salt.width() == 0 {
 		return 0, nil
 	}
@@ -86,4 +108,21 @@ func checkStoredKey(stored []byte, salt Salt) error {
 		err = fmt.Errorf("its keys do not have salt %s: %.64q is in bucket %d and would belong in %d", salt, stored[1:], found, want)
 	}
 	return err
+}
+
+var errReadOnly = errors.New("it was opened only for reading")
+
+// readOnly refuses the calls that would change a table.
+type readOnly struct{ engine.Table }
+
+func (readOnly) Put(context.Context, []engine.Row) error { return errReadOnly }
+func (readOnly) Delete(context.Context, [][]byte) error  { return errReadOnly }
+func (readOnly) CanLoad(context.Context) error           { return errReadOnly }
+
+func (readOnly) Increment(context.Context, []byte, string, int64) (int64, error) {
+	return 0, errReadOnly
+}
+
+func (readOnly) PutIf(context.Context, engine.Row, string, []byte) (bool, error) {
+	return false, errReadOnly
 }

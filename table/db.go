@@ -16,6 +16,8 @@ var (
 	ErrNotFound = engine.ErrNotFound
 	// ErrExists is wrapped in the error for creating a table or snapshot whose name is taken.
 	ErrExists = engine.ErrExists
+	// ErrNoSalt is wrapped in the error for opening a table that was never adopted.
+	ErrNoSalt = errors.New("no stored salt")
 )
 
 const maxSplits = 4095
@@ -36,11 +38,25 @@ func (db *DB) Close() error { return db.engine.Close() }
 //
 // A name has up to 128 letters, digits, '_', '.' and '-', optionally after "namespace:".
 func (db *DB) Create(ctx context.Context, name string, salt Salt, splits ...[]byte) (*Table, error) {
-	splits, err := regionSplits(salt, splits)
-	if err = errors.Join(checkTableName(name), salt.check(), err); err != nil {
+	return db.CreateWith(ctx, name, salt, CreateOptions{Splits: splits})
+}
+
+// CreateOptions shapes a new table.
+type CreateOptions struct {
+	// Families are the table's column families. The default is one, with no name and no settings.
+	Families []Family
+	// Splits are the keys at which a table with no salt is split.
+	Splits [][]byte
+}
+
+// CreateWith is [DB.Create] for a table with families and their settings.
+func (db *DB) CreateWith(ctx context.Context, name string, salt Salt, opts CreateOptions) (*Table, error) {
+	splits, splitsErr := regionSplits(salt, opts.Splits)
+	schema, schemaErr := newSchema(opts.Families)
+	if err := errors.Join(checkTableName(name), salt.check(), splitsErr, schemaErr); err != nil {
 		return nil, err
 	}
-	if err := db.engine.Create(ctx, name, salt.String(), splits); err != nil {
+	if err := db.engine.Create(ctx, name, salt.String(), splits, schema); err != nil {
 		return nil, tableError(name, err)
 	}
 	return db.Open(ctx, name, salt)
@@ -97,7 +113,8 @@ func (db *DB) open(ctx context.Context, name string) (engine.Table, Salt, error)
 		return nil, Salt{}, tableError(name, err)
 	}
 	if t.Salt() == "" {
-		return nil, Salt{}, fmt.Errorf("table %q has no stored salt; adopt it first, with the salt its keys have or none", name)
+		const advice = "adopt it first, with the salt its keys have or none"
+		return nil, Salt{}, fmt.Errorf("table %q has %w; %s", name, ErrNoSalt, advice)
 	}
 	salt, err := ParseSalt(t.Salt())
 	return t, salt, tableError(name, err)

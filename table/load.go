@@ -48,7 +48,7 @@ type LoadStats struct {
 // say how much, and running it again is safe.
 func (t *Table) Load(ctx context.Context, rows iter.Seq2[Row, error], opts LoadOptions) (LoadStats, error) {
 	progress := &loadProgress{report: opts.Progress}
-	err := t.load(ctx, rows, opts, progress)
+	err := t.load(ctx, loadInput{rows: rows}, opts, progress)
 	switch stats := progress.stats; {
 	case err == nil:
 		return stats, nil
@@ -59,7 +59,13 @@ func (t *Table) Load(ctx context.Context, rows iter.Seq2[Row, error], opts LoadO
 	}
 }
 
-func (t *Table) load(ctx context.Context, rows iter.Seq2[Row, error], opts LoadOptions, progress *loadProgress) error {
+type loadInput struct {
+	rows iter.Seq2[Row, error]
+	// versions says that the cells are packed versions, as an engine scanned them.
+	versions bool
+}
+
+func (t *Table) load(ctx context.Context, in loadInput, opts LoadOptions, progress *loadProgress) error {
 	memory := cmp.Or(opts.Memory, defaultLoadMemory)
 	if memory < minLoadMemory {
 		return fmt.Errorf("a load needs at least %d bytes of memory, not %d", minLoadMemory, memory)
@@ -69,43 +75,51 @@ func (t *Table) load(ctx context.Context, rows iter.Seq2[Row, error], opts LoadO
 	}
 	sorter := extsort.New(opts.TempDir, memory)
 	defer sorter.Close()
-	if err := t.sortRows(ctx, rows, sorter, progress); err != nil {
+	if err := t.sortRows(ctx, in, sorter, progress); err != nil {
 		return err
 	}
 	return t.engine.Load(ctx, engine.Load{
-		Each:    sorter.Each,
-		Written: func(n int64) { progress.add(&progress.stats.Written, n) },
-		Loaded:  func(n int64) { progress.add(&progress.stats.Loaded, n) },
+		Each:     sorter.Each,
+		Versions: in.versions,
+		Written:  func(n int64) { progress.add(&progress.stats.Written, n) },
+		Loaded:   func(n int64) { progress.add(&progress.stats.Loaded, n) },
 	})
 }
 
-func (t *Table) sortRows(ctx context.Context, rows iter.Seq2[Row, error], sorter *extsort.Sorter, progress *loadProgress) error {
+func (t *Table) sortRows(ctx context.Context, in loadInput, sorter *extsort.Sorter, progress *loadProgress) error {
 	var (
 		read       int64
 		key, cells []byte
 		sorted     []Cell
+		schema     = t.engine.Schema()
 	)
 	defer func() { progress.add(&progress.stats.Read, read%progressRows) }()
-	for row, err := range rows {
+	for row, err := range in.rows {
 		if err != nil {
 			return err
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		bucket, err := t.place(row)
+		if in.versions { // what a table has gathered over time may be more than one write can bring
+			err = checkKey(row.Key)
+		} else {
+			err = row.check()
+			row.Cells = storedCells(schema, row.Cells, &sorted)
+		}
+		var bucket int
+		if err == nil {
+			bucket, err = t.salt.Bucket(row.Key)
+		}
 		if err != nil {
 			return fmt.Errorf("row %d: %w", read+1, err)
-		}
-		if !engine.Ordered(row.Cells) {
-			sorted = engine.NormalizeInPlace(append(sorted[:0], row.Cells...))
-			row.Cells = sorted
 		}
 		key, cells = t.salt.appendKey(key[:0], bucket, row.Key), engine.AppendCells(cells[:0], row.Cells)
 		if err := sorter.Add(ctx, key, cells); err != nil {
 			return err
 		}
-		if read++; read%progressRows == 0 {
+		read++
+		if read%progressRows == 0 {
 			progress.add(&progress.stats.Read, progressRows)
 		}
 	}

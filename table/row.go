@@ -13,8 +13,8 @@ const (
 	maxRow = 8 << 20 // below the 10 MiB that a region server accepts for a cell
 )
 
-// Cell is one named value of a row. A column needs a name but no family; on an HBase table
-// with several, "family:name" chooses one.
+// Cell is one named value of a row. A column needs a name but no family; on a table
+// with named families, "family:name" chooses one.
 type Cell = struct {
 	Column string
 	Value  []byte

@@ -9,6 +9,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -31,7 +32,13 @@ type Query struct {
 	Reverse bool
 	// Limit ends the scan after this many rows. Zero means no limit.
 	Limit int
+	// Families and Columns keep only those cells: every column of each family, and
+	// each column named. Rows with none of them are left out. With neither, all cells are kept.
+	Families, Columns []string
 }
+
+// Work is given one part of a parallel scan.
+type Work = func(ctx context.Context, rows iter.Seq2[Row, error]) error
 
 // Scan returns the rows that q selects, in key order. It reads the buckets
 // concurrently, and carries on by itself if a server loses its place or a region
@@ -46,11 +53,21 @@ func (t *Table) Scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
 // ScanParallel calls work once for each bucket, with its rows in key order, on
 // up to workers goroutines (one for each CPU if 0). Under [HashPrefix] all rows
 // with one prefix reach one call, one after another, so totals by prefix need no
-// reduce step. A table with no salt is a single bucket. q can have no limit.
+// reduce step. A table with no salt is a single bucket, which
+// [Table.ScanRegions] can divide. q can have no limit.
 //
 // The first error, from work or from reading, stops the scan and is returned.
-func (t *Table) ScanParallel(ctx context.Context, q Query, workers int, work func(ctx context.Context, rows iter.Seq2[Row, error]) error) error {
-	return t.scanner().parallel(ctx, q, workers, work)
+func (t *Table) ScanParallel(ctx context.Context, q Query, workers int, work Work) error {
+	s := t.scanner()
+	return s.parallel(ctx, q, workers, work, s.spans)
+}
+
+// ScanRegions is [Table.ScanParallel] with a call of work for each region, so a
+// table with no salt can use many workers too. A region may end between two rows
+// with one prefix.
+func (t *Table) ScanRegions(ctx context.Context, q Query, workers int, work Work) error {
+	s := t.scanner()
+	return s.parallel(ctx, q, workers, work, s.regionSpans)
 }
 
 func (t *Table) scanner() scanner {
@@ -62,10 +79,12 @@ type scanner struct {
 	source engine.Source
 	salt   Salt
 	label  string
+	// versionsAt makes it a scan of versions; see engine.Span.
+	versionsAt time.Time
 }
 
 func (s scanner) scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
-	spans, invalid := s.salt.spans(q), q.check()
+	spans, invalid := s.spans(ctx, q)
 	return func(yield func(Row, error) bool) {
 		err := invalid
 		if err == nil {
@@ -77,8 +96,40 @@ func (s scanner) scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
 	}
 }
 
-func (s scanner) parallel(ctx context.Context, q Query, workers int, work func(context.Context, iter.Seq2[Row, error]) error) error {
-	err := q.check()
+// spans checks q, and returns what to read for it in each bucket.
+func (s scanner) spans(_ context.Context, q Query) ([]engine.Span, error) {
+	only, err := q.selection(s.source.Schema())
+	spans := s.salt.spans(q)
+	for i := range spans {
+		spans[i].Only, spans[i].VersionsAt = only, s.versionsAt
+	}
+	return spans, errors.Join(q.check(), err)
+}
+
+// regionSpans cuts the buckets' spans where regions meet.
+func (s scanner) regionSpans(ctx context.Context, q Query) ([]engine.Span, error) {
+	buckets, err := s.spans(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	splits, err := s.source.Splits(ctx)
+	bounds := slices.Concat([][]byte{nil}, splits, [][]byte{nil})
+	var spans []engine.Span
+	for _, bucket := range buckets {
+		for i, end := range bounds[1:] {
+			if span := bucket.Clip(bounds[i], end); !span.Empty() {
+				spans = append(spans, span)
+			}
+		}
+	}
+	return spans, err
+}
+
+// A divider cuts a query into the parts of a parallel scan.
+type divider func(context.Context, Query) ([]engine.Span, error)
+
+func (s scanner) parallel(ctx context.Context, q Query, workers int, work Work, divide divider) error {
+	spans, err := divide(ctx, q)
 	if q.Limit > 0 {
 		err = errors.Join(err, errors.New("a parallel scan takes no limit"))
 	}
@@ -93,7 +144,7 @@ func (s scanner) parallel(ctx context.Context, q Query, workers int, work func(c
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(workers)
-	for _, span := range s.salt.spans(q) {
+	for _, span := range spans {
 		group.Go(func() error {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)

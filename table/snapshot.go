@@ -49,8 +49,7 @@ func (db *DB) CreateSnapshot(ctx context.Context, name, table string, ttl time.D
 			return err
 		}
 	}
-	ttl = max(ttl, ttl+time.Second-1).Truncate(time.Second) // max guards against overflow
-	return snapshotError(name, db.engine.CreateSnapshot(ctx, name, table, ttl))
+	return snapshotError(name, db.engine.CreateSnapshot(ctx, name, table, wholeSeconds(ttl)))
 }
 
 // Snapshots lists the snapshots that have not expired, oldest first.
@@ -79,6 +78,7 @@ func (db *DB) DeleteSnapshot(ctx context.Context, name string) error {
 
 // Snapshot is an open snapshot. Reading it puts no load on the live table's servers.
 type Snapshot struct {
+	db      *DB
 	engine  engine.Snapshot
 	scanner scanner
 }
@@ -100,7 +100,25 @@ func (db *DB) OpenSnapshot(ctx context.Context, name string) (*Snapshot, error) 
 	if err != nil {
 		return nil, snapshotError(name, errors.Join(err, s.Close()))
 	}
-	return &Snapshot{engine: s, scanner: scanner{source: s, salt: salt, label: fmt.Sprintf("snapshot %q", name)}}, nil
+	label := fmt.Sprintf("snapshot %q", name)
+	return &Snapshot{db: db, engine: s, scanner: scanner{source: s, salt: salt, label: label}}, nil
+}
+
+// OpenSnapshotAs is [DB.OpenSnapshot] for a table that was never adopted, whose
+// keys have salt. It checks that as [DB.Adopt] does.
+func (db *DB) OpenSnapshotAs(ctx context.Context, name string, salt Salt) (*Snapshot, error) {
+	if err := salt.check(); err != nil {
+		return nil, err
+	}
+	s, err := db.OpenSnapshot(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSalt(ctx, s.Info().Table, s.engine, salt); err != nil {
+		return nil, snapshotError(name, errors.Join(err, s.Close()))
+	}
+	s.scanner.salt = salt
+	return s, nil
 }
 
 // Info describes the snapshot.
@@ -112,8 +130,13 @@ func (s *Snapshot) Scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
 }
 
 // ScanParallel is [Table.ScanParallel] on the rows as they were.
-func (s *Snapshot) ScanParallel(ctx context.Context, q Query, workers int, work func(ctx context.Context, rows iter.Seq2[Row, error]) error) error {
-	return s.scanner.parallel(ctx, q, workers, work)
+func (s *Snapshot) ScanParallel(ctx context.Context, q Query, workers int, work Work) error {
+	return s.scanner.parallel(ctx, q, workers, work, s.scanner.spans)
+}
+
+// ScanRegions is [Table.ScanRegions] on the rows and regions as they were.
+func (s *Snapshot) ScanRegions(ctx context.Context, q Query, workers int, work Work) error {
+	return s.scanner.parallel(ctx, q, workers, work, s.scanner.regionSpans)
 }
 
 // Close releases the snapshot's files. It does not delete them.

@@ -41,10 +41,12 @@ func (t *Table) Put(ctx context.Context, rows ...Row) error {
 		if t.salt.kind == kindRandom {
 			bucket = int(t.dealt.Add(1) % uint64(t.salt.buckets))
 		}
-		stored[i] = engine.Row{Key: t.storedKey(bucket, row.Key), Cells: engine.Normalize(row.Cells)}
+		stored[i] = engine.Row{Key: t.storedKey(bucket, row.Key), Cells: t.cells(row)}
 	}
 	return tableError(t.name, t.engine.Put(ctx, stored))
 }
+
+func (t *Table) cells(row Row) []Cell { return storedCells(t.engine.Schema(), row.Cells, new([]Cell)) }
 
 // place checks a row and returns its bucket.
 func (t *Table) place(row Row) (int, error) {
@@ -132,7 +134,7 @@ func (t *Table) Increment(ctx context.Context, key []byte, column string, delta 
 	if err != nil {
 		return 0, tableError(t.name, err)
 	}
-	sum, err := t.engine.Increment(ctx, stored, column, delta)
+	sum, err := t.engine.Increment(ctx, stored, t.engine.Schema().Shortest(column), delta)
 	return sum, tableError(t.name, err)
 }
 
@@ -144,7 +146,8 @@ func (t *Table) PutIf(ctx context.Context, row Row, column string, want []byte) 
 	if err != nil {
 		return false, tableError(t.name, err)
 	}
-	done, err := t.engine.PutIf(ctx, engine.Row{Key: stored, Cells: engine.Normalize(row.Cells)}, column, want)
+	column = t.engine.Schema().Shortest(column)
+	done, err := t.engine.PutIf(ctx, engine.Row{Key: stored, Cells: t.cells(row)}, column, want)
 	return done, tableError(t.name, err)
 }
 

@@ -2,9 +2,9 @@ package hbasetable
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"sync"
 
@@ -24,22 +24,32 @@ const (
 	batchesInFlight = 8
 )
 
-func (h *handle) Put(ctx context.Context, rows []engine.Row) error {
-	return h.mutate(ctx, pb.MutationProto_PUT, rows)
+// mutate puts or deletes distinct rows, with the server's timestamp.
+func (h *handle) mutate(ctx context.Context, kind mutationKind, rows []engine.Row) error {
+	return h.multi(ctx, rows, func(b *batch, row engine.Row) *pb.Action {
+		b.cells = h.appendCells(b.cells, row, nil, 0)
+		return &pb.Action{Mutation: mutation(kind, row)}
+	}, nil)
 }
 
-func (h *handle) Delete(ctx context.Context, keys [][]byte) error {
-	defer settle()
-	rows := make([]engine.Row, len(keys))
-	for i, key := range keys {
-		rows[i].Key = key
-	}
-	return h.mutate(ctx, pb.MutationProto_DELETE, rows)
+// getRaw reads distinct rows as get says, markers included, and returns their cells by key.
+func (h *handle) getRaw(ctx context.Context, rows []engine.Row, get *pb.Get) (map[string][]hfile.Cell, error) {
+	found, attributes := map[string][]hfile.Cell{}, raw()
+	err := h.multi(ctx, rows, func(_ *batch, row engine.Row) *pb.Action {
+		return &pb.Action{Get: &pb.Get{
+			Row: row.Key, Attribute: attributes,
+			Column: get.Column, TimeRange: get.TimeRange, MaxVersions: get.MaxVersions, Filter: get.Filter,
+		}}
+	}, func(c hfile.Cell) { found[string(c.Row)] = append(found[string(c.Row)], c) })
+	return found, err
 }
 
-// mutate sends each server its rows, and then again those that were not applied.
-func (h *handle) mutate(ctx context.Context, kind pb.MutationProto_MutationType, rows []engine.Row) error {
-	pending := distinct(rows)
+// An asker returns the action for a row, and adds any cells that it needs to the batch.
+type asker func(*batch, engine.Row) *pb.Action
+
+// multi sends each server its rows, and then again those that failed. It calls
+// got, one call at a time, with each cell that comes back.
+func (h *handle) multi(ctx context.Context, pending []engine.Row, ask asker, got func(hfile.Cell)) error {
 	return h.client.Retry(ctx, h.name, func() error {
 		regions, err := h.regions(ctx)
 		if err != nil {
@@ -52,14 +62,17 @@ func (h *handle) mutate(ctx context.Context, kind pb.MutationProto_MutationType,
 			because error
 		)
 		group.SetLimit(batchesInFlight)
-		h.eachBatch(kind, pending, regions, func(b *batch) {
+		eachBatch(ask, pending, regions, func(b *batch) {
 			group.Go(func() error {
 				failed, err := b.send(ctx, h.client)
+				mu.Lock()
+				defer mu.Unlock()
+				for _, c := range b.reply {
+					got(c)
+				}
 				if !hbase.Retryable(err) {
 					return err
 				}
-				mu.Lock()
-				defer mu.Unlock()
 				again, because = append(again, failed...), err
 				return nil
 			})
@@ -99,14 +112,16 @@ func distinct(rows []engine.Row) []engine.Row {
 
 // batch is one request to one server.
 type batch struct {
-	server  string
-	request pb.MultiRequest
-	cells   []byte
-	rows    []engine.Row // an action's index is its place here
+	server   string
+	request  pb.MultiRequest
+	cells    []byte
+	keyBytes int
+	rows     []engine.Row // an action's index is its place here
+	reply    []hfile.Cell
 }
 
 // eachBatch cuts sorted rows into batches.
-func (h *handle) eachBatch(kind pb.MutationProto_MutationType, rows []engine.Row, regions []hbase.Region, send func(*batch)) {
+func eachBatch(ask asker, rows []engine.Row, regions []hbase.Region, send func(*batch)) {
 	filling := map[string]*batch{}
 	for _, row := range rows {
 		region := regions[hbase.Locate(regions, row.Key)]
@@ -119,9 +134,10 @@ func (h *handle) eachBatch(kind pb.MutationProto_MutationType, rows []engine.Row
 			b.request.RegionAction = append(b.request.RegionAction, &pb.RegionAction{Region: region.Specifier()})
 		}
 		last := b.request.RegionAction[len(b.request.RegionAction)-1]
-		last.Action = append(last.Action, &pb.Action{Index: new(uint32(len(b.rows))), Mutation: mutation(kind, row)})
-		b.rows, b.cells = append(b.rows, row), h.appendCells(b.cells, row)
-		if len(b.rows) >= batchRows || len(b.cells) >= batchBytes {
+		action := ask(b, row)
+		action.Index = new(uint32(len(b.rows)))
+		last.Action, b.rows, b.keyBytes = append(last.Action, action), append(b.rows, row), b.keyBytes+len(row.Key)
+		if len(b.rows) >= batchRows || max(len(b.cells), b.keyBytes) >= batchBytes {
 			delete(filling, b.server)
 			send(b)
 		}
@@ -138,21 +154,19 @@ func (b *batch) send(ctx context.Context, client *hbase.Client) (failed []engine
 	if err := client.Send(ctx, b.server, call); err != nil {
 		return b.rows, err
 	}
-	err = hbase.Transient(errors.New("a region server did not answer for every row"))
-	note := func(e *pb.NameBytesPair) {
-		if e != nil && hbase.Retryable(err) {
-			err = hbase.NewException(e.GetName(), string(e.Value))
-		}
-	}
 	applied := make([]bool, len(b.rows))
+	var results pb.Result
 	for _, region := range response.RegionActionResult {
-		note(region.Exception)
 		for _, result := range region.ResultOrException {
-			note(result.Exception)
+			results.Cell = append(results.Cell, result.Result.GetCell()...)
 			if i := int(result.GetIndex()); i < len(applied) {
 				applied[i] = region.Exception == nil && result.Exception == nil
 			}
 		}
+	}
+	b.reply, err = hbase.ResultCells(&results, call.ReplyCells)
+	if err != nil {
+		return nil, err
 	}
 	for i, row := range b.rows {
 		if !applied[i] {
@@ -162,21 +176,21 @@ func (b *batch) send(ctx context.Context, client *hbase.Client) (failed []engine
 	if len(failed) == 0 {
 		return nil, nil
 	}
-	return failed, err
+	return failed, cmp.Or(multiError(&response), hbase.Transient(errors.New("a region server did not answer for every row")))
 }
 
-// mutation describes a change whose cells are in the cell block. A delete with none removes the row.
-func mutation(kind pb.MutationProto_MutationType, row engine.Row) *pb.MutationProto {
-	return &pb.MutationProto{Row: row.Key, MutateType: &kind, AssociatedCellCount: new(int32(len(row.Cells)))}
-}
-
-func (h *handle) appendCells(block []byte, row engine.Row) []byte {
-	const serverTime = math.MaxInt64 // asks the server to stamp the cell
-	for _, c := range row.Cells {
-		family, qualifier := h.schema.split(c.Column)
-		block = hbase.AppendCell(block, &hfile.Cell{
-			Row: row.Key, Family: []byte(family), Qualifier: []byte(qualifier), Timestamp: serverTime, Type: hfile.Put, Value: c.Value,
-		})
+// multiError returns an exception from a response: if there is one, one that cannot be retried.
+func multiError(response *pb.MultiResponse) (err error) {
+	note := func(e *pb.NameBytesPair) {
+		if e != nil && (err == nil || hbase.Retryable(err)) {
+			err = hbase.NewException(e.GetName(), string(e.Value))
+		}
 	}
-	return block
+	for _, region := range response.RegionActionResult {
+		note(region.Exception)
+		for _, result := range region.ResultOrException {
+			note(result.Exception)
+		}
+	}
+	return err
 }

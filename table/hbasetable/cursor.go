@@ -3,6 +3,8 @@ package hbasetable
 import (
 	"bytes"
 	"context"
+	"math"
+	"slices"
 
 	"github.com/tsuna/gohbase/pb"
 
@@ -18,23 +20,30 @@ type cursor struct {
 	table *handle
 	span  engine.Span // what is left
 	done  bool
+	// rawSince, if set, asks for markers too, and only for what has at least this timestamp.
+	rawSince int64
 
 	region  hbase.Region
 	scanner *hbase.Scanner // nil between regions and after a failure
 
-	page *engine.Page
-	key  []byte // of the row whose cells are in row; nil if there is none
-	row  rowBuilder
+	page   *engine.Page
+	key    []byte // of the row whose cells are in row; nil if there is none
+	row    rowBuilder
+	last   []byte // the key of the last whole row of this request
+	doubts doubts
 }
 
-func (h *handle) Scan(span engine.Span) engine.Cursor {
-	return &cursor{table: h, span: span, page: engine.NewPage(span), row: rowBuilder{schema: h.schema}}
+func (h *handle) Scan(span engine.Span) engine.Cursor { return h.newCursor(span) }
+
+func (h *handle) newCursor(span engine.Span) *cursor {
+	return &cursor{table: h, span: span, page: engine.NewPage(span), row: newRowBuilder(h.schema, span)}
 }
 
 func (c *cursor) Next(ctx context.Context) (rows []engine.Row, err error) {
 	for len(rows) == 0 && err == nil && !c.done && !c.span.Empty() {
 		err = c.table.client.Retry(ctx, c.table.name, func() (err error) {
-			if rows, err = c.fetch(ctx); err != nil {
+			rows, err = c.fetch(ctx)
+			if err != nil {
 				c.Close()
 			}
 			return err
@@ -63,14 +72,22 @@ func (c *cursor) fetch(ctx context.Context) ([]engine.Row, error) {
 			c.endRow()
 			c.key = cell.Row
 		}
-		c.row.add(&cell)
+		if !c.row.versions {
+			c.doubts.note(&cell)
+		}
+		c.row.add(&cell, engine.Never)
 	}
 	if !partial {
 		c.endRow()
 	}
-	rows := c.page.Take()
-	if len(rows) > 0 {
-		c.span.After(rows[len(rows)-1].Key)
+	rows, err := c.doubts.resolve(ctx, c.table, c.page.Take())
+	if err != nil {
+		return nil, err
+	}
+	c.doubts.forget(c.key)
+	if c.last != nil {
+		c.span.After(c.last)
+		c.last = nil
 	}
 	if c.scanner.Done() {
 		c.scanner = nil
@@ -84,10 +101,14 @@ func (c *cursor) fetch(ctx context.Context) ([]engine.Row, error) {
 }
 
 func (c *cursor) endRow() {
-	if c.key != nil {
-		c.page.Add(c.key, c.row.take())
-		c.key = nil
+	if c.key == nil {
+		return
 	}
+	cells := c.row.take()
+	if len(cells) > 0 {
+		c.page.Add(c.key, cells)
+	}
+	c.key, c.last = nil, c.key
 }
 
 func (c *cursor) open(ctx context.Context) error {
@@ -97,11 +118,17 @@ func (c *cursor) open(ctx context.Context) error {
 	}
 	// Fields of Scan that came after gohbase.
 	const includeStart, includeStop = 21, 22
-	scan := &pb.Scan{MaxResultSize: new(uint64(c.span.PageBytes))}
+	scan := &pb.Scan{MaxResultSize: new(uint64(c.span.PageBytes)), Column: c.table.schema.columns(c.span.Only)}
+	if c.rawSince != 0 {
+		scan.Attribute, scan.TimeRange = raw(), since(c.rawSince)
+	} else if c.row.versions {
+		scan.MaxVersions = new(uint32(math.MaxInt32))
+	}
 	if c.span.Reverse {
 		i := len(regions) - 1
 		if len(c.span.To) > 0 {
-			if i = hbase.Locate(regions, c.span.To); bytes.Equal(regions[i].Start, c.span.To) {
+			i = hbase.Locate(regions, c.span.To)
+			if bytes.Equal(regions[i].Start, c.span.To) {
 				i--
 			}
 		}
@@ -123,11 +150,31 @@ func (c *cursor) open(ctx context.Context) error {
 	return nil
 }
 
+// columns tells a server which cells to read.
+func (s *schema) columns(only engine.Selection) []*pb.Column {
+	var columns []*pb.Column
+	for _, family := range only.Families {
+		columns = append(columns, &pb.Column{Family: []byte(family)})
+	}
+	for _, column := range only.Columns {
+		family, qualifier := s.Split(column)
+		i := slices.IndexFunc(columns, func(c *pb.Column) bool { return string(c.Family) == family })
+		if i < 0 {
+			i, columns = len(columns), append(columns, &pb.Column{Family: []byte(family)})
+			if s.Prefixed { // the empty qualifier shows which cells are in doubt
+				columns[i].Qualifier = [][]byte{{}}
+			}
+		}
+		columns[i].Qualifier = append(columns[i].Qualifier, []byte(qualifier))
+	}
+	return columns
+}
+
 // Close drops the scanner and any part of a row that it had sent.
 func (c *cursor) Close() {
 	if c.scanner != nil {
 		c.scanner.Close()
 	}
-	c.scanner, c.key = nil, nil
+	c.scanner, c.key, c.last, c.doubts = nil, nil, nil, doubts{}
 	c.row.take()
 }

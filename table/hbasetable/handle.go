@@ -3,12 +3,7 @@ package hbasetable
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/tsuna/gohbase/pb"
 	"google.golang.org/protobuf/proto"
@@ -25,9 +20,27 @@ type handle struct {
 	schema *schema
 	// checked names the first region as it was when the stored salt was last seen to be ours.
 	checked atomic.Pointer[[]byte]
+	// touched is set once the table may hold a cell.
+	touched atomic.Bool
 }
 
-func (h *handle) Salt() string { return h.schema.Salt }
+func (h *handle) Salt() string           { return h.schema.Salt }
+func (h *handle) Schema() *engine.Schema { return &h.schema.Schema }
+
+func (h *handle) Splits(ctx context.Context) (splits [][]byte, err error) {
+	h.client.Forget(h.name)
+	err = h.client.Retry(ctx, h.name, func() error {
+		regions, err := h.regions(ctx)
+		if err != nil {
+			return err
+		}
+		for _, r := range regions[1:] {
+			splits = append(splits, r.Start)
+		}
+		return nil
+	})
+	return splits, err
+}
 
 // SetSalt changes the table's descriptor, for which HBase reopens each region.
 func (h *handle) SetSalt(ctx context.Context, salt string) (err error) {
@@ -86,58 +99,19 @@ func (h *handle) Get(ctx context.Context, key []byte) ([]engine.Cell, error) {
 	if err != nil {
 		return nil, err
 	}
-	row := rowBuilder{schema: h.schema}
 	cells, err := hbase.ResultCells(response.Result, call.ReplyCells)
+	if err != nil {
+		return nil, err
+	}
+	var doubts doubts
+	row := rowBuilder{schema: h.schema}
 	for i := range cells {
-		row.add(&cells[i])
+		doubts.note(&cells[i])
+		row.add(&cells[i], engine.Never)
 	}
-	return row.take(), err
-}
-
-func (h *handle) Increment(ctx context.Context, key []byte, column string, delta int64) (int64, error) {
-	defer settle()
-	row := engine.Row{Key: key, Cells: []engine.Cell{{Column: column, Value: binary.BigEndian.AppendUint64(nil, uint64(delta))}}}
-	response, block, err := h.mutateOnce(ctx, pb.MutationProto_INCREMENT, row, nil)
-	if e, ok := errors.AsType[*hbase.JavaError](err); ok && strings.Contains(e.Message, "Field is not a long") {
-		return 0, engine.NotACounter(column)
-	} else if err != nil {
-		return 0, err
+	rows, err := doubts.resolve(ctx, h, []engine.Row{{Key: key, Cells: row.take()}})
+	if len(rows) == 0 {
+		return nil, err
 	}
-	sum, err := hbase.ResultCells(response.Result, block)
-	if err != nil || len(sum) != 1 || len(sum[0].Value) != 8 {
-		return 0, errors.New("the region server's answer to an increment has no sum")
-	}
-	return int64(binary.BigEndian.Uint64(sum[0].Value)), nil
+	return rows[0].Cells, nil
 }
-
-func (h *handle) PutIf(ctx context.Context, row engine.Row, column string, want []byte) (bool, error) {
-	family, qualifier := h.schema.split(column)
-	response, _, err := h.mutateOnce(ctx, pb.MutationProto_PUT, row, &pb.Condition{
-		Row: row.Key, Family: []byte(family), Qualifier: []byte(qualifier), CompareType: pb.CompareType_EQUAL.Enum(),
-		Comparator: &pb.Comparator{
-			Name:                 new("org.apache.hadoop.hbase.filter.BinaryComparator"),
-			SerializedComparator: hbase.Encode(&pb.BinaryComparator{Comparable: &pb.ByteArrayComparable{Value: want}}),
-		},
-	})
-	return response.GetProcessed(), err
-}
-
-// mutateOnce makes a change that must not be repeated. It tries again only after a refusal.
-func (h *handle) mutateOnce(ctx context.Context, kind pb.MutationProto_MutationType, row engine.Row, condition *pb.Condition) (*pb.MutateResponse, []byte, error) {
-	response := new(pb.MutateResponse)
-	call := &hbase.Call{Service: hbase.ClientService, Method: "Mutate", Response: response, Cells: h.appendCells(nil, row)}
-	err := h.at(ctx, row.Key, func(r hbase.Region) error {
-		call.Request = &pb.MutateRequest{Region: r.Specifier(), Mutation: mutation(kind, row), Condition: condition}
-		err := h.client.Send(ctx, r.Server, call)
-		if hbase.Lost(err) {
-			return hbase.Final(fmt.Errorf("%w: %w", engine.ErrUnknown, err))
-		}
-		return err
-	})
-	return response, call.ReplyCells, err
-}
-
-// settle lets the millisecond pass. HBase orders writes by timestamp alone: a
-// delete hides a put made later in the same millisecond, and an increment stamps
-// its cell a millisecond after the last, which could hide the caller's next write.
-func settle() { time.Sleep(time.Millisecond) }

@@ -100,16 +100,22 @@ func (d *db) Close() error {
 // nonce lets the master tell a repeated request from a new one.
 func nonce() *uint64 { return new(rand.Uint64() | 1) }
 
-func (d *db) Create(ctx context.Context, name, salt string, splits [][]byte) error {
-	root, err := d.askRoot(ctx)
+func (d *db) Create(ctx context.Context, name, salt string, splits [][]byte, schema engine.Schema) error {
+	descriptor := new(pb.TableSchema)
+	for _, f := range schema.Families {
+		descriptor.ColumnFamilies = append(descriptor.ColumnFamilies, describeFamily(f))
+	}
+	return d.create(ctx, name, descriptor, record{Salt: salt, HomeFamily: schema.Home, Named: schema.Prefixed}, splits)
+}
+
+// create gives descriptor a name and a record, and makes its table.
+func (d *db) create(ctx context.Context, name string, descriptor *pb.TableSchema, r record, splits [][]byte) (err error) {
+	r.Root, err = d.askRoot(ctx)
 	if err != nil {
 		return err
 	}
-	descriptor := &pb.TableSchema{
-		TableName:      hbase.TableName(name),
-		ColumnFamilies: []*pb.ColumnFamilySchema{{Name: []byte(createdFamily)}},
-	}
-	if err := (record{Salt: salt, Family: createdFamily, Root: root}).store(descriptor); err != nil {
+	descriptor.TableName = hbase.TableName(name)
+	if err := r.store(descriptor); err != nil {
 		return err
 	}
 	d.client.Forget(canonical(name))

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"time"
+	"sync/atomic"
 
 	"github.com/tsuna/gohbase/pb"
 	"golang.org/x/sync/errgroup"
@@ -36,7 +36,8 @@ func (h *handle) CanLoad(ctx context.Context) error {
 // written again for the new regions.
 func (h *handle) Load(ctx context.Context, load engine.Load) error {
 	return h.withStaging(ctx, func(dir staging) error {
-		l := &loader{handle: h, load: load, dir: dir, timestamp: time.Now().UnixMilli()}
+		l := &loader{handle: h, load: load, dir: dir, timestamp: dir.made.UnixMilli()}
+		l.mayBeAhead = !load.Versions && !h.untouched(ctx)
 		todo := []*part{{}}
 		var last error // why the latest part was not loaded
 		for range loadRounds {
@@ -50,7 +51,8 @@ func (h *handle) Load(ctx context.Context, load engine.Load) error {
 			if err != nil {
 				return unknownIfLost(err, slices.Concat(todo, parts))
 			}
-			if todo = slices.DeleteFunc(parts, func(p *part) bool { return p.again == nil }); len(todo) == 0 {
+			todo = slices.DeleteFunc(parts, func(p *part) bool { return p.again == nil })
+			if len(todo) == 0 {
 				return nil
 			}
 			last, l.load.Written = todo[0].again, func(int64) {} // these rows have been counted
@@ -69,10 +71,13 @@ func unknownIfLost(err error, parts []*part) error {
 
 type loader struct {
 	*handle
-	load      engine.Load
-	dir       staging
-	timestamp int64 // of every cell
-	parts     int   // so far, for naming files
+	load       engine.Load
+	dir        staging
+	timestamp  int64 // of every cell that has nothing ahead of it
+	mayBeAhead bool
+	// refused is set once a server has refused files without saying why.
+	refused atomic.Bool
+	parts   int // so far, for naming files
 }
 
 // part is the rows in [from, to), which lay in one region when it was planned.
@@ -147,6 +152,7 @@ func (l *loader) handOver(ctx context.Context, p *part) error {
 		case response.GetLoaded():
 			l.load.Loaded(p.rows)
 		default:
+			l.refused.Store(true)
 			p.again = fmt.Errorf("%s would not load files into region %q; its log says why", r.Server, r.Name)
 		}
 		return nil

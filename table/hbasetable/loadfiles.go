@@ -12,8 +12,19 @@ import (
 
 // write puts a part's rows in one HFile for each family that has any.
 func (l *loader) write(ctx context.Context, p *part) error {
-	w := &partWriter{loader: l, part: p, home: []byte(l.schema.Family), tally: engine.Tally{Report: l.load.Written}}
-	err := l.load.Each(ctx, p.from, p.to, w.addRow)
+	w := &partWriter{loader: l, part: p, home: []byte(l.schema.Home), tally: engine.Tally{Report: l.load.Written}}
+	scan := new(aheadScan)
+	if l.mayBeAhead {
+		scan = l.scanAhead(p.from, p.to, l.timestamp)
+	}
+	defer scan.close()
+	err := l.load.Each(ctx, p.from, p.to, func(key, cells []byte) error {
+		a, err := scan.at(ctx, key)
+		if err != nil {
+			return err
+		}
+		return w.addRow(key, cells, a)
+	})
 	for _, f := range w.files {
 		if err == nil {
 			err = f.Close()
@@ -31,6 +42,7 @@ type partWriter struct {
 	home  []byte       // the family of columns that name none
 	files []familyFile // in the order of part.families
 	tally engine.Tally
+	names engine.Names
 	cells []hfile.Cell
 }
 
@@ -39,26 +51,30 @@ type familyFile struct {
 	out io.WriteCloser
 }
 
-func (w *partWriter) addRow(key, encoded []byte) error {
-	cells, prefixed := w.cells[:0], false
+func (w *partWriter) addRow(key, encoded []byte, a ahead) error {
+	cells := w.cells[:0]
 	for len(encoded) > 0 {
 		column, value, rest, err := engine.NextCell(encoded)
 		if err != nil {
 			return err
 		}
 		cell := hfile.Cell{Row: key, Family: w.home, Qualifier: column, Timestamp: w.timestamp, Type: hfile.Put, Value: value}
-		if w.schema.prefixes != nil {
-			if family, qualifier := w.schema.split(string(column)); len(qualifier) < len(column) {
-				cell.Family, cell.Qualifier, prefixed = column[:len(family)], column[len(family)+1:], true
+		if w.load.Versions {
+			cell = w.schema.unpack(key, engine.Cell{Column: string(column), Value: value})
+		} else if w.schema.Prefixed {
+			family, qualifier := w.schema.Split(w.names.At(len(cells), column))
+			if len(qualifier) < len(column) {
+				cell.Family, cell.Qualifier = column[:len(family)], column[len(family)+1:]
 			}
+		}
+		if a != nil {
+			cell.Timestamp = max(cell.Timestamp, a.floor(placeOf(&cell)))
 		}
 		cells, encoded = append(cells, cell), rest
 	}
 	w.cells = cells
-	if prefixed { // without their prefixes the columns have another order, and two may be the same
-		slices.Reverse(cells)
-		slices.SortStableFunc(cells, func(a, b hfile.Cell) int { return hfile.Compare(&a, &b) })
-		cells = slices.CompactFunc(cells, func(a, b hfile.Cell) bool { return hfile.Compare(&a, &b) == 0 })
+	if w.schema.Prefixed || w.load.Versions { // HBase orders them otherwise than their columns
+		slices.SortFunc(cells, func(a, b hfile.Cell) int { return hfile.Compare(&a, &b) })
 	}
 	for i := range cells {
 		f, err := w.file(cells[i].Family)
@@ -83,7 +99,20 @@ func (w *partWriter) file(family []byte) (*hfile.Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := familyFile{hfile.NewWriter(out), out}
+	f := familyFile{hfile.NewWriter(out, w.format(string(family))), out}
 	w.files, w.part.families = append(w.files, f), append(w.part.families, string(family))
 	return f.Writer, nil
+}
+
+func (l *loader) format(family string) hfile.Format {
+	format := hfile.Format{Tags: l.load.Versions}
+	if f := l.schema.Family(family); f != nil {
+		format.Compression = f.Compression
+	}
+	// HBase's own ZSTD codec and Hadoop's native one frame blocks differently, and no
+	// call tells which a cluster uses. We write for the first; every cluster reads GZ.
+	if format.Compression == "zstd" && l.refused.Load() {
+		format.Compression = "gz"
+	}
+	return format
 }

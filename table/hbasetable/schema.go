@@ -1,33 +1,35 @@
 package hbasetable
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tsuna/gohbase/pb"
 
 	"github.com/heatsink/heatsink/table/internal/engine"
-	"github.com/heatsink/heatsink/table/internal/hfile"
 )
 
 const (
 	// recordKey is the table attribute that holds a record, and so travels with snapshots and clones.
 	recordKey     = "heatsink"
 	recordVersion = 1
-	// createdFamily is short because HBase stores it in every cell.
-	createdFamily = "d"
 )
 
 // record is what Heatsink stores with a table, as JSON.
 type record struct {
 	Version int    `json:"version"`
 	Salt    string `json:"salt"`
-	// Family holds the columns that name none.
-	Family  string `json:"family"`
-	Adopted bool   `json:"adopted,omitempty"`
+	// HomeFamily holds the columns that name none.
+	HomeFamily string `json:"family"`
+	// Named is whether a user named the families, so that "family:name" works even if there is only one.
+	Named bool `json:"adopted,omitempty"`
 	// Root is hbase.rootdir. The master does not tell it, and a snapshot scan must not ask a region server.
 	Root string `json:"root,omitempty"`
 }
@@ -50,24 +52,27 @@ func attribute(attributes []*pb.BytesBytesPair, key string) string {
 	return ""
 }
 
-// schema maps columns to HBase's families and qualifiers.
+// schema is a table's descriptor, and what Heatsink reads from it.
 type schema struct {
 	record
+	engine.Schema
 	descriptor *pb.TableSchema
-	// prefixes are the families that "family:name" can choose. A table created
-	// here has none, so that a colon is as plain a character as on Pebble.
-	prefixes []string
 }
 
 func newSchema(descriptor *pb.TableSchema) (*schema, error) {
-	var families []string
+	s := &schema{descriptor: descriptor}
 	for _, f := range descriptor.GetColumnFamilies() {
-		families = append(families, string(f.Name))
+		family, err := readFamily(f)
+		if err != nil {
+			return nil, err
+		}
+		s.Families = append(s.Families, family)
 	}
-	if len(families) == 0 {
+	if len(s.Families) == 0 {
 		return nil, errors.New("it has no column family")
 	}
-	s := &schema{descriptor: descriptor, record: record{Family: slices.Min(families), Adopted: true}}
+	slices.SortFunc(s.Families, func(a, b engine.Family) int { return strings.Compare(a.Name, b.Name) })
+	s.record = record{HomeFamily: s.Families[0].Name, Named: true}
 	if stored := attribute(descriptor.Attributes, recordKey); stored != "" {
 		s.record = record{}
 		if err := json.Unmarshal([]byte(stored), &s.record); err != nil {
@@ -77,48 +82,42 @@ func newSchema(descriptor *pb.TableSchema) (*schema, error) {
 			return nil, fmt.Errorf("it has format version %d, and this Heatsink reads version %d", s.Version, recordVersion)
 		}
 	}
-	if s.Adopted || len(families) > 1 {
-		s.prefixes = families
-	}
+	s.Home, s.Prefixed = s.HomeFamily, s.Named || len(s.Families) > 1
 	return s, nil
 }
 
-// split returns where a column is stored.
-func (s *schema) split(column string) (family, qualifier string) {
-	if family, qualifier, ok := strings.Cut(column, ":"); ok && slices.Contains(s.prefixes, family) {
-		return family, qualifier
+// forever is HBase's TTL for none. It also takes -1.
+const forever = math.MaxInt32
+
+func readFamily(f *pb.ColumnFamilySchema) (engine.Family, error) {
+	ttl, ttlErr := number(f, "TTL", forever)
+	versions, versionsErr := number(f, "VERSIONS", 1)
+	family := engine.Family{Name: string(f.Name), Versions: versions}
+	family.Compression = strings.ToLower(cmp.Or(attribute(f.Attributes, "COMPRESSION"), "none"))
+	if ttl != forever && ttl > 0 {
+		family.TTL = time.Duration(ttl) * time.Second
 	}
-	return s.Family, column
+	return family, errors.Join(ttlErr, versionsErr)
 }
 
-// rowBuilder turns HBase's cells into a row's.
-type rowBuilder struct {
-	schema *schema
-	names  engine.Names
-	cells  []engine.Cell
-	mixed  bool // whether some column has a prefix, and so may be out of order
+// number returns one of a family's settings.
+func number(f *pb.ColumnFamilySchema, name string, unset int) (int, error) {
+	n, err := strconv.ParseInt(cmp.Or(attribute(f.Attributes, name), strconv.Itoa(unset)), 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("the %s of family %q: %w", name, f.Name, err)
+	}
+	return int(n), nil
 }
 
-// add appends a cell under the shortest column that split maps back to it.
-func (b *rowBuilder) add(c *hfile.Cell) {
-	column := b.names.At(len(b.cells), c.Qualifier)
-	bare := string(c.Family) == b.schema.Family
-	if bare && b.schema.prefixes != nil {
-		_, qualifier := b.schema.split(column)
-		bare = qualifier == column && column != "" // a column needs a name
+func describeFamily(f engine.Family) *pb.ColumnFamilySchema {
+	family := &pb.ColumnFamilySchema{Name: []byte(f.Name)}
+	set := func(name, value string) {
+		family.Attributes = append(family.Attributes, &pb.BytesBytesPair{First: []byte(name), Second: []byte(value)})
 	}
-	if !bare {
-		column, b.mixed = string(c.Family)+":"+column, true
+	set("COMPRESSION", strings.ToUpper(f.Compression))
+	set("VERSIONS", strconv.Itoa(f.Versions))
+	if f.TTL > 0 {
+		set("TTL", strconv.Itoa(int(f.TTL/time.Second)))
 	}
-	b.cells = append(b.cells, engine.Cell{Column: column, Value: c.Value})
-}
-
-// take returns the cells, which are valid until the next add, and starts a new row.
-func (b *rowBuilder) take() []engine.Cell {
-	cells := b.cells
-	if b.mixed {
-		cells = engine.NormalizeInPlace(cells)
-	}
-	b.cells, b.mixed = b.cells[:0], false
-	return cells
+	return family
 }

@@ -2,6 +2,7 @@ package hbasetable
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -24,7 +25,8 @@ type snapshotCursor struct {
 }
 
 func (s *snapshot) Scan(span engine.Span) engine.Cursor {
-	c := &snapshotCursor{snapshot: s, span: span, now: time.Now(), row: rowBuilder{schema: s.schema}}
+	c := &snapshotCursor{snapshot: s, span: span, now: cmp.Or(span.VersionsAt, time.Now())}
+	c.row = newRowBuilder(s.schema, span)
 	for _, r := range s.regions {
 		if !span.Clip(r.start, r.end).Empty() {
 			c.regions = append(c.regions, r)
@@ -59,7 +61,8 @@ func (c *snapshotCursor) Next(ctx context.Context) ([]engine.Row, error) {
 		if !more {
 			c.Close()
 		}
-		if rows := c.page.Take(); len(rows) > 0 {
+		rows := c.page.Take()
+		if len(rows) > 0 {
 			if c.span.Reverse {
 				slices.Reverse(rows)
 			}
@@ -72,7 +75,10 @@ func (c *snapshotCursor) openRegion() error {
 	region := c.regions[0]
 	c.regions, c.left, c.stores = c.regions[1:], c.span.Clip(region.start, region.end), []*store{}
 	for _, family := range region.families {
-		policy, err := readPolicy(c.snapshot.schema.descriptor, family.name, c.now)
+		if !c.span.Only.Touches(c.snapshot.Schema(), family.name) {
+			continue
+		}
+		policy, err := readPolicy(c.snapshot.schema, family.name, c.now)
 		if err != nil {
 			return err
 		}
@@ -121,7 +127,8 @@ func (c *snapshotCursor) forward(ctx context.Context) (more bool, err error) {
 				return false, err
 			}
 		}
-		if cells := c.row.take(); len(cells) > 0 {
+		cells := c.row.take()
+		if len(cells) > 0 {
 			c.page.Add(key, cells)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tsuna/gohbase/pb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/heatsink/heatsink/table/internal/dfs"
 	"github.com/heatsink/heatsink/table/internal/engine"
@@ -81,8 +82,9 @@ func (d *db) OpenSnapshot(ctx context.Context, name string) (engine.Snapshot, er
 	if err != nil {
 		return nil, err
 	}
-	s := &snapshot{root: rootDir{files, root}}
-	if s.manifest, err = s.root.readManifest(name); errors.Is(err, fs.ErrNotExist) {
+	s := &snapshot{db: d, root: rootDir{files, root}}
+	s.manifest, err = s.root.readManifest(name)
+	if errors.Is(err, fs.ErrNotExist) {
 		if _, statErr := files.Stat(path.Join(root, "hbase.version")); statErr != nil || d.root == "" {
 			err = fmt.Errorf("its files are not in %s as this machine sees it; give HBase's root directory with ?root= in the URL: %w", location, err)
 		} else if _, statErr := files.Stat(path.Join(root, snapshotsDir, name)); statErr != nil {
@@ -119,8 +121,9 @@ func (d *db) rootOf(ctx context.Context, snapshot string) (string, error) {
 	return root, err
 }
 
-// snapshot is an open snapshot. Nothing in it can reach a server but the file system's.
+// snapshot is an open snapshot. Reading it reaches no server but the file system's.
 type snapshot struct {
+	db   *db
 	root rootDir
 	*manifest
 }
@@ -128,6 +131,21 @@ type snapshot struct {
 func (s *snapshot) Salt() string              { return s.schema.Salt }
 func (s *snapshot) Info() engine.SnapshotInfo { return s.info }
 func (s *snapshot) Close() error              { return s.root.fs.Close() }
+
+func (s *snapshot) Schema() *engine.Schema { return &s.schema.Schema }
+
+func (s *snapshot) Splits(context.Context) (splits [][]byte, err error) {
+	for _, r := range s.regions[1:] {
+		splits = append(splits, r.start)
+	}
+	return splits, nil
+}
+
+func (s *snapshot) CreateLike(ctx context.Context, name, salt string, splits [][]byte) error {
+	r := s.schema.record
+	r.Salt = salt
+	return s.db.create(ctx, name, proto.CloneOf(s.schema.descriptor), r, splits)
+}
 
 // Usage counts each file once, however many references and links lead to it.
 func (s *snapshot) Usage(ctx context.Context) (engine.Usage, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -18,9 +19,11 @@ type staging struct {
 	location string // as HBase writes it; also the load's token
 	fs       dfs.FS
 	path     string
+	made     time.Time // by the file system's clock, which is the cluster's
 }
 
 // withStaging calls f with a new staging directory, and then has HBase delete it.
+// First it clears those of loads that were killed.
 func (h *handle) withStaging(ctx context.Context, f func(staging) error) error {
 	var location string
 	err := h.at(ctx, nil, func(r hbase.Region) (err error) {
@@ -30,16 +33,25 @@ func (h *handle) withStaging(ctx context.Context, f func(staging) error) error {
 	if err != nil {
 		return err
 	}
-	defer h.db.unstage(ctx, location)
-	fs, path, err := dfs.Connect(location, h.db.config.User, h.db.config.Timeout)
+	fs, dir, err := dfs.Connect(location, h.db.config.User, h.db.config.Timeout)
 	if err != nil {
+		_ = h.db.unstage(ctx, location)
 		return err
 	}
 	defer fs.Close()
-	if _, err := fs.Stat(path); err != nil {
+	// A load that cannot claim its directory is as good as any, but nothing clears it if it is killed.
+	claim, err := fs.Claim(dir)
+	if err == nil {
+		defer claim.Close()
+	}
+	defer func() { _ = h.db.unstage(ctx, location) }()
+	info, err := fs.Stat(dir)
+	if err != nil {
 		return fmt.Errorf("a bulk load needs HBase's own file system, and this machine cannot reach it: %w", err)
 	}
-	return f(staging{location: location, fs: fs, path: path})
+	parent := strings.TrimSuffix(location, path.Base(dir))
+	fs.Sweep(path.Dir(dir), func(name string) error { return h.db.unstage(ctx, parent+name) })
+	return f(staging{location: location, fs: fs, path: dir, made: info.ModTime()})
 }
 
 // stage has a region's server make a staging directory.
@@ -53,11 +65,11 @@ func (d *db) stage(ctx context.Context, table string, r hbase.Region) (location 
 }
 
 // unstage deletes a staging directory. Any region will do for that, and hbase:meta's never splits.
-func (d *db) unstage(ctx context.Context, location string) {
+// A failure leaves some files for the next load to clear, and does not change what was loaded.
+func (d *db) unstage(ctx context.Context, location string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(d.config.Timeout, 30*time.Second))
 	defer cancel()
-	// A failure leaves some files behind, and does not change what was loaded.
-	_ = d.client.Retry(ctx, "", func() error {
+	return d.client.Retry(ctx, "", func() error {
 		meta, err := d.client.Meta(ctx)
 		if err != nil {
 			return err
@@ -85,6 +97,6 @@ func (d *db) askRoot(ctx context.Context) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	d.unstage(ctx, location)
+	_ = d.unstage(ctx, location)
 	return location[:max(strings.LastIndex(location, "/staging/"), 0)], nil
 }

@@ -65,9 +65,11 @@ func (s *store) seek(span engine.Span) error {
 			return f.wrap(err)
 		}
 		src := &source{file: f, scanner: scanner, to: half.To}
-		if ok, err := src.next(); err != nil {
+		ok, err := src.next()
+		if err != nil {
 			return err
-		} else if ok {
+		}
+		if ok {
 			s.sources = append(s.sources, src)
 		}
 	}
@@ -86,7 +88,8 @@ func (s *store) row() []byte {
 // advance moves on from the first cell.
 func (s *store) advance() error {
 	first := s.sources[0]
-	if ok, err := first.next(); !ok {
+	ok, err := first.next()
+	if !ok {
 		s.sources = s.sources[1:]
 		return err
 	}
@@ -98,7 +101,7 @@ func (s *store) advance() error {
 	return nil
 }
 
-// readRow adds to row the newest visible value of each column under key.
+// readRow adds to row the visible values of each column under key.
 //
 // A column's cells come newest first, with a marker ahead of a value of the same
 // age. Markers for the family have no qualifier, so they come before all they hide.
@@ -109,26 +112,31 @@ func (s *store) readRow(key []byte, row *rowBuilder) error {
 		familyDeletedAt []int64
 
 		column    []byte
-		settled   bool  // whether the column's older cells no longer matter
-		deletedAt int64 = none
+		settled   bool         // whether the column's older cells no longer matter
+		kept      int          // how many of its values have been added
+		deletedAt int64 = none // also the time of the last one added, so that it hides its twins
 	)
 	for len(s.sources) > 0 && bytes.Equal(s.sources[0].cell.Row, key) {
 		c := &s.sources[0].cell
 		if !bytes.Equal(c.Qualifier, column) {
-			column, settled, deletedAt = c.Qualifier, false, none
+			column, settled, kept, deletedAt = c.Qualifier, false, 0, none
 		}
-		expired, err := s.policy.tagsExpired(c)
+		expires, err := ownExpiry(c)
 		switch {
 		case err != nil:
 			return s.sources[0].file.wrap(err)
-		case expired:
+		case expires < s.policy.now:
 		case c.Type == hfile.Put:
-			if settled || c.Timestamp <= familyDeletedTo || c.Timestamp == deletedAt || slices.Contains(familyDeletedAt, c.Timestamp) {
+			t := c.Timestamp
+			if settled || t <= familyDeletedTo || t == deletedAt || slices.Contains(familyDeletedAt, t) {
 				break
 			}
-			if settled = true; c.Timestamp >= s.policy.oldest {
-				row.add(c)
+			expires = min(expires, s.policy.familyExpiry(c, kept))
+			if expires >= s.policy.now {
+				row.add(c, expires)
 			}
+			kept, deletedAt = kept+1, t
+			settled = !row.versions || kept >= s.policy.versions
 		case c.Type == hfile.Delete:
 			deletedAt = c.Timestamp
 		case c.Type == hfile.DeleteColumn:

@@ -1,8 +1,11 @@
 package pebbletable
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -27,48 +30,64 @@ func newCursor(use func(context.Context, func(*store) error) error, span engine.
 }
 
 func (c *cursor) Next(ctx context.Context) (rows []engine.Row, err error) {
-	if c.done || c.span.Empty() {
-		return nil, nil
-	}
-	err = c.use(ctx, func(s *store) error {
-		bounds := pebble.IterOptions{}
-		if len(c.span.From) > 0 {
-			bounds.LowerBound = c.span.From
-		}
-		if len(c.span.To) > 0 {
-			bounds.UpperBound = c.span.To
-		}
-		it, err := s.pebble.NewIter(&bounds)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(c.fill(it), it.Close()); err != nil {
-			return err
-		}
-		rows = c.page.Take()
-		s.heat.countReads(rows)
-		return nil
-	})
-	if len(rows) > 0 {
-		c.span.After(rows[len(rows)-1].Key)
+	for len(rows) == 0 && err == nil && !c.done && !c.span.Empty() {
+		err = c.use(ctx, func(s *store) error {
+			it, err := s.pebble.NewIter(&pebble.IterOptions{LowerBound: bound(c.span.From), UpperBound: bound(c.span.To)})
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(c.fill(it, s.format), it.Close()); err != nil {
+				return err
+			}
+			rows = c.page.Take()
+			s.heat.countReads(rows)
+			return nil
+		})
 	}
 	return rows, err
 }
 
-func (c *cursor) fill(it *pebble.Iterator) error {
+// bound returns nil for an open bound, as Pebble needs.
+func bound(key []byte) []byte {
+	if len(key) == 0 {
+		return nil
+	}
+	return key
+}
+
+// maxVisited ends a page whose rows are mostly left out, so that the scan can be cancelled.
+const maxVisited = 1 << 16
+
+func (c *cursor) fill(it *pebble.Iterator, format rowFormat) error {
 	first, next := it.First, it.Next
 	if c.span.Reverse {
 		first, next = it.Last, it.Prev
 	}
-	for ok := first(); ok; ok = next() {
+	now := cmp.Or(c.span.VersionsAt, time.Now()).UnixMilli()
+	whole := !format.expires && c.span.Only.All() && c.span.VersionsAt.IsZero()
+	for ok, visited := first(), 0; ok; ok, visited = next(), visited+1 {
 		value, err := it.ValueAndErr()
 		if err != nil {
 			return err
 		}
-		if c.cells, err = engine.DecodeCells(c.cells[:0], c.copy(value), &c.names); err != nil {
+		if whole {
+			value = c.copy(value)
+		}
+		c.cells, err = engine.DecodeCells(c.cells[:0], value, &c.names)
+		if err != nil {
 			return err
 		}
-		if c.page.Add(c.copy(it.Key()), c.cells); c.page.Full() {
+		if !whole {
+			c.cells = format.visible(c.cells, c.span, now)
+			for i, cell := range c.cells {
+				c.cells[i].Value = slices.Clip(c.copy(cell.Value))
+			}
+		}
+		if len(c.cells) > 0 {
+			c.page.Add(c.copy(it.Key()), c.cells)
+		}
+		if c.page.Full() || visited == maxVisited {
+			c.span.After(it.Key())
 			return nil
 		}
 	}

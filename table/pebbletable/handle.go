@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -14,12 +16,16 @@ import (
 // handle is a table as it was when opened. It takes the store's lock only on
 // first use, so that heat can be read while another process holds it.
 type handle struct {
-	db   *db
-	name string
-	meta tableMeta
+	db     *db
+	name   string
+	meta   tableMeta
+	schema *engine.Schema
 }
 
-func (h *handle) Salt() string { return h.meta.Salt }
+func (h *handle) Salt() string           { return h.meta.Salt }
+func (h *handle) Schema() *engine.Schema { return h.schema }
+
+func (h *handle) Splits(context.Context) ([][]byte, error) { return h.meta.Splits, nil }
 
 func (h *handle) use(ctx context.Context, f func(*store) error) error {
 	if ctx.Err() != nil {
@@ -30,8 +36,8 @@ func (h *handle) use(ctx context.Context, f func(*store) error) error {
 		return err
 	}
 	return s.use(func() error {
-		if s.salt != h.meta.Salt {
-			return engine.SaltChanged(h.meta.Salt, s.salt)
+		if s.meta.Salt != h.meta.Salt {
+			return engine.SaltChanged(h.meta.Salt, s.meta.Salt)
 		}
 		return f(s)
 	})
@@ -44,25 +50,26 @@ func (h *handle) SetSalt(_ context.Context, salt string) error {
 	}
 	s.life.Lock()
 	defer s.life.Unlock()
-	meta := h.meta
+	meta := s.meta
 	meta.Salt = salt
 	if err := writeJSON(s.dir, tableFile, meta); err != nil {
 		return err
 	}
-	s.salt = salt
+	s.meta = meta
 	return nil
 }
 
 func (h *handle) Put(ctx context.Context, rows []engine.Row) error {
 	var cells []byte
-	return h.write(ctx, len(rows), func(b *pebble.Batch, i int) ([]byte, error) {
-		cells = engine.AppendCells(cells[:0], rows[i].Cells)
+	now := time.Now().UnixMilli()
+	return h.write(ctx, len(rows), func(s *store, b *pebble.Batch, i int) ([]byte, error) {
+		cells = s.format.appendCells(cells[:0], rows[i].Cells, now)
 		return rows[i].Key, b.Merge(rows[i].Key, cells, nil)
 	})
 }
 
 func (h *handle) Delete(ctx context.Context, keys [][]byte) error {
-	return h.write(ctx, len(keys), func(b *pebble.Batch, i int) ([]byte, error) {
+	return h.write(ctx, len(keys), func(_ *store, b *pebble.Batch, i int) ([]byte, error) {
 		return keys[i], b.Delete(keys[i], nil)
 	})
 }
@@ -70,15 +77,18 @@ func (h *handle) Delete(ctx context.Context, keys [][]byte) error {
 // batchBytes is the size at which a long write is cut, well under a memtable.
 const batchBytes = 8 << 20
 
-// write commits n changes. add puts the i-th in the batch and returns its key.
-func (h *handle) write(ctx context.Context, n int, add func(b *pebble.Batch, i int) ([]byte, error)) error {
+// An adder puts the i-th change in the batch and returns its key.
+type adder func(s *store, b *pebble.Batch, i int) ([]byte, error)
+
+// write commits n changes.
+func (h *handle) write(ctx context.Context, n int, add adder) error {
 	return h.use(ctx, func(s *store) error {
 		s.rows.RLock()
 		defer s.rows.RUnlock()
 		batch := s.pebble.NewBatch()
 		defer batch.Close()
 		for i := range n {
-			key, err := add(batch, i)
+			key, err := add(s, batch, i)
 			if err != nil {
 				return err
 			}
@@ -98,11 +108,13 @@ func (h *handle) Get(ctx context.Context, key []byte) (cells []engine.Cell, err 
 	err = h.use(ctx, func(s *store) error {
 		s.heat.at(key).reads.Add(1)
 		cells, err = s.get(key)
+		cells = s.format.visible(cells, engine.Span{}, time.Now().UnixMilli())
 		return err
 	})
 	return cells, err
 }
 
+// get returns a row's cells as they are stored.
 func (s *store) get(key []byte) ([]engine.Cell, error) {
 	value, closer, err := s.pebble.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
@@ -131,7 +143,8 @@ func (h *handle) Increment(ctx context.Context, key []byte, column string, delta
 func (h *handle) PutIf(ctx context.Context, row engine.Row, column string, want []byte) (done bool, err error) {
 	err = h.update(ctx, row.Key, func(cells []engine.Cell) ([]engine.Cell, error) {
 		value, _ := engine.Find(cells, column)
-		if done = bytes.Equal(value, want); !done {
+		done = bytes.Equal(value, want)
+		if !done {
 			return nil, nil
 		}
 		return row.Cells, nil
@@ -158,12 +171,17 @@ func (s *store) update(key []byte, change func([]engine.Cell) ([]engine.Cell, er
 	if err != nil {
 		return err
 	}
-	changed, err := change(cells)
+	now := time.Now().UnixMilli()
+	changed, err := change(s.format.visible(slices.Clone(cells), engine.Span{}, now))
 	if err != nil || len(changed) == 0 {
 		return err
 	}
 	// Setting the whole row spares the next read from merging every earlier update.
-	return s.pebble.Set(key, engine.AppendCells(nil, engine.NormalizeInPlace(append(cells, changed...))), pebble.NoSync)
+	row, err := engine.Flatten(s.format.appendCells(engine.AppendCells(nil, cells), changed, now))
+	if err != nil {
+		return err
+	}
+	return s.pebble.Set(key, row, pebble.NoSync)
 }
 
 func (h *handle) Scan(span engine.Span) engine.Cursor { return newCursor(h.use, span) }

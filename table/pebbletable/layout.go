@@ -1,12 +1,14 @@
 package pebbletable
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +17,7 @@ import (
 
 // A database's directory holds:
 //
-//	tables/NAME/table.json        the salt and the split points
+//	tables/NAME/table.json        the salt, the split points and the families
 //	tables/NAME/heat.json         request counts
 //	tables/NAME/data/             a Pebble store
 //	snapshots/NAME/snapshot.json
@@ -24,6 +26,8 @@ import (
 // Names that start with a dot are work in progress.
 const (
 	formatVersion = 1
+	// schemaVersion marks a table or snapshot with families of its own, which version 1 would misread.
+	schemaVersion = 2
 
 	tablesDir    = "tables"
 	snapshotsDir = "snapshots"
@@ -37,12 +41,22 @@ type tableMeta struct {
 	Version int      `json:"version"`
 	Salt    string   `json:"salt"`
 	Splits  [][]byte `json:"splits"`
+	// Schema is nil for the default one.
+	Schema *engine.Schema `json:"schema,omitempty"`
 }
 
+func newTableMeta(salt string, splits [][]byte, schema engine.Schema) tableMeta {
+	if !schema.Prefixed && slices.Equal(schema.Families, engine.DefaultSchema().Families) {
+		return tableMeta{Version: formatVersion, Salt: salt, Splits: splits}
+	}
+	return tableMeta{Version: schemaVersion, Salt: salt, Splits: splits, Schema: &schema}
+}
+
+func (m tableMeta) schema() *engine.Schema { return cmp.Or(m.Schema, new(engine.DefaultSchema())) }
+
 type snapshotMeta struct {
-	Version int       `json:"version"`
+	tableMeta
 	Table   string    `json:"table"`
-	Salt    string    `json:"salt"`
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires,omitzero"`
 }
@@ -131,9 +145,15 @@ func readJSON(dir, name string, v any) error {
 	}
 	var header struct {
 		Version int `json:"version"`
+		Schema  any `json:"schema"`
 	}
-	if err = json.Unmarshal(data, &header); err == nil && header.Version != formatVersion {
-		return fmt.Errorf("%s has format version %d, and this Heatsink reads version %d", path, header.Version, formatVersion)
+	err = json.Unmarshal(data, &header)
+	known := formatVersion
+	if header.Schema != nil {
+		known = schemaVersion
+	}
+	if err == nil && header.Version != known {
+		return fmt.Errorf("%s has format version %d, and this Heatsink reads version %d", path, header.Version, known)
 	}
 	if err := json.Unmarshal(data, v); err != nil {
 		return fmt.Errorf("%s is corrupt: %w", path, err)

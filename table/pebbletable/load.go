@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
@@ -40,7 +41,7 @@ func (h *handle) Load(ctx context.Context, load engine.Load) error {
 		}
 		defer os.RemoveAll(dir)
 
-		regions := s.heat.regions()
+		regions, now := s.heat.regions(), time.Now().UnixMilli()
 		writers := make([]regionWriter, len(regions))
 		group, writing := errgroup.WithContext(ctx)
 		group.SetLimit(min(runtime.GOMAXPROCS(0), engine.MaxWriters))
@@ -48,10 +49,11 @@ func (h *handle) Load(ctx context.Context, load engine.Load) error {
 			w := &writers[i]
 			*w = regionWriter{
 				prefix:  filepath.Join(dir, fmt.Sprint(i)),
-				options: options().MakeWriterOptions(0, s.pebble.TableFormat()),
+				options: options(s.format.schema).MakeWriterOptions(0, s.pebble.TableFormat()),
 				tally:   engine.Tally{Report: load.Written},
 			}
-			group.Go(func() error { return errors.Join(load.Each(writing, r.Start, r.End, w.add), w.finish()) })
+			add := s.format.loading(w.add, load.Versions, now)
+			group.Go(func() error { return errors.Join(load.Each(writing, r.Start, r.End, add), w.finish()) })
 		}
 		if err := group.Wait(); err != nil {
 			return err
@@ -99,7 +101,8 @@ func (w *regionWriter) add(key, cells []byte) error {
 		return err
 	}
 	w.tally.Add()
-	if w.size += len(key) + len(cells); w.size >= fileBytes {
+	w.size += len(key) + len(cells)
+	if w.size >= fileBytes {
 		return w.finish()
 	}
 	return nil

@@ -23,7 +23,7 @@ import (
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
 
-// upkeepEvery is how often request counts are saved and expired snapshots deleted.
+// upkeepEvery is how often request counts are saved and expired snapshots and cells deleted.
 const upkeepEvery = time.Second
 
 // Open opens the tables in dir, which is created with the first of them.
@@ -71,6 +71,7 @@ func (d *db) keepUp(ctx context.Context) {
 		d.mu.Unlock()
 		for _, s := range stores {
 			_ = s.use(s.heat.save) // tried again at the next tick, and reported by Close
+			_ = s.use(s.purgeSome) // what it misses is hidden all the same
 		}
 	}
 }
@@ -105,13 +106,13 @@ func (d *db) store(name string) (*store, error) {
 	return s, err
 }
 
-func (d *db) Create(_ context.Context, name, salt string, splits [][]byte) error {
+func (d *db) Create(_ context.Context, name, salt string, splits [][]byte, schema engine.Schema) error {
 	return publish(d.tableDir(name), func(dir string) error {
-		p, err := openPebble(dir, create)
+		p, err := openPebble(dir, create, &schema)
 		if err != nil {
 			return err
 		}
-		return errors.Join(p.Close(), writeJSON(dir, tableFile, tableMeta{Version: formatVersion, Salt: salt, Splits: splits}))
+		return errors.Join(p.Close(), writeJSON(dir, tableFile, newTableMeta(salt, splits, schema)))
 	})
 }
 
@@ -120,7 +121,7 @@ func (d *db) Open(_ context.Context, name string) (engine.Table, error) {
 	if err := readJSON(d.tableDir(name), tableFile, &meta); err != nil {
 		return nil, err
 	}
-	return &handle{db: d, name: name, meta: meta}, nil
+	return &handle{db: d, name: name, meta: meta, schema: meta.schema()}, nil
 }
 
 func (d *db) Tables(context.Context) ([]string, error) {

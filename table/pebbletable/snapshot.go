@@ -27,7 +27,7 @@ func (d *db) CreateSnapshot(_ context.Context, name, table string, ttl time.Dura
 			if err := s.pebble.Checkpoint(filepath.Join(dir, dataDir), pebble.WithFlushedWAL()); err != nil {
 				return err
 			}
-			meta := snapshotMeta{Version: formatVersion, Table: table, Salt: s.salt, Created: time.Now().UTC()}
+			meta := snapshotMeta{tableMeta: s.meta, Table: table, Created: time.Now().UTC()}
 			if ttl > 0 {
 				meta.Expires = meta.Created.Add(ttl)
 			}
@@ -75,11 +75,12 @@ func (d *db) OpenSnapshot(_ context.Context, name string) (engine.Snapshot, erro
 	if err := readJSON(dir, snapshotFile, &meta); err != nil {
 		return nil, err
 	}
-	p, err := openPebble(dir, readOnly)
+	p, err := openPebble(dir, readOnly, meta.schema())
 	if err != nil {
 		return nil, err
 	}
-	return &snapshot{db: d, info: meta.info(name), store: &store{dir: dir, pebble: p, salt: meta.Salt}}, nil
+	s := &store{dir: dir, format: newRowFormat(meta.schema()), pebble: p, meta: meta.tableMeta}
+	return &snapshot{db: d, info: meta.info(name), store: s}, nil
 }
 
 type snapshot struct {
@@ -88,9 +89,16 @@ type snapshot struct {
 	store *store
 }
 
-func (s *snapshot) Salt() string              { return s.store.salt }
+func (s *snapshot) Salt() string              { return s.store.meta.Salt }
+func (s *snapshot) Schema() *engine.Schema    { return s.store.format.schema }
 func (s *snapshot) Info() engine.SnapshotInfo { return s.info }
 func (s *snapshot) Close() error              { return s.store.close() }
+
+func (s *snapshot) Splits(context.Context) ([][]byte, error) { return s.store.meta.Splits, nil }
+
+func (s *snapshot) CreateLike(ctx context.Context, name, salt string, splits [][]byte) error {
+	return s.db.Create(ctx, name, salt, splits, *s.Schema())
+}
 
 func (s *snapshot) Scan(span engine.Span) engine.Cursor {
 	return newCursor(func(ctx context.Context, f func(*store) error) error {

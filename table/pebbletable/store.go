@@ -13,21 +13,23 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
 
-// store is an open Pebble database. Each row is one entry, with its cells
-// encoded by engine.AppendCells.
+// store is an open Pebble database. Each row is one entry.
 type store struct {
-	dir  string
-	heat *heat // nil for a snapshot
+	dir    string
+	heat   *heat // nil for a snapshot
+	format rowFormat
+	purge  purge
 
 	// life is held for reading by every operation, because Pebble panics if used once closed.
 	life   sync.RWMutex
 	pebble *pebble.DB // nil once closed
-	salt   string
+	meta   tableMeta
 
 	// rows is held by a write that depends on a read, and for reading by every other write.
 	rows sync.RWMutex
@@ -38,13 +40,14 @@ func openStore(dir string) (*store, error) {
 	if err := readJSON(dir, tableFile, &meta); err != nil {
 		return nil, err
 	}
-	p, err := openPebble(dir, readWrite)
+	p, err := openPebble(dir, readWrite, meta.schema())
 	if err != nil {
 		return nil, err
 	}
 	// With the lock held, any files of a load are those of one that was killed.
 	_ = os.RemoveAll(filepath.Join(dir, loadDir)) // they only take up room
-	return &store{dir: dir, heat: loadHeat(dir, meta.Splits), pebble: p, salt: meta.Salt}, nil
+	format := newRowFormat(meta.schema())
+	return &store{dir: dir, heat: loadHeat(dir, meta.Splits), format: format, pebble: p, meta: meta}, nil
 }
 
 // use calls f unless the store has been closed.
@@ -76,8 +79,8 @@ const (
 	readOnly
 )
 
-func openPebble(dir string, m mode) (*pebble.DB, error) {
-	opts := options()
+func openPebble(dir string, m mode, schema *engine.Schema) (*pebble.DB, error) {
+	opts := options(schema)
 	opts.ErrorIfNotExists = m != create
 	if m == readOnly {
 		opts.ReadOnly, opts.FS = true, unlocked{vfs.Default}
@@ -90,7 +93,7 @@ func openPebble(dir string, m mode) (*pebble.DB, error) {
 	return p, err
 }
 
-func options() *pebble.Options {
+func options(schema *engine.Schema) *pebble.Options {
 	opts := &pebble.Options{
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		MemTableSize:       64 << 20,
@@ -101,6 +104,11 @@ func options() *pebble.Options {
 		EventListener: &pebble.EventListener{DataCorruption: func(pebble.DataCorruptionInfo) {}},
 	}
 	opts.Levels[0] = pebble.LevelOptions{BlockSize: 32 << 10, FilterPolicy: bloom.FilterPolicy(10)}
+	for _, f := range schema.Families {
+		if f.Compression == "zstd" || f.Compression == "gz" {
+			opts.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.ZstdCompression }
+		}
+	}
 	opts.EnsureDefaults()
 	return opts
 }

@@ -25,6 +25,11 @@ type FS interface {
 	// Create makes a file and, if need be, its directory. Both are open to all,
 	// since HBase runs as another user and must move the file.
 	Create(dir, name string) (io.WriteCloser, error)
+	// Claim marks a directory as in use until the claim is closed, or its process dies.
+	Claim(dir string) (io.Closer, error)
+	// Sweep calls remove for each directory in parent that was claimed and is in use no more.
+	// Whatever fails is left for the next sweep.
+	Sweep(parent string, remove func(name string) error)
 	Close() error
 }
 

@@ -25,7 +25,7 @@ var ErrUnknown = errors.New("the last write got no answer and may have been appl
 // Engine holds tables and their snapshots.
 type Engine interface {
 	// Create makes a table whose regions meet at splits, which are sorted and distinct.
-	Create(ctx context.Context, name, salt string, splits [][]byte) error
+	Create(ctx context.Context, name, salt string, splits [][]byte, schema Schema) error
 	Open(ctx context.Context, name string) (Table, error)
 	Tables(ctx context.Context) ([]string, error)
 	Drop(ctx context.Context, name string) error
@@ -43,6 +43,9 @@ type Engine interface {
 type Source interface {
 	// Salt is the stored scheme, or empty if none was ever recorded.
 	Salt() string
+	Schema() *Schema
+	// Splits returns the stored keys at which regions meet, in order.
+	Splits(ctx context.Context) ([][]byte, error)
 	Scan(Span) Cursor
 }
 
@@ -50,7 +53,7 @@ type Source interface {
 type Table interface {
 	Source
 	SetSalt(ctx context.Context, salt string) error
-	// Put applies rows in order. Their cells are sorted and distinct.
+	// Put applies rows in order. Their cells are sorted and distinct, and have their shortest names.
 	Put(ctx context.Context, rows []Row) error
 	// Get returns no cells for a missing row.
 	Get(ctx context.Context, key []byte) ([]Cell, error)
@@ -67,6 +70,10 @@ type Table interface {
 type Span struct {
 	From, To []byte
 	Reverse  bool
+	// Only chooses cells. Rows with none of them are left out.
+	Only Selection
+	// VersionsAt, if set, asks for every [Version] of each cell, packed. A snapshot judges TTLs at that time.
+	VersionsAt time.Time
 	// A page ends with the row that reaches either of these.
 	PageRows, PageBytes int
 }
@@ -101,6 +108,8 @@ func (s SnapshotInfo) Expired(now time.Time) bool {
 type Snapshot interface {
 	Source
 	Info() SnapshotInfo
+	// CreateLike is [Engine.Create] with the families and settings of the snapshot's table.
+	CreateLike(ctx context.Context, name, salt string, splits [][]byte) error
 	Usage(ctx context.Context) (Usage, error)
 	Close() error
 }

@@ -11,6 +11,8 @@ type Load struct {
 	// AppendCells encodes them. Both slices are valid only during the call.
 	// It may be called many times, and concurrently.
 	Each func(ctx context.Context, from, to []byte, f func(key, cells []byte) error) error
+	// Versions says that each cell is a packed [Version], which keeps its time.
+	Versions bool
 	// Written and Loaded report further rows put in files, and further rows made visible.
 	Written, Loaded func(rows int64)
 }
@@ -24,7 +26,8 @@ type Tally struct {
 
 // Add counts one row.
 func (t *Tally) Add() {
-	if t.Rows++; t.Rows-t.reported >= 4096 {
+	t.Rows++
+	if t.Rows-t.reported >= 4096 {
 		t.Flush()
 	}
 }

@@ -25,7 +25,7 @@ func NewException(class, trace string) error {
 	switch e.Class {
 	case "NotServingRegionException", "RegionMovedException", "RegionOpeningException", "WrongRegionException",
 		"RegionTooBusyException", "CallQueueTooBigException", "CallDroppedException", "RpcThrottlingException",
-		"ServerNotRunningYetException", "PleaseHoldException", "MasterNotRunningException",
+		"ServerNotRunningYetException", "PleaseHoldException", "MasterNotRunningException", "MultiActionResultTooLarge",
 		"UnknownScannerException", "OutOfOrderScannerNextException", "ScannerResetException", "LeaseException":
 		return Transient(e)
 	case "RegionServerStoppedException", "RegionServerAbortedException", "MasterStoppedException", "WALClosedException":

@@ -90,7 +90,10 @@ func NextCell(c *hfile.Cell, block []byte) (rest []byte, err error) {
 // ResultCells returns the cells of one row, which a server puts in the result or in the cell block as it sees fit.
 func ResultCells(result *pb.Result, block []byte) (cells []hfile.Cell, err error) {
 	for _, c := range result.GetCell() {
-		cells = append(cells, hfile.Cell{Row: c.Row, Family: c.Family, Qualifier: c.Qualifier, Value: c.Value})
+		cells = append(cells, hfile.Cell{
+			Row: c.Row, Family: c.Family, Qualifier: c.Qualifier,
+			Timestamp: int64(c.GetTimestamp()), Type: hfile.Type(c.GetCellType()), Value: c.Value,
+		})
 	}
 	for len(block) > 0 && err == nil {
 		cells = append(cells, hfile.Cell{})

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os/user"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/tsuna/gohbase/pb"
 
+	"github.com/heatsink/heatsink/table/internal/dfs"
 	"github.com/heatsink/heatsink/table/internal/hbase"
 	"github.com/heatsink/heatsink/table/internal/hfile"
 	"github.com/heatsink/heatsink/table/internal/wire"
@@ -24,6 +26,7 @@ import (
 type Admin struct {
 	t      testing.TB
 	client *hbase.Client
+	root   string
 }
 
 // NewAdmin connects to h until the test ends.
@@ -32,7 +35,7 @@ func NewAdmin(t testing.TB, h *testenv.HBase) *Admin {
 		ZooKeeper: []string{strings.TrimPrefix(h.URL, "hbase://")}, ZNode: "/hbase", User: "test", Timeout: 2 * testenv.Patience,
 	})
 	t.Cleanup(client.Close)
-	return &Admin{t: t, client: client}
+	return &Admin{t: t, client: client, root: h.Root}
 }
 
 func (a *Admin) must(err error) {
@@ -65,12 +68,45 @@ func (a *Admin) CreateNamespace(name string) {
 	a.must(a.client.Procedure(a.t.Context(), "CreateNamespace", &pb.CreateNamespaceRequest{NamespaceDescriptor: &pb.NamespaceDescriptor{Name: []byte(name)}}))
 }
 
-// Set changes an attribute of a table.
-func (a *Admin) Set(table, name, value string) {
+func (a *Admin) describe(table string) *pb.TableSchema {
 	a.t.Helper()
 	var found pb.GetTableDescriptorsResponse
 	a.must(a.client.Master(a.t.Context(), "GetTableDescriptors", &pb.GetTableDescriptorsRequest{TableNames: []*pb.TableName{hbase.TableName(table)}}, &found))
-	schema := found.TableSchema[0]
+	return found.TableSchema[0]
+}
+
+// Settings returns the attributes of a table and its families, without Heatsink's own.
+func (a *Admin) Settings(table string) (settings []string) {
+	a.t.Helper()
+	schema := a.describe(table)
+	for _, f := range append(schema.ColumnFamilies, &pb.ColumnFamilySchema{Attributes: schema.Attributes}) {
+		for _, p := range f.Attributes {
+			if string(p.First) != "heatsink" {
+				settings = append(settings, fmt.Sprintf("%s %s=%s", f.Name, p.First, p.Second))
+			}
+		}
+	}
+	slices.Sort(settings)
+	return settings
+}
+
+// Staged reports whether a table has a directory for a bulk load.
+func (a *Admin) Staged(table string) bool {
+	a.t.Helper()
+	me, err := user.Current()
+	a.must(err)
+	files, root, err := dfs.Connect(a.root, me.Username, testenv.Patience)
+	a.must(err)
+	defer files.Close()
+	names, err := files.Names(root + "/staging")
+	a.must(err)
+	return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, "__"+table+"__") })
+}
+
+// Set changes an attribute of a table.
+func (a *Admin) Set(table, name, value string) {
+	a.t.Helper()
+	schema := a.describe(table)
 	schema.Attributes = append(slices.DeleteFunc(schema.Attributes, func(p *pb.BytesBytesPair) bool { return string(p.First) == name }),
 		&pb.BytesBytesPair{First: []byte(name), Second: []byte(value)})
 	a.must(a.client.Procedure(a.t.Context(), "ModifyTable", &pb.ModifyTableRequest{TableName: schema.TableName, TableSchema: schema}))

@@ -132,12 +132,12 @@ func readAt(f io.ReaderAt, buf []byte, offset int64) error {
 }
 
 // sealBlock fills in the header that buf starts with, and appends the checksums.
-func sealBlock(buf []byte, magic string, previous int64) []byte {
+func sealBlock(buf []byte, magic string, previous int64, rawSize int) []byte {
 	checked := len(buf)
 	sums := 4 * ((checked + bytesPerChecksum - 1) / bytesPerChecksum)
 	copy(buf, magic)
 	binary.BigEndian.PutUint32(buf[atBodySize:], uint32(checked-headerSize+sums))
-	binary.BigEndian.PutUint32(buf[atRawSize:], uint32(checked-headerSize))
+	binary.BigEndian.PutUint32(buf[atRawSize:], uint32(rawSize))
 	binary.BigEndian.PutUint64(buf[atPrevious:], uint64(previous))
 	buf[atChecksumType] = checksumCRC32C
 	binary.BigEndian.PutUint32(buf[atChecksumStep:], bytesPerChecksum)

@@ -121,7 +121,7 @@ func TestCorpus(t *testing.T) {
 
 func write(cells []Cell) ([]byte, error) {
 	var out bytes.Buffer
-	w := NewWriter(&out)
+	w := NewWriter(&out, Format{})
 	for i := range cells {
 		if err := w.Add(&cells[i]); err != nil {
 			return nil, err

@@ -17,10 +17,24 @@ const blockSize = 64 << 10
 // MaxRow is the length of the longest row key.
 const MaxRow = math.MaxInt16
 
-// Writer writes a file for bulk loading: plain uncompressed blocks under one level of index.
+// Format is how a file is written. The zero Format is uncompressed and has no tags.
+type Format struct {
+	// Compression is gz, snappy, lz4 or zstd. Anything else is none.
+	Compression string
+	Tags        bool
+}
+
+// Writer writes a file for bulk loading: blocks of plain cells under one level of index.
 type Writer struct {
 	out    io.Writer
 	offset int64
+
+	tags     bool
+	maxTags  int
+	codec    uint64
+	compress compressor
+	sealed   []byte // room for a compressed block
+	rawBytes uint64 // of the blocks so far, with their headers
 
 	block     []byte // room for a header, then the cells so far
 	lastBlock int64  // the offset of the last data block, or -1
@@ -35,11 +49,14 @@ type Writer struct {
 }
 
 // NewWriter starts a file.
-func NewWriter(out io.Writer) *Writer {
-	return &Writer{out: out, block: make([]byte, headerSize, 2*blockSize), lastBlock: -1, minTime: math.MaxInt64}
+func NewWriter(out io.Writer, format Format) *Writer {
+	w := &Writer{out: out, tags: format.Tags, lastBlock: -1, minTime: math.MaxInt64}
+	w.block = make([]byte, headerSize, 2*blockSize)
+	w.codec, w.compress = newCompressor(format.Compression)
+	return w
 }
 
-// Add copies in a cell, without tags or sequence. HBase does not check the
+// Add copies in a cell, without its sequence. HBase does not check the
 // order of a file that it loads, so this does.
 func (w *Writer) Add(c *Cell) error {
 	if len(c.Row) > MaxRow || len(c.Family) > math.MaxInt8 {
@@ -52,6 +69,10 @@ func (w *Writer) Add(c *Cell) error {
 	w.block = c.Append(w.block)
 	if _, err := w.last.Parse(w.block[start:]); err != nil {
 		return err
+	}
+	if w.tags {
+		w.block = append(binary.BigEndian.AppendUint16(w.block, uint16(len(c.Tags))), c.Tags...)
+		w.maxTags = max(w.maxTags, len(c.Tags))
 	}
 	w.cells++
 	w.keyBytes, w.valueBytes = w.keyBytes+uint64(c.keyLen()), w.valueBytes+uint64(len(c.Value))
@@ -73,12 +94,38 @@ func (w *Writer) flush() error {
 	if err = errors.Join(err, w.last.parseKey(w.lastKey)); err != nil {
 		return err
 	}
-	sealed := sealBlock(w.block, magicData, w.lastBlock)
+	sealed, err := w.seal(w.block, magicData, w.lastBlock)
+	if err != nil {
+		return err
+	}
 	w.index = binary.BigEndian.AppendUint64(w.index, uint64(w.offset))
 	w.index = binary.BigEndian.AppendUint32(w.index, uint32(len(sealed)))
 	w.index = first.appendKey(appendVLong(w.index, first.keyLen()))
 	w.blocks++
-	w.lastBlock, w.block = w.offset, sealed[:headerSize]
+	w.lastBlock, w.block = w.offset, w.block[:headerSize]
+	return w.write(sealed)
+}
+
+// seal finishes a block, which starts with room for its header. The result is valid until the next call.
+func (w *Writer) seal(block []byte, magic string, previous int64) (_ []byte, err error) {
+	w.rawBytes += uint64(len(block))
+	rawSize := len(block) - headerSize
+	if w.compress != nil {
+		w.sealed, err = w.compress(append(w.sealed[:0], block[:headerSize]...), block[headerSize:])
+		if err != nil {
+			return nil, err
+		}
+		block = w.sealed
+	}
+	return sealBlock(block, magic, previous, rawSize), nil
+}
+
+// writeBlock writes a block that holds no cells.
+func (w *Writer) writeBlock(magic string, previous int64, payload []byte) error {
+	sealed, err := w.seal(append(make([]byte, headerSize), payload...), magic, previous)
+	if err != nil {
+		return err
+	}
 	return w.write(sealed)
 }
 
@@ -96,20 +143,24 @@ func (w *Writer) Close() error {
 	if err := w.flush(); err != nil {
 		return err
 	}
-	seal := func(magic string, previous int64, payload []byte) []byte {
-		return sealBlock(append(make([]byte, headerSize), payload...), magic, previous)
-	}
 	root := w.offset
-	tail := append(seal(magicRootIndex, -1, w.index), seal(magicRootIndex, root, nil)...) // the second is the meta index
-	info := root + int64(len(tail))
-	tail = append(tail, seal(magicFileInfo, -1, w.fileInfo())...)
+	if err := w.writeBlock(magicRootIndex, -1, w.index); err != nil {
+		return err
+	}
+	if err := w.writeBlock(magicRootIndex, root, nil); err != nil { // the meta index
+		return err
+	}
+	info := w.offset
+	if err := w.writeBlock(magicFileInfo, -1, w.fileInfo()); err != nil {
+		return err
+	}
 
 	trailer := make([]byte, trailerSize)
 	copy(trailer, protowire.AppendBytes([]byte(magicTrailer), wire.Builder(nil).
 		Uint(trailerFileInfo, uint64(info)).
 		Uint(trailerRootIndex, uint64(root)).
 		Uint(trailerIndexBytes, uint64(len(w.index))).
-		Uint(trailerRawBytes, uint64(root)+uint64(len(tail))+trailerSize).
+		Uint(trailerRawBytes, w.rawBytes+trailerSize).
 		Uint(trailerRootEntries, w.blocks).
 		Uint(trailerMetaEntries, 0).
 		Uint(trailerCells, w.cells).
@@ -117,9 +168,9 @@ func (w *Writer) Close() error {
 		Uint(trailerFirstBlock, 0).
 		Uint(trailerLastBlock, uint64(w.lastBlock)).
 		Bytes(trailerComparator, []byte("org.apache.hadoop.hbase.KeyValue$KVComparator")).
-		Uint(trailerCodec, codecNone)))
+		Uint(trailerCodec, w.codec)))
 	binary.BigEndian.PutUint32(trailer[trailerSize-4:], version)
-	return w.write(append(tail, trailer...))
+	return w.write(trailer)
 }
 
 func (w *Writer) fileInfo() []byte {
@@ -135,5 +186,9 @@ func (w *Writer) fileInfo() []byte {
 	put("hfile.AVG_VALUE_LEN", binary.BigEndian.AppendUint32(nil, uint32(w.valueBytes/w.cells)))
 	put("hfile.CREATE_TIME_TS", i64(w.maxTime))
 	put(infoLastKey, w.lastKey)
+	if w.tags {
+		put(infoMaxTags, binary.BigEndian.AppendUint32(nil, uint32(w.maxTags)))
+		put(infoTagsCompressed, []byte{0})
+	}
 	return protowire.AppendBytes([]byte("PBUF"), info)
 }
