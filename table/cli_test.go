@@ -3,10 +3,13 @@ package table_test
 import (
 	"bytes"
 	"os/exec"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/heatsink/heatsink/table/internal/hfile"
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
@@ -42,4 +45,28 @@ func TestNightlyExampleOnHBase(t *testing.T) {
 	e := onHBase(t)
 	_, err := e.db.Salt(t.Context(), "totals")
 	e.ok(err) // so it ran here, and not on Pebble
+}
+
+func TestCommandsReadATableThatWasNeverAdopted(t *testing.T) {
+	t.Parallel()
+	e, name, program := onHBase(t), newName(), testenv.BuildHeatsink(t)
+	e.admin.Create(name, "f")
+	e.stamped(name, "\x00k", "f", "v", time.Now(), hfile.Put, []byte("1"))
+	snapshot := e.snapshot(name).Info().Name
+	for _, c := range [][2]string{
+		{"get T k", "give --salt"},
+		{"get T k --salt hash:1", "k  v=1\n"},
+		{"scan T --salt none", `\x00k  v=1`},
+		{"scan T --salt hash:1 --snapshot " + snapshot, "k  v=1\n"},
+		{"heat T --salt hash:1", "Skew 1.00"},
+		{"salt T T-new --salt mod:2 --from-salt hash:1", "Copied 1 row"},
+		{"get T-new k", "k  v=1\n"},
+		{"put T k v=2", "adopt it first"},
+	} {
+		args := strings.Fields("table " + strings.ReplaceAll(c[0], "T", name) + " --db " + sharedHBase(t).URL)
+		out, _ := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
+		if !strings.Contains(string(out), c[1]) {
+			t.Errorf("%s: want %q in: %s", c[0], c[1], out)
+		}
+	}
 }

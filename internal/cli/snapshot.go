@@ -75,8 +75,8 @@ Examples:
 
 func (c *snapshotCreateCmd) Run(ctx context.Context, con *console) error {
 	ttl, err := parseTTL(c.TTL)
-	if err != nil {
-		return err
+	if err != nil && c.TTL != "" {
+		return usagef("--%v; leave it out to keep the snapshot until deleted", err)
 	}
 	made := snapshotJSON{Name: c.Name, Table: c.Table}
 	err = c.withDB(func(db *table.DB) error {
@@ -94,11 +94,8 @@ func (c *snapshotCreateCmd) Run(ctx context.Context, con *console) error {
 	return c.done(con, err, made, "Created snapshot %s of table %s.", c.Name, c.Table)
 }
 
-// parseTTL takes days too, since snapshots often live that long.
+// parseTTL takes days too, since snapshots and cells often live that long.
 func parseTTL(text string) (time.Duration, error) {
-	if text == "" {
-		return 0, nil
-	}
 	ttl, err := time.ParseDuration(text)
 	if number, ok := strings.CutSuffix(text, "d"); ok {
 		var days int64
@@ -106,7 +103,7 @@ func parseTTL(text string) (time.Duration, error) {
 		ttl = time.Duration(days) * 24 * time.Hour
 	}
 	if err != nil || ttl <= 0 {
-		return 0, usagef("--ttl must be above zero and have a unit, such as 90m, 12h or 7d; leave it out to keep the snapshot until deleted")
+		return 0, errors.New("ttl must be above zero and have a unit, such as 90m, 12h or 7d")
 	}
 	return ttl, nil
 }

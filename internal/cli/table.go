@@ -16,6 +16,7 @@ import (
 type tableCmd struct {
 	Create    tableCreateCmd    `cmd:"" help:"Create a table, split into a region for each bucket."`
 	Adopt     tableAdoptCmd     `cmd:"" help:"Take over an existing table by recording the salt that its keys have."`
+	Salt      tableSaltCmd      `cmd:"" help:"Copy a table into a new, salted one, and check the copy."`
 	List      tableListCmd      `cmd:"" help:"List the tables and their salts."`
 	Drop      tableDropCmd      `cmd:"" help:"Delete a table and all its rows."`
 	Put       tablePutCmd       `cmd:"" help:"Set cells of a row."`
@@ -103,8 +104,8 @@ type saltFlag struct {
 	Salt string `required:"" placeholder:"SALT" help:"hash:N, hash:N:prefix=BYTES, mod:N, random:N or none, with N from 1 to 256."`
 }
 
-func (f saltFlag) salt() (table.Salt, error) {
-	salt, err := table.ParseSalt(f.Salt)
+func parseSalt(text string) (table.Salt, error) {
+	salt, err := table.ParseSalt(text)
 	if err != nil {
 		return salt, usageError{err}
 	}
@@ -123,19 +124,23 @@ type tableCreateCmd struct {
 	Split     []string `sep:"none" placeholder:"KEY" xor:"split" help:"With --salt none, split at this key; repeat it for more."`
 	IDRegions int      `name:"id-regions" placeholder:"N" xor:"split" help:"With --salt none, split into N regions for keys that are spreading IDs."`
 	layoutFlag
+	familyFlags
 }
 
 func (*tableCreateCmd) Help() string {
 	return `hash suits most tables. With prefix=BYTES, keys that begin alike share a bucket. mod is for keys that end in a number, and random for keys written once. The salt cannot be changed later.
 
+--compression, --ttl and --versions hold for every family that does not set its own. A column is written FAMILY:NAME; one that names no family is in the first.
+
 Examples:
 
   heatsink table create events --salt hash:16 --db ./db
+  heatsink table create users --salt hash:16 --compression gz --family info --family stats:ttl=30d --db ./db
   heatsink table create orders --salt none --id-regions 16 --db hbase://zk1,zk2,zk3`
 }
 
 func (c *tableCreateCmd) Run(ctx context.Context, con *console) error {
-	salt, err := c.salt()
+	salt, err := parseSalt(c.Salt)
 	if err != nil {
 		return err
 	}
@@ -146,8 +151,12 @@ func (c *tableCreateCmd) Run(ctx context.Context, con *console) error {
 	if len(splits) > 0 && c.Salt != table.None().String() {
 		return usagef("a salted table is split by bucket; --split and --id-regions need --salt none")
 	}
+	families, err := c.families()
+	if err != nil {
+		return err
+	}
 	err = c.withAnyDB(func(db *table.DB) error {
-		_, err := db.Create(ctx, c.Name, salt, splits...)
+		_, err := db.CreateWith(ctx, c.Name, salt, table.CreateOptions{Families: families, Splits: splits})
 		return err
 	})
 	return c.done(con, err, tableJSON{c.Name, salt.String()}, "Created table %s with salt %s.", c.Name, salt)
@@ -185,7 +194,7 @@ Examples:
 }
 
 func (c *tableAdoptCmd) Run(ctx context.Context, con *console) error {
-	salt, err := c.salt()
+	salt, err := parseSalt(c.Salt)
 	if err != nil {
 		return err
 	}

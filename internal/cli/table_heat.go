@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 type tableHeatCmd struct {
 	tableArg
+	readSaltFlag
 	For time.Duration `placeholder:"DURATION" help:"Watch for this long instead of showing the totals."`
 }
 
@@ -44,7 +46,7 @@ func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
 	if c.For < 0 {
 		return usagef("--for must be above zero")
 	}
-	return c.withTable(ctx, func(t *table.Table) error {
+	show := func(t *table.Table) error {
 		heat, err := t.Heat(ctx, c.For)
 		if err != nil {
 			return err
@@ -60,7 +62,23 @@ func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
 			return con.json(result)
 		}
 		return printHeat(con, result)
+	}
+	// Heat does not depend on the salt, and to check one against the keys would add reads to it.
+	if c.Salt != "" {
+		if _, err := parseSalt(c.Salt); err != nil {
+			return err
+		}
+	}
+	err := c.withDB(func(db *table.DB) error {
+		_, err := db.Salt(ctx, c.Name)
+		return err
 	})
+	if errors.Is(err, table.ErrNoSalt) {
+		return c.readTable(ctx, table.None().String(), show)
+	} else if err != nil {
+		return err
+	}
+	return c.readTable(ctx, c.Salt, show)
 }
 
 func printHeat(con *console, heat heatJSON) error {

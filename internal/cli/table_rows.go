@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -47,15 +46,22 @@ func (c *tablePutCmd) Run(ctx context.Context, con *console) error {
 	return printRow(con, row, true)
 }
 
-type tableGetCmd struct{ rowArg }
+type tableGetCmd struct {
+	rowArg
+	readSaltFlag
+}
 
 func (*tableGetCmd) Help() string {
 	return "A missing row is a failure.\n\nExamples:\n\n  heatsink table get users user-42 --json --db ./db"
 }
 
 func (c *tableGetCmd) Run(ctx context.Context, con *console) error {
-	return c.withRow(ctx, func(t *table.Table, key []byte) error {
-		row, err := t.Get(ctx, key)
+	return c.readTable(ctx, c.Salt, func(t *table.Table) error {
+		key, err := c.key(ctx, t, c.Key)
+		if err != nil {
+			return err
+		}
+		row, err := t.Get(ctx, []byte(key))
 		if err != nil {
 			return err
 		}
@@ -111,12 +117,15 @@ func (c *tableIncrementCmd) Run(ctx context.Context, con *console) error {
 
 type tableScanCmd struct {
 	tableArg
-	Prefix   string `placeholder:"KEY" help:"Only keys that begin with this."`
-	From     string `placeholder:"KEY" help:"The lowest key, included."`
-	To       string `placeholder:"KEY" help:"The highest key, not included."`
-	Reverse  bool   `help:"Highest key first. --from is still the lower bound."`
-	Limit    *int   `placeholder:"N" help:"Stop after this many rows."`
-	Snapshot string `placeholder:"NAME" help:"Read this snapshot's files instead of the live table."`
+	Prefix   string   `placeholder:"KEY" help:"Only keys that begin with this."`
+	From     string   `placeholder:"KEY" help:"The lowest key, included."`
+	To       string   `placeholder:"KEY" help:"The highest key, not included."`
+	Reverse  bool     `help:"Highest key first. --from is still the lower bound."`
+	Limit    *int     `placeholder:"N" help:"Stop after this many rows."`
+	Snapshot string   `placeholder:"NAME" help:"Read this snapshot's files instead of the live table."`
+	Family   []string `placeholder:"NAME" help:"Read only this family's columns; repeat it for more."`
+	Column   []string `placeholder:"[FAMILY:]NAME" help:"Read only this column; repeat it for more."`
+	readSaltFlag
 }
 
 func (*tableScanCmd) Help() string {
@@ -125,11 +134,13 @@ func (*tableScanCmd) Help() string {
 Examples:
 
   heatsink table scan events --prefix user-42: --reverse --limit 10 --db ./db
+  heatsink table scan legacy --salt none --family info --column stats:views --db hbase://zk1
   heatsink table scan events --snapshot nightly --json --db hbase://zk1`
 }
 
 func (c *tableScanCmd) Run(ctx context.Context, con *console) error {
 	q := table.Query{Prefix: rowKey(c.Prefix), From: rowKey(c.From), To: rowKey(c.To), Reverse: c.Reverse}
+	q.Families, q.Columns = c.Family, c.Column
 	if c.Limit != nil {
 		q.Limit = *c.Limit
 		if q.Limit < 1 {
@@ -140,13 +151,12 @@ func (c *tableScanCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--from sorts after --to; it is the lower bound, with --reverse too")
 	}
 	if c.Snapshot == "" {
-		return c.withTable(ctx, func(t *table.Table) error { return c.print(con, t.Scan(ctx, q)) })
+		return c.readTable(ctx, c.Salt, func(t *table.Table) error { return c.print(con, t.Scan(ctx, q)) })
 	}
-	return c.withSnapshot(ctx, c.Snapshot, func(s *table.Snapshot) error {
-		if of := s.Info().Table; of != c.Name {
-			return fmt.Errorf("snapshot %q is of table %q, not %q", c.Snapshot, of, c.Name)
-		}
-		return c.print(con, s.Scan(ctx, q))
+	return c.withDB(func(db *table.DB) error {
+		return c.readSnapshot(ctx, db, c.Snapshot, c.Salt, func(s *table.Snapshot) error {
+			return c.print(con, s.Scan(ctx, q))
+		})
 	})
 }
 
