@@ -98,14 +98,16 @@ func checkRows(ctx context.Context, t engine.Source, salt Salt) (checked int, er
 func checkStoredKey(stored []byte, salt Salt) error {
 	found := int(stored[0])
 	if found >= salt.buckets {
-		return fmt.Errorf("its keys do not have salt %s: %.64q starts with byte %d, which is no bucket; if they have no salt, adopt it with none", salt, stored, found)
+		return fmt.Errorf("its keys do not have salt %s: %.64q starts with byte %d, which is no bucket; "+
+			"if they have no salt, adopt it with none", salt, stored, found)
 	}
 	if !salt.locates() {
 		return nil
 	}
 	want, err := salt.Bucket(stored[1:])
 	if err == nil && want != found {
-		err = fmt.Errorf("its keys do not have salt %s: %.64q is in bucket %d and would belong in %d", salt, stored[1:], found, want)
+		err = fmt.Errorf("its keys do not have salt %s: %.64q is in bucket %d and would belong in %d",
+			salt, stored[1:], found, want)
 	}
 	return err
 }

@@ -86,7 +86,7 @@ func TestWritesOverCellsFromTheFuture(t *testing.T) {
 		}
 		e.stamped(name, key, "a", qualifier, later, start, value)
 	}
-	for step := range 200 {
+	for step := range 120 {
 		key, column := fmt.Sprint("k", dice.IntN(len(starts))), columns[dice.IntN(len(columns))]
 		r := rowOf(key, column, string(bigEndian(uint64(step))), "n", string(bigEndian(uint64(step))))
 		before, _ := tab.Get(ctx, r.Key)

@@ -35,7 +35,8 @@ func (s *Snapshot) CopyTo(ctx context.Context, name string, salt Salt, opts Load
 		return progress.stats, nil
 	}
 	outcome := "was not made"
-	if dropErr := s.db.Drop(context.WithoutCancel(ctx), name); dropErr != nil {
+	dropErr := s.db.Drop(context.WithoutCancel(ctx), name)
+	if dropErr != nil {
 		outcome, err = "is incomplete and must be dropped", errors.Join(err, dropErr)
 	}
 	return progress.stats, fmt.Errorf("table %q %s: %w", name, outcome, err)

@@ -145,7 +145,8 @@ func checkTableName(name string) error { return checkName("table", name, tableNa
 
 func checkName(what, name string, valid *regexp.Regexp) error {
 	if !valid.MatchString(name) {
-		return fmt.Errorf("%.140q cannot name a %s: use 1 to 128 letters, digits, '_', '.' and '-', and start with neither of the last two", name, what)
+		return fmt.Errorf("%.140q cannot name a %s: use 1 to 128 letters, digits, '_', '.' and '-', "+
+			"and start with neither of the last two", name, what)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
 
@@ -38,12 +39,11 @@ func (t *Table) Heat(ctx context.Context, window time.Duration) (Heat, error) {
 	var before []engine.Region
 	if window > 0 {
 		var err error
-		if before, err = t.engine.Regions(ctx); err != nil {
+		before, err = t.engine.Regions(ctx)
+		if err != nil {
 			return Heat{}, tableError(t.name, err)
 		}
-		select {
-		case <-time.After(window):
-		case <-ctx.Done():
+		if err := clock.Sleep(ctx, window); err != nil {
 			return Heat{}, context.Cause(ctx)
 		}
 	}
@@ -64,7 +64,8 @@ func heatBetween(before, after []engine.Region) Heat {
 	var total, busiest uint64
 	for _, r := range after {
 		// A region that split, moved or reopened has started again from zero.
-		if e := earlier[identity{string(r.Start), string(r.End), r.Server}]; e.Reads <= r.Reads && e.Writes <= r.Writes {
+		e := earlier[identity{string(r.Start), string(r.End), r.Server}]
+		if e.Reads <= r.Reads && e.Writes <= r.Writes {
 			r.Reads, r.Writes = r.Reads-e.Reads, r.Writes-e.Writes
 		}
 		heat.Regions = append(heat.Regions, Region(r))

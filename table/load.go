@@ -55,7 +55,8 @@ func (t *Table) Load(ctx context.Context, rows iter.Seq2[Row, error], opts LoadO
 	case stats.Loaded == 0 && !errors.Is(err, engine.ErrUnknown):
 		return stats, fmt.Errorf("table %q: nothing was loaded: %w", t.name, err)
 	default:
-		return stats, fmt.Errorf("table %q: %d of %d rows were loaded, and it is safe to run the load again: %w", t.name, stats.Loaded, stats.Written, err)
+		return stats, fmt.Errorf("table %q: %d of %d rows were loaded, and it is safe to run the load again: %w",
+			t.name, stats.Loaded, stats.Written, err)
 	}
 }
 

@@ -29,7 +29,8 @@ func (s scanner) merge(ctx context.Context, spans []engine.Span, limit int, yiel
 	keys := make([][]byte, len(feeds))
 	for i, f := range feeds {
 		var err error
-		if keys[i], _, err = f.next(); err != nil {
+		keys[i], _, err = f.next()
+		if err != nil {
 			return err
 		}
 	}
@@ -50,7 +51,8 @@ func (s scanner) merge(ctx context.Context, spans []engine.Span, limit int, yiel
 				return err
 			}
 			tree.Advance(next, head)
-			if i, next = tree.First(); !repeats || next == nil || !bytes.Equal(next, key) {
+			i, next = tree.First()
+			if !repeats || next == nil || !bytes.Equal(next, key) {
 				break
 			}
 			row.Cells = engine.Normalize(slices.Concat(row.Cells, feeds[i].cells()))
@@ -83,7 +85,8 @@ func (f *feed) read(ctx context.Context, cursor engine.Cursor, limit int) {
 	// The merge takes a page only when done with the one before, so two can take turns.
 	var p, last page
 	for sent, width := 0, f.width; limit == 0 || sent < limit; p, last = last, p {
-		if p.rows, f.err = cursor.Next(ctx); f.err != nil || len(p.rows) == 0 {
+		p.rows, f.err = cursor.Next(ctx)
+		if f.err != nil || len(p.rows) == 0 {
 			return
 		}
 		p.heads = slices.Grow(p.heads[:0], len(p.rows))[:len(p.rows)]
@@ -102,8 +105,10 @@ func (f *feed) read(ctx context.Context, cursor engine.Cursor, limit int) {
 
 // next moves to the next row and returns its key without the salt, or nil at the end.
 func (f *feed) next() ([]byte, tournament.Head, error) {
-	if f.at++; f.at >= len(f.page.rows) {
-		if f.page, f.at = <-f.pages, 0; f.page.rows == nil {
+	f.at++
+	if f.at >= len(f.page.rows) {
+		f.page, f.at = <-f.pages, 0
+		if f.page.rows == nil {
 			return nil, tournament.Head{}, f.err
 		}
 	}

@@ -86,7 +86,8 @@ func ParseSalt(text string) (Salt, error) {
 		ok = false
 	}
 	if !ok {
-		return Salt{}, fmt.Errorf("salt %.64q is not one of hash:N, hash:N:prefix=BYTES, mod:N, random:N, phoenix:N or none", text)
+		const forms = "hash:N, hash:N:prefix=BYTES, mod:N, random:N, phoenix:N or none"
+		return Salt{}, fmt.Errorf("salt %.64q is not one of %s", text, forms)
 	}
 	return s, s.check()
 }
@@ -118,7 +119,8 @@ func (s Salt) check() error {
 		errs = append(errs, fmt.Errorf("a salt's prefix has 1 to %d bytes, not %d", maxKey, s.prefix))
 	}
 	if s.kind == kindFunc && !funcName.MatchString(s.name) {
-		errs = append(errs, fmt.Errorf("a salt function's name has 1 to 64 letters, digits, '_', '.' or '-', not %.64q", s.name))
+		errs = append(errs,
+			fmt.Errorf("a salt function's name has 1 to 64 letters, digits, '_', '.' or '-', not %.64q", s.name))
 	}
 	return errors.Join(errs...)
 }

@@ -173,14 +173,16 @@ func (q Query) check() error {
 		return fmt.Errorf("a scan's bound has %d bytes; the limit is %d", n, maxKey)
 	}
 	if len(q.To) > 0 && bytes.Compare(q.From, q.To) > 0 {
-		return fmt.Errorf("a scan's from (%.64q) is above its to (%.64q); from is the lower bound, in reverse too", q.From, q.To)
+		return fmt.Errorf("a scan's from (%.64q) is above its to (%.64q); from is the lower bound, in reverse too",
+			q.From, q.To)
 	}
 	return nil
 }
 
 // spans returns the stored keys that q covers in each bucket that can hold any.
 func (s Salt) spans(q Query) []engine.Span {
-	keys := engine.Span{From: q.From, To: q.To, Reverse: q.Reverse, PageRows: math.MaxInt32}.Clip(q.Prefix, prefixEnd(q.Prefix))
+	keys := engine.Span{From: q.From, To: q.To, Reverse: q.Reverse, PageRows: math.MaxInt32}.
+		Clip(q.Prefix, prefixEnd(q.Prefix))
 	if keys.Empty() {
 		return nil
 	}

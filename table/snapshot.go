@@ -45,7 +45,8 @@ func (db *DB) CreateSnapshot(ctx context.Context, name, table string, ttl time.D
 		if !stored[i].Expired(time.Now()) {
 			return snapshotError(name, ErrExists)
 		}
-		if err := db.DeleteSnapshot(ctx, name); err != nil && !errors.Is(err, ErrNotFound) {
+		err := db.DeleteSnapshot(ctx, name)
+		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
 	}
@@ -64,7 +65,9 @@ func (db *DB) Snapshots(ctx context.Context) ([]SnapshotInfo, error) {
 			infos = append(infos, SnapshotInfo(s))
 		}
 	}
-	slices.SortFunc(infos, func(a, b SnapshotInfo) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(infos, func(a, b SnapshotInfo) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
+	})
 	return infos, nil
 }
 
@@ -178,7 +181,8 @@ func (s SnapshotInfo) warning(now time.Time) string {
 	if !s.Expires.IsZero() {
 		end = "stays until " + s.Expires.UTC().Format(time.DateOnly)
 	}
-	return fmt.Sprintf("snapshot %q is %d days old and %s; it keeps files that the table has replaced, so delete it if nothing reads it", s.Name, age/(24*time.Hour), end)
+	return fmt.Sprintf("snapshot %q is %d days old and %s; it keeps files that the table has replaced, "+
+		"so delete it if nothing reads it", s.Name, age/(24*time.Hour), end)
 }
 
 func snapshotError(name string, err error) error {

@@ -50,7 +50,8 @@ type stamps struct {
 }
 
 func placeOf(c *hfile.Cell) place {
-	return place{string(c.Family), string(c.Qualifier), c.Type == hfile.DeleteFamily || c.Type == hfile.DeleteFamilyVersion}
+	whole := c.Type == hfile.DeleteFamily || c.Type == hfile.DeleteFamilyVersion
+	return place{string(c.Family), string(c.Qualifier), whole}
 }
 
 func (s *schema) place(column string) place {
@@ -157,7 +158,8 @@ func hidden(value *hfile.Cell, markers []hfile.Cell) bool {
 		if m.Type == hfile.DeleteFamily || m.Type == hfile.DeleteColumn && column {
 			return m.Timestamp >= value.Timestamp
 		}
-		return (m.Type == hfile.DeleteFamilyVersion || m.Type == hfile.Delete && column) && m.Timestamp == value.Timestamp
+		oneVersion := m.Type == hfile.DeleteFamilyVersion || m.Type == hfile.Delete && column
+		return oneVersion && m.Timestamp == value.Timestamp
 	})
 }
 

@@ -130,7 +130,8 @@ func eachBatch(ask asker, rows []engine.Row, regions []hbase.Region, send func(*
 			b = &batch{server: region.Server}
 			filling[b.server] = b
 		}
-		if n := len(b.request.RegionAction); n == 0 || !bytes.Equal(b.request.RegionAction[n-1].Region.Value, region.Name) {
+		n := len(b.request.RegionAction)
+		if n == 0 || !bytes.Equal(b.request.RegionAction[n-1].Region.Value, region.Name) {
 			b.request.RegionAction = append(b.request.RegionAction, &pb.RegionAction{Region: region.Specifier()})
 		}
 		last := b.request.RegionAction[len(b.request.RegionAction)-1]
@@ -150,7 +151,9 @@ func eachBatch(ask asker, rows []engine.Row, regions []hbase.Region, send func(*
 // send returns the rows that were not confirmed. The error can be retried only if all of theirs can.
 func (b *batch) send(ctx context.Context, client *hbase.Client) (failed []engine.Row, err error) {
 	var response pb.MultiResponse
-	call := &hbase.Call{Service: hbase.ClientService, Method: "Multi", Request: &b.request, Response: &response, Cells: b.cells}
+	call := &hbase.Call{
+		Service: hbase.ClientService, Method: "Multi", Request: &b.request, Response: &response, Cells: b.cells,
+	}
 	if err := client.Send(ctx, b.server, call); err != nil {
 		return b.rows, err
 	}
@@ -176,7 +179,8 @@ func (b *batch) send(ctx context.Context, client *hbase.Client) (failed []engine
 	if len(failed) == 0 {
 		return nil, nil
 	}
-	return failed, cmp.Or(multiError(&response), hbase.Transient(errors.New("a region server did not answer for every row")))
+	unanswered := hbase.Transient(errors.New("a region server did not answer for every row"))
+	return failed, cmp.Or(multiError(&response), unanswered)
 }
 
 // multiError returns an exception from a response: if there is one, one that cannot be retried.

@@ -65,7 +65,8 @@ func (c *cursor) fetch(ctx context.Context) ([]engine.Row, error) {
 	}
 	var cell hfile.Cell
 	for len(block) > 0 {
-		if block, err = hbase.NextCell(&cell, block); err != nil {
+		block, err = hbase.NextCell(&cell, block)
+		if err != nil {
 			return nil, err
 		}
 		if !bytes.Equal(cell.Row, c.key) {

@@ -46,14 +46,16 @@ func (h *handle) Splits(ctx context.Context) (splits [][]byte, err error) {
 func (h *handle) SetSalt(ctx context.Context, salt string) (err error) {
 	r, descriptor := h.schema.record, proto.CloneOf(h.schema.descriptor)
 	r.Salt = salt
-	if r.Root, err = h.db.askRoot(ctx); err != nil {
+	r.Root, err = h.db.askRoot(ctx)
+	if err != nil {
 		return err
 	}
 	if err := r.store(descriptor); err != nil {
 		return err
 	}
-	return h.client.Procedure(ctx, "ModifyTable",
-		&pb.ModifyTableRequest{TableName: descriptor.TableName, TableSchema: descriptor, NonceGroup: nonce(), Nonce: nonce()})
+	return h.client.Procedure(ctx, "ModifyTable", &pb.ModifyTableRequest{
+		TableName: descriptor.TableName, TableSchema: descriptor, NonceGroup: nonce(), Nonce: nonce(),
+	})
 }
 
 // regions returns the table's regions; call it inside Retry. A table that was

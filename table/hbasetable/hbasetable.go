@@ -58,7 +58,9 @@ func parseURL(rawURL string) (*db, error) {
 	rest, ok := strings.CutPrefix(rawURL, "hbase://")
 	rest, rawQuery, _ := strings.Cut(rest, "?")
 	hosts, znode, _ := strings.Cut(rest, "/")
-	d := &db{config: hbase.Config{ZooKeeper: strings.Split(hosts, ","), ZNode: "/" + cmp.Or(znode, "hbase"), Timeout: time.Minute}}
+	d := &db{config: hbase.Config{
+		ZooKeeper: strings.Split(hosts, ","), ZNode: "/" + cmp.Or(znode, "hbase"), Timeout: time.Minute,
+	}}
 	for i, host := range d.config.ZooKeeper {
 		d.config.ZooKeeper[i] = strings.TrimSpace(host)
 	}
@@ -74,7 +76,8 @@ func parseURL(rawURL string) (*db, error) {
 			d.config.User = value
 		case "timeout":
 			var err error
-			if d.config.Timeout, err = time.ParseDuration(value); err != nil || d.config.Timeout <= 0 {
+			d.config.Timeout, err = time.ParseDuration(value)
+			if err != nil || d.config.Timeout <= 0 {
 				errs = errors.Join(errs, fmt.Errorf("timeout %q is not a duration such as 30s", value))
 			}
 		default:
@@ -109,7 +112,9 @@ func (d *db) Create(ctx context.Context, name, salt string, splits [][]byte, sch
 }
 
 // create gives descriptor a name and a record, and makes its table.
-func (d *db) create(ctx context.Context, name string, descriptor *pb.TableSchema, r record, splits [][]byte) (err error) {
+func (d *db) create(
+	ctx context.Context, name string, descriptor *pb.TableSchema, r record, splits [][]byte,
+) (err error) {
 	r.Root, err = d.askRoot(ctx)
 	if err != nil {
 		return err
@@ -136,8 +141,8 @@ func canonical(name string) string { return hbase.NameOf(hbase.TableName(name)) 
 
 func (d *db) describe(ctx context.Context, name string) (*schema, error) {
 	var response pb.GetTableDescriptorsResponse
-	err := d.client.Master(ctx, "GetTableDescriptors", &pb.GetTableDescriptorsRequest{TableNames: []*pb.TableName{hbase.TableName(name)}}, &response)
-	if err != nil {
+	request := &pb.GetTableDescriptorsRequest{TableNames: []*pb.TableName{hbase.TableName(name)}}
+	if err := d.client.Master(ctx, "GetTableDescriptors", request, &response); err != nil {
 		return nil, translate(err)
 	}
 	if len(response.TableSchema) == 0 {
@@ -167,11 +172,13 @@ func (d *db) Drop(ctx context.Context, name string) error {
 		return errors.New("it has not been adopted, and Heatsink drops only its own tables")
 	}
 	defer d.client.Forget(canonical(name))
-	err = d.client.Procedure(ctx, "DisableTable", &pb.DisableTableRequest{TableName: hbase.TableName(name), NonceGroup: nonce(), Nonce: nonce()})
+	err = d.client.Procedure(ctx, "DisableTable",
+		&pb.DisableTableRequest{TableName: hbase.TableName(name), NonceGroup: nonce(), Nonce: nonce()})
 	if err != nil && !hbase.Threw(err, "TableNotEnabledException") {
 		return translate(err)
 	}
-	return translate(d.client.Procedure(ctx, "DeleteTable", &pb.DeleteTableRequest{TableName: hbase.TableName(name), NonceGroup: nonce(), Nonce: nonce()}))
+	return translate(d.client.Procedure(ctx, "DeleteTable",
+		&pb.DeleteTableRequest{TableName: hbase.TableName(name), NonceGroup: nonce(), Nonce: nonce()}))
 }
 
 // translate maps HBase's exceptions to the errors that every engine gives.

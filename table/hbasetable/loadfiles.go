@@ -58,7 +58,9 @@ func (w *partWriter) addRow(key, encoded []byte, a ahead) error {
 		if err != nil {
 			return err
 		}
-		cell := hfile.Cell{Row: key, Family: w.home, Qualifier: column, Timestamp: w.timestamp, Type: hfile.Put, Value: value}
+		cell := hfile.Cell{
+			Row: key, Family: w.home, Qualifier: column, Timestamp: w.timestamp, Type: hfile.Put, Value: value,
+		}
 		if w.load.Versions {
 			cell = w.schema.unpack(key, engine.Cell{Column: string(column), Value: value})
 		} else if w.schema.Prefixed {

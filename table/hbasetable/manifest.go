@@ -2,6 +2,7 @@ package hbasetable
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/md5"
 	"errors"
 	"fmt"
@@ -64,7 +65,8 @@ func (r rootDir) readManifest(name string) (*manifest, error) {
 	if v := description.GetVersion(); v != manifestVersion {
 		return nil, fmt.Errorf("snapshot manifest version %d is not supported; version %d is", v, manifestVersion)
 	}
-	if data, err = r.fs.ReadFile(path.Join(dir, "data.manifest")); err != nil {
+	data, err = r.fs.ReadFile(path.Join(dir, "data.manifest"))
+	if err != nil {
 		return nil, err
 	}
 	m, err := parseManifest(data)
@@ -86,7 +88,8 @@ func parseManifest(data []byte) (*manifest, error) {
 		return nil, err
 	}
 	m := &manifest{files: map[string]bool{}}
-	if m.schema, err = newSchema(descriptor); err != nil {
+	m.schema, err = newSchema(descriptor)
+	if err != nil {
 		return nil, err
 	}
 	for _, b := range top.All(2) {
@@ -114,7 +117,8 @@ func (m *manifest) addRegion(data []byte) error {
 		return errors.New("it has a region of another table")
 	}
 	// The name of a region's directory is not stored.
-	dir := fmt.Sprintf("%x", md5.Sum(fmt.Appendf(nil, "%s,%s,%d", hbase.NameOf(info.TableName), info.StartKey, info.GetRegionId())))
+	name := fmt.Appendf(nil, "%s,%s,%d", hbase.NameOf(info.TableName), info.StartKey, info.GetRegionId())
+	dir := fmt.Sprintf("%x", md5.Sum(name))
 	region := snapshotRegion{start: info.StartKey, end: info.EndKey}
 	for _, b := range fields.All(3) {
 		family, err := wire.Parse(b)
@@ -133,7 +137,8 @@ func (m *manifest) addRegion(data []byte) error {
 	}
 	slices.SortFunc(region.families, func(a, b snapshotFamily) int { return strings.Compare(a.name, b.name) })
 	// The holder of a table's MOB files is listed like a region, but has no keys of its own.
-	if isMOB := info.GetRegionId() == 0 && string(info.StartKey) == ".mob"; hbase.Serves(&info) && !isMOB {
+	isMOB := info.GetRegionId() == 0 && string(info.StartKey) == ".mob"
+	if hbase.Serves(&info) && !isMOB {
 		m.regions = append(m.regions, region)
 	}
 	return nil
@@ -159,18 +164,18 @@ func parseStoreFile(data []byte, table *pb.TableName, region, family string) (st
 	namespace, qualifier := string(table.Namespace), string(table.Qualifier)
 	linkNamespace, linkTable, linkRegion, file, parent := name[1], name[2], name[3], name[4], name[5]
 	if linkTable != "" {
-		if namespace, qualifier, region = linkNamespace, linkTable, linkRegion; namespace == "" {
-			namespace = "default"
-		}
+		namespace, qualifier, region = cmp.Or(linkNamespace, "default"), linkTable, linkRegion
 	} else if parent != "" {
 		region = parent
 	}
-	f := storeFile{path: strings.Join([]string{namespace, qualifier, region, family, file}, "/"), size: int64(fields.Uint(3)), loadedAs: -1}
+	f := storeFile{size: int64(fields.Uint(3)), loadedAs: -1}
+	f.path = strings.Join([]string{namespace, qualifier, region, family, file}, "/")
 	if f.path != path.Clean("/" + f.path)[1:] || strings.Count(f.path, "/") != 4 {
 		return storeFile{}, fmt.Errorf("%.200q is not the path of a store file", f.path)
 	}
 	if n := bulkSequence.FindStringSubmatch(file); n != nil {
-		if f.loadedAs, err = strconv.ParseInt(n[1], 10, 64); err != nil {
+		f.loadedAs, err = strconv.ParseInt(n[1], 10, 64)
+		if err != nil {
 			return storeFile{}, err
 		}
 	}

@@ -28,7 +28,8 @@ const (
 // The order is the one in which files move, so a move cannot make it miss.
 func (r rootDir) search(file string, try func(place, path string) error) error {
 	for _, place := range []string{liveDir, droppedDir, archiveDir, "mobdir/data"} {
-		if err := try(place, path.Join(r.path, place, file)); !errors.Is(err, fs.ErrNotExist) {
+		err := try(place, path.Join(r.path, place, file))
+		if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -48,7 +49,8 @@ func (r rootDir) find(file string) (place string, size int64, err error) {
 
 // linked reports whether a region, of a cloned table perhaps, has a link to an archived file.
 func (r rootDir) linked(file string) bool {
-	links, _ := r.fs.Names(path.Join(r.path, archiveDir, path.Dir(file), ".links-"+path.Base(file))) // most have no such directory
+	dir := path.Join(r.path, archiveDir, path.Dir(file), ".links-"+path.Base(file))
+	links, _ := r.fs.Names(dir) // most have no such directory
 	return len(links) > 0
 }
 
@@ -67,9 +69,11 @@ func (r rootDir) open(f storeFile) (*openFile, error) {
 	}
 	o := &openFile{storeFile: f, root: r}
 	if f.size != 0 && size != f.size {
-		return nil, o.wrap(fmt.Errorf("%w: it has %d bytes, and had %d when the snapshot was taken", hfile.ErrCorrupt, size, f.size))
+		return nil, o.wrap(fmt.Errorf("%w: it has %d bytes, and had %d when the snapshot was taken",
+			hfile.ErrCorrupt, size, f.size))
 	}
-	if o.Reader, err = hfile.Open(o, size); err != nil {
+	o.Reader, err = hfile.Open(o, size)
+	if err != nil {
 		o.close()
 		return nil, o.wrap(err)
 	}
@@ -79,7 +83,8 @@ func (r rootDir) open(f storeFile) (*openFile, error) {
 // ReadAt follows the file if it moves. HDFS looks a file up by name even after it is opened.
 func (o *openFile) ReadAt(b []byte, offset int64) (n int, err error) {
 	if o.file != nil {
-		if n, err = o.file.ReadAt(b, offset); !errors.Is(err, fs.ErrNotExist) {
+		n, err = o.file.ReadAt(b, offset)
+		if !errors.Is(err, fs.ErrNotExist) {
 			return n, err
 		}
 	}

@@ -37,8 +37,8 @@ type record struct {
 func (r record) store(descriptor *pb.TableSchema) error {
 	r.Version = recordVersion
 	value, err := json.Marshal(r)
-	descriptor.Attributes = append(
-		slices.DeleteFunc(descriptor.Attributes, func(a *pb.BytesBytesPair) bool { return string(a.First) == recordKey }),
+	old := func(a *pb.BytesBytesPair) bool { return string(a.First) == recordKey }
+	descriptor.Attributes = append(slices.DeleteFunc(descriptor.Attributes, old),
 		&pb.BytesBytesPair{First: []byte(recordKey), Second: value})
 	return err
 }
@@ -79,7 +79,8 @@ func newSchema(descriptor *pb.TableSchema) (*schema, error) {
 			return nil, fmt.Errorf("its %q attribute is corrupt: %w", recordKey, err)
 		}
 		if s.Version != recordVersion {
-			return nil, fmt.Errorf("it has format version %d, and this Heatsink reads version %d", s.Version, recordVersion)
+			return nil, fmt.Errorf("it has format version %d, and this Heatsink reads version %d",
+				s.Version, recordVersion)
 		}
 	}
 	s.Home, s.Prefixed = s.HomeFamily, s.Named || len(s.Families) > 1

@@ -28,12 +28,14 @@ func (d *db) CreateSnapshot(ctx context.Context, name, table string, ttl time.Du
 		seconds = -1 // never; 0 would take the cluster's default
 	}
 	description := hbase.With(&pb.SnapshotDescription{
-		Name: &name, Table: new(canonical(table)), Type: pb.SnapshotDescription_FLUSH.Enum(), Version: new(int32(manifestVersion)),
+		Name: &name, Table: new(canonical(table)),
+		Type: pb.SnapshotDescription_FLUSH.Enum(), Version: new(int32(manifestVersion)),
 	}, wire.Builder(nil).Uint(descriptionTTL, uint64(seconds)))
 
 	// With a nonce, HBase 2.6 runs a procedure, which outlasts region moves, and returns its id.
 	const nonceGroupField, nonceField, procedureField = 2, 3, 2
-	request := hbase.With(&pb.SnapshotRequest{Snapshot: description}, wire.Builder(nil).Uint(nonceGroupField, *nonce()).Uint(nonceField, *nonce()))
+	request := hbase.With(&pb.SnapshotRequest{Snapshot: description},
+		wire.Builder(nil).Uint(nonceGroupField, *nonce()).Uint(nonceField, *nonce()))
 	var response pb.SnapshotResponse
 	if err := d.client.Master(ctx, "Snapshot", request, &response); err != nil {
 		return translate(err)
@@ -50,7 +52,8 @@ func (d *db) CreateSnapshot(ctx context.Context, name, table string, ttl time.Du
 
 func (d *db) Snapshots(ctx context.Context) ([]engine.SnapshotInfo, error) {
 	var response pb.GetCompletedSnapshotsResponse
-	if err := d.client.Master(ctx, "GetCompletedSnapshots", new(pb.GetCompletedSnapshotsRequest), &response); err != nil {
+	err := d.client.Master(ctx, "GetCompletedSnapshots", new(pb.GetCompletedSnapshotsRequest), &response)
+	if err != nil {
 		return nil, err
 	}
 	var infos []engine.SnapshotInfo
@@ -61,7 +64,8 @@ func (d *db) Snapshots(ctx context.Context) ([]engine.SnapshotInfo, error) {
 }
 
 func snapshotInfo(d *pb.SnapshotDescription) engine.SnapshotInfo {
-	info := engine.SnapshotInfo{Name: d.GetName(), Table: d.GetTable(), Created: time.UnixMilli(d.GetCreationTime()).UTC()}
+	created := time.UnixMilli(d.GetCreationTime()).UTC()
+	info := engine.SnapshotInfo{Name: d.GetName(), Table: d.GetTable(), Created: created}
 	if seconds := hbase.Extra(d).Uint(descriptionTTL); seconds > 0 && seconds < uint64(math.MaxInt64/time.Second) {
 		info.Expires = info.Created.Add(time.Duration(seconds) * time.Second)
 	}
@@ -86,7 +90,8 @@ func (d *db) OpenSnapshot(ctx context.Context, name string) (engine.Snapshot, er
 	s.manifest, err = s.root.readManifest(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, statErr := files.Stat(path.Join(root, "hbase.version")); statErr != nil || d.root == "" {
-			err = fmt.Errorf("its files are not in %s as this machine sees it; give HBase's root directory with ?root= in the URL: %w", location, err)
+			err = fmt.Errorf("its files are not in %s as this machine sees it; "+
+				"give HBase's root directory with ?root= in the URL: %w", location, err)
 		} else if _, statErr := files.Stat(path.Join(root, snapshotsDir, name)); statErr != nil {
 			err = engine.ErrNotFound
 		}
@@ -111,7 +116,8 @@ func (d *db) rootOf(ctx context.Context, snapshot string) (string, error) {
 	if i < 0 {
 		return "", engine.ErrNotFound
 	}
-	if s, err := d.describe(ctx, infos[i].Table); err == nil && s.Root != "" {
+	s, err := d.describe(ctx, infos[i].Table)
+	if err == nil && s.Root != "" {
 		return s.Root, nil
 	}
 	root, err := d.askRoot(ctx)
@@ -190,7 +196,8 @@ func (s *snapshot) dropHeldElsewhere(ctx context.Context, files map[string]int64
 			continue
 		}
 		// One that was just deleted holds nothing, and a broken one is no reason to refuse.
-		if other, err := s.root.readManifest(name); err == nil {
+		other, err := s.root.readManifest(name)
+		if err == nil {
 			for file := range other.files {
 				delete(files, file)
 			}

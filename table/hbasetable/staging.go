@@ -58,7 +58,9 @@ func (h *handle) withStaging(ctx context.Context, f func(staging) error) error {
 func (d *db) stage(ctx context.Context, table string, r hbase.Region) (location string, err error) {
 	call := &hbase.Call{
 		Service: hbase.ClientService, Method: "PrepareBulkLoad", Response: hbase.Raw(nil),
-		Request: hbase.Raw(wire.Builder(nil).Bytes(1, hbase.Encode(hbase.TableName(table))).Bytes(2, hbase.Encode(r.Specifier()))),
+		Request: hbase.Raw(wire.Builder(nil).
+			Bytes(1, hbase.Encode(hbase.TableName(table))).
+			Bytes(2, hbase.Encode(r.Specifier()))),
 	}
 	err = d.client.Send(ctx, r.Server, call)
 	return string(hbase.Extra(call.Response).Bytes(1)), err

@@ -296,5 +296,7 @@ func (h *handle) appendCells(block []byte, row engine.Row, a ahead, anchor int64
 }
 
 func (p place) cell(key []byte, timestamp int64, kind hfile.Type) hfile.Cell {
-	return hfile.Cell{Row: key, Family: []byte(p.family), Qualifier: []byte(p.qualifier), Timestamp: timestamp, Type: kind}
+	return hfile.Cell{
+		Row: key, Family: []byte(p.family), Qualifier: []byte(p.qualifier), Timestamp: timestamp, Type: kind,
+	}
 }

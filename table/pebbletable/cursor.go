@@ -32,7 +32,8 @@ func newCursor(use func(context.Context, func(*store) error) error, span engine.
 func (c *cursor) Next(ctx context.Context) (rows []engine.Row, err error) {
 	for len(rows) == 0 && err == nil && !c.done && !c.span.Empty() {
 		err = c.use(ctx, func(s *store) error {
-			it, err := s.pebble.NewIter(&pebble.IterOptions{LowerBound: bound(c.span.From), UpperBound: bound(c.span.To)})
+			bounds := pebble.IterOptions{LowerBound: bound(c.span.From), UpperBound: bound(c.span.To)}
+			it, err := s.pebble.NewIter(&bounds)
 			if err != nil {
 				return err
 			}

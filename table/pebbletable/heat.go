@@ -29,7 +29,8 @@ func loadHeat(dir string, splits [][]byte) *heat {
 	h := &heat{dir: dir, splits: splits, counts: make([]counts, len(splits)+1)}
 	// Counts that are missing or unreadable start again; they must not stop the table.
 	var saved savedHeat
-	if readJSON(dir, heatFile, &saved) == nil && len(saved.Reads) == len(h.counts) && len(saved.Writes) == len(h.counts) {
+	err := readJSON(dir, heatFile, &saved)
+	if err == nil && len(saved.Reads) == len(h.counts) && len(saved.Writes) == len(h.counts) {
 		for i := range h.counts {
 			h.counts[i].reads.Store(saved.Reads[i])
 			h.counts[i].writes.Store(saved.Writes[i])

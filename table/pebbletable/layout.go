@@ -101,7 +101,8 @@ func publish(dir string, fill func(dir string) error) error {
 	if err := fill(made); err != nil {
 		return err
 	}
-	if err := os.Rename(made, dir); errors.Is(err, fs.ErrExist) {
+	err = os.Rename(made, dir)
+	if errors.Is(err, fs.ErrExist) {
 		return engine.ErrExists
 	} else if err != nil {
 		return err
@@ -118,7 +119,8 @@ func remove(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err = os.Rename(dir, filepath.Join(trash, "old")); errors.Is(err, fs.ErrNotExist) {
+	err = os.Rename(dir, filepath.Join(trash, "old"))
+	if errors.Is(err, fs.ErrNotExist) {
 		err = engine.ErrNotFound
 	}
 	return errors.Join(err, os.RemoveAll(trash))
@@ -129,7 +131,8 @@ func sweep(dir string) {
 	entries, _ := os.ReadDir(dir) // whatever is missed only takes up room
 	for _, e := range entries {
 		ours := strings.HasPrefix(e.Name(), ".new-") || strings.HasPrefix(e.Name(), ".old-")
-		if info, err := e.Info(); ours && err == nil && time.Since(info.ModTime()) > 24*time.Hour {
+		info, err := e.Info()
+		if ours && err == nil && time.Since(info.ModTime()) > 24*time.Hour {
 			_ = os.RemoveAll(filepath.Join(dir, e.Name()))
 		}
 	}

@@ -48,7 +48,8 @@ func (d *db) snapshots() ([]engine.SnapshotInfo, error) {
 	var infos []engine.SnapshotInfo
 	for _, name := range names {
 		var meta snapshotMeta
-		if err := readJSON(d.snapshotDir(name), snapshotFile, &meta); err == nil {
+		err := readJSON(d.snapshotDir(name), snapshotFile, &meta)
+		if err == nil {
 			infos = append(infos, meta.info(name))
 		} else if !errors.Is(err, engine.ErrNotFound) { // deleted since it was listed
 			failed = errors.Join(failed, err)
@@ -133,11 +134,12 @@ func (s *snapshot) Usage(context.Context) (engine.Usage, error) {
 			other, err := os.Stat(filepath.Join(dir, dataDir, e.Name()))
 			return err == nil && os.SameFile(file, other)
 		}
+		inOther := func(name string) bool { return name != s.info.Name && linkedIn(s.db.snapshotDir(name)) }
 		u.Files++
 		u.Bytes += file.Size()
 		if linkedIn(s.db.tableDir(s.info.Table)) {
 			u.Shared += file.Size()
-		} else if !slices.ContainsFunc(others, func(name string) bool { return name != s.info.Name && linkedIn(s.db.snapshotDir(name)) }) {
+		} else if !slices.ContainsFunc(others, inOther) {
 			u.Exclusive += file.Size()
 		}
 	}

@@ -88,7 +88,8 @@ func openPebble(dir string, m mode, schema *engine.Schema) (*pebble.DB, error) {
 	p, err := pebble.Open(filepath.Join(dir, dataDir), opts)
 	// Pebble has no error value for a lock that this process holds.
 	if errors.Is(err, syscall.EAGAIN) || err != nil && err.Error() == "lock held by current process" {
-		return nil, fmt.Errorf("another program has it open, and a Pebble table has one user at a time; its snapshots can still be read: %w", err)
+		return nil, fmt.Errorf("another program has it open, and a Pebble table has one user at a time; "+
+			"its snapshots can still be read: %w", err)
 	}
 	return p, err
 }

@@ -47,7 +47,8 @@ func Connect(location, user string, timeout time.Duration) (FS, string, error) {
 	}
 	rest, ok := strings.CutPrefix(location, "hdfs://")
 	if !ok {
-		return nil, "", fmt.Errorf("%q is on a file system that is not supported; absolute local paths and hdfs:// are", location)
+		return nil, "", fmt.Errorf("%q is on a file system that is not supported; absolute local paths and hdfs:// are",
+			location)
 	}
 	host, path, _ := strings.Cut(rest, "/")
 	conf, err := hadoopconf.LoadFromEnvironment()
@@ -56,7 +57,7 @@ func Connect(location, user string, timeout time.Duration) (FS, string, error) {
 	}
 	opts := hdfs.ClientOptionsFromConf(conf)
 	if opts.KerberosClient != nil {
-		return nil, "", errors.New("Hadoop's configuration asks for Kerberos, which is not supported") //nolint:staticcheck // a name
+		return nil, "", errors.New("the Hadoop configuration asks for Kerberos, which is not supported")
 	}
 	opts.User, opts.Addresses = user, nameNodes(conf, host)
 	opts.NamenodeDialFunc, opts.DatanodeDialFunc = dialer(timeout), dialer(timeout)
@@ -120,7 +121,8 @@ func (local) Close() error                          { return nil }
 func (local) Names(dir string) ([]string, error) { return names(os.ReadDir(dir)) }
 
 func (local) Create(dir, name string) (io.WriteCloser, error) {
-	if err := os.Mkdir(dir, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+	err := os.Mkdir(dir, 0o777)
+	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
 	if err := os.Chmod(dir, 0o777); err != nil { // whatever the umask

@@ -128,5 +128,6 @@ func NotACounter(column string) error {
 
 // SaltChanged is the error for using a table whose salt is no longer the one it was opened with.
 func SaltChanged(opened, stored string) error {
-	return fmt.Errorf("it was opened with salt %s and is now stored with salt %s; open it again", opened, cmp.Or(stored, "unknown"))
+	return fmt.Errorf("it was opened with salt %s and is now stored with salt %s; open it again",
+		opened, cmp.Or(stored, "unknown"))
 }

@@ -73,7 +73,8 @@ func NextCell(b []byte) (column, value, rest []byte, err error) {
 	if !ok {
 		return nil, nil, nil, errBadCells
 	}
-	if value, rest, ok = CutField(b); !ok {
+	value, rest, ok = CutField(b)
+	if !ok {
 		return nil, nil, nil, errBadCells
 	}
 	return column, value, rest, nil

@@ -132,7 +132,8 @@ func (s *Sorter) Close() {
 func merge(ctx context.Context, runs []*run, from, to []byte, f func(key, cells []byte) error) (err error) {
 	readers, keys := make([]*reader, len(runs)), make([][]byte, len(runs))
 	for i, r := range runs {
-		if readers[i], err = r.seek(from); err != nil {
+		readers[i], err = r.seek(from)
+		if err != nil {
 			return err
 		}
 		keys[i] = readers[i].key
@@ -156,8 +157,10 @@ func merge(ctx context.Context, runs []*run, from, to []byte, f func(key, cells 
 			}
 			tree.Advance(readers[i].key, tournament.HeadOf(readers[i].key))
 			// Flattening at each doubling keeps a much repeated key small and its cost linear.
-			if _, next = tree.First(); len(cells) > flat && (len(cells) > 2*flat || !bytes.Equal(next, key)) {
-				if cells, err = engine.Flatten(cells); err != nil {
+			_, next = tree.First()
+			if len(cells) > flat && (len(cells) > 2*flat || !bytes.Equal(next, key)) {
+				cells, err = engine.Flatten(cells)
+				if err != nil {
 					return err
 				}
 				flat = len(cells)

@@ -87,7 +87,8 @@ func (r *run) seek(from []byte) (*reader, error) {
 	i := sort.Search(len(r.blocks), func(i int) bool { return bytes.Compare(r.blocks[i].first, from) >= 0 })
 	rd := &reader{file: r.file, blocks: r.blocks[max(i-1, 0):]}
 	for {
-		if err := rd.next(); err != nil || rd.key == nil || bytes.Compare(rd.key, from) >= 0 {
+		err := rd.next()
+		if err != nil || rd.key == nil || bytes.Compare(rd.key, from) >= 0 {
 			return rd, err
 		}
 	}

@@ -119,7 +119,8 @@ func (c *Client) connect(ctx context.Context, to endpoint) (hrpc.RegionClient, e
 		if conn == nil {
 			// gohbase can leave its read deadline set on an idle connection, so Send keeps time instead.
 			const never = 100 * 365 * 24 * time.Hour
-			conn = &serialDial{RegionClient: region.NewClient(to.addr, region.ClientType(to.service), 1, 0, c.config.User, never, nil), turn: make(chan struct{}, 1)}
+			client := region.NewClient(to.addr, region.ClientType(to.service), 1, 0, c.config.User, never, nil)
+			conn = &serialDial{RegionClient: client, turn: make(chan struct{}, 1)}
 			c.conns[to] = conn
 		}
 		c.mu.Unlock()

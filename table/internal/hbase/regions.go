@@ -49,7 +49,8 @@ func (c *Client) Regions(ctx context.Context, table string) (regions []Region, e
 		if cached() {
 			return nil
 		}
-		if regions, err = c.readMeta(ctx, table); err != nil {
+		regions, err = c.readMeta(ctx, table)
+		if err != nil {
 			return err
 		}
 		c.mu.Lock()
@@ -91,7 +92,8 @@ func (c *Client) readMeta(ctx context.Context, table string) ([]Region, error) {
 		return nil, err
 	}
 	scanner := c.Scan(meta, &pb.Scan{
-		StartRow: []byte(table + ",,"), StopRow: []byte(table + " ,,"), // a space sorts before any other name's next letter
+		// A space sorts before any other name's next letter.
+		StartRow: []byte(table + ",,"), StopRow: []byte(table + " ,,"),
 		Column: []*pb.Column{{Family: []byte("info"), Qualifier: [][]byte{[]byte("regioninfo"), []byte("server")}}},
 	})
 	defer scanner.Close()
@@ -101,7 +103,8 @@ func (c *Client) readMeta(ctx context.Context, table string) ([]Region, error) {
 		if err != nil {
 			return nil, err
 		}
-		if regions, err = appendRegions(regions, block); err != nil {
+		regions, err = appendRegions(regions, block)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -115,7 +118,8 @@ func appendRegions(regions []Region, block []byte) ([]Region, error) {
 	for len(block) > 0 {
 		var cell hfile.Cell
 		var err error
-		if block, err = NextCell(&cell, block); err != nil {
+		block, err = NextCell(&cell, block)
+		if err != nil {
 			return nil, err
 		}
 		if string(cell.Qualifier) == "server" {
@@ -156,7 +160,10 @@ func (c *Client) checkEnabled(ctx context.Context, meta Region, table string) er
 	var response pb.GetResponse
 	call := &Call{Service: ClientService, Method: "Get", Response: &response, Request: &pb.GetRequest{
 		Region: meta.Specifier(),
-		Get:    &pb.Get{Row: []byte(table), Column: []*pb.Column{{Family: []byte("table"), Qualifier: [][]byte{[]byte("state")}}}},
+		Get: &pb.Get{
+			Row:    []byte(table),
+			Column: []*pb.Column{{Family: []byte("table"), Qualifier: [][]byte{[]byte("state")}}},
+		},
 	}}
 	if err := c.Send(ctx, meta.Server, call); err != nil {
 		return err

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // JavaError is an error that a server sent.
@@ -21,7 +23,10 @@ func (e *JavaError) Error() string { return "HBase: " + e.Class + ": " + e.Messa
 // NewException returns the error for a Java class and stack trace, marked with whether it may be retried.
 func NewException(class, trace string) error {
 	message, _, _ := strings.Cut(trace, "\n\tat ")
-	e := &JavaError{Class: class[strings.LastIndexAny(class, ".$")+1:], Message: strings.TrimSpace(strings.ReplaceAll(message, class+": ", ""))}
+	e := &JavaError{
+		Class:   class[strings.LastIndexAny(class, ".$")+1:],
+		Message: strings.TrimSpace(strings.ReplaceAll(message, class+": ", "")),
+	}
 	switch e.Class {
 	case "NotServingRegionException", "RegionMovedException", "RegionOpeningException", "WrongRegionException",
 		"RegionTooBusyException", "CallQueueTooBigException", "CallDroppedException", "RpcThrottlingException",
@@ -84,9 +89,8 @@ func (c *Client) Retry(ctx context.Context, table string, try func() error) erro
 		} else if time.Now().After(deadline) {
 			return Final(fmt.Errorf("still failing after %v: %w", c.config.Timeout, err))
 		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2)):
-		case <-ctx.Done():
+		stopped := clock.Sleep(ctx, pause/2+rand.N(pause/2))
+		if stopped != nil {
 			return Final(fmt.Errorf("%w, after: %w", context.Cause(ctx), err))
 		}
 	}
@@ -95,12 +99,11 @@ func (c *Client) Retry(ctx context.Context, table string, try func() error) erro
 // Poll calls check, less and less often, until it is done or fails.
 func Poll(ctx context.Context, check func() (done bool, err error)) error {
 	for pause := 10 * time.Millisecond; ; pause = min(pause*5/4, time.Second) {
-		if done, err := check(); done || err != nil {
+		done, err := check()
+		if done || err != nil {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if err := clock.Sleep(ctx, pause); err != nil {
 			return context.Cause(ctx)
 		}
 	}

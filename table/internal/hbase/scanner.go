@@ -46,7 +46,8 @@ func (s *Scanner) Next(ctx context.Context, rows int) (block []byte, partial boo
 	}
 	s.calls++
 	s.id = response.ScannerId
-	if s.done = !response.GetMoreResultsInRegion() || !response.GetMoreResults(); s.done {
+	s.done = !response.GetMoreResultsInRegion() || !response.GetMoreResults()
+	if s.done {
 		s.id = nil // the server has closed it
 		return call.ReplyCells, false, nil
 	}
@@ -80,7 +81,8 @@ func AppendCell(block []byte, c *hfile.Cell) []byte {
 func NextCell(c *hfile.Cell, block []byte) (rest []byte, err error) {
 	if len(block) >= 4 && uint64(binary.BigEndian.Uint32(block)) <= uint64(len(block)-4) {
 		end := 4 + binary.BigEndian.Uint32(block)
-		if _, err := c.Parse(block[4:end]); err == nil {
+		_, err := c.Parse(block[4:end])
+		if err == nil {
 			return block[end:], nil
 		}
 	}

@@ -48,7 +48,8 @@ func (c *Client) server(ctx context.Context, node string) (string, error) {
 	case err != nil:
 		err = fmt.Errorf("cannot reach ZooKeeper at %s: %w", quorum, err)
 	default:
-		if addr, err = parseZNode(data); err != nil {
+		addr, err = parseZNode(data)
+		if err != nil {
 			err = fmt.Errorf("%s in ZooKeeper at %s: %w", name, quorum, err)
 		}
 	}
@@ -74,7 +75,8 @@ func (c *Client) readZNode(ctx context.Context, name string) ([]byte, error) {
 		}
 		return conn, err
 	}
-	conn, _, err := zk.Connect(c.config.ZooKeeper, 30*time.Second, zk.WithDialer(dial), zk.WithLogger(log.New(io.Discard, "", 0)))
+	conn, _, err := zk.Connect(c.config.ZooKeeper, 30*time.Second,
+		zk.WithDialer(dial), zk.WithLogger(log.New(io.Discard, "", 0)))
 	if err != nil {
 		return nil, err
 	}

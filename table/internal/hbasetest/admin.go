@@ -32,7 +32,8 @@ type Admin struct {
 // NewAdmin connects to h until the test ends.
 func NewAdmin(t testing.TB, h *testenv.HBase) *Admin {
 	client := hbase.NewClient(hbase.Config{
-		ZooKeeper: []string{strings.TrimPrefix(h.URL, "hbase://")}, ZNode: "/hbase", User: "test", Timeout: 2 * testenv.Patience,
+		ZooKeeper: []string{strings.TrimPrefix(h.URL, "hbase://")}, ZNode: "/hbase",
+		User: "test", Timeout: 2 * testenv.Patience,
 	})
 	t.Cleanup(client.Close)
 	return &Admin{t: t, client: client, root: h.Root}
@@ -55,7 +56,8 @@ func (a *Admin) Create(table string, families ...string) {
 		family := &pb.ColumnFamilySchema{Name: []byte(words[0])}
 		for _, setting := range words[1:] {
 			name, value, _ := strings.Cut(setting, "=")
-			family.Attributes = append(family.Attributes, &pb.BytesBytesPair{First: []byte(name), Second: []byte(value)})
+			family.Attributes = append(family.Attributes,
+				&pb.BytesBytesPair{First: []byte(name), Second: []byte(value)})
 		}
 		schema.ColumnFamilies = append(schema.ColumnFamilies, family)
 	}
@@ -65,13 +67,15 @@ func (a *Admin) Create(table string, families ...string) {
 // CreateNamespace makes a namespace.
 func (a *Admin) CreateNamespace(name string) {
 	a.t.Helper()
-	a.must(a.client.Procedure(a.t.Context(), "CreateNamespace", &pb.CreateNamespaceRequest{NamespaceDescriptor: &pb.NamespaceDescriptor{Name: []byte(name)}}))
+	a.must(a.client.Procedure(a.t.Context(), "CreateNamespace",
+		&pb.CreateNamespaceRequest{NamespaceDescriptor: &pb.NamespaceDescriptor{Name: []byte(name)}}))
 }
 
 func (a *Admin) describe(table string) *pb.TableSchema {
 	a.t.Helper()
 	var found pb.GetTableDescriptorsResponse
-	a.must(a.client.Master(a.t.Context(), "GetTableDescriptors", &pb.GetTableDescriptorsRequest{TableNames: []*pb.TableName{hbase.TableName(table)}}, &found))
+	a.must(a.client.Master(a.t.Context(), "GetTableDescriptors",
+		&pb.GetTableDescriptorsRequest{TableNames: []*pb.TableName{hbase.TableName(table)}}, &found))
 	return found.TableSchema[0]
 }
 
@@ -107,21 +111,25 @@ func (a *Admin) Staged(table string) bool {
 func (a *Admin) Set(table, name, value string) {
 	a.t.Helper()
 	schema := a.describe(table)
-	schema.Attributes = append(slices.DeleteFunc(schema.Attributes, func(p *pb.BytesBytesPair) bool { return string(p.First) == name }),
+	schema.Attributes = append(
+		slices.DeleteFunc(schema.Attributes, func(p *pb.BytesBytesPair) bool { return string(p.First) == name }),
 		&pb.BytesBytesPair{First: []byte(name), Second: []byte(value)})
-	a.must(a.client.Procedure(a.t.Context(), "ModifyTable", &pb.ModifyTableRequest{TableName: schema.TableName, TableSchema: schema}))
+	a.must(a.client.Procedure(a.t.Context(), "ModifyTable",
+		&pb.ModifyTableRequest{TableName: schema.TableName, TableSchema: schema}))
 }
 
 // Disable takes a table offline.
 func (a *Admin) Disable(table string) {
 	a.t.Helper()
-	a.must(a.client.Procedure(a.t.Context(), "DisableTable", &pb.DisableTableRequest{TableName: hbase.TableName(table)}))
+	a.must(a.client.Procedure(a.t.Context(), "DisableTable",
+		&pb.DisableTableRequest{TableName: hbase.TableName(table)}))
 }
 
 // Clone makes a table out of links to a snapshot's files.
 func (a *Admin) Clone(snapshot, table string) {
 	a.t.Helper()
-	a.must(a.client.Procedure(a.t.Context(), "RestoreSnapshot", &pb.RestoreSnapshotRequest{Snapshot: &pb.SnapshotDescription{Name: &snapshot, Table: &table}}))
+	a.must(a.client.Procedure(a.t.Context(), "RestoreSnapshot",
+		&pb.RestoreSnapshotRequest{Snapshot: &pb.SnapshotDescription{Name: &snapshot, Table: &table}}))
 }
 
 // Regions returns a table's regions as they are now.
@@ -196,7 +204,8 @@ func (a *Admin) Split(table string, key []byte) {
 	number, err := strconv.ParseUint(id, 10, 64)
 	a.must(err)
 	info := &pb.RegionInfo{RegionId: &number, TableName: hbase.TableName(table), StartKey: r.Start, EndKey: r.End}
-	a.must(a.client.Procedure(a.t.Context(), "SplitRegion", hbase.Raw(wire.Builder(nil).Bytes(1, hbase.Encode(info)).Bytes(2, key))))
+	a.must(a.client.Procedure(a.t.Context(), "SplitRegion",
+		hbase.Raw(wire.Builder(nil).Bytes(1, hbase.Encode(info)).Bytes(2, key))))
 	if now := len(a.Regions(table)); now != len(regions)+1 {
 		a.t.Fatalf("%d regions became %d in a split", len(regions), now)
 	}
@@ -208,7 +217,8 @@ func (a *Admin) Merge(table string) {
 	var request wire.Builder
 	for _, r := range a.Regions(table)[:2] {
 		encoded := r.Name[len(r.Name)-33 : len(r.Name)-1]
-		request = request.Bytes(1, hbase.Encode(&pb.RegionSpecifier{Type: pb.RegionSpecifier_ENCODED_REGION_NAME.Enum(), Value: encoded}))
+		request = request.Bytes(1,
+			hbase.Encode(&pb.RegionSpecifier{Type: pb.RegionSpecifier_ENCODED_REGION_NAME.Enum(), Value: encoded}))
 	}
 	testenv.Eventually(a.t, "a merge", func() error { // which is refused while they have references
 		return a.client.Procedure(a.t.Context(), "MergeTableRegions", hbase.Raw(request))
@@ -218,7 +228,8 @@ func (a *Admin) Merge(table string) {
 // ClearSplitParents archives the regions that have split and are no longer referred to.
 func (a *Admin) ClearSplitParents() {
 	a.t.Helper()
-	a.must(a.client.Master(a.t.Context(), "RunCatalogScan", new(pb.RunCatalogScanRequest), new(pb.RunCatalogScanResponse)))
+	a.must(a.client.Master(a.t.Context(), "RunCatalogScan",
+		new(pb.RunCatalogScanRequest), new(pb.RunCatalogScanResponse)))
 }
 
 // Reopen closes and opens a table's regions, which loses their scanners and counts.
@@ -230,12 +241,16 @@ func (a *Admin) Reopen(table string) {
 // Write applies one cell of any type at its own timestamp. If ttl is not 0, the cell gets a tag with it.
 func (a *Admin) Write(table string, c hfile.Cell, ttl time.Duration) {
 	a.t.Helper()
-	mutation := &pb.MutationProto{Row: c.Row, MutateType: pb.MutationProto_DELETE.Enum(), AssociatedCellCount: new(int32(1))}
+	mutation := &pb.MutationProto{
+		Row: c.Row, MutateType: pb.MutationProto_DELETE.Enum(), AssociatedCellCount: new(int32(1)),
+	}
 	if c.Type == hfile.Put {
 		mutation.MutateType = pb.MutationProto_PUT.Enum()
 	}
 	if ttl != 0 {
-		mutation.Attribute = []*pb.NameBytesPair{{Name: new("_ttl"), Value: binary.BigEndian.AppendUint64(nil, uint64(ttl.Milliseconds()))}}
+		mutation.Attribute = []*pb.NameBytesPair{
+			{Name: new("_ttl"), Value: binary.BigEndian.AppendUint64(nil, uint64(ttl.Milliseconds()))},
+		}
 	}
 	a.must(a.client.Retry(a.t.Context(), table, func() error {
 		regions, err := a.client.Regions(a.t.Context(), table)

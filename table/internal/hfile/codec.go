@@ -43,7 +43,8 @@ func newDecompressor(codec uint64) (decompressor, error) {
 	case codecZstd:
 		return unzstd, nil
 	}
-	name, known := map[uint64]string{codecLZO: "LZO", codecBzip2: "BZIP2", codecLZMA: "LZMA", codecBrotli: "BROTLI"}[codec]
+	names := map[uint64]string{codecLZO: "LZO", codecBzip2: "BZIP2", codecLZMA: "LZMA", codecBrotli: "BROTLI"}
+	name, known := names[codec]
 	if !known {
 		name = fmt.Sprint("number ", codec)
 	}

@@ -57,7 +57,8 @@ func (d *diffDecoder) next(c *Cell, b []byte, l layout) (rest []byte, err error)
 	}
 	shared := in.length()
 	// A key has no bytes but those of the key before and those left in the block.
-	if keyLen < keyOverhead || keyLen > len(d.key)+len(d.family)+len(in.b) || shared > len(d.key) || d.key == nil && flags != 0 {
+	if keyLen < keyOverhead || keyLen > len(d.key)+len(d.family)+len(in.b) ||
+		shared > len(d.key) || d.key == nil && flags != 0 {
 		return nil, errBadCell
 	}
 	if cap(d.arena)-len(d.arena) < keyLen {

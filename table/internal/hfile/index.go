@@ -39,7 +39,8 @@ func (r *Reader) readRoot(count uint64) error {
 		r.root, b = append(r.root, indexEntry{int64(binary.BigEndian.Uint64(b)), row}), rest[n:]
 	}
 	const midKeySize = 16 // follows the entries when there are levels below
-	if flat, deep := r.levels == 1 && len(b) == 0, r.levels > 1 && len(b) == midKeySize; !flat && !deep || r.levels > maxLevels {
+	flat, deep := r.levels == 1 && len(b) == 0, r.levels > 1 && len(b) == midKeySize
+	if !flat && !deep || r.levels > maxLevels {
 		return errBadIndex
 	}
 	return nil
@@ -67,7 +68,8 @@ func (r *Reader) readIndex(offset int64, magic string) ([]indexEntry, error) {
 			return nil, errBadIndex
 		}
 		entries[i].offset = int64(binary.BigEndian.Uint64(body[start:]))
-		if entries[i].row, err = KeyRow(body[start+12 : end]); err != nil {
+		entries[i].row, err = KeyRow(body[start+12 : end])
+		if err != nil {
 			return nil, errBadIndex
 		}
 	}
@@ -80,7 +82,8 @@ func (r *Reader) before(row []byte) (entries []indexEntry, err error) {
 	entries = r.root
 	for level := r.levels; ; level-- {
 		if row != nil {
-			entries = entries[:sort.Search(len(entries), func(i int) bool { return bytes.Compare(entries[i].row, row) >= 0 })]
+			n := sort.Search(len(entries), func(i int) bool { return bytes.Compare(entries[i].row, row) >= 0 })
+			entries = entries[:n]
 		}
 		if level == 1 || len(entries) == 0 {
 			return entries, nil
@@ -89,7 +92,8 @@ func (r *Reader) before(row []byte) (entries []indexEntry, err error) {
 		if level == 2 {
 			magic = magicLeafIndex
 		}
-		if entries, err = r.readIndex(entries[len(entries)-1].offset, magic); err != nil {
+		entries, err = r.readIndex(entries[len(entries)-1].offset, magic)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -78,7 +78,8 @@ func Open(file io.ReaderAt, size int64) (*Reader, error) {
 		file: file, end: size - trailerSize, dataEnd: int64(trailer.Uint(trailerRootIndex)),
 		cells: trailer.Uint(trailerCells), levels: trailer.Uint(trailerLevels),
 	}
-	if r.decompress, err = newDecompressor(trailer.Uint(trailerCodec)); err != nil {
+	r.decompress, err = newDecompressor(trailer.Uint(trailerCodec))
+	if err != nil {
 		return nil, err
 	}
 	if err := r.readRoot(trailer.Uint(trailerRootEntries)); err != nil {

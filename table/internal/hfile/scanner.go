@@ -33,7 +33,8 @@ func (r *Reader) Scan(from []byte) (*Scanner, error) {
 		if err != nil {
 			return nil, err
 		}
-		if s.from = from; len(entries) > 0 {
+		s.from = from
+		if len(entries) > 0 {
 			s.offset = entries[len(entries)-1].offset
 		}
 	}
@@ -110,7 +111,8 @@ func (s *Scanner) nextBlock() error {
 }
 
 func nextPlain(c *Cell, b []byte, l layout) (rest []byte, err error) {
-	if b, err = c.Parse(b); err != nil {
+	b, err = c.Parse(b)
+	if err != nil {
 		return nil, err
 	}
 	c.Tags = nil
@@ -128,7 +130,8 @@ func cutSequence(c *Cell, b []byte, l layout) ([]byte, error) {
 	c.Sequence = 0
 	if l.sequence {
 		var ok bool
-		if c.Sequence, b, ok = cutVLong(b); !ok {
+		c.Sequence, b, ok = cutVLong(b)
+		if !ok {
 			return nil, errBadCell
 		}
 	}

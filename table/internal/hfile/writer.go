@@ -91,7 +91,8 @@ func (w *Writer) flush() error {
 	w.lastKey = w.last.appendKey(w.lastKey[:0])
 	var first Cell
 	_, err := first.Parse(w.block[headerSize:])
-	if err = errors.Join(err, w.last.parseKey(w.lastKey)); err != nil {
+	err = errors.Join(err, w.last.parseKey(w.lastKey))
+	if err != nil {
 		return err
 	}
 	sealed, err := w.seal(w.block, magicData, w.lastBlock)
