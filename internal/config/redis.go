@@ -14,8 +14,10 @@ type Redis struct {
 	Shards map[string]URL `yaml:"shards"`
 	// Dedicated shards get no slots, only the tenants that are moved there.
 	Dedicated map[string]URL `yaml:"dedicated"`
-	Cluster   []URL          `yaml:"cluster"`
-	Sentinel  *Sentinel      `yaml:"sentinel"`
+	// ForeignKeys are kept on the shards by other programs, so they may be on any.
+	ForeignKeys []Pattern `yaml:"foreign_keys"`
+	Cluster     []URL     `yaml:"cluster"`
+	Sentinel    *Sentinel `yaml:"sentinel"`
 	// Timeout is 0 for none.
 	Timeout time.Duration `yaml:"timeout"`
 }

@@ -175,7 +175,10 @@ func TestNodeWithOtherShardsIsRefused(t *testing.T) {
 	_, err := tryTestNode(t, t.TempDir(), etcd+shardsYAML("a", a))
 	wantText(t, err, "differ from the slot map stored in etcd")
 
-	alone := startTestNode(t, shardsYAML("a", a))
+	_, err = tryTestNode(t, t.TempDir(), shardsYAML("a", a))
+	wantText(t, err, "differ from the slot map that shard a keeps")
+
+	alone := startTestNode(t, shardsYAML("a", testenv.StartRedis(t).URL()))
 	alone.stop()
 	_, err = tryTestNode(t, alone.dir, etcd+shardsYAML("a", a, "b", b))
 	wantText(t, err, "brings a different slot-map")

@@ -2,23 +2,25 @@ package keys
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/glob"
 	"github.com/heatsink/heatsink/internal/redis/hotkey"
-	"github.com/heatsink/heatsink/internal/redis/mover"
+	"github.com/heatsink/heatsink/internal/redis/shardset"
 )
 
 // Redis is the key proxy's two ends: its port and its backend. It is zero if the node runs no proxy.
 type Redis struct {
-	Backend *backend.Backend
-	port    *feature.Port
-	stage   *hotkey.Stage
+	Backend    *backend.Backend
+	standalone *shardset.Set // nil unless they are standalone
+	port       *feature.Port
+	stage      *hotkey.Stage
 }
 
 // Connect takes the key proxy's port and connects to its Redis. It comes before [New], since other features'
@@ -30,7 +32,7 @@ func Connect(ctx context.Context, env feature.Env, cfg *config.Config) (r Redis,
 	if r.port, err = env.Life.Listen(ctx, cfg, "listen", cfg.Listen); err != nil {
 		return r, err
 	}
-	if r.Backend, err = openBackend(ctx, env, cfg); err != nil {
+	if err := r.openBackend(ctx, env, cfg); err != nil {
 		return r, err
 	}
 	env.Life.OnClose(r.Backend.Close)
@@ -53,12 +55,12 @@ func (r Redis) Addr() string {
 }
 
 // openBackend connects to the Redis that the configuration names.
-func openBackend(ctx context.Context, env feature.Env, cfg *config.Config) (*backend.Backend, error) {
+func (r *Redis) openBackend(ctx context.Context, env feature.Env, cfg *config.Config) error {
 	redis := cfg.Redis
 	opts := backend.Options{Cluster: revealAll(redis.Cluster), Timeout: redis.Timeout, Logger: env.Log}
 	var err error
 	if opts.TLS, err = cfg.TLS.Redis.Load(); err != nil {
-		return nil, fmt.Errorf("tls.redis: %w", err)
+		return fmt.Errorf("tls.redis: %w", err)
 	}
 	if s := redis.Sentinel; s != nil {
 		opts.Sentinel = &backend.SentinelOptions{
@@ -66,58 +68,30 @@ func openBackend(ctx context.Context, env feature.Env, cfg *config.Config) (*bac
 		}
 	}
 	if len(redis.Shards) == 0 {
-		return backend.Open(ctx, opts)
+		r.Backend, err = backend.Open(ctx, opts)
+		return err
 	}
-	opts.Node = env.ID
-	return openShards(ctx, env.State, redis, opts)
-}
-
-// openShards connects to standalone shards under the stored slot map. It stores
-// a new one only once Redis has answered, so that a first start that fails
-// leaves nothing behind, and starts over if another node was quicker.
-func openShards(ctx context.Context, store *state.Store, redis *config.Redis, opts backend.Options) (*backend.Backend, error) {
-	shards, node := redis.Standalone(), opts.Node
-	opts.Shards = map[string]string{}
-	for name, u := range shards {
+	opts.Node, opts.Shards = env.ID, map[string]string{}
+	for name, u := range redis.Standalone() {
 		opts.Shards[name] = u.Reveal("redis")
 	}
-	for {
-		moved, err := mover.Stored(store)
-		if err != nil {
-			return nil, err
-		}
-		slots, storeSlots, err := planSlots(store, redis, moved)
-		if err != nil {
-			return nil, err
-		}
-		storeAddrs, warnings, err := planAddresses(store, shards)
-		if err != nil {
-			return nil, err
-		}
-		opts.Slots, opts.Placement, opts.Node = slots, moved, node
-		if len(shards) == 1 && !store.Shared() && moved == nil {
-			opts.Node = "" // No key can move, and no other node can come to think so.
-		}
-		b, err := backend.Open(ctx, opts)
-		if err != nil {
-			return nil, err
-		}
-		if err := store.Commit(ctx, append(storeSlots, storeAddrs...)...); err != nil {
-			if b.Close(); errors.Is(err, state.ErrConflict) {
-				continue
-			}
-			return nil, fmt.Errorf("cannot store the slot map: %w", err)
-		}
-
-		for _, warning := range warnings {
-			b.Notice(warning)
-		}
-		for _, notice := range idleShards(redis, b.Topology()) {
-			opts.Logger.Warn(notice)
-		}
-		return b, nil
+	foreign, err := glob.Compile(globs(redis.ForeignKeys)...)
+	if err != nil {
+		return fmt.Errorf("redis.foreign_keys: %w", err)
 	}
+	r.standalone, err = shardset.Open(ctx, shardset.Options{
+		Backend: opts, Dedicated: slices.Collect(maps.Keys(redis.Dedicated)), Foreign: foreign, State: env.State,
+	})
+	if err != nil {
+		return err
+	}
+	r.Backend = r.standalone.Backend()
+	env.Life.Go(r.standalone.Run)
+	return nil
 }
+
+// AgreedTables are the tables that say where keys live, on which all nodes must agree.
+func AgreedTables() []string { return []string{shardset.SlotMapTable, shardset.PlacementTable} }
 
 func revealAll(urls []config.URL) []string {
 	var texts []string

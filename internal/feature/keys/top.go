@@ -89,7 +89,7 @@ func (p *redisProxy) report() fleet.Report {
 	seen, faults := p.stage.Report(), p.faults()
 	r := fleet.Report{Load: seen.Summary, WouldSave: seen.WouldSave, Actions: map[string][]string{}, Node: apiv1.Node{
 		Name: p.env.Name, Version: p.env.Version, Clients: p.server.Stats().Clients,
-		Notices:    slices.Concat(faults, idleShards(p.cfg, p.Backend.Topology()), p.Backend.Notices()),
+		Notices:    slices.Concat(faults, p.standalone.Idle(), p.Backend.Notices()),
 		Degraded:   len(faults) > 0,
 		SavedTotal: seen.Totals.Cached + seen.Totals.Coalesced + seen.Totals.Combined,
 	}}

@@ -66,6 +66,7 @@ type Backend struct {
 	linkName     string
 	fleet        Fleet // nil unless the node has joined one
 	adopting     sync.Mutex
+	doubt        atomic.Pointer[string] // why the placement is not known, or nil
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc

@@ -59,9 +59,9 @@ type Link struct {
 	watched bool // watchdog is running
 	hungUp  bool
 	used    bool // since the last sweep for idle links
-	// For moves: whether it has read the signpost, how many slots it has written, the count
+	// For moves: the signpostDue that it has met, how many slots it has written, the count
 	// at the last routed one, and the epoch that is known to allow its blocked command.
-	checked         bool
+	checked         int
 	written, routed int64
 	cleared         uint64
 

@@ -20,7 +20,10 @@ import (
 // The fields of a signpost.
 const (
 	RevisionField = "revision"
-	stateField    = "placement"
+	// NameField has the name that the shard was given, and ArrivalField a placement.Arrival's mark.
+	NameField    = "shard"
+	ArrivalField = "copied"
+	stateField   = "placement"
 )
 
 const linkPrefix = "heatsink:"
@@ -62,6 +65,8 @@ type Fleet interface {
 	Introduce(ctx context.Context, s *Shard) error
 	// Sync has the backend adopt the latest placement in the shared state.
 	Sync(ctx context.Context) error
+	// Excuse reports whether the fleet's first move is sure to wait until this node has heard of it.
+	Excuse(ctx context.Context) bool
 }
 
 // Join must be called before the backend carries a client's command, if at all.
@@ -76,25 +81,69 @@ func (s *Shard) ReadSignpost(ctx context.Context) (placement.Revision, error) {
 			return 0, err
 		}
 	}
-	reply, err := s.Ask(ctx, resp.Command("HGET", placement.SignpostKey, RevisionField), 1)
+	reply, err := s.signpostField(ctx, RevisionField)
 	found, _ := reply.Int()
 	if err != nil || placement.Revision(found) <= s.backend.Topology().Placement.Revision {
 		return placement.Revision(found), err
 	}
-	if reply, err = s.Ask(ctx, resp.Command("HGET", placement.SignpostKey, stateField), 1); err != nil {
+	state, err := s.Signpost(ctx)
+	if err != nil || state == nil {
 		return 0, err
-	}
-	state, err := placement.Parse(reply.Bytes())
-	if err != nil {
-		return 0, fmt.Errorf("the key %s of shard %s: %w", placement.SignpostKey, s.name, err)
 	}
 	s.backend.Adopt(state)
 	return state.Revision, nil
 }
 
-// SetSignpost returns the command that makes a placement a shard's signpost.
-func SetSignpost(s *placement.State) []byte {
-	return resp.Command("HSET", placement.SignpostKey, RevisionField, strconv.FormatInt(int64(s.Revision), 10), stateField, string(s.Encode()))
+// ErrSignpost marks a signpost that was read, and that cannot be followed.
+var ErrSignpost = errors.New("its key " + placement.SignpostKey + " cannot be followed")
+
+// Signpost returns the placement in the shard's signpost, or nil if it has none.
+func (s *Shard) Signpost(ctx context.Context) (*placement.State, error) {
+	reply, err := s.signpostField(ctx, stateField)
+	if err != nil || reply.IsNull() {
+		return nil, err
+	}
+	state, err := placement.Parse(reply.Bytes())
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrSignpost, err)
+	}
+	return state, nil
+}
+
+func (s *Shard) signpostField(ctx context.Context, field string) (resp.Raw, error) {
+	return s.Ask(ctx, resp.Command("HGET", placement.SignpostKey, field), 1)
+}
+
+// CheckName refuses a server that has the keys of another shard of the layout.
+func (s *Shard) CheckName(ctx context.Context, layout *placement.Layout) error {
+	reply, err := s.signpostField(ctx, NameField)
+	if name := string(reply.Bytes()); name != "" && name != s.name && slices.Contains(layout.Shards(), name) {
+		return fmt.Errorf("%w: %s holds the keys of shard %s, but is given as shard %s; each server must keep its name",
+			ErrSignpost, s.Addr(), name, s.name)
+	}
+	return err
+}
+
+// HasArrived reports false if the shard has come back without the keys that a move gave it.
+func (s *Shard) HasArrived(ctx context.Context, a *placement.Arrival) (bool, error) {
+	mark, err := s.signpostField(ctx, ArrivalField)
+	if err != nil || string(mark.Bytes()) == a.Mark {
+		return err == nil, err
+	}
+	// Without a restart, it is a client's FLUSH that took the mark.
+	about, err := s.Ask(ctx, resp.Command("INFO", "server"), 1)
+	return strings.Contains(string(about.Bytes()), "run_id:"+a.Runs[s.name]), err
+}
+
+// Emptied reports whether the keys that the move under t has given to the shard are known to be missing.
+func (s *Shard) Emptied(t *Topology) bool {
+	return t.Placement.Arrival != nil && s.emptied.Load() == int64(t.Placement.Switches)
+}
+
+// SetSignpost returns the command that makes a placement the shard's signpost.
+func (s *Shard) SetSignpost(to *placement.State) []byte {
+	return resp.Command("HSET", placement.SignpostKey, RevisionField, strconv.FormatInt(int64(to.Revision), 10),
+		stateField, string(to.Encode()), NameField, s.name)
 }
 
 // RaiseSignpost returns once the shard's signpost has the placement, or a later one.
@@ -108,7 +157,7 @@ func (s *Shard) RaiseSignpost(ctx context.Context, to *placement.State) error {
 		if found, _ := reply.Int(); err == nil && placement.Revision(found) >= to.Revision {
 			reply, err = ask(resp.Command("UNWATCH"))
 		} else if err == nil {
-			reply, err = ask(resp.Command("MULTI"), SetSignpost(to), resp.Command("EXEC"))
+			reply, err = ask(resp.Command("MULTI"), s.SetSignpost(to), resp.Command("EXEC"))
 		}
 		switch {
 		case err != nil:
@@ -154,11 +203,42 @@ func await(ctx context.Context, wire []byte, commands int, send func(...*Request
 const noticeSignpost = "Redis will not let Heatsink's user read " + placement.SignpostKey +
 	", so this node refuses a shard's keys whenever some may be moving"
 
+// signpostDue rises whenever links must read the signpost: at first, and when keys have arrived.
+func (s *Shard) signpostDue(t *Topology) int {
+	switch {
+	case t.Placement == nil:
+		return 0
+	case t.Placement.Awaits(s.name):
+		return 1 + t.Placement.Switches
+	}
+	return 1
+}
+
+// inspect reads all that a signpost has to say to a link.
+func (s *Shard) inspect(ctx context.Context) error {
+	found, err := s.ReadSignpost(ctx)
+	p := s.backend.Topology().Placement
+	if err == nil && found > 0 {
+		err = s.CheckName(ctx, p.Layout)
+	}
+	if err != nil || !p.Awaits(s.name) {
+		return err
+	}
+	arrived, err := s.HasArrived(ctx, p.Arrival)
+	if err == nil && !arrived {
+		s.emptied.Store(int64(p.Switches))
+	}
+	return err
+}
+
 // learnSignpost reads the signpost for a new link. If it cannot, it returns the reply
 // for the commands that must not go ahead.
 func (s *Shard) learnSignpost(ctx context.Context) resp.Raw {
+	if why := s.backend.doubt.Load(); why != nil {
+		return s.errorReply("may not be where the key lives: "+*why, NotSent)
+	}
 	for tries := 1; ; tries++ {
-		_, err := s.ReadSignpost(ctx)
+		err := s.inspect(ctx)
 		refusal, refused := errors.AsType[*RefusalError](err)
 		silence, silent := errors.AsType[unansweredError](err)
 		switch {
@@ -174,26 +254,30 @@ func (s *Shard) learnSignpost(ctx context.Context) resp.Raw {
 		case silent, ctx.Err() != nil:
 			return s.errorReply("timed out", NotSent)
 		default:
-			return s.errorReply(fmt.Sprintf("has a signpost that cannot be read (%v)", err), NotSent)
+			return s.errorReply(fmt.Sprintf("is not used, since %v", err), NotSent)
 		}
 	}
 }
 
 // withoutSignpost is learnSignpost for a node whose own user is refused, though its clients'
-// may not be. The shared state must then vouch that no keys are leaving the shard. A
+// may not be. The shared state must then vouch that no keys are leaving or reaching the shard. A
 // move that begins later finds the link, which has its name already.
 func (s *Shard) withoutSignpost(ctx context.Context) resp.Raw {
 	b := s.backend
 	leaving := func() bool {
 		p := b.Topology().Placement
-		return p.BeforeSwitch() && slices.Contains(p.Change().Sources(), s.name)
+		return p.Awaits(s.name) || p.BeforeSwitch() && slices.Contains(p.Change().Sources(), s.name)
+	}
+	neverMoved := func() bool { return b.Topology().Placement.Revision.Term() == 0 }
+	// Where keys have never moved, the user need not have the right, and traffic need not depend on etcd.
+	if neverMoved() && (b.fleet == nil || b.fleet.Excuse(ctx)) && neverMoved() {
+		return nil
 	}
 	doubtful := leaving() || b.fleet != nil && b.fleet.Sync(ctx) != nil || leaving()
-	if b.Topology().Placement.Revision == 0 {
-		return nil // Where keys have never moved, the user need not have the right.
-	}
-	if b.Notice(noticeSignpost); doubtful {
-		return s.errorReply("will not let this node's own user read "+placement.SignpostKey+", and keys may be moving", NotSent)
+	b.Notice(noticeSignpost)
+	if doubtful {
+		const why = "will not let this node's own user read " + placement.SignpostKey + ", and keys may be moving"
+		return s.errorReply(why, NotSent)
 	}
 	return nil
 }

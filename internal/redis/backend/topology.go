@@ -103,7 +103,7 @@ func placed(shards []*Shard, p *placement.State) *Topology {
 	if len(p.Layout.Tenants) > 0 {
 		t.tenants = p.Layout
 	}
-	t.wary = p.Phase == placement.Holding || p.Journal ||
+	t.wary = p.Phase == placement.Holding || p.Journal || p.Arrival != nil ||
 		slices.ContainsFunc(p.Layout.Shards(), func(name string) bool { return t.index(name) < 0 })
 	if len(shards) > 1 {
 		var positions []uint16
@@ -122,10 +122,30 @@ func placed(shards []*Shard, p *placement.State) *Topology {
 func (b *Backend) Adopt(p *placement.State) {
 	b.adopting.Lock()
 	defer b.adopting.Unlock()
-	old := b.Topology()
-	if p.Revision <= old.Placement.Revision {
-		return
+	if p.Revision > b.Topology().Placement.Revision {
+		b.route(p)
 	}
+}
+
+// Doubt has commands with keys refused until Settle, because nothing says where keys live.
+// It must come before the backend carries any.
+func (b *Backend) Doubt(why string) { b.doubt.Store(&why) }
+
+// Settle is Adopt for the placement that a node has found out at its start, which
+// also replaces a guess of the same revision.
+func (b *Backend) Settle(p *placement.State) {
+	b.adopting.Lock()
+	defer b.adopting.Unlock()
+	old := b.Topology().Placement
+	if p.Revision > old.Revision || p.Revision == old.Revision && !p.Layout.Equal(old.Layout) {
+		b.route(p)
+	}
+	b.doubt.Store(nil)
+}
+
+// route needs b.adopting.
+func (b *Backend) route(p *placement.State) {
+	old := b.Topology()
 	next := placed(old.Shards, p)
 	next.Epoch = old.Epoch + 1
 	b.topology.Store(next)

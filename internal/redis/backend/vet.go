@@ -44,13 +44,18 @@ func (f *refused) fail() {
 func (l *Link) vet() refused {
 	var declined []slot
 	var reply resp.Raw
-	if !l.checked && slices.ContainsFunc(l.out.slots, func(s slot) bool { return s.first.RoutedBy != nil }) {
+	t := l.shard.backend.Topology()
+	routed := func(s slot) bool { return s.first.RoutedBy != nil }
+	for reply == nil && l.checked < l.shard.signpostDue(t) && slices.ContainsFunc(l.out.slots, routed) {
 		l.mu.Unlock()
 		reply = l.shard.learnSignpost(l.ctx)
 		l.mu.Lock()
-		l.checked = reply == nil
+		if reply == nil {
+			l.checked = l.shard.signpostDue(t)
+		}
+		t = l.shard.backend.Topology()
 	}
-	t, doubtful := l.shard.backend.Topology(), reply != nil
+	doubtful := reply != nil
 	for i := range l.out.slots {
 		if by := l.out.slots[i].first.RoutedBy; by != nil {
 			doubtful = doubtful || by != t || t.wary

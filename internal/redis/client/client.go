@@ -16,9 +16,10 @@ import (
 
 // A Client talks RESP2 to one server, as the user in its URL. It is safe for concurrent use.
 type Client struct {
-	name string // for errors
-	db   int
-	link *backend.Link // nil if it shares the backend's links
+	name  string // for errors
+	db    int
+	link  *backend.Link  // nil if it shares a shard's links
+	shard *backend.Shard // nil if it follows the backend
 	// user is nil for the one in the URL.
 	user *backend.Identity
 	// abandoned is nil unless the client may stop awaiting what it has sent.
@@ -39,6 +40,11 @@ func New(name string, b *backend.Backend, db int) *Client {
 // that a server that is down cannot stop a node from starting.
 func Dial(name string, opts backend.Options, db int) *Client {
 	return &Client{name: name, db: db, dial: &opts}
+}
+
+// OnShard returns a client of one shard among several.
+func OnShard(sh *backend.Shard, db int) *Client {
+	return &Client{name: "shard " + sh.Name(), db: db, shard: sh}
 }
 
 // OnLink returns a client that owns one connection, as WATCH and CLIENT TRACKING need.
@@ -140,11 +146,14 @@ func (c *Client) send(ctx context.Context, r *backend.Request) error {
 		c.link.SendOrFail(r)
 		return nil
 	}
-	b, err := c.connect(ctx)
-	if err != nil {
-		return err
+	shard := c.shard
+	if shard == nil {
+		b, err := c.connect(ctx)
+		if err != nil {
+			return err
+		}
+		shard = b.Topology().Home()
 	}
-	shard := b.Topology().Home()
 	if c.user != nil {
 		shard.Send(*c.user, backend.Scripts, r)
 		return nil

@@ -93,6 +93,9 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 	if a.state, err = a.commit(ctx, a.move.ID, begin); err != nil {
 		return err
 	}
+	if err := a.awaitExcused(ctx); err != nil {
+		return err
+	}
 	if a.conns, err = a.dial(ctx, a.change.Shards()); err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ func (m *Mover) followState(ctx context.Context) {
 			}
 		}
 		m.enrol(ctx)
+		m.dropExcuse(ctx)
 		select {
 		case <-placed:
 			changed = true
@@ -61,6 +62,9 @@ func (m *Mover) followSignpost(ctx context.Context, sh *backend.Shard) {
 			}
 			if err == nil && t.Placement.BeforeSwitch() {
 				err = m.acknowledge(ctx, sh, t, &acked)
+			}
+			if first && m.opts.State.Shared() && errors.As(err, new(*backend.RefusalError)) && t.Placement.Revision.Term() == 0 {
+				m.Excuse(ctx) // while etcd answers
 			}
 			if err != nil && ctx.Err() == nil {
 				m.opts.Logger.Debug("cannot follow a shard's signpost", "shard", sh.Name(), "error", err)

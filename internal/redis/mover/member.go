@@ -139,6 +139,15 @@ func (m *Mover) Forget(ctx context.Context, name string) error {
 			removals = append(removals, m.store.members.Delete(record.Key))
 		}
 	}
+	excused, err := m.store.excused.List("")
+	if err != nil {
+		return err
+	}
+	for _, record := range excused {
+		if record.Value == name {
+			removals = append(removals, m.store.excused.Delete(record.Key))
+		}
+	}
 	hosts := slices.DeleteFunc(slices.Clone(m.backend.Topology().Shards), func(sh *backend.Shard) bool {
 		all, _ := guests(ctx, sh) // A shard that does not answer holds a move up anyway.
 		return !slices.ContainsFunc(all, named)

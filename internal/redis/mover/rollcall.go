@@ -83,10 +83,13 @@ func (a *attempt) callRoll(ctx context.Context, c *conn, deadline time.Time) err
 
 func waitingFor(id string, members map[string]member, shard string) string {
 	if node, known := members[id]; known {
-		return "waiting for node " + node.Name + ", since shard " + shard + " will not let it be cut off; if it is gone for good, run " +
-			"heatsink move forget " + node.Name
+		return waitingForNode(node.Name, "shard "+shard+" will not let it be cut off")
 	}
 	return "waiting for the node whose connections to shard " + shard + " are named " + backend.LinkName(id)
+}
+
+func waitingForNode(name, why string) string {
+	return "waiting for node " + name + ", since " + why + "; if it is gone for good, run heatsink move forget " + name
 }
 
 // silent returns the nodes that have not acknowledged the attempt's revision.

@@ -10,10 +10,8 @@ import (
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/placement"
+	"github.com/heatsink/heatsink/internal/redis/shardset"
 )
-
-// PlacementTable is the table of the shared state that has the placement, once a move has begun.
-const PlacementTable = "placement"
 
 // only is the key in the tables that have one record.
 const only = "redis"
@@ -23,15 +21,17 @@ type store struct {
 	ledger    state.Table[ledger]
 	beats     state.Table[progress]
 	members   state.Table[member] // by seat
+	excused   state.Table[string] // by seat: the names of nodes that serve without signposts
 	turnover  state.Table[string] // the name of the node that last came or went
 }
 
 func newStore(s *state.Store) store {
 	return store{
-		placement: state.NewTable[json.RawMessage](s, PlacementTable, 1),
+		placement: state.NewTable[json.RawMessage](s, shardset.PlacementTable, 1),
 		ledger:    state.NewTable[ledger](s, "moves", 1),
 		beats:     state.NewTable[progress](s, "live/moves", 1),
 		members:   state.NewTable[member](s, "move-nodes", 1),
+		excused:   state.NewTable[string](s, "move-excused", 1),
 		turnover:  state.NewTable[string](s, "move-turnover", 1),
 	}
 }
@@ -87,15 +87,6 @@ func (l *ledger) trim() {
 	})
 }
 
-// Stored returns the placement in the shared state, or nil if no move was ever made.
-func Stored(s *state.Store) (*placement.State, error) {
-	record, err := newStore(s).placement.Get(only)
-	if err != nil || record.Rev == 0 {
-		return nil, err
-	}
-	return placement.Parse(record.Value)
-}
-
 // A snapshot is the shared state, as far as this node knows it.
 type snapshot struct {
 	ledger ledger
@@ -108,7 +99,7 @@ type snapshot struct {
 
 func (m *Mover) snapshot() (snapshot, error) {
 	record, err1 := m.store.ledger.Get(only)
-	stored, err2 := Stored(m.opts.State) // second, so that it is no older than the ledger
+	stored, err2 := shardset.Stored(m.opts.State) // second, so that it is no older than the ledger
 	if stored != nil {
 		m.backend.Adopt(stored)
 	}

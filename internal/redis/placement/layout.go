@@ -66,6 +66,11 @@ func (l *Layout) WithSlots(slots *shard.Map) *Layout {
 	return &Layout{Slots: slots, Pattern: l.Pattern, Tenants: l.Tenants}
 }
 
+// Equal reports whether both layouts give every key the same shard.
+func (l *Layout) Equal(other *Layout) bool {
+	return l.Slots.Equal(other.Slots) && maps.Equal(l.Tenants, other.Tenants)
+}
+
 // Shards returns the names of the shards that may own a key, sorted.
 func (l *Layout) Shards() []string {
 	names := l.slotOwners()

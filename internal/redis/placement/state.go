@@ -10,7 +10,7 @@ import (
 	"github.com/heatsink/heatsink/shard"
 )
 
-// The keys that moves keep in database 0 of a shard. The last two go when a move ends.
+// The keys that Heatsink keeps in database 0 of a shard. The last two go when a move ends.
 const (
 	// SignpostKey is a hash with the newest State that the shard has been told of.
 	// Its stored name has another word, and must stay.
@@ -28,6 +28,9 @@ func IsSignpostKey(key []byte) bool {
 	rest, ok := bytes.CutPrefix(key, []byte(SignpostKey))
 	return ok && (len(rest) == 0 || string(key) == GuestsKey || string(key) == AcksKey || string(key) == WrittenKey)
 }
+
+// IsOwnKey reports whether a key is Heatsink's, such as a signpost or a lease. No layout places those.
+func IsOwnKey(key []byte) bool { return bytes.HasPrefix(key, []byte("heatsink:")) }
 
 // A Phase is what nodes must do about a move.
 type Phase string
@@ -51,6 +54,9 @@ const (
 type Revision int64
 
 const stepBits = 20
+
+// First is the revision of the placement that shards are given before any move.
+const First Revision = 1
 
 // Term returns the high part.
 func (r Revision) Term() int64 { return int64(r) >> stepBits }
@@ -76,6 +82,24 @@ type State struct {
 	Switched bool    `json:"switched,omitempty"`
 	// Journal has nodes report the keys that they write.
 	Journal bool `json:"journal,omitempty"`
+	// Arrival is set once the move has switched.
+	Arrival *Arrival `json:"arrival,omitempty"`
+}
+
+// An Arrival tells a target that has its keys from one that has come back without them.
+type Arrival struct {
+	// Mark was written to each target's signpost after its last key.
+	Mark string `json:"mark"`
+	// Runs has each target's run_id at the switch.
+	Runs map[string]string `json:"runs"`
+}
+
+// Awaits reports whether the shard has been given keys whose old copies are still kept.
+func (s *State) Awaits(shard string) bool { return s.Arrival != nil && s.Arrival.Runs[shard] != "" }
+
+// Moves reports whether the move that is under way covers a key.
+func (s *State) Moves(key []byte) bool {
+	return s.Phase != Settled && s.Layout.Owner(key) != s.Copies.Owner(key)
 }
 
 // Change returns the way from where keys are served to where their copies are.
@@ -88,9 +112,7 @@ func (s *State) BeforeSwitch() bool { return s.Phase != Settled && s.Phase != Cl
 func (s *State) Closing() bool { return s.Phase == Ready || s.Phase == Holding }
 
 // Holds reports whether requests for a key must wait.
-func (s *State) Holds(key []byte) bool {
-	return s.Phase == Holding && s.Layout.Owner(key) != s.Copies.Owner(key)
-}
+func (s *State) Holds(key []byte) bool { return s.Phase == Holding && s.Moves(key) }
 
 // Hides reports whether a key that is found on a shard is not a client's to see.
 func (s *State) Hides(on string, key []byte) bool {

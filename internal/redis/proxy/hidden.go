@@ -8,12 +8,13 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// This file keeps what moves leave on the shards from clients: the signpost, and
+// This file keeps what Heatsink leaves on the shards from clients: the signpost, and
 // the copies of keys that are not served.
 
 // guardSignpost refuses the commands that name one of the signpost's keys.
@@ -48,7 +49,7 @@ func (s *session) hide(ctx context.Context, r *round) {
 				j.SetReply(s.drawAgain(j, hidden))
 			}
 		case "dbsize":
-			s.discountSignpost(ctx, j)
+			s.discountSignpost(context.WithoutCancel(ctx), j)
 		default:
 			if j.sweeps() {
 				_ = j.Shard.RaiseSignpost(context.WithoutCancel(ctx), t.Placement) // The node's next look at it tries again.
@@ -84,11 +85,9 @@ func (s *session) drawAgain(j *job, hidden func(resp.Raw) bool) resp.Raw {
 }
 
 func (s *session) discountSignpost(ctx context.Context, j *job) {
-	if s.identity.DB != 0 {
-		return
-	}
-	count := resp.Command("EXISTS", placement.SignpostKey, placement.GuestsKey, placement.AcksKey, placement.WrittenKey)
-	reply, _ := j.Shard.Ask(context.WithoutCancel(ctx), count, 1)
+	// A SWAPDB can have taken them to any database.
+	reply, _ := client.OnShard(j.Shard, s.identity.DB).Ask(ctx,
+		"EXISTS", placement.SignpostKey, placement.GuestsKey, placement.AcksKey, placement.WrittenKey)
 	all, _ := j.Reply.Int()
 	ours, _ := reply.Int()
 	j.SetReply(resp.AppendInt(nil, max(all-ours, 0)))
@@ -115,12 +114,12 @@ func (j *job) keepSignpost() {
 	}
 	// SWAPDB would otherwise leave a signpost in the other database.
 	before := slices.Concat([][]byte{resp.Command("MULTI")}, inZero(resp.Command("DEL", placement.SignpostKey)))
-	all := slices.Concat(before, [][]byte{j.Wire}, inZero(backend.SetSignpost(j.signpost)), [][]byte{resp.Command("EXEC")})
+	all := slices.Concat(before, [][]byte{j.Wire}, inZero(j.Shard.SetSignpost(j.signpost)), [][]byte{resp.Command("EXEC")})
 	j.Wire, j.Replies, j.keptAt = slices.Concat(all...), len(all), len(before)
 }
 
 // unwrap takes the command's own reply out of keepSignpost's transaction. If the user
-// may not run all of that, the command is sent again by itself, and hide mends the signpost.
+// may not run all of that, or Redis is full, the command is sent again by itself, and hide mends the signpost.
 func (j *job) unwrap() {
 	var replies []resp.Raw
 	for reply, rest := j.Reply.Cut(); reply != nil; reply, rest = rest.Cut() {
@@ -128,7 +127,7 @@ func (j *job) unwrap() {
 	}
 	own := replies[j.keptAt] // Without MULTI, they ran one by one.
 	switch exec := replies[len(replies)-1]; {
-	case replies[0].IsError(), own.IsError():
+	case replies[0].IsError(), own.IsError() && !own.IsErrorWith("OOM"): // A full Redis queues nothing.
 	case exec.Kind() == '*':
 		own = exec.At(j.keptAt - 1)
 	default:

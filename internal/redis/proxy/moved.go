@@ -84,10 +84,23 @@ func (j *job) held(t *backend.Topology) bool {
 	return j.sweeps() || j.watched()
 }
 
+// lost reports whether the job names a key that a move gave to a shard which has come back without it.
+func (j *job) lost(t *backend.Topology) bool {
+	if !j.Shard.Emptied(t) {
+		return false
+	}
+	for _, key := range j.keys {
+		if t.Placement.Moves(key) && t.Placement.Layout.Owner(key) == j.Shard.Name() {
+			return true
+		}
+	}
+	return false
+}
+
 // fits reports whether the job may run on its shard now.
 func (j *job) fits(t *backend.Topology) bool {
 	switch {
-	case j.held(t), j.watched() && j.round.session.watch.switches != t.Switches():
+	case j.held(t), j.lost(t), j.watched() && j.round.session.watch.switches != t.Switches():
 		return false
 	case j.sweeps():
 		return j.signpost == t.Placement
@@ -145,6 +158,10 @@ func (s *session) followMove(ctx context.Context, r *round) bool {
 			}
 		case j.held(t):
 			j.abort(resp.Errorf("ERR heatsink: shard %s timed out handing the key over to another shard; the command was not run", j.Shard.Name()))
+		case j.lost(t):
+			j.abort(resp.Errorf("ERR heatsink: shard %s came back without the keys that were moved to it, and "+
+				"heatsink move abort %s goes back to their old copies; the command was not run",
+				j.Shard.Name(), t.Placement.Move))
 		case j.watched() && s.watch.switches != t.Switches():
 			j.abort(resp.Null(s.identity.Protocol, '*'))
 		case spans:
