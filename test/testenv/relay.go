@@ -21,10 +21,10 @@ const (
 type Relay struct {
 	Addr string // where clients connect
 
-	target string
-	wg     sync.WaitGroup
+	wg sync.WaitGroup
 
 	mu       sync.Mutex
+	target   string
 	changed  sync.Cond // signalled when a link may have been released or cut
 	links    map[*link]bool
 	refusing bool
@@ -66,6 +66,9 @@ func StartRelay(t T, target string) *Relay {
 	})
 	return r
 }
+
+// Point sends new connections to another server, as a change in DNS does. The open ones stay.
+func (r *Relay) Point(target string) { r.locked(func() { r.target = target }) }
 
 // Cut closes the open connections, and drops whatever they hold. New ones work.
 func (r *Relay) Cut() { r.each(r.cut) }
@@ -137,7 +140,9 @@ func (r *Relay) cut(l *link) {
 }
 
 func (r *Relay) serve(client net.Conn) {
-	server, err := net.DialTimeout("tcp", r.target, Patience)
+	var target string
+	r.locked(func() { target = r.target })
+	server, err := net.DialTimeout("tcp", target, Patience)
 	if err != nil {
 		_ = client.Close()
 		return

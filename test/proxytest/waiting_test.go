@@ -1,0 +1,260 @@
+package proxytest
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/heatsink/heatsink/test/testenv"
+)
+
+// patient has the default for redis.timeout, which is none.
+var patient = settings{"redis.timeout": "0s"}
+
+// longStall is longer than any bound that a node sets on its own work.
+const longStall = 2500 * time.Millisecond
+
+func TestNoElementIsLostInAStall(t *testing.T) {
+	t.Parallel()
+	for name, stall := range map[string]func(*node, *testenv.Redis) (resume func()){
+		"Redis is frozen": func(_ *node, redis *testenv.Redis) func() {
+			redis.Freeze()
+			return redis.Resume
+		},
+		"Redis is paused": func(_ *node, redis *testenv.Redis) func() {
+			redis.Do("CLIENT", "PAUSE", "60000", "WRITE")
+			return func() { redis.Do("CLIENT", "UNPAUSE") }
+		},
+		"the node is frozen": func(n *node, _ *testenv.Redis) func() {
+			n.Freeze()
+			return n.Resume
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const clients, each = 25, 40
+			n, redis := startProxy(t, patient)
+			redis.Do("EVAL", "for i = 1, ARGV[1] do redis.call('LPUSH', 'q', i) end", "0", fmt.Sprint(clients*each))
+			var all []*client
+			for range clients {
+				all = append(all, n.dial())
+			}
+			popped := map[string]bool{}
+			for turn := range each {
+				var resume func()
+				for i, c := range all {
+					if turn == each/2 && i == clients/2 {
+						resume = stall(n, redis)
+					}
+					c.send("RPOP q")
+				}
+				if resume != nil {
+					time.Sleep(longStall)
+					resume()
+				}
+				for _, c := range all {
+					reply := c.receive()
+					if reply.IsError() || reply.Null {
+						t.Fatalf("RPOP gave %v", reply)
+					}
+					popped[reply.Text] = true
+				}
+			}
+			if len(popped) != clients*each {
+				t.Errorf("the clients got %d elements of %d", len(popped), clients*each)
+			}
+		})
+	}
+}
+
+func awaitHeld(t *testing.T, redis *testenv.Redis, clients int) {
+	t.Helper()
+	await(t, fmt.Sprint("Redis to hold ", clients, " connections"), func() bool {
+		return redis.Do("INFO", "clients").Field("blocked_clients") == fmt.Sprint(clients)
+	})
+}
+
+func TestReadsPassWritesThatArePaused(t *testing.T) {
+	t.Parallel()
+	reads := map[string]string{
+		"GET k": "1", "GET cold": "(nil)", "MGET k {b}k": "[1 (nil)]", "PING": "PONG", "SELECT 0": "OK",
+		"EVAL_RO 'return 7' 1 k": "7", "HELLO 3": "[server *",
+	}
+	onEveryBackend(t, func(t *testing.T, b backend) {
+		n := startNode(t, b.settings, patient)
+		writer, reader := n.dial(), n.dial()
+		writer.want("SET k 1", "OK")
+		for _, write := range [][]string{
+			{"SET k 1"}, {"PFCOUNT {k}h"}, {"EVAL 'return 1' 1 k"}, {"MULTI", "SET k 1", "EXEC"}, {"SET {k}x 1", "GET k", "GET cold"},
+		} {
+			for _, redis := range b.primaries {
+				redis.Do("CLIENT", "PAUSE", "600000", "WRITE")
+			}
+			writer.send(write...)
+			await(t, "Redis to hold the write", func() bool {
+				return slices.ContainsFunc(b.primaries, func(redis *testenv.Redis) bool {
+					return redis.Do("INFO", "clients").Field("blocked_clients") != "0"
+				})
+			})
+			for read, want := range reads {
+				n.dial().want(read, want)
+			}
+			reader.send("MULTI", "GET k", "EXEC")
+			reader.expect("OK", "QUEUED", "[1]")
+			for _, redis := range b.primaries {
+				redis.Do("CLIENT", "UNPAUSE")
+			}
+			for range write {
+				if reply := writer.receive(); reply.IsError() {
+					t.Fatalf("%q gave %v", write, reply)
+				}
+			}
+		}
+	})
+}
+
+func TestReadsPassAWriteThatFailoverHolds(t *testing.T) {
+	t.Parallel()
+	n, redis := startProxy(t, patient)
+	replica := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: redis})
+	writer := n.dial()
+	replica.Freeze()
+	writer.want("SET k 1", "OK")
+	writer.want("FAILOVER", "OK")
+	writer.send("SET k 2", "GET k")
+	awaitHeld(t, redis, 1)
+	n.dial().want("GET k", "1")
+	n.dial().want("FAILOVER ABORT", "OK")
+	writer.expect("OK", "2")
+}
+
+func TestPausedCommandLeavesWithItsClient(t *testing.T) {
+	t.Parallel()
+	n, redis := startProxy(t, patient)
+	c := n.dial()
+	c.want("RPUSH q job", "1")
+	for _, pop := range []string{"RPOP q", "BRPOP q 0"} {
+		redis.Do("CLIENT", "PAUSE", "600000", "WRITE")
+		leaver := n.dial()
+		leaver.send(pop)
+		awaitHeld(t, redis, 1)
+		must(t, leaver.Close())
+		awaitHeld(t, redis, 0)
+		redis.Do("CLIENT", "UNPAUSE")
+		c.want("SET other 1", "OK")
+		c.want("LLEN q", "1")
+	}
+}
+
+func TestClientsThatGiveUpOnAFrozenShardLeaveNothingBehind(t *testing.T) {
+	t.Parallel()
+	const each, size = 40, 256 << 10
+	n, redis := startProxy(t, patient)
+	stays := n.dial()
+	stays.want("SET hot 1", "OK")
+	stays.warm(redis, "GET hot", "1")
+	var leavers []*client
+	for range 4 * each {
+		leavers = append(leavers, n.dial())
+		leavers[len(leavers)-1].want("PING", "PONG")
+	}
+	before := n.liveHeap()
+
+	redis.Freeze()
+	stays.send("INCR n")
+	time.Sleep(time.Second) // What is sent before the link is late stays until Redis answers.
+	for range each {
+		leavers = append(leavers, n.dial()) // These wait to be signed in.
+	}
+	for i, c := range leavers {
+		big := strings.Repeat("x", size)
+		c.send([]string{"SET big " + big, "GET hot", "BRPOP q 0", "ECHO " + big, "PING"}[i/each])
+		must(t, c.Close())
+	}
+	await(t, "the clients to be let go", func() bool { return n.Metric("heatsink_proxy_clients") == 1 })
+	await(t, "their requests to be freed", func() bool { return n.liveHeap() < before+each*size/2 })
+	redis.Resume()
+	stays.expect("1")
+	stays.want("RPUSH q job", "1")
+	stays.want("LLEN q", "1")
+}
+
+func TestClientThatClosesItsHalfIsAnswered(t *testing.T) {
+	t.Parallel()
+	n, redis := startProxy(t, patient)
+	c := n.dial()
+	c.want("PING", "PONG")
+	redis.Freeze()
+	c.send("INCR n", "GET n")
+	must(t, c.Conn.(*net.TCPConn).CloseWrite())
+	time.Sleep(time.Second)
+	redis.Resume()
+	c.expect("1", "1")
+}
+
+func TestDrainEndsWhileRedisIsFrozen(t *testing.T) {
+	t.Parallel()
+	b := startBackend(t, threeShards)
+	n := startNode(t, b.settings, patient, settings{"drain": settings{"timeout": "200ms"}})
+	var clients []*client
+	for range 5 {
+		clients = append(clients, n.dial())
+		clients[len(clients)-1].want("SET {b}k 1", "OK")
+	}
+	clients[0].warm(b.home(0), "GET {b}k", "1")
+	for _, redis := range b.primaries {
+		redis.Freeze()
+	}
+	for i, command := range []string{"GET {b}k", "INCR n", "BRPOP q 0", "SUBSCRIBE news", "CLIENT ID"} {
+		clients[i].send(command)
+	}
+	if status := n.Stop(syscall.SIGTERM); status != 0 {
+		t.Errorf("exit status %d", status)
+	}
+}
+
+func TestLinkThatALoadBalancerHasLostIsReplaced(t *testing.T) {
+	t.Parallel()
+	n, relay, _ := startRelayed(t, patient, uncached)
+	writer, reader := n.dial(), n.dial()
+	writer.want("SET k 1", "OK")
+	reader.want("GET k", "1")
+	relay.Blackhole()
+	writer.send("SET k 2")
+	reader.want("GET k", "1")
+	writer.expect("(error) ERR heatsink: shard a lost its connection; the command may or may not have run")
+	writer.want("SET k 3", "OK")
+}
+
+func TestFrozenPrimaryIsLeftAfterAFailover(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{onSentinel, onCluster} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			b := startBackend(t, kind)
+			n := startNode(t, b.settings, patient)
+			writer, reader, worker := n.dial(), n.dial(), n.dial()
+			writer.want("SET {b}k 1", "OK")
+			writer.until("WAIT 1 100", "1")
+			b.home(0).Freeze()
+			writer.send("INCR {b}n")
+			reader.send("GET {b}k")
+			worker.send("BRPOP {b}q 0")
+			if kind == onSentinel {
+				b.sentinel.Failover(nil)
+			} else {
+				b.cluster.Replicas[0].Do("CLUSTER", "FAILOVER", "TAKEOVER")
+			}
+			reader.expect("1")
+			writer.receive() // An error, unless the write had yet to leave.
+			writer.until("RPUSH {b}q job", "1")
+			if reply := worker.receive(); !reply.IsError() && reply.String() != "[{b}q job]" {
+				t.Errorf("BRPOP gave %v", reply)
+			}
+		})
+	}
+}
