@@ -97,6 +97,17 @@ func TestAddressLeadsAwayFromAFrozenPrimary(t *testing.T) {
 	relay.Point(next.Addr)
 	c.expect("2")
 	c.want("INCR k", "3")
+
+	// This time a link has reached the frozen server, and has not been signed in.
+	next.Freeze()
+	relay.Hold(testenv.ToServer)
+	c.send("BRPOP q 0")
+	await(t, "a new link to speak", func() bool { return relay.Holding(testenv.ToServer) })
+	third := testenv.StartRedis(t)
+	third.Do("RPUSH", "q", "job")
+	relay.Point(third.Addr)
+	relay.Restore()
+	c.expect("[q job]")
 }
 
 func TestShardThatIsAReplicaKeepsItsLinks(t *testing.T) {

@@ -2,6 +2,7 @@ package proxytest
 
 import (
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"strings"
@@ -130,6 +131,77 @@ func TestReadsPassAWriteThatFailoverHolds(t *testing.T) {
 	n.dial().want("GET k", "1")
 	n.dial().want("FAILOVER ABORT", "OK")
 	writer.expect("OK", "2")
+}
+
+func TestWaitIsAnsweredWhileWritesArePaused(t *testing.T) {
+	t.Parallel()
+	n, redis := startProxy(t, patient)
+	replica := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: redis})
+	c := n.dial()
+	c.want("SET k 1", "OK")
+	c.want("CLIENT PAUSE 600000 WRITE", "OK")
+	c.want("WAIT 1 0", "1")
+	c.want("CLIENT UNPAUSE", "OK")
+	replica.Freeze()
+	c.want("SET k 2", "OK")
+	c.want("CLIENT PAUSE 600000 WRITE", "OK")
+	c.want("WAIT 1 100", "0")
+}
+
+func TestMissIsAnsweredWhileItsLeaseIsPaused(t *testing.T) {
+	t.Parallel()
+	n, redis := startProxy(t, patient, settings{"hot.lease": []string{"*"}})
+	redis.Do("CLIENT", "PAUSE", "600000", "WRITE")
+	n.dial().want("GET k", "(nil)")
+}
+
+func TestLateWriteCannotLandWhereKillIsForbidden(t *testing.T) {
+	t.Parallel()
+	n, relay, redis := startRelayed(t, impatient)
+	redis.Do("ACL", "SETUSER", "default", "-client|kill")
+	c := n.dial()
+	c.until("SET k 0", "OK")
+	relay.HoldOpen(testenv.ToServer)
+	for began := time.Now(); time.Since(began) < 7*time.Second; {
+		c.want("SET k 1", anError)
+	}
+	c.wantOnceServed("GET k", "0")
+	relay.Restore()
+	c.until("SET k 2", "OK")
+	c.wantOnceServed("GET k", "2")
+}
+
+func TestRefusedSumKeepsItsPlaceInAPipeline(t *testing.T) {
+	t.Parallel()
+	const overflow = "(error) ERR increment or decrement would overflow"
+	top := fmt.Sprint(math.MaxInt64)
+	for _, test := range []struct {
+		last    string
+		replies []string
+		value   string
+	}{
+		{"GET n", []string{top, overflow, top}, top},
+		{"SET n 0", []string{anError, anError, "OK"}, "0"},
+	} {
+		n, redis := startProxy(t, patient)
+		c := n.dial()
+		await(t, "increments to be combined", func() bool {
+			c.send("INCR n", "INCR n")
+			c.expect("*", "*")
+			return redis.Calls("incrby") > 0
+		})
+		redis.Do("SET", "n", fmt.Sprint(math.MaxInt64-1))
+		c.send("INCR n", "INCR n", test.last)
+		first := c.receive()
+		if test.last == "SET n 0" && first.Text == top { // They went singly from the start.
+			test.replies = []string{top, overflow, "OK"}
+		}
+		if !matches(first, test.replies[0]) {
+			t.Errorf("before %s, INCR gave %v", test.last, first)
+		}
+		c.expect(test.replies[1:]...)
+		c.want("GET n", test.value)
+	}
 }
 
 func TestPausedCommandLeavesWithItsClient(t *testing.T) {

@@ -13,10 +13,6 @@ import (
 	"github.com/heatsink/heatsink/internal/clock"
 )
 
-// GraceWait is how long writes stay held after a lost link could be neither
-// drained nor killed, counted from when the shard answers again.
-const GraceWait = 5 * time.Second
-
 // A fence holds back a shard's writes while those of a lost link could still
 // take effect. Without it:
 //
@@ -89,7 +85,6 @@ func (s *Shard) bury(c *conn) {
 	s.fence.raise()
 	s.backend.spawn(func() {
 		defer s.fence.lower()
-		ctx, cancel := context.WithCancel(s.ctx)
 		drained := make(chan struct{})
 		go func() {
 			defer close(drained)
@@ -98,49 +93,74 @@ func (s *Shard) bury(c *conn) {
 			c.closeWrite()
 			_, _ = io.Copy(io.Discard, c.tcp)
 		}()
-		if !s.kill(ctx, c) {
-			select {
-			case <-drained:
-			case <-ctx.Done():
-			case <-time.After(GraceWait):
-				s.backend.log.Warn("writes resume, although an old connection could be neither drained nor killed",
-					"shard", s.name, "waited", GraceWait)
-			}
-		}
-		cancel()
+		s.awaitEnd(c, drained)
 		c.abort()
 		<-drained
 	})
 }
 
-// kill waits until the shard answers, and reports whether c is then known to be gone.
+// awaitEnd returns once the shard answers and c is known to be gone. No length of
+// time would show that, since the network may be holding its requests.
 //
-// It is tried even if c has ended, because something on the way may have closed
+// A kill is tried even if c has ended, because something on the way may have closed
 // our half while Redis still holds requests from it.
-func (s *Shard) kill(ctx context.Context, c *conn) bool {
-	for ctx.Err() == nil {
-		request := c.kill
-		if request == nil {
-			request = ping
+func (s *Shard) awaitEnd(c *conn, drained <-chan struct{}) {
+	for s.ctx.Err() == nil {
+		switch s.kill(c) {
+		case killed:
+			return
+		case untried:
+			_ = clock.Sleep(s.ctx, retryPause)
+		case spared:
+			select {
+			case <-drained:
+				return
+			case <-s.ctx.Done():
+			case <-time.After(time.Second):
+			}
 		}
-		replies, err := s.backend.ask(ctx, s.endpoint, request)
-		var refusal *RefusalError
-		switch {
-		case errors.Is(err, syscall.ECONNREFUSED):
-			return true // The server is gone, and its connections with it.
-		case err == nil && c.kill != nil && replies[0].Kind() == ':':
-			return true
-		case err == nil && isOccupied(replies[0]):
-		case errors.As(err, &refusal) && isFull(refusal.Reply):
-			return false
-		case err == nil, refusal != nil:
-			s.backend.Notice(noticeKill)
-			return false
-		}
-		_ = clock.Sleep(ctx, retryPause)
 	}
-	return true
 }
 
-const noticeKill = "Redis forbids CLIENT KILL or CLIENT INFO: after a lost connection, writes wait for it " +
-	"to close, for at most 5s"
+type killResult uint8
+
+const (
+	untried killResult = iota // Redis is away or occupied
+	spared                    // it is there, and would not
+	killed
+)
+
+func (s *Shard) kill(c *conn) killResult {
+	ctx, cancel := context.WithTimeout(s.ctx, s.backend.Timeout())
+	defer cancel()
+	other, err := dial(ctx, s.endpoint, s.Own(2, 0).handshake())
+	refusal, refused := errors.AsType[*RefusalError](err)
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return killed // The server is gone, and its connections with it.
+	case refused && !isOccupied(refusal.Reply):
+		return spared
+	case err != nil:
+		return untried
+	}
+	defer other.close()
+	if c.run != "" && other.run != "" && c.run != other.run {
+		return killed // Whatever it does, it does to another server.
+	}
+	request := c.kill
+	if request == nil {
+		request = ping
+	}
+	replies, err := other.exchange(ctx, request)
+	switch {
+	case err != nil, isOccupied(replies[0]):
+		return untried
+	case replies[0].Kind() == ':':
+		return killed
+	}
+	s.backend.Notice(noticeKill)
+	return spared
+}
+
+const noticeKill = "Redis forbids CLIENT KILL or CLIENT INFO: after a write is lost on its way, " +
+	"the shard takes no others until that connection has closed"

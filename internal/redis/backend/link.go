@@ -45,8 +45,8 @@ type Link struct {
 	pending atomic.Int64
 	// stalled means that a reply is late.
 	stalled atomic.Bool
-	// idleSince is what heard was when Redis last said that it owes the link nothing.
-	idleSince atomic.Int64
+	// lostSince is what heard was when the link last seemed lost.
+	lostSince atomic.Int64
 	// toReplica means that the server has said that it is one, and outdated that
 	// the address leads to another. An outdated link takes no more requests.
 	toReplica, outdated atomic.Bool
@@ -97,8 +97,8 @@ func (l *Link) Send(requests ...*Request) bool {
 		l.mu.Unlock()
 		return false
 	}
-	if l.stalled.Load() {
-		l.out.open = l.out.open[:0] // A merged request could not be dropped when its client leaves.
+	if l.stalled.Load() && l.silence() > deadAfter && anySum(requests) {
+		l.out.open = l.out.open[:0] // A sum is kept when its clients leave, so it must not grow for ever.
 	}
 	before := len(l.out.slots)
 	l.out.add(requests)
@@ -118,6 +118,10 @@ func (l *Link) Send(requests ...*Request) bool {
 		l.signal()
 	}
 	return true
+}
+
+func anySum(requests []*Request) bool {
+	return slices.ContainsFunc(requests, func(r *Request) bool { return r.Merge.Kind > MergeRead })
 }
 
 func (l *Link) signal() {

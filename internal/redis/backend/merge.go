@@ -53,6 +53,15 @@ type slot struct {
 
 func (s *slot) shared() bool { return s.first != s.last }
 
+func (s *slot) add(r *Request) {
+	if s.first == nil {
+		s.first = r
+	} else {
+		s.last.next = r
+	}
+	s.last, r.next = r, nil
+}
+
 // An outgoing is the slots that will leave in one write.
 type outgoing struct {
 	slots []slot
@@ -99,11 +108,12 @@ func (o *outgoing) join(r *Request, from int) int {
 		if !s.accepts(r) {
 			continue
 		}
-		if r.Merged = r.Merge.Kind != MergeExpire || s.merge.Expire != nil; !r.Merged {
+		r.Merged = r.Merge.Kind != MergeExpire || s.merge.Expire != nil
+		if !r.Merged {
 			s.merge.Expire = r.Merge.Expire // The first EXPIRE joins, but is sent all the same.
 		}
 		if !r.Merge.DryRun {
-			s.last.next, s.last = r, r
+			s.add(r)
 			s.merge.Delta += r.Merge.Delta
 		}
 		return i

@@ -144,24 +144,30 @@ func (l *Link) outdate() {
 	time.AfterFunc(l.shard.backend.suspectAfter, func() { l.cancel(errReplaced) })
 }
 
-// endLostLinks asks Redis about the links that have long been late. A load balancer
-// can lose a connection and go on acknowledging its packets. Clients would cure that
-// by connecting again, but through a node they would get the same link.
+// endLostLinks ends the links that are late although Redis answers c. One may be
+// signing in to a frozen server that the address has left. Or a load balancer has lost
+// it, and goes on acknowledging its packets. Clients would cure either by connecting
+// again, but through a node they would get the same link.
 func (s *Shard) endLostLinks(ctx context.Context, c *conn) {
 	for _, l := range s.links.all() {
-		old, heard := l.conn.Load(), l.heard.Load()
-		if old == nil || old.id == "" || !l.stalled.Load() || time.Duration(s.backend.clock()-heard) < deadAfter {
-			continue
-		}
-		replies, err := c.exchange(ctx, resp.Command("CLIENT", "LIST", "ID", old.id))
-		if err != nil || replies[0].IsError() {
-			return
-		}
+		heard := l.heard.Load()
 		// The first time, Redis may have woken only just now, with the reply on its way.
-		if !isBlocked(replies[0]) && l.idleSince.Swap(heard) == heard {
+		if l.stalled.Load() && l.seemsLost(ctx, c) && l.lostSince.Swap(heard) == heard {
 			l.cancel(errLost)
 		}
 	}
+}
+
+func (l *Link) seemsLost(ctx context.Context, c *conn) bool {
+	own := l.conn.Load()
+	switch {
+	case own == nil:
+		return true
+	case own.id == "" || l.silence() < deadAfter:
+		return false
+	}
+	replies, err := c.exchange(ctx, resp.Command("CLIENT", "LIST", "ID", own.id))
+	return err == nil && !replies[0].IsError() && !isBlocked(replies[0])
 }
 
 // isBlocked reports whether CLIENT LIST shows a connection whose command Redis is holding.

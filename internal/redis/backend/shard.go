@@ -32,8 +32,8 @@ type Shard struct {
 	// suspected is set by a failure or a long silence, and cleared by any reply.
 	suspected atomic.Bool
 	down      atomic.Bool
-	// answeredAt is when a reply last cleared suspected, by Backend.clock.
-	answeredAt atomic.Int64
+	// When suspected was last set and last cleared, by Backend.clock.
+	suspectedAt, answeredAt atomic.Int64
 	// mistake is what the last greeting found wrong with the configuration, if anything.
 	mistake atomic.Pointer[string]
 	// redialAt paces attempts to reach a shard that is down, by Backend.clock.
@@ -331,7 +331,10 @@ const noticeFull = "Redis has turned a connection away; its maxclients must cove
 	"watches or subscribes, and a few links for each node"
 
 func (s *Shard) suspect() {
-	s.suspected.Store(true)
+	if !s.suspected.Load() {
+		s.suspectedAt.Store(s.backend.clock())
+		s.suspected.Store(true)
+	}
 	s.backend.Refresh()
 }
 

@@ -37,7 +37,7 @@ func (l *Link) watch() {
 		l.mu.Unlock()
 		return
 	}
-	silence := time.Duration(b.clock() - l.heard.Load())
+	silence := l.silence()
 	late, timeout := silence, b.replyTimeout()
 	if l.owed() {
 		late -= l.wait
@@ -65,6 +65,10 @@ func (l *Link) watch() {
 	default:
 		l.signal() // The writer may have been held just as a reply came.
 	}
+}
+
+func (l *Link) silence() time.Duration {
+	return time.Duration(l.shard.backend.clock() - l.heard.Load())
 }
 
 // holding reports whether the writer should leave requests in the queue. From there
@@ -108,6 +112,11 @@ func (s *Shard) hostIsAlive() bool {
 	})
 }
 
+// Silent reports whether the shard has answered nothing, not even a probe, for a while.
+func (s *Shard) Silent() bool {
+	return s.suspected.Load() && time.Duration(s.backend.clock()-s.suspectedAt.Load()) > 2*probeEvery
+}
+
 // Paused reports whether a shard is holding some requests back while it answers
 // others, as under CLIENT PAUSE WRITE.
 func (b *Backend) Paused() bool {
@@ -122,8 +131,8 @@ func (l *Link) dropUnwanted() {
 		return
 	}
 	l.mu.Lock()
-	dropped := l.out.dropUnwanted()
-	l.pending.Add(-int64(len(dropped)))
+	dropped, slots := l.out.dropUnwanted()
+	l.pending.Add(-int64(slots))
 	sent := l.unanswered()
 	deserted := len(sent) > 0 && !slices.ContainsFunc(sent, slot.awaited)
 	// A paused Redis discards the commands of a connection that closes.
@@ -135,28 +144,43 @@ func (l *Link) dropUnwanted() {
 
 	if len(dropped) > 0 {
 		reply := l.shard.errorReply("was not waited for", NotSent)
-		for _, s := range dropped {
-			s.first.Fail(NotSent, Abandoned, reply)
+		for _, r := range dropped {
+			r.Fail(NotSent, Abandoned, reply)
 		}
 	}
 }
 
-// dropUnwanted leaves everything up to the last merged slot, so that what runs of a
-// client's pipeline has no gap.
-func (o *outgoing) dropUnwanted() (dropped []slot) {
-	from := len(o.slots)
-	for from > 0 && !o.slots[from-1].shared() {
-		from--
-	}
-	kept := slices.DeleteFunc(o.slots[from:], func(s slot) bool {
-		unwanted := !s.first.wanted()
-		if unwanted {
-			dropped = append(dropped, s)
+// dropUnwanted takes out the requests that nobody wants, and counts the slots that go with them.
+func (o *outgoing) dropUnwanted() (dropped []*Request, slots int) {
+	// A sum cannot be taken apart. Its members keep their other requests too, so that
+	// what runs of a pipeline has no gap.
+	summed := map[context.Context]bool{}
+	for _, s := range o.slots {
+		if s.shared() && s.merge.Kind != MergeRead {
+			s.each(func(r *Request) { summed[r.Wanted] = true })
 		}
-		return unwanted
-	})
-	o.slots, o.open = o.slots[:from+len(kept)], o.open[:0]
-	return dropped
+	}
+	kept := o.slots[:0]
+	for _, s := range o.slots {
+		rest := slot{merge: s.merge}
+		s.each(func(r *Request) {
+			if r.wanted() || summed[r.Wanted] {
+				rest.add(r)
+			} else {
+				dropped = append(dropped, r)
+			}
+		})
+		if rest.first != nil {
+			kept = append(kept, rest)
+		}
+	}
+	slots = len(o.slots) - len(kept)
+	clear(o.slots[len(kept):])
+	o.slots = kept
+	if slots > 0 {
+		o.open = o.open[:0]
+	}
+	return dropped, slots
 }
 
 func (r *Request) wanted() bool { return r.Wanted == nil || r.Wanted.Err() == nil }

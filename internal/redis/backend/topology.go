@@ -191,7 +191,7 @@ func (b *Backend) publish(shards []*Shard, owners *[shard.Slots]uint16) {
 // replies are mostly redirects, and cutting them off would turn them into errors.
 func (b *Backend) retire(s *Shard) {
 	b.spawn(func() {
-		if !s.suspected.Load() {
+		if !s.Silent() {
 			_ = clock.Sleep(s.ctx, b.suspectAfter)
 		}
 		s.cancel(errReplaced)

@@ -154,13 +154,16 @@ const noticeLease = "Redis will not let Heatsink's user keep miss leases; it nee
 func (s *Stage) claim(g *gap, b *call.Batch, t *table) leaseResult {
 	lease, ttl := g.leaseKey(), strconv.FormatInt(max(t.LeaseWait.Milliseconds(), 1), 10)
 	taken := s.ask(g.db, "SET", lease, rand.Text(), "NX", "PX", ttl)
-	// Only now look for the key: the last holder may have filled it and let go since the miss.
-	exists := s.ask(g.db, "EXISTS", g.name)
-	if taken.IsErrorWith("NOPERM") || exists.IsErrorWith("NOPERM") {
+	exists := taken
+	if !taken.IsError() {
+		// Only now look for the key: the last holder may have filled it and let go since the miss.
+		exists = s.ask(g.db, "EXISTS", g.name)
+	}
+	if exists.IsErrorWith("NOPERM") {
 		s.backend.Notice(noticeLease)
 	}
 	switch n, _ := exists.Int(); {
-	case taken.IsError() || exists.IsError():
+	case exists.IsError():
 		return leaseNone
 	case n > 0:
 		if s.leases.fill(g) || !taken.IsNull() {
@@ -176,11 +179,21 @@ func (s *Stage) claim(g *gap, b *call.Batch, t *table) leaseResult {
 
 func (g gapKey) leaseKey() string { return leasePrefix + g.name }
 
-// ask runs a command with one key as Heatsink's own user.
+// ask runs a command with one key as Heatsink's own user. It gives up once a lease would
+// have lapsed, so that a Redis which has paused writes does not hold up reads.
 func (s *Stage) ask(db int, args ...string) resp.Raw {
 	t := s.backend.Topology()
 	sh := t.Owner(t.Slot([]byte(args[1])))
-	return sh.Run(sh.Own(2, db), &backend.Request{Wire: resp.Command(args...)}).Reply
+	ctx, cancel := context.WithTimeout(context.Background(), max(s.table.Load().LeaseWait, time.Second))
+	defer cancel()
+	done := make(backend.Signal, 1)
+	sh.Send(sh.Own(2, db), backend.Chores, &backend.Request{Wire: resp.Command(args...), Owner: done, Wanted: ctx})
+	select {
+	case r := <-done:
+		return r.Reply
+	case <-ctx.Done():
+		return resp.Errorf("ERR timed out")
+	}
 }
 
 // closeGap notes that a key has a value.

@@ -57,7 +57,7 @@ func (s *Stage) admitRead(c *call.Call, k *key, n *notes) {
 	note := &n.calls[c.Index]
 	ahead := n.ahead(c.Shard)
 	rd, care, wait := k.lookup(c, c.Wire, ahead != nil, n)
-	for wait != nil && !n.committed && n.waits < maxWaits {
+	for wait != nil && !n.committed && n.waits < maxWaits && !c.Shard.Silent() {
 		n.waits++
 		<-wait.done
 		c.Batch.Now = time.Now()
@@ -117,6 +117,8 @@ func (k *key) lookup(c *call.Call, request []byte, behind bool, n *notes) (read,
 	case b.Repeats > 0: // A pipeline that kept losing the race with a writer would never end.
 		return read{}, k.care, nil
 	case k.care == cacheChecked && behind && final:
+		return read{}, k.care, nil
+	case k.care == cacheChecked && c.Shard.Silent(): // Unlike a check, a link lets go of a client that leaves.
 		return read{}, k.care, nil
 	}
 	v := k.viewFor(c, r)

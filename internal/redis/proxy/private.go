@@ -32,6 +32,11 @@ type privateLink struct {
 	after atomic.Int32
 }
 
+// Do is Link.Do for as long as the client is there.
+func (p *privateLink) Do(wire []byte) resp.Raw {
+	return p.Run(&backend.Request{Wire: wire, Wanted: p.session.conn.open}).Reply
+}
+
 // Push implements backend.Listener.
 func (p *privateLink) Push(frame resp.Raw) { p.session.outbox.add(frame, p) }
 

@@ -91,7 +91,7 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 		inTurn := !overtaken[j] && (j.Wait == 0 || ctx.Err() == nil && j.tries < blockedTries)
 		switch {
 		case j.Cause == backend.Unmerged:
-			j.redirectTo(j.Shard, false)
+			r.sendSingly(j, overtaken[j])
 		case j.Outcome == backend.Replied && s.backend.IsCluster():
 			inTime := !late || j.tries <= promptTries || j.Wait > 0
 			pause = s.followRedirect(j, inTurn && inTime, overtaken[j]) || pause
@@ -117,6 +117,20 @@ func (s *session) resend(j *job, may bool) {
 	}
 	j.shortenWait()
 	j.redirectTo(s.owner(j), false)
+}
+
+// sendSingly enlists an increment whose sum Redis has refused, and has the reads after it run again.
+func (r *round) sendSingly(j *job, overtaken bool) {
+	if overtaken {
+		j.abort(resp.Errorf("ERR heatsink: shard %s refused a combined increment, and has run later commands; "+
+			"the command was not run", j.Shard.Name()))
+		j.conclude()
+		return
+	}
+	if r.ReadsFrom < len(r.Calls) {
+		r.Repeat(r.Calls[r.ReadsFrom])
+	}
+	j.redirectTo(j.Shard, false)
 }
 
 // followRedirect is resend for a job that a Cluster node has declined. It reports
@@ -155,36 +169,48 @@ func (s *session) owner(j *job) *backend.Shard {
 	return t.Any()
 }
 
-// overtaken finds the jobs that another try would put after a command that the
-// client sent later. After a lost link that is any write, and after a replica's refusal
-// any command. After a redirect it is one on the same key: the others are on another shard.
+// overtaken finds the jobs that another try would put after a command that the client sent later.
 func (r *round) overtaken(jobs []*job) map[*job]bool {
-	late := map[*job]bool{}
-	keys, written, served := map[string]bool{}, map[*backend.Shard]bool{}, map[*backend.Shard]bool{}
-	cluster := r.session.backend.IsCluster()
+	// What has run on a shard after the job in hand. Final commands cannot be repeated.
+	type later struct{ any, write, final bool }
+	shards, keys, late := map[*backend.Shard]later{}, map[string]bool{}, map[*job]bool{}
 	for _, j := range slices.Backward(jobs) {
 		if j.InTx && j.block == nil {
 			continue
 		}
-		ran := !j.retry && j.Outcome != backend.NotSent
-		lost := j.Cause == backend.Broken || j.Cause == backend.Unreachable
-		demoted := j.Outcome == backend.Replied && !cluster
-		late[j] = j.retry && (lost && written[j.Shard] || demoted && served[j.Shard])
-		written[j.Shard] = written[j.Shard] || ran && j.Write
-		served[j.Shard] = served[j.Shard] || ran
-		for _, m := range append(slices.Clip(j.block), j) {
-			for i := range m.Keys {
-				// An EXPIRE that rode with increments commutes with them.
-				late[j] = late[j] || j.retry && keys[string(m.Key(i))] && j.Merge.Kind != backend.MergeExpire
+		on := shards[j.Shard]
+		switch {
+		case !j.retry && j.Outcome != backend.NotSent:
+			shards[j.Shard] = later{true, on.write || j.Write, on.final || j.Index < r.ReadsFrom}
+			for key := range j.namedKeys {
+				keys[string(key)] = true
 			}
-		}
-		for _, m := range append(slices.Clip(j.block), j) {
-			for i := 0; ran && i < len(m.Keys); i++ {
-				keys[string(m.Key(i))] = true
+		case !j.retry:
+		case j.Cause == backend.Unmerged:
+			late[j] = on.final
+		case j.Outcome == backend.Replied && !r.session.backend.IsCluster():
+			late[j] = on.any // A replica has answered the reads.
+		default:
+			// After a redirect, commands on other keys are on another shard.
+			late[j] = on.write && (j.Cause == backend.Broken || j.Cause == backend.Unreachable)
+			for key := range j.namedKeys {
+				// An EXPIRE that rode with increments commutes with them.
+				late[j] = late[j] || keys[string(key)] && j.Merge.Kind != backend.MergeExpire
 			}
 		}
 	}
 	return late
+}
+
+// namedKeys yields the keys of the job and of any block that it carries.
+func (j *job) namedKeys(yield func([]byte) bool) {
+	for _, m := range append(slices.Clip(j.block), j) {
+		for i := range m.Keys {
+			if !yield(m.Key(i)) {
+				return
+			}
+		}
+	}
 }
 
 const askingRequest = "*1\r\n$6\r\nASKING\r\n"

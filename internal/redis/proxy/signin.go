@@ -118,7 +118,7 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 		if sent < len(shards) {
 			sh := shards[sent]
 			if sh == nil {
-				sh = first
+				sh = s.backend.Topology().Any() // After a failover it is not the first.
 			}
 			sh.Send(id, backend.Reads, &backend.Request{Wire: wire, Owner: done, Wanted: wanted})
 			if sent++; sent < len(shards) && len(others) > 0 {

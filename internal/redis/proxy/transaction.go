@@ -123,7 +123,7 @@ func (s *session) rehearse(r *round) {
 	for i, j := range jobs {
 		v := &verdicts[i]
 		if v.Reply = s.vet(r, j); v.Reply == nil {
-			v.Wire, v.Owner = j.Wire, done
+			v.Wire, v.Owner, v.Wanted = j.Wire, done, s.conn.open
 			asked = append(asked, v)
 		}
 	}

@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -40,9 +42,9 @@ func (s *session) wait(ctx context.Context, j *job) resp.Raw {
 	if !marked {
 		targets = []written{{shard: j.Shard}}
 	}
-	done := make(backend.Signal, len(targets))
-	var links []*backend.Link
+	var waits []shardWait
 	for _, w := range targets {
+		done := make(backend.Signal, 1)
 		r := &backend.Request{Wire: j.Wire, Wait: j.Cmd.Blocks(j.Args), Owner: done}
 		id := s.identity
 		if marked {
@@ -55,21 +57,78 @@ func (s *session) wait(ctx context.Context, j *job) resp.Raw {
 		}
 		l := w.shard.Borrow(id)
 		defer l.Return()
-		links = append(links, l)
+		waits = append(waits, shardWait{w.shard, l, done})
 		l.SendOrFail(r)
 	}
 
 	s.conn.watch()
 	defer context.AfterFunc(ctx, func() {
-		for _, l := range links {
-			l.Close()
+		for _, w := range waits {
+			w.link.Close()
 		}
 	})()
 	var worst resp.Raw
-	for range targets {
-		worst = worseWait(worst, lastOrError((<-done).Reply))
+	for _, w := range waits {
+		worst = worseWait(worst, w.await(j, marked && j.Cmd.Name == "wait"))
 	}
 	return worst
+}
+
+// A shardWait is a WAIT that is under way on one shard.
+type shardWait struct {
+	shard *backend.Shard
+	link  *backend.Link
+	done  backend.Signal
+}
+
+// offsetPoll is how often a WAIT that has no reply compares the replicas' offsets.
+const offsetPoll = 250 * time.Millisecond
+
+// await returns the shard's reply. CLIENT PAUSE WRITE holds the write that comes first,
+// and is just when WAIT is used to prepare a failover. So if polls is set, the replicas'
+// offsets answer when Redis does not.
+func (w shardWait) await(j *job, polls bool) resp.Raw {
+	var poll <-chan time.Time
+	if polls {
+		poll = time.Tick(offsetPoll)
+	}
+	wanted, _ := resp.ParseInt(j.Args[1])
+	var offset int64 // includes the client's writes
+	var roles backend.Signal
+	for {
+		select {
+		case r := <-w.done:
+			return lastOrError(r.Reply)
+		case <-poll:
+			if roles == nil {
+				roles = make(backend.Signal, 1)
+				role := &backend.Request{Wire: resp.Command("ROLE"), Owner: roles, Wanted: j.round.session.conn.open}
+				w.shard.Send(w.shard.Own(2, 0), backend.Reads, role)
+			}
+		case r := <-roles:
+			if string(r.Reply.At(0).Bytes()) != "master" {
+				poll = nil
+				continue
+			}
+			now, _ := r.Reply.At(1).Int()
+			offset, roles = cmp.Or(offset, now), nil
+			count := caughtUp(r.Reply.At(2), offset)
+			if count >= wanted || time.Since(j.round.Now) > j.Cmd.Blocks(j.Args)+offsetPoll {
+				w.link.Close()
+				return resp.AppendInt(nil, count)
+			}
+		}
+	}
+}
+
+// caughtUp counts the replicas in a reply to ROLE that have acknowledged an offset.
+func caughtUp(replicas resp.Raw, offset int64) (count int64) {
+	for replica := range replicas.Values() {
+		if has, _ := resp.ParseInt(replica.At(2).Bytes()); has >= offset {
+			count++
+		}
+	}
+	return count
 }
 
 // tagFor returns a {tag} that puts a key in the given slot.
