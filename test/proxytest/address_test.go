@@ -96,7 +96,7 @@ func TestAddressLeadsAwayFromAFrozenPrimary(t *testing.T) {
 	c.send("GET k")
 	relay.Point(next.Addr)
 	c.expect("2")
-	c.want("INCR k", "3")
+	c.want("SET k 3", "OK")
 
 	// This time a link has reached the frozen server, and has not been signed in.
 	next.Freeze()

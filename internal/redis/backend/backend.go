@@ -53,7 +53,8 @@ type Options struct {
 type Backend struct {
 	timeout atomic.Int64 // a time.Duration; 0 for none
 	// pausedAt is when a shard was last seen to hold requests back, by clock.
-	pausedAt atomic.Int64
+	pausedAt  atomic.Int64
+	noUnblock atomic.Bool
 	// suspectAfter is the silence after which a shard is avoided where there is
 	// a choice, and a failover is looked for.
 	suspectAfter time.Duration

@@ -26,6 +26,8 @@ type conn struct {
 	kill, unblock []byte
 	// id is Redis's for the connection, and run is the server's own. Either may be unknown.
 	id, run string
+	// anonymous means that Redis forbids it to ask for its id.
+	anonymous bool
 }
 
 // A RefusalError is Redis turning down a step of a new connection, such as AUTH.
@@ -107,6 +109,7 @@ func signIn(ctx context.Context, sock *socket.Socket, e *endpoint, handshake [][
 func (c *conn) sameServer(other *conn) bool { return c.run != "" && c.run == other.run }
 
 func (c *conn) identify(clientInfo resp.Raw) {
+	c.anonymous = isForbidden(clientInfo)
 	fields := strings.Fields(string(clientInfo.Bytes()))
 	if len(fields) < 2 {
 		return

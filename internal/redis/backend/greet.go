@@ -89,13 +89,16 @@ func (s *Shard) noteMistake(err error) {
 
 func (s *Shard) greet(ctx context.Context) error {
 	b := s.backend
+	const nobody = "9223372036854775807"
 	replies, err := b.ask(ctx, s.endpoint, ping, resp.Command("HELLO", "3"), resp.Command("COMMAND"),
-		resp.Command("CLIENT", "KILL", "ID", "9223372036854775807"), resp.Command("CLIENT", "TRACKING", "ON"))
+		resp.Command("CLIENT", "KILL", "ID", nobody), resp.Command("CLIENT", "TRACKING", "ON"),
+		resp.Command("CLIENT", "UNBLOCK", nobody))
 	who := fmt.Sprintf("shard %s at %s", s.name, s.Addr())
 	if err != nil {
 		return describe(who, err)
 	}
 	pong, hello, table, kill, tracking := replies[0], replies[1], replies[2], replies[3], replies[4]
+	unblock := replies[5]
 	if !table.IsError() {
 		s.table = table
 	}
@@ -112,6 +115,9 @@ func (s *Shard) greet(ctx context.Context) error {
 	}
 	if kill.IsError() {
 		b.Notice(noticeKill)
+	}
+	if isForbidden(unblock) {
+		b.noUnblock.Store(true)
 	}
 	if tracking.IsError() || hello.IsError() {
 		b.Notice(NoticeTracking)

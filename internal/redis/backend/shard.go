@@ -197,6 +197,10 @@ func (l *Link) Return() {
 	spent := l.hungUp || l.Failed()
 	l.used = true
 	l.mu.Unlock()
+	// A link that was opened while Redis was busy has no id, and could not be withdrawn or killed.
+	if c := l.conn.Load(); c != nil && c.id == "" && !c.anonymous {
+		spent = true
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -280,6 +284,9 @@ func (l *Link) connect() (*conn, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if c.anonymous {
+		s.backend.noUnblock.Store(true)
 	}
 	s.meet(ctx, c)
 	l.conn.Store(c)

@@ -6,8 +6,16 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-const noticeUnblock = "Redis forbids CLIENT UNBLOCK or CLIENT INFO: a stopping node waits for blocked commands to " +
-	"time out, and one that is still blocked after 5s can lose the element that arrives as it is cut off"
+const noticeUnblock = "Redis forbids CLIENT UNBLOCK or CLIENT INFO: pops block for a few seconds at a time, " +
+	"and a stopping node waits for them"
+
+// CanWithdraw reports false once Redis has forbidden something that Withdraw needs.
+func (b *Backend) CanWithdraw() bool { return !b.noUnblock.Load() }
+
+// isForbidden reports whether Redis will never run the command that a reply is to.
+func isForbidden(reply resp.Raw) bool {
+	return reply.IsErrorWith("NOPERM") || reply.IsErrorWith("ERR unknown")
+}
 
 // Withdraw gives up the command that blocks the link, and returns once it has
 // received from ended, which the command's Owner signals. The command then has
@@ -56,6 +64,7 @@ func (l *Link) unblock() bool {
 	case r.Outcome != Replied:
 		return r.Cause == Broken || r.Cause == Displaced
 	case r.Reply.IsError() && !isOccupied(r.Reply):
+		s.backend.noUnblock.Store(true)
 		s.backend.Notice(noticeUnblock)
 		return false
 	}

@@ -96,6 +96,7 @@ func (r *round) enlist(j *job) {
 	}
 	if r.kind != together && j.block == nil {
 		j.Wait, j.Subscription = j.Cmd.Blocks(j.Args), subscription(j)
+		j.slice()
 	}
 }
 

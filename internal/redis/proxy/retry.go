@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -38,6 +39,9 @@ func (j *job) mayRetry() bool {
 		return repeatable && j.tries == 0 && b.Topology() != j.round.topology
 	case backend.Refused, backend.Declined, backend.TimedOut, backend.Abandoned:
 		return false
+	}
+	if j.sliced && j.Reply.IsNull() {
+		return true
 	}
 	if b.IsCluster() {
 		return j.refusal(backend.IsRedirect) != nil
@@ -92,6 +96,12 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 		switch {
 		case j.Cause == backend.Unmerged:
 			r.sendSingly(j, overtaken[j])
+		case j.sliced && j.Reply.IsNull():
+			j.tries = 0
+			if s.conn.ctx.Err() != nil {
+				s.ending, r.muted = true, true // as in awaitBlocked
+			}
+			s.resend(j, ctx.Err() == nil)
 		case j.Outcome == backend.Replied && s.backend.IsCluster():
 			inTime := !late || j.tries <= promptTries || j.Wait > 0
 			pause = s.followRedirect(j, inTurn && inTime, overtaken[j]) || pause
@@ -115,8 +125,7 @@ func (s *session) resend(j *job, may bool) {
 		j.conclude()
 		return
 	}
-	j.shortenWait()
-	j.redirectTo(s.owner(j), false)
+	j.goAgain(s.owner(j), false)
 }
 
 // sendSingly enlists an increment whose sum Redis has refused, and has the reads after it run again.
@@ -143,8 +152,7 @@ func (s *session) followRedirect(j *job, may, overtaken bool) (pause bool) {
 		// The watch stayed behind, so the client must start over.
 		j.abort(resp.Null(s.identity.Protocol, '*'))
 	case may:
-		j.shortenWait()
-		j.redirectTo(cmp.Or(to.To, s.owner(j)), to.Asking)
+		j.goAgain(cmp.Or(to.To, s.owner(j)), to.Asking)
 		return to.To == nil || j.tries > promptTries
 	case !reply.IsErrorWith("CLUSTERDOWN"):
 		// The client must not learn the nodes' addresses, and go around us.
@@ -214,6 +222,34 @@ func (j *job) namedKeys(yield func([]byte) bool) {
 }
 
 const askingRequest = "*1\r\n$6\r\nASKING\r\n"
+
+// goAgain is redirectTo for a job that may have used up some of its time to block.
+func (j *job) goAgain(to *backend.Shard, asking bool) {
+	j.setAsking(false)
+	j.shortenWait()
+	j.redirectTo(to, asking)
+}
+
+// popSlice is the longest that a pop blocks where Redis will not withdraw it. Closing its
+// connection could lose an element, so a stopping node has to be able to wait it out.
+const popSlice = drainPatience - time.Second
+
+// slice shortens a pop that blocks for too long. It goes again if it finds nothing.
+func (j *job) slice() {
+	at, unit := j.Cmd.Timeout(j.Args)
+	j.sliced = j.Write && j.Wait > popSlice && at > 0 && !j.round.session.backend.CanWithdraw()
+	if !j.sliced {
+		return
+	}
+	if j.waitsUntil.IsZero() {
+		j.waitsUntil = j.round.Now.Add(j.Wait)
+	}
+	asking := j.asking
+	j.setAsking(false)
+	j.Wait, j.Args[at] = popSlice, strconv.AppendInt(nil, int64(popSlice/unit), 10)
+	j.Encode()
+	j.setAsking(asking)
+}
 
 // redirectTo enlists the job again.
 func (j *job) redirectTo(to *backend.Shard, asking bool) {

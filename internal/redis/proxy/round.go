@@ -84,6 +84,7 @@ type job struct {
 	tries  int
 	asking bool // ASKING went first
 	retry  bool
+	sliced bool // it blocks for less than it was asked to
 	shed   bool // its reply was dropped for lack of room
 
 	moving
@@ -155,7 +156,7 @@ func (r *round) truncate(n int) {
 	for _, j := range r.jobs[n:len(r.Calls)] {
 		j.Reset()
 		j.block, j.ack, j.values, j.link, j.Wanted = nil, nil, nil, nil, nil
-		j.tries, j.asking, j.retry, j.shed = 0, false, false, false
+		j.tries, j.asking, j.retry, j.sliced, j.shed = 0, false, false, false, false
 		if j.signpost != nil || j.ends != nil || !j.waitsUntil.IsZero() {
 			j.moving = moving{}
 		}

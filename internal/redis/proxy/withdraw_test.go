@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"time"
 )
 
 // A push and the withdrawal reach Redis in one turn of its loop. Had the proxy closed
@@ -48,6 +49,34 @@ func TestShutdownWaitsOutAPopThatCannotBeUnblocked(t *testing.T) {
 	worker.expect("[q job]")
 	if err := <-stopped; err != nil {
 		t.Error(err)
+	}
+}
+
+func TestPopThatCannotBeUnblockedNeverHasToBeCutOff(t *testing.T) {
+	r := newRig(t, 1)
+	redis := r.shards[0]
+	redis.Do("ACL", "SETUSER", "worker", "on", ">pw", "~*", "+@all", "-client")
+	served, timesOut, stays := r.dial(), r.dial(), r.dial()
+	for _, c := range []client{served, timesOut, stays} {
+		c.do("AUTH worker pw", "OK")
+	}
+	served.send("BRPOP a 0")
+	stays.send("BLMOVE b c LEFT LEFT 600")
+	began := time.Now()
+	timesOut.do("BRPOP d 4.5", "(nil)")
+	if took := time.Since(began); took < 4500*time.Millisecond {
+		t.Errorf("BRPOP gave up after %v", took)
+	}
+	redis.Do("RPUSH", "a", "job")
+	served.expect("[a job]")
+
+	if err := r.server.Shutdown(context.Background()); err != nil {
+		t.Fatal(err)
+	}
+	stays.expectClosed()
+	// Redis closes the connection of a pop that is cut off.
+	if clients := redis.Do("CLIENT", "LIST").Text; !strings.Contains(clients, "cmd=blmove") {
+		t.Errorf("the pop did not end by itself:\n%s", clients)
 	}
 }
 
