@@ -16,7 +16,8 @@ func (s *Shard) Inquire(name []byte) (absent bool) {
 	if !b.Commands().Learned() { // COMMAND is forbidden.
 		return false
 	}
-	entry := s.Run(s.Own(2, 0), &Request{Wire: resp.Command("COMMAND", "INFO", string(name))}).Reply.At(0)
+	entries, _ := s.read(s.ctx, resp.Command("COMMAND", "INFO", string(name))) // With no reply it is not absent.
+	entry := entries.At(0)
 	if entry == nil || entry.IsNull() {
 		return entry != nil
 	}

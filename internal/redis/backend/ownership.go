@@ -111,7 +111,7 @@ func (s *Shard) Signpost(ctx context.Context) (*placement.State, error) {
 }
 
 func (s *Shard) signpostField(ctx context.Context, field string) (resp.Raw, error) {
-	return s.Ask(ctx, resp.Command("HGET", placement.SignpostKey, field), 1)
+	return s.read(ctx, resp.Command("HGET", placement.SignpostKey, field))
 }
 
 // CheckName refuses a server that has the keys of another shard of the layout.
@@ -131,7 +131,7 @@ func (s *Shard) HasArrived(ctx context.Context, a *placement.Arrival) (bool, err
 		return err == nil, err
 	}
 	// Without a restart, it is a client's FLUSH that took the mark.
-	about, err := s.Ask(ctx, resp.Command("INFO", "server"), 1)
+	about, err := s.read(ctx, resp.Command("INFO", "server"))
 	return strings.Contains(string(about.Bytes()), "run_id:"+a.Runs[s.name]), err
 }
 
@@ -173,7 +173,12 @@ func (s *Shard) RaiseSignpost(ctx context.Context, to *placement.State) error {
 // Ask sends commands of Heatsink's own to database 0, on a link that no client's
 // commands hold up, and returns the last reply. An error reply is a *RefusalError.
 func (s *Shard) Ask(ctx context.Context, wire []byte, commands int) (resp.Raw, error) {
-	return await(ctx, wire, commands, func(r ...*Request) { s.Send(s.Own(2, 0), signposts, r...) })
+	return await(ctx, wire, commands, func(r ...*Request) { s.Send(s.Own(2, 0), Chores, r...) })
+}
+
+// read is Ask for a command that changes nothing. CLIENT PAUSE WRITE does not hold it up.
+func (s *Shard) read(ctx context.Context, wire []byte) (resp.Raw, error) {
+	return await(ctx, wire, 1, func(r ...*Request) { s.Send(s.Own(2, 0), signposts, r...) })
 }
 
 // An unansweredError is a request of Heatsink's own that got no reply from Redis.
@@ -183,7 +188,7 @@ func (e unansweredError) Error() string { return string(e.Reply.Bytes()) }
 
 func await(ctx context.Context, wire []byte, commands int, send func(...*Request)) (last resp.Raw, err error) {
 	done := make(Signal, 1)
-	send(&Request{Wire: wire, Replies: commands, Owner: done})
+	send(&Request{Wire: wire, Replies: commands, Owner: done, Wanted: ctx})
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()

@@ -61,7 +61,7 @@ const (
 	ReadScripts
 	// Chores is for Heatsink's own work.
 	Chores
-	// signposts is for what other links wait for before they send.
+	// signposts is for the reads that other links wait for before they send.
 	signposts
 	lanes
 )
