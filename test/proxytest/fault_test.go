@@ -120,7 +120,9 @@ func TestWriteWithALostReplyIsNotSentAgain(t *testing.T) {
 	n, relay, redis := startRelayed(t)
 	c := n.dial()
 	c.want("SET n 0", "OK")
-	for i, commands := range [][]string{{"INCR n"}, {"EVAL 'return redis.call(\"INCR\", KEYS[1])' 1 n"}, {"MULTI", "INCR n", "EXEC"}} {
+	for i, commands := range [][]string{
+		{"INCR n"}, {"EVAL 'return redis.call(\"INCR\", KEYS[1])' 1 n"}, {"MULTI", "INCR n", "EXEC"},
+	} {
 		c.warm(redis, "GET n", fmt.Sprint(i))
 		relay.DropReplyTo([]string{"INCR", "EVAL", "EXEC"}[i])
 		c.send(commands...)

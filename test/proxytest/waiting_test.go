@@ -90,7 +90,8 @@ func TestReadsPassWritesThatArePaused(t *testing.T) {
 		writer, reader := n.dial(), n.dial()
 		writer.want("SET k 1", "OK")
 		for _, write := range [][]string{
-			{"SET k 1"}, {"PFCOUNT {k}h"}, {"EVAL 'return 1' 1 k"}, {"MULTI", "SET k 1", "EXEC"}, {"SET {k}x 1", "GET k", "GET cold"},
+			{"SET k 1"}, {"PFCOUNT {k}h"}, {"EVAL 'return 1' 1 k"}, {"MULTI", "SET k 1", "EXEC"},
+			{"SET {k}x 1", "GET k", "GET cold"},
 		} {
 			for _, redis := range b.primaries {
 				redis.Do("CLIENT", "PAUSE", "600000", "WRITE")

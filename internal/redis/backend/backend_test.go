@@ -16,8 +16,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestOpenNamesWhatIsWrong(t *testing.T) {
 	locked := testenv.StartRedis(t, testenv.RedisOptions{Password: "hunter2"})
 	secure := testenv.StartRedis(t, testenv.RedisOptions{TLS: testenv.NewCerts(t)})
-	node := testenv.StartRedis(t, testenv.RedisOptions{Args: []string{"--cluster-enabled", "yes", "--cluster-port", port(t)}})
+	clustered := []string{"--cluster-enabled", "yes", "--cluster-port", port(t)}
+	node := testenv.StartRedis(t, testenv.RedisOptions{Args: clustered})
 	nobody := testenv.Addr(t)
+	notSentinels := &backend.SentinelOptions{Name: "m", Addrs: []string{nobody, locked.URL()}}
 	one := func(url string) backend.Options { return backend.Options{Shards: map[string]string{"a": url}} }
 
 	for want, opts := range map[string]backend.Options{
@@ -29,7 +31,7 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 		"list it under redis.cluster":             one(node.URL()),
 		"cluster support disabled":                {Cluster: []string{locked.URL()}},
 		"no slot that has an owner":               {Cluster: []string{node.URL()}},
-		"will not name the primary":               {Sentinel: &backend.SentinelOptions{Name: "m", Addrs: []string{nobody, locked.URL()}}},
+		"will not name the primary":               {Sentinel: notSentinels},
 	} {
 		opts.Timeout = testenv.Patience
 		b, err := backend.Open(t.Context(), opts)
@@ -73,7 +75,7 @@ func TestCommandsAreLearnedFromAShardThatWasBusy(t *testing.T) {
 		}
 		return nil
 	})
-	b, err := backend.Open(t.Context(), backend.Options{Shards: map[string]string{"a": redis.URL()}, Timeout: testenv.Patience})
+	b, err := backend.Open(t.Context(), backend.Options{Shards: map[string]string{"a": redis.URL()}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -190,5 +190,6 @@ func (s *Shard) Redirect(reply resp.Raw) Redirect {
 	c := s.backend.cluster
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Redirect{To: c.shardAt(resolve(s.Addr(), fields[2][:colon], fields[2][colon+1:])), Asking: fields[0] == "ASK"}
+	addr := resolve(s.Addr(), fields[2][:colon], fields[2][colon+1:])
+	return Redirect{To: c.shardAt(addr), Asking: fields[0] == "ASK"}
 }

@@ -49,10 +49,11 @@ func parseURL(raw string, base *tls.Config) (*endpoint, error) {
 func parseURLs(what string, urls []string, base *tls.Config) ([]*endpoint, error) {
 	endpoints := make([]*endpoint, len(urls))
 	for i, raw := range urls {
-		var err error
-		if endpoints[i], err = parseURL(raw, base); err != nil {
+		e, err := parseURL(raw, base)
+		if err != nil {
 			return nil, fmt.Errorf("%s %d: %w", what, i+1, err)
 		}
+		endpoints[i] = e
 	}
 	return endpoints, nil
 }
@@ -63,7 +64,8 @@ func parseURLs(what string, urls []string, base *tls.Config) ([]*endpoint, error
 func (e *endpoint) at(addr string) *endpoint {
 	next := *e
 	next.addr = addr
-	if host, _, _ := net.SplitHostPort(addr); e.tls != nil && (net.ParseIP(host) == nil || net.ParseIP(e.tls.ServerName) != nil) {
+	host, _, _ := net.SplitHostPort(addr)
+	if e.tls != nil && (net.ParseIP(host) == nil || net.ParseIP(e.tls.ServerName) != nil) {
 		next.tls = e.tls.Clone()
 		next.tls.ServerName = host
 	}

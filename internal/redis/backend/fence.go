@@ -30,7 +30,8 @@ type fence struct {
 func (f *fence) raise() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ghosts.Add(1) == 1 {
+	ghosts := f.ghosts.Add(1)
+	if ghosts == 1 {
 		f.lifted = make(chan struct{})
 	}
 }
@@ -38,7 +39,8 @@ func (f *fence) raise() {
 func (f *fence) lower() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ghosts.Add(-1) == 0 {
+	ghosts := f.ghosts.Add(-1)
+	if ghosts == 0 {
 		close(f.lifted)
 	}
 }

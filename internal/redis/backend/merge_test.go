@@ -33,7 +33,8 @@ func (m *model) run(wire []byte) (replies resp.Raw) {
 			delete(m.counters, key)
 			delete(m.ttl, key)
 		case "EXPIRE": // with NX
-			if value = 0; exists && !m.ttl[key] {
+			value = 0
+			if exists && !m.ttl[key] {
 				value, m.ttl[key] = 1, true
 			}
 		}

@@ -153,7 +153,8 @@ func (s *Shard) RaiseSignpost(ctx context.Context, to *placement.State) error {
 		return await(ctx, slices.Concat(requests...), len(requests), l.SendOrFail)
 	}
 	for {
-		reply, err := ask(resp.Command("WATCH", placement.SignpostKey), resp.Command("HGET", placement.SignpostKey, RevisionField))
+		const key = placement.SignpostKey
+		reply, err := ask(resp.Command("WATCH", key), resp.Command("HGET", key, RevisionField))
 		if found, _ := reply.Int(); err == nil && placement.Revision(found) >= to.Revision {
 			reply, err = ask(resp.Command("UNWATCH"))
 		} else if err == nil {
@@ -197,7 +198,8 @@ func await(ctx context.Context, wire []byte, commands int, send func(...*Request
 			return nil, unansweredError{r}
 		}
 		for rest := r.Reply; len(rest) > 0; {
-			if last, rest = rest.Cut(); last.IsError() {
+			last, rest = rest.Cut()
+			if last.IsError() {
 				return nil, &RefusalError{last}
 			}
 		}

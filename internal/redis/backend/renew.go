@@ -74,7 +74,8 @@ func (s *Shard) look(pause time.Duration) {
 		ctx, cancel := context.WithTimeout(s.ctx, patience)
 		defer cancel()
 		// The links report a shard that cannot be reached.
-		if c, err := dial(ctx, s.endpoint, s.Own(2, 0).handshake()); err == nil {
+		c, err := dial(ctx, s.endpoint, s.Own(2, 0).handshake())
+		if err == nil {
 			s.renew(ctx, c)
 			s.endLostLinks(ctx, c)
 			c.close()
@@ -151,10 +152,14 @@ func (l *Link) outdate() {
 func (s *Shard) endLostLinks(ctx context.Context, c *conn) {
 	for _, l := range s.links.all() {
 		heard := l.heard.Load()
+		if !l.stalled.Load() || !l.seemsLost(ctx, c) {
+			continue
+		}
 		// The first time, Redis may have woken only just now, with the reply on its way.
-		if l.stalled.Load() && l.seemsLost(ctx, c) && l.lostSince.Swap(heard) == heard {
+		if l.lostSince.Load() == heard {
 			l.cancel(errLost)
 		}
+		l.lostSince.Store(heard)
 	}
 }
 
@@ -185,7 +190,8 @@ type probe struct {
 }
 
 func (p *probe) send() {
-	if p.busy.CompareAndSwap(false, true) {
+	busy := p.busy.Swap(true)
+	if !busy {
 		p.shard.Send(p.shard.Own(2, 0), Reads, &Request{Wire: askRole, Owner: p})
 	}
 }

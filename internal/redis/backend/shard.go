@@ -319,7 +319,8 @@ func (s *Shard) linkEnded(l *Link, cause error, hungUp bool) {
 		s.redialAt.Store(s.backend.clock() + int64(retryPause))
 		s.suspect()
 		s.greeted.Store(false) // It may come back as another version.
-		if !s.down.Swap(true) {
+		wasDown := s.down.Swap(true)
+		if !wasDown {
 			s.backend.log.Error("shard is down", "shard", s.name, "addr", s.Addr(), "error", cause)
 		}
 	case Broken:
@@ -327,7 +328,7 @@ func (s *Shard) linkEnded(l *Link, cause error, hungUp bool) {
 		s.backend.Refresh()
 	case Declined:
 		s.redialAt.Store(s.backend.clock() + int64(retryPause))
-		if refusal := new(RefusalError); errors.As(cause, &refusal) && isFull(refusal.Reply) {
+		if refusal, ok := errors.AsType[*RefusalError](cause); ok && isFull(refusal.Reply) {
 			s.backend.Notice(noticeFull)
 		}
 	default:
@@ -349,7 +350,8 @@ func (s *Shard) trust() {
 	if s.suspected.Load() {
 		s.suspected.Store(false)
 		s.answeredAt.Store(s.backend.clock())
-		if s.down.Swap(false) {
+		wasDown := s.down.Swap(false)
+		if wasDown {
 			s.backend.log.Info("shard is back", "shard", s.name)
 		}
 	}

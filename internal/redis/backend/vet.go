@@ -73,7 +73,8 @@ func (l *Link) vet() refused {
 	}
 	for i, s := range slices.Backward(l.out.slots) {
 		if r := s.first; r.RoutedBy != nil {
-			if l.routed = l.written + int64(i) + 1; r.Wait > 0 {
+			l.routed = l.written + int64(i) + 1
+			if r.Wait > 0 {
 				l.cleared = t.Epoch // It is alone on its link.
 			}
 			break

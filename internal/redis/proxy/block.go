@@ -21,7 +21,8 @@ func (s *session) gatherBlock(r *round, multi *job, at int) int {
 	route := route{slot: -1}
 	for len(multi.Args) == 1 && at-start < bigRequest {
 		j, end, _ := s.parse(r, &p, buf, at)
-		if at = end; j == nil || at-start > bigRequest {
+		at = end
+		if j == nil || at-start > bigRequest {
 			break
 		}
 		if j.Cmd.Name == "exec" && len(j.Args) == 1 {
@@ -54,7 +55,8 @@ func (s *session) place(r *round, to *route, j *job) resp.Raw {
 	case j.Cmd.Name == "scan", s.everyShard(j) != joinOne:
 		return resp.Errorf("CROSSSLOT '%s' covers every shard, and a transaction only one", j.Cmd.Name)
 	case j.Slot < 0:
-	case to.placed && !s.together(t, to.slot, j.Slot), s.watch != nil && !s.watch.broken && t.Owner(s.watch.slot) != t.Owner(j.Slot):
+	case to.placed && !s.together(t, to.slot, j.Slot),
+		s.watch != nil && !s.watch.broken && t.Owner(s.watch.slot) != t.Owner(j.Slot):
 		return resp.Raw(errCrossSlot)
 	default:
 		to.placed, to.slot = true, j.Slot
@@ -106,7 +108,8 @@ func (s *session) packBlock(exec *job) {
 	case len(inner) == 1:
 		exec.Merge = inner[0].Merge
 		exec.Merge.Kind = backend.MergeTransaction
-	case len(inner) == 2 && inner[1].Merge.Kind == backend.MergeExpire && slices.Equal(inner[0].Key(0), inner[1].Key(0)):
+	case len(inner) == 2 && inner[1].Merge.Kind == backend.MergeExpire &&
+		slices.Equal(inner[0].Key(0), inner[1].Key(0)):
 		exec.Merge = inner[0].Merge
 		exec.Merge.Kind, exec.Merge.Expire = backend.MergeTransaction, inner[1].Merge.Expire
 		exec.Merge.OnlyFirst = inner[1].Merge.OnlyFirst
@@ -189,10 +192,11 @@ func (j *job) ran() bool {
 // emitBlock writes a transaction's replies, with its acknowledgements if they are still owed.
 func (r *round) emitBlock(exec *job, acks bool) {
 	queued := 0
+	aborted := exec.Reply.IsErrorWith("EXECABORT Transaction discarded because of previous")
 	for _, m := range exec.block {
 		if acks {
 			r.write(m.ack)
-		} else if m.ack.IsError() && !isNested(m) && exec.Reply.IsErrorWith("EXECABORT Transaction discarded because of p") {
+		} else if aborted && m.ack.IsError() && !isNested(m) {
 			// The client was told QUEUED, and has seen no previous error.
 			r.write(abortedBy(m.ack))
 			return

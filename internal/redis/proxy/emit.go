@@ -34,7 +34,8 @@ func (r *round) emit() {
 	s.repeats = 0
 	if c := r.Repeated(); c != nil && r.jobs[c.Index].step < len(steps) {
 		at := r.jobs[c.Index].step
-		if s.repeats = 1; at == 0 {
+		s.repeats = 1
+		if at == 0 {
 			s.repeats += repeats
 		}
 		r.cut(at)
@@ -195,7 +196,8 @@ func (r *round) emitLeft(jobs []*job) {
 	for _, j := range jobs {
 		for rest := j.Reply; len(rest) > 0; {
 			var confirmation resp.Raw
-			if confirmation, rest = rest.Cut(); !confirmation.At(1).IsNull() {
+			confirmation, rest = rest.Cut()
+			if !confirmation.At(1).IsNull() {
 				left = append(left, confirmation)
 			}
 		}

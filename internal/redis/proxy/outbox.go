@@ -100,7 +100,8 @@ func (o *outbox) run() {
 			open = false
 		}
 		s.writing.Lock()
-		if frames := o.due(-1); len(frames) > 0 {
+		frames := o.due(-1)
+		if len(frames) > 0 {
 			if _, err := s.stream.Write(frames); err != nil {
 				s.conn.cut()
 			}

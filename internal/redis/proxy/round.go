@@ -248,7 +248,8 @@ func (j *job) Finish(*backend.Request) {
 			j.Reply, j.shed = nil, true
 		}
 	}
-	if r.pending.Add(-1) == 0 {
+	pending := r.pending.Add(-1)
+	if pending == 0 {
 		r.done <- struct{}{}
 	}
 }

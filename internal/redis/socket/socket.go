@@ -91,7 +91,8 @@ func (c *Socket) tryRead(fd uintptr) bool {
 
 func (c *Socket) tryWrite(fd uintptr) bool {
 	for t := &c.out; t.n < len(t.buf) && t.err == nil; {
-		switch n, errno := send(fd, t.buf[t.n:]); errno {
+		n, errno := send(fd, t.buf[t.n:])
+		switch errno {
 		case 0:
 			t.n += n
 		case syscall.EAGAIN:
