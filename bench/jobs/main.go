@@ -21,6 +21,7 @@ import (
 type bench struct {
 	testenv.T
 	binary   string
+	released string
 	backlog  int
 	tenants  int
 	duration time.Duration
@@ -31,9 +32,10 @@ func main() {
 	var b bench
 	pattern := flag.String("rows", "", "run only the rows whose names match this `regexp`")
 	flag.StringVar(&b.binary, "binary", "", "the heatsink `program` to measure; by default it is built")
+	flag.StringVar(&b.released, "released", "", "an earlier heatsink `program`, for the row keeping")
 	flag.IntVar(&b.backlog, "backlog", 1_000_000, "how many jobs are queued for the row backlog")
 	flag.IntVar(&b.tenants, "tenants", 1, "how many tenants the quarantined jobs of that row belong to")
-	flag.DurationVar(&b.duration, "duration", time.Second, "how long each run of the row rules lasts")
+	flag.DurationVar(&b.duration, "duration", time.Second, "how long each run of the rows rules and keeping lasts")
 	flag.Parse()
 	wanted, err := regexp.Compile(*pattern)
 	if err != nil {
@@ -44,6 +46,7 @@ func main() {
 		run         func(bench)
 	}{
 		{"rules", "Enqueue and fetch with 1,000 rules that do not match", idleRules},
+		{"keeping", "Keeping each job until its worker has it, against -released", keeping},
 		{"backlog", "Quarantining a backlog", backlog},
 		{"quiet", "A quiet tenant's job behind 50,000 limited ones", quietTenant},
 		{"new-rule", "A new rule, on two nodes", newRule},

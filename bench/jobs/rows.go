@@ -33,6 +33,65 @@ func idleRules(b bench) {
 	verdict(median(ratios) >= 0.8, "ratio: %.2f (at least 0.8)", median(ratios))
 }
 
+func keeping(b bench) {
+	if b.released == "" {
+		fmt.Println("  skipped: it needs -released")
+		return
+	}
+	earlier := b
+	earlier.binary = b.released
+	nodes := [2]node{}
+	for i, build := range []bench{earlier, b} {
+		nodes[i] = build.start(testenv.StartRedis(b), testenv.Settings{})
+	}
+	for _, load := range []struct {
+		name string
+		run  func(node) float64
+	}{
+		{"25 clients that each enqueue and fetch", b.throughput},
+		{"25 workers on a backlog", func(n node) float64 { return b.workers(n, 20_000, 1000) }},
+		{"25 workers that wait for 4 producers", func(n node) float64 { return b.workers(n, 8000, 1) }},
+	} {
+		var before, after, ratios []float64
+		for i := range 7 {
+			before, after = append(before, load.run(nodes[0])), append(after, load.run(nodes[1]))
+			ratios = append(ratios, after[i]/before[i])
+		}
+		verdict(median(ratios) >= 0.8, "%s: %.0f jobs a second, from %.0f; ratio %.2f (at least 0.8)",
+			load.name, median(after), median(before), median(ratios))
+	}
+}
+
+// workers has 25 clients fetch so many jobs, which 4 others enqueue in batches of a size.
+func (b bench) workers(n node, jobs, size int) float64 {
+	var clients errgroup.Group
+	began, payloads := time.Now(), slices.Repeat([]string{job("1", 1)}, size)
+	start := func(count, times int, do func(*testenv.RedisConn) error) {
+		for range count {
+			conn := testenv.DialRedis(b, n.jobs)
+			clients.Go(func() (err error) {
+				defer conn.Close()
+				for i := 0; i < times && err == nil; i++ {
+					err = do(conn)
+				}
+				return err
+			})
+		}
+	}
+	start(4, jobs/4/size, func(conn *testenv.RedisConn) error {
+		_, err := conn.Do(append([]string{"LPUSH", "queue:default"}, payloads...)...)
+		return err
+	})
+	start(25, jobs/25, func(conn *testenv.RedisConn) error {
+		if got, err := fetch(conn, "10"); got == "" {
+			return errors.Join(errors.New("a job did not come back"), err)
+		}
+		return nil
+	})
+	b.check(clients.Wait())
+	return float64(jobs) / time.Since(began).Seconds()
+}
+
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // throughput has 25 clients each enqueue a job and fetch one, over and over.

@@ -73,6 +73,7 @@ type HeldGroup struct {
 	Count    int64     `json:"count"`
 	Oldest   time.Time `json:"oldest"`
 	Separate bool      `json:"separate,omitempty" doc:"They are in the separate quarantine."`
+	Stuck    string    `json:"stuck,omitempty" doc:"Why they will not return by themselves, and what to do."`
 }
 
 // HeldJobs lists groups, the largest first.
@@ -137,7 +138,7 @@ const (
 // JobOffer is a job that middleware is about to enqueue or run.
 type JobOffer struct {
 	Phase        string  `json:"phase" enum:"enqueue,run"`
-	System       string  `json:"system,omitempty" enum:"sidekiq,asynq" doc:"Sidekiq if left out."`
+	System       string  `json:"system,omitempty" doc:"As in jobs.system; sidekiq if left out."`
 	Payload      string  `json:"payload,omitempty" doc:"Left out for asynq: the server reads the task from Redis."`
 	Queue        string  `json:"queue,omitempty" doc:"This and the next three are read from a Sidekiq payload if left out."`
 	Class        string  `json:"class,omitempty"`

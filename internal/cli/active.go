@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -89,6 +90,7 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
+	held := heldBy(ctx, client, id)
 	undone, err := client.Undo(ctx, id)
 	if err != nil {
 		return err
@@ -96,5 +98,9 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 	if c.JSON {
 		return con.json(undone)
 	}
-	return con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
+	err = con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
+	for _, line := range describeHeld(id, held) {
+		err = errors.Join(err, con.linef("%s", line))
+	}
+	return err
 }

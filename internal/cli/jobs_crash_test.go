@@ -123,11 +123,12 @@ func TestKillDuringASweep(t *testing.T) {
 			ran := slices.Concat(wait()...)
 			awaitText(t, "true", func() string {
 				left, _ := strconv.Atoi(redis.Do("LLEN", "queue:default").Text)
-				return strconv.FormatBool(left <= len(wanted)-len(ran) && left >= len(wanted)-len(ran)-workers &&
-					redis.Do("EXISTS", "heatsink:v1:sweeping").Text == "0")
+				return strconv.FormatBool(left >= len(wanted)-len(ran) && left <= len(wanted)-len(ran)+2*workers &&
+					redis.Do("EXISTS", "heatsink:v1:sweeping", "heatsink:v1:takers").Text == "0")
 			})
 
-			allowed := append(slices.Clone(ran), queuedJobs(redis)...)
+			again := func(payload string) bool { return slices.Contains(ran, payload) }
+			allowed := append(slices.Clone(ran), slices.DeleteFunc(queuedJobs(redis), again)...)
 			rest := wanted
 			for _, payload := range allowed {
 				at := slices.Index(rest, payload)
@@ -139,8 +140,8 @@ func TestKillDuringASweep(t *testing.T) {
 			mustCommand(t, n.Node, "undo", id)
 			mustCommand(t, n.Node, "jobs", "evacuate")
 			lost, extra := tallyJobs(append(ran, queuedJobs(redis)...), all)
-			if t.Logf("%d lost, %d extra", lost, extra); lost > workers || extra > 0 {
-				t.Error("only a fetch in flight may lose a job, and nothing may copy one")
+			if t.Logf("%d lost, %d extra", lost, extra); lost > 0 || extra > 2*workers {
+				t.Error("nothing may lose a job, and only a worker's last fetches may copy one")
 			}
 		})
 	}
@@ -234,11 +235,18 @@ func TestANodeStopsThoughRedisWillNotTakeAJobBack(t *testing.T) {
 	redis := testenv.StartRedis(t)
 	n := serveJobs(t, redis.URL(), testenv.Settings{"drain": testenv.Settings{"timeout": "100ms"}})
 	mustCommand(t, n.Node, "jobs", "rule", "quarantine", "--class", "Report")
-	fetchAll(t, n, 1)
-	redis.Do("ACL", "SETUSER", "default", "-@scripting")
-	pushJobs(t, redis.Addr, sidekiqJobs("Report", "42", 1))
-	awaitText(t, "heatsink_jobs_withheld_total 1", func() string { return n.Get("/metrics") })
-	if n.Stop(syscall.SIGTERM); !strings.Contains(n.Output(), "Report-42-0") {
-		t.Errorf("the log lacks the job's only copy:\n%s", n.Output())
+	app, all := redis.Dial(), sidekiqJobs("Report", "42", 1)
+	redis.Do("ACL", "SETUSER", "default", "-lpush", "-rpush")
+	redis.Do("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@all")
+	if err := app.Send([]string{"AUTH", "app", "secret"}, []string{"LPUSH", "queue:default", all[0]}); err != nil {
+		t.Fatal(err)
 	}
+	fetchAll(t, n, 1)
+	awaitText(t, "heatsink_jobs_withheld_total 1", func() string { return n.Get("/metrics") })
+	n.Stop(syscall.SIGTERM)
+
+	redis.Do("ACL", "SETUSER", "default", "+@all")
+	n.Restart()
+	mustCommand(t, n.Node, "jobs", "evacuate", "--undo-rules")
+	sameJobSet(t, queuedJobs(redis), all)
 }

@@ -36,6 +36,13 @@ func (f heldFlags) held(ctx context.Context, con *console, state string) (heatsi
 	if held.Warning != "" {
 		con.notef("Some jobs are not counted: %s", held.Warning)
 	}
+	said := map[string]bool{"": true}
+	for _, g := range held.Groups {
+		if !said[g.Stuck] {
+			said[g.Stuck] = true
+			con.notef("Stuck: %s", g.Stuck)
+		}
+	}
 	return held, err
 }
 
@@ -132,4 +139,31 @@ func (c *jobsFindCmd) Run(ctx context.Context, con *console) error {
 		})
 	}
 	return con.table([]string{"STATE", "CLASS", "TENANT", "QUEUE", "RULE", "SINCE"}, rows)
+}
+
+// heldBy counts the jobs that an intervention holds, by state. An undo must not wait for the
+// jobs' Redis or fail with it, so after a moment, or for any other kind, there are none.
+func heldBy(ctx context.Context, client *heatsink.Client, id string) map[string]int64 {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	held, _ := client.HeldJobs(ctx, heatsink.JobFilter{Rule: id})
+	counts := map[string]int64{}
+	for _, g := range held.Groups {
+		counts[g.State] += g.Count
+	}
+	return counts
+}
+
+// describeHeld says what becomes of the jobs of a rule that has been undone.
+func describeHeld(id string, held map[string]int64) (lines []string) {
+	if n := held["parked"]; n > 0 {
+		lines = append(lines, "Returning as fast as the workers take them: "+count(n, "parked job")+".")
+	}
+	if n := held["outbound"]; n > 0 {
+		lines = append(lines, "Returning: "+count(n, "outbound job")+".")
+	}
+	if n := held[quarantined]; n > 0 {
+		lines = append(lines, "Waiting for \"heatsink jobs replay --rule "+id+"\": "+count(n, "quarantined job")+".")
+	}
+	return lines
 }

@@ -58,7 +58,10 @@ Examples:
 }
 
 func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
-	if c.DryRun {
+	switch {
+	case c.DryRun && c.Rule != "":
+		return c.list(ctx, con, "")
+	case c.DryRun:
 		return c.list(ctx, con, quarantined)
 	}
 	return c.work(ctx, con, "Replaying", "Replayed", func(client *heatsink.Client, report func(heatsink.JobProgress)) (heatsink.JobProgress, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/human"
+	"github.com/heatsink/heatsink/internal/jobrule"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -42,10 +43,7 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	if err != nil {
 		return err
 	}
-	rule := heatsink.JobRule{
-		Action: string(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
-		ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store, Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
-	}
+	rule := jobrule.ToWire(r)
 	if f.DryRun || ask {
 		loads, err := scan(ctx, con, func(ctx context.Context) ([]heatsink.JobLoad, error) { return client.TryJobRule(ctx, rule) })
 		if err != nil {

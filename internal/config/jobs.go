@@ -17,11 +17,11 @@ type JobControl struct {
 	Shells map[string]Shell `yaml:"shells"`
 }
 
-// The values of jobs.system.
-const (
-	SystemSidekiq = "sidekiq"
-	SystemAsynq   = "asynq"
-)
+// DefaultJobSystem is the value of jobs.system that is assumed.
+const DefaultJobSystem = "sidekiq"
+
+// jobSystems returns the values of jobs.system, and whether each can be controlled on the wire.
+func jobSystems() map[string]bool { return map[string]bool{"sidekiq": true, "asynq": false} }
 
 // Jobs says where background jobs are, and how to read them.
 type Jobs struct {
@@ -39,11 +39,15 @@ type Jobs struct {
 }
 
 func (j *Jobs) setDefaults() {
-	j.System, j.MinPostpone = SystemSidekiq, time.Minute
+	j.System, j.MinPostpone = DefaultJobSystem, time.Minute
 }
 
 func (j *Jobs) check(p *problems) {
-	p.oneOf("system", j.System, SystemSidekiq, SystemAsynq)
+	names := slices.Sorted(maps.Keys(jobSystems()))
+	slices.Reverse(names) // The default comes first.
+	p.oneOf("system", j.System, names...)
+	onWire, known := jobSystems()[j.System]
+	middlewareOnly := known && !onWire
 	p.positive("min_postpone", j.MinPostpone)
 	if db, ok := database(j.Redis); ok && db != 0 {
 		p.add("redis", "must not name a database: set jobs.database to %d, and keep /%[1]d in the URL that apps use", db)
@@ -53,8 +57,8 @@ func (j *Jobs) check(p *problems) {
 	if j.Listen != "" && j.Redis.IsZero() {
 		p.add("redis", "is missing: jobs.listen needs the Redis to stand in front of")
 	}
-	if j.System == SystemAsynq && j.Redis.IsZero() {
-		p.add("redis", "is missing: give the Redis that asynq uses")
+	if middlewareOnly && j.Redis.IsZero() {
+		p.add("redis", "is missing: give the Redis that %s uses", j.System)
 	}
 	if j.Database < 0 {
 		p.add("database", "must not be below zero")
@@ -68,8 +72,8 @@ func (j *Jobs) check(p *problems) {
 		}
 	}
 	for _, key := range []string{"listen", "namespace", "tenant"} {
-		if j.System == SystemAsynq && p.given(key) {
-			p.add(key, "is only for Sidekiq; asynq is controlled through its middleware")
+		if middlewareOnly && p.given(key) {
+			p.add(key, "is only for Sidekiq; %s is controlled through its middleware", j.System)
 		}
 	}
 }

@@ -2,17 +2,21 @@ package jobengine
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// Check says why a rule should not be put in force: it is not valid, or it would
-// strand jobs where no live worker looks.
+// Check says why a rule should not be put in force: it is not valid, Redis is too
+// old for it, or it would strand jobs where no live worker looks.
 func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 	if err := r.Validate(); err != nil {
 		return refusalError{err}
+	}
+	if err := e.checkVersion(ctx); err != nil {
+		return err
 	}
 	if r.Action != jobs.Reroute {
 		return nil
@@ -32,38 +36,50 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 	return e.CheckServed(ctx, r.Shell, slices.Sorted(maps.Keys(queues))...)
 }
 
+// checkVersion refuses a Redis that lacks LMOVE. One that does not say gets the benefit of the doubt.
+func (e *Engine) checkVersion(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, e.opts.Backend.Timeout())
+	defer cancel()
+	info, _ := e.source.Info(ctx, "server")
+	var major, minor int
+	if _, err := fmt.Sscanf(info["redis_version"], "%d.%d", &major, &minor); err != nil {
+		return nil
+	}
+	if major < 6 || major == 6 && minor < 2 {
+		return refuse("job rules need Redis 6.2 or later, and the jobs' is %s", info.Version())
+	}
+	return nil
+}
+
 // CheckServed refuses queues that no live worker serves in a shell or, with none,
 // in the jobs' Redis. An empty name stands for any queue.
 func (e *Engine) CheckServed(ctx context.Context, shell string, queues ...string) error {
 	on := e.source
 	if shell != "" {
-		if on = e.shells[shell]; on == nil {
-			return refuse("there is no shell %q with a Redis in the configuration", shell)
-		}
+		on = e.shells[shell]
 	}
-	workers, err := e.workers(ctx, on)
+	if on == nil {
+		return refuse("there is no shell %q with a Redis in the configuration", shell)
+	}
+	workers, err := e.opts.System.Workers(ctx, on)
 	if err != nil {
 		return refuse("cannot see who serves %w", err)
 	}
 	served := map[string]bool{}
 	for _, w := range workers {
-		for _, queue := range w.queues {
-			if !w.quiet {
+		for _, queue := range w.Queues {
+			if !w.Quiet {
 				served[queue], served[""] = true, true
 			}
 		}
 	}
 	for _, queue := range queues {
-		ok := served[queue]
-		if !ok && e.opts.Serves != nil {
-			if ok, err = e.opts.Serves(ctx, shell, queue); err != nil {
-				return err
-			}
-		}
-		if !ok && queue == "" {
-			return refuse("no live worker serves %s; start one first", on.name)
-		} else if !ok {
-			return refuse("no live worker serves queue %q in %s; start one first", queue, on.name)
+		switch {
+		case served[queue]:
+		case queue == "":
+			return refuse("no live worker serves %s; start one first", on.Name())
+		default:
+			return refuse("no live worker serves queue %q in %s; start one first", queue, on.Name())
 		}
 	}
 	return nil

@@ -5,25 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/client"
 )
 
-// A Delivery is a job going back to a system other than Sidekiq.
-type Delivery struct {
-	System    string
-	Shell     string // empty for the jobs' own Redis
-	Queue, ID string
-	Payload   []byte
-}
-
 // A courier takes held jobs out of the jobs' Redis: to shells, to the separate
-// quarantine and to Options.Deliver. While one of those fails, its jobs stay held here.
+// quarantine and to a ClientSystem. While one of those fails, its jobs stay held here.
 type courier struct {
 	*Engine
 	down map[string]time.Time // until when each destination is left alone
 }
 
 // A carrier hands over entries, and returns how many of them have surely arrived.
-type carrier func(ctx context.Context, entries words) (int, error)
+type carrier func(ctx context.Context, entries client.Args) (int, error)
 
 func (c *courier) step(ctx context.Context) (time.Duration, error) {
 	states := []State{Outbound}
@@ -33,14 +27,15 @@ func (c *courier) step(ctx context.Context) (time.Duration, error) {
 	wait := c.pollEvery()
 	var failures error
 	for _, state := range states {
-		names, err := list(c.source.do(ctx, "SRANDMEMBER", c.keys.own+string(state), 64))
+		names, err := client.List(c.source.Ask(ctx, "SRANDMEMBER", c.keys.own+string(state), 64))
 		if err != nil {
 			return idle, err
 		}
 		for _, name := range names {
 			if b, ok := parseBin(name); ok {
 				n, err := c.carry(ctx, b)
-				if failures = errors.Join(failures, err); n > 0 {
+				failures = errors.Join(failures, err)
+				if n > 0 {
 					wait = 0
 				}
 			}
@@ -58,18 +53,18 @@ func (c *courier) carry(ctx context.Context, b bin) (int, error) {
 	)
 	switch v := rules.judgeOutbound(b.job, c.opts.Health); {
 	case b.state == Quarantined:
-		name, send = c.quarantine.name, c.pushTo(c.quarantine, c.keys.bin(b))
+		name, send = c.quarantine.Name(), c.pushTo(c.quarantine, c.keys.bin(b))
 	case b.rule == "":
 		name, send = b.system, c.deliverTo("", b.system, b.job.Queue)
-	case c.mayBeNew(rules, b.rule):
+	case c.doubt(rules, b.rule) > 0:
 		return 0, nil
 	case v.Rule == nil || v.Rule.ID != b.rule || v.Rule.Shell == "":
-		name, send = c.source.name, nil
+		name, send = c.source.Name(), nil
 	case c.shells[v.Rule.Shell] == nil:
 		return 0, fmt.Errorf("rule %s leads to shell %q, which this node does not have", b.rule, v.Rule.Shell)
-	case b.system == sidekiq:
+	case c.listed(b.system):
 		shell := c.shells[v.Rule.Shell]
-		name, send = shell.name, c.pushTo(shell, c.keys.toQueue(target(v.Rule, b.job.Queue)))
+		name, send = shell.Name(), c.pushTo(shell, c.toQueue(target(v.Rule, b.job.Queue)))
 	default:
 		name, send = "shell "+v.Rule.Shell, c.deliverTo(v.Rule.Shell, b.system, target(v.Rule, b.job.Queue))
 	}
@@ -94,7 +89,8 @@ func (c *courier) carry(ctx context.Context, b bin) (int, error) {
 		} else {
 			moved, err = transfer(ctx, c.source, from, entries, send)
 		}
-		if total += moved; err != nil {
+		total += moved
+		if err != nil {
 			c.down[name] = time.Now().Add(time.Second)
 			return total, err
 		}
@@ -108,7 +104,7 @@ func (c *courier) carry(ctx context.Context, b bin) (int, error) {
 
 // transfer hands over the oldest entries of a bin, and then deletes those that have
 // arrived. A crash in between makes duplicates; a shutdown waits.
-func transfer(ctx context.Context, on *server, from place, entries words, send carrier) (int, error) {
+func transfer(ctx context.Context, on *Redis, from place, entries client.Args, send carrier) (int, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
@@ -116,14 +112,14 @@ func transfer(ctx context.Context, on *server, from place, entries words, send c
 	if n == 0 && failure != nil {
 		return 0, failure
 	}
-	_, err := on.run(context.WithoutCancel(ctx), "move", "", planAll(from, entries[:n], place{}).words())
+	_, err := on.run(context.WithoutCancel(ctx), "move", "", planAll(from, entries[:n], place{}).args())
 	return n, errors.Join(failure, err)
 }
 
-func (e *Engine) pushTo(on *server, to place) carrier {
-	return func(ctx context.Context, entries words) (int, error) {
+func (e *Engine) pushTo(on *Redis, to place) carrier {
+	return func(ctx context.Context, entries client.Args) (int, error) {
 		// A frozen server would run every push that timed out once it thaws.
-		if _, err := on.do(ctx, "PING"); err != nil {
+		if _, err := on.Ask(ctx, "PING"); err != nil {
 			return 0, err
 		}
 		p := newPlan(place{})
@@ -131,13 +127,13 @@ func (e *Engine) pushTo(on *server, to place) carrier {
 			n := parseEntry(raw)
 			p.addSince(n.payload, n, to)
 		}
-		return number(on.run(ctx, "add", "", p.words()))
+		return client.Int(on.run(ctx, "add", "", p.args()))
 	}
 }
 
 func (e *Engine) deliverTo(shell, system, queue string) carrier {
-	return func(ctx context.Context, entries words) (int, error) {
-		if e.opts.Deliver == nil {
+	return func(ctx context.Context, entries client.Args) (int, error) {
+		if e.clients == nil || system != e.system {
 			return 0, fmt.Errorf("this node cannot give jobs back to %q", system)
 		}
 		// It must end well within the bin's lock, or another node would deliver too.
@@ -149,7 +145,7 @@ func (e *Engine) deliverTo(shell, system, queue string) carrier {
 				return i, nil
 			}
 			n := parseEntry(raw)
-			if err := e.opts.Deliver(each, Delivery{system, shell, queue, n.id, n.payload}); err != nil {
+			if err := e.clients.Deliver(each, Delivery{shell, queue, n.id, n.payload}); err != nil {
 				return i, err
 			}
 		}

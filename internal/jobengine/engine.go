@@ -1,18 +1,18 @@
-// Package jobengine applies job rules: on the Redis wire for unmodified Sidekiq, to
-// the backlog that is already queued, and on behalf of middleware.
+// Package jobengine applies job rules: on the Redis wire for unmodified workers, to
+// the backlog that is already queued, and on behalf of middleware. What is particular
+// to one kind of job queue is behind a [System], each in a package below this one.
 //
 // All that nodes share lives in the jobs' Redis: held jobs, limits and counts.
 // Every move there is one script that takes a job only if it is still where it
 // was seen, so nodes need no agreement and may die at any moment. A job bound for
-// another Redis is deleted here only after it has arrived there.
-//
-// The one time that a job is only in a node's memory is between a worker's BRPOP
-// and its delivery or return, as it would be in the worker's.
+// another Redis is deleted here only after it has arrived there, and one that a
+// worker pops only after the worker has it.
 package jobengine
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -32,12 +33,12 @@ import (
 type Options struct {
 	// Backend is the jobs' Redis, which must be one shard. Close it after the engine.
 	Backend *backend.Backend
-	// DB and Namespace are Sidekiq's. Shells and the quarantine have that namespace
+	// System is the app's. Close it after the engine, if it is a ClientSystem.
+	System System
+	// DB and Namespace are the app's. Shells and the quarantine have that namespace
 	// too, and the database in their URLs.
 	DB        int
 	Namespace string
-	// TenantPaths are as for jobs.NewSidekiq.
-	TenantPaths map[string]string
 
 	// Quarantine is the URL of a separate Redis for quarantined jobs.
 	Quarantine string
@@ -51,23 +52,18 @@ type Options struct {
 	// MinPostpone is the least time that a job is postponed. The default is a minute.
 	MinPostpone time.Duration
 
+	// Strained reports whether a store that a tenant's jobs use is unhealthy, and must be quick.
+	Strained func(tenant string) bool
+
+	// Ended reports whether a rule is known to have been undone or to have expired. The
+	// jobs of one that is neither in force nor ended stay held. By default all have ended.
+	Ended func(rule string) bool
 	// Stale reports whether other nodes may have rules that cannot reach this one.
 	Stale func() bool
 
 	// Observe is told of each job that is enqueued or started, and must be quick.
 	// The job's strings may share memory with its payload.
 	Observe func(j jobs.Job, started bool)
-
-	// Deliver gives a job back to a system other than Sidekiq, at least once.
-	Deliver func(ctx context.Context, d Delivery) error
-	// Serves reports whether that system has a live worker for a queue, or for
-	// any if queue is empty.
-	Serves func(ctx context.Context, shell, queue string) (bool, error)
-	// Read returns the payload of that system's job, which was offered without
-	// one, or nil if the job is in a shell and so beyond the rules.
-	Read func(j jobs.Job) ([]byte, error)
-	// Locate finds a job in that system's own structures.
-	Locate func(id string) ([]Location, error)
 
 	Logger *slog.Logger
 }
@@ -83,19 +79,26 @@ func refuse(format string, args ...any) error { return refusalError{fmt.Errorf(f
 
 // An Engine is job control for one Redis, and a stage of the proxy before it.
 type Engine struct {
-	opts   Options
-	log    *slog.Logger
-	keys   keys
-	reader reader
+	opts    Options
+	log     *slog.Logger
+	keys    keys
+	scripts scripts
 
-	source     *server
-	quarantine *server // nil unless it is separate
-	shells     map[string]*server
+	system  string     // its name
+	lists   ListSystem // one of these two is nil
+	clients ClientSystem
+
+	source     *Redis
+	quarantine *Redis // nil unless it is separate
+	shells     map[string]*Redis
 
 	revising sync.Mutex // held to replace rules
 	rules    atomic.Pointer[ruleBook]
 	strays   strays
 	sweeper  sweeper
+	keeper   keeper
+	lookout  lookout
+	workers  sync.Map // call.Client to *worker
 	traffic  traffic
 	released chan struct{} // nudges for the loops of those names
 	carried  chan struct{}
@@ -122,55 +125,65 @@ func New(opts Options) (*Engine, error) {
 	if opts.Backend.IsCluster() || len(opts.Backend.Topology().Shards) != 1 {
 		return nil, errors.New("jobs need a Redis of one shard")
 	}
-	paths, err := jobs.NewSidekiq(opts.TenantPaths)
-	if err != nil {
-		return nil, err
-	}
 	opts.MinPostpone = cmp.Or(opts.MinPostpone, time.Minute)
 	e := &Engine{
-		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		keys: newKeys(opts.Namespace), shells: map[string]*server{},
+		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), system: opts.System.Name(),
+		keys: newKeys(opts.Namespace), scripts: newScripts(), shells: map[string]*Redis{},
 		released: make(chan struct{}, 1), carried: make(chan struct{}, 1),
 	}
-	e.reader.Store(paths)
-	e.source = e.newServer("the jobs' Redis")
-	e.source.backend = opts.Backend
-	if opts.Quarantine != "" {
-		if e.quarantine, err = e.remote("the quarantine", opts.Quarantine); err != nil {
-			return nil, err
-		}
-	}
-	for name, address := range opts.Shells {
-		if e.shells[name], err = e.remote("shell "+name, address); err != nil {
-			return nil, err
-		}
+	e.lists, _ = opts.System.(ListSystem)
+	e.clients, _ = opts.System.(ClientSystem)
+	if err := e.connect(); err != nil {
+		return nil, err
 	}
 	e.rules.Store(&ruleBook{Set: new(jobs.Set)})
 	e.sweeper.init(e)
+	e.keeper = keeper{Engine: e, node: rand.Text(), nudged: make(chan struct{}, 1), out: map[uint64]bool{}}
+	e.lookout = lookout{Engine: e, waiting: map[string][]*waiter{}}
 	e.life, e.stop = context.WithCancel(context.Background())
 
-	e.loop("sweep queues", e.sweeper.nudged, e.sweeper.step)
-	e.loop("release parked jobs", e.released, (&releaser{Engine: e, seen: e.rules.Load()}).step)
+	e.loop("release parked jobs", e.released, e.newReleaser().step)
 	e.loop("carry jobs away", e.carried, (&courier{Engine: e, down: map[string]time.Time{}}).step)
-	e.loop("read heartbeats", nil, e.followHeartbeats)
-	e.loop("share job counts", nil, func(ctx context.Context) (time.Duration, error) { return time.Second, e.flush(ctx) })
+	e.loop("share job counts", nil, func(ctx context.Context) (time.Duration, error) { return idle, e.flush(ctx) })
+	if e.lists != nil {
+		e.loop("sweep queues", e.sweeper.nudged, e.sweeper.step)
+		e.loop("settle fetched jobs", e.keeper.nudged, e.keeper.step)
+		e.loop("read heartbeats", nil, e.followHeartbeats)
+	}
 	return e, nil
 }
 
-func (e *Engine) remote(name, address string) (*server, error) {
+func (e *Engine) connect() (err error) {
+	e.source = e.newRedis(client.New("the jobs' Redis", e.opts.Backend, e.opts.DB), "")
+	if e.opts.Quarantine != "" {
+		if e.quarantine, err = e.remote("the quarantine", "", e.opts.Quarantine); err != nil {
+			return err
+		}
+	}
+	for name, address := range e.opts.Shells {
+		if e.shells[name], err = e.remote("shell "+name, name, address); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Engine) remote(name, shell, address string) (*Redis, error) {
 	u, err := url.Parse(address)
 	if err != nil {
 		return nil, fmt.Errorf("%s: not a valid URL", name)
 	}
-	s := e.newServer(name)
-	if s.db, err = strconv.Atoi(cmp.Or(strings.Trim(u.Path, "/"), "0")); err != nil {
+	db, err := strconv.Atoi(cmp.Or(strings.Trim(u.Path, "/"), "0"))
+	if err != nil {
 		return nil, fmt.Errorf("%s: the URL must end with the port or a database's number", name)
 	}
-	if u.Path = ""; u.Host == e.opts.Backend.Topology().Home().Addr() && s.db == e.opts.DB {
+	if u.Host == e.opts.Backend.Topology().Home().Addr() && db == e.opts.DB {
 		return nil, fmt.Errorf("%s is the jobs' own Redis, and must be another", name)
 	}
-	s.open = backend.Options{Shards: map[string]string{"redis": u.String()}, TLS: e.opts.TLS, Timeout: e.opts.Backend.Timeout()}
-	return s, nil
+	u.Path = ""
+	timeout := e.opts.Backend.Timeout() // No client waits for it, and it must not hold up the others.
+	opts := backend.Options{Shards: map[string]string{"redis": u.String()}, TLS: e.opts.TLS, Timeout: timeout}
+	return e.newRedis(client.Dial(name, opts, db), shell), nil
 }
 
 // loop calls step until the engine closes. Step says how long to wait.
@@ -184,7 +197,8 @@ func (e *Engine) loop(what string, nudged <-chan struct{}, step func(context.Con
 				wait, err = step(e.life)
 			}
 			if err != nil && e.life.Err() == nil {
-				if wait, wake = max(wait, 100*time.Millisecond), nil; time.Since(warned) > 30*time.Second {
+				wait, wake = max(wait, alert), nil
+				if time.Since(warned) > 30*time.Second {
 					warned = time.Now()
 					e.log.Warn("job control will try again", "to", what, "error", err)
 				}
@@ -233,7 +247,7 @@ func (e *Engine) announce(p *plan) {
 // move runs a plan on the jobs' Redis, and returns how many jobs it moved.
 func (e *Engine) move(ctx context.Context, p *plan) (int, error) {
 	defer e.announce(p)
-	return number(e.source.run(ctx, "move", "", p.words()))
+	return client.Int(e.source.run(ctx, "move", "", p.args()))
 }
 
 func (e *Engine) observe(j jobs.Job, started bool) {
@@ -245,7 +259,10 @@ func (e *Engine) observe(j jobs.Job, started bool) {
 	}
 }
 
-// Stop makes fetches give up on returning their jobs to a Redis that is away,
+// Failed counts a job that has failed.
+func (e *Engine) Failed(j jobs.Job) { e.traffic.record(j, counts{failures: 1}) }
+
+// Stop ends the engine's own work, and soon after that its waiting for a silent Redis,
 // which would keep the proxy from ever draining. It does not wait.
 func (e *Engine) Stop() {
 	e.stop()
@@ -256,15 +273,19 @@ func (e *Engine) Stop() {
 func (e *Engine) Close() {
 	e.Stop()
 	e.running.Wait()
+	e.keeper.close()
 	if e.quarantine != nil {
-		e.quarantine.close()
+		e.quarantine.Close()
 	}
 	for _, s := range e.shells {
-		s.close()
+		s.Close()
 	}
 }
 
 // Stats returns this node's counts.
 func (e *Engine) Stats() Stats {
-	return Stats{e.enqueued.Load(), e.fetched.Load(), e.unparsed.Load(), e.noTenant.Load(), e.withheld.Load(), e.swept.Load()}
+	return Stats{
+		Enqueued: e.enqueued.Load(), Fetched: e.fetched.Load(), Unparsed: e.unparsed.Load(),
+		NoTenant: e.noTenant.Load(), Withheld: e.withheld.Load(), Swept: e.swept.Load(),
+	}
 }

@@ -18,6 +18,9 @@ import (
 //	due          a sorted set of GATEs, by when to look at each next
 //	aside:QUEUE  the oldest jobs of a queue, while it is being swept
 //	sweeping     the set of those QUEUEs
+//	taken:NODE   a hash of copies of the jobs that a node is handing out; see keep.lua
+//	takers       a hash of those NODEs, each with a stamp that changes while it lives
+//	rules        a hash of the rules in force; with ended and edition, see Ledger
 //
 // A NAME is STATE/ACTION/RULE/LANE/SYSTEM/QUEUE/CLASS/TENANT, each percent-encoded.
 // An entry is the time it was held in Unix milliseconds, a space, the job's ID
@@ -27,32 +30,21 @@ import (
 // without being read. The other keys under the prefix hold no jobs.
 const formatPrefix = "heatsink:v1:"
 
-const sidekiq = "sidekiq"
+// keys names the engine's own things in Redis.
+type keys struct{ own string }
 
-// keys names things in Redis.
-type keys struct {
-	app string // before each of Sidekiq's keys
-	own string
-}
+func newKeys(namespace string) keys { return keys{Prefix(namespace) + formatPrefix} }
 
-func newKeys(namespace string) keys {
-	if namespace != "" {
-		namespace = strings.TrimSuffix(namespace, ":") + ":"
+// Prefix returns what a namespace puts before each key.
+func Prefix(namespace string) string {
+	if namespace == "" {
+		return ""
 	}
-	return keys{app: namespace, own: namespace + formatPrefix}
+	return strings.TrimSuffix(namespace, ":") + ":"
 }
 
-func (k keys) queue(name string) string { return k.app + "queue:" + name }
-func (k keys) aside(name string) string { return k.own + "aside:" + name }
-
-// queueOf returns the name of the queue that has this key.
-func (k keys) queueOf(key []byte) (string, bool) {
-	const word = "queue:"
-	if n := len(k.app); len(key) > n+len(word) && string(key[:n]) == k.app && string(key[n:n+len(word)]) == word {
-		return string(key[n+len(word):]), true
-	}
-	return "", false
-}
+func (k keys) aside(queue string) string { return k.own + "aside:" + queue }
+func (k keys) paced(queue string) string { return k.own + "paced:" + queue }
 
 // A State says where a job is.
 type State string
@@ -61,10 +53,10 @@ type State string
 const (
 	Quarantined State = "quarantined" // waits for a person
 	Parked      State = "parked"      // returns by itself
-	Outbound    State = "outbound"    // waits to be taken to a shell, or to Options.Deliver
+	Outbound    State = "outbound"    // waits to be taken to a shell, or to a ClientSystem
 )
 
-// The states of jobs that Sidekiq has.
+// The states of jobs that their system has.
 const (
 	Queued    State = "queued"
 	Scheduled State = "scheduled"
@@ -92,7 +84,8 @@ func parseBin(name []byte) (bin, bool) {
 	if len(f) != 8 {
 		return bin{}, false
 	}
-	return bin{State(f[0]), jobs.Action(f[1]), f[2], f[3], f[4], jobs.Job{Queue: f[5], Class: f[6], Tenant: f[7]}}, true
+	j := jobs.Job{Queue: f[5], Class: f[6], Tenant: f[7]}
+	return bin{State(f[0]), jobs.Action(f[1]), f[2], f[3], f[4], j}, true
 }
 
 // gate names what a parked bin waits for. Bins under one limit share it.

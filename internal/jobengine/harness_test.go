@@ -14,8 +14,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/internal/jobengine/sidekiq"
 	"github.com/heatsink/heatsink/internal/redis/backend"
-	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/proxy"
 	"github.com/heatsink/heatsink/jobs"
 	"github.com/heatsink/heatsink/test/testenv"
@@ -41,12 +41,18 @@ func start(t *testing.T, opts jobengine.Options, rules ...jobs.Rule) *node {
 // startOn starts a node that reaches the Redis at url, which may be a relay's.
 func startOn(t *testing.T, redis *testenv.Redis, url string, opts jobengine.Options, rules ...jobs.Rule) *node {
 	t.Helper()
-	opts.Backend = must(backend.Open(t.Context(), backend.Options{Shards: map[string]string{"jobs": url}, Timeout: testenv.Patience}))
-	opts.TenantPaths = map[string]string{"default": "args.0"}
+	if opts.Backend == nil {
+		opts.Backend = open(t, url, testenv.Patience)
+	}
+	if opts.System == nil {
+		opts.System = must(sidekiq.Open(jobengine.Settings{
+			Namespace: jobengine.Prefix(opts.Namespace), TenantPaths: map[string]string{"default": "args.0"},
+		}))
+	}
 	n := &node{Engine: must(jobengine.New(opts)), t: t, redis: redis}
 	n.rule(rules...)
 	ln := must(net.Listen("tcp", "127.0.0.1:0"))
-	server := proxy.New(proxy.Options{Backend: opts.Backend, Stages: []call.Stage{n.Stage()}})
+	server := proxy.New(proxy.Options{Backend: opts.Backend, Stages: n.Stages()})
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ln) }()
 	n.addr, n.stop = ln.Addr().String(), sync.OnceFunc(func() {
@@ -60,6 +66,10 @@ func startOn(t *testing.T, redis *testenv.Redis, url string, opts jobengine.Opti
 	})
 	t.Cleanup(n.stop)
 	return n
+}
+
+func open(t *testing.T, url string, timeout time.Duration) *backend.Backend {
+	return must(backend.Open(t.Context(), backend.Options{Shards: map[string]string{"jobs": url}, Timeout: timeout}))
 }
 
 func must[T any](v T, err error) T {
@@ -112,6 +122,32 @@ func fetch(t *testing.T, conn *testenv.RedisConn) string {
 		t.Fatalf("BRPOP: %v", reply)
 	}
 	return reply.Elems[1].Text
+}
+
+// work takes so many jobs from the default queue, as a worker that is connected straight to Redis.
+func work(t *testing.T, redis *testenv.Redis, count int) (ran []string) {
+	t.Helper()
+	conn := redis.Dial()
+	for range count {
+		ran = append(ran, fetch(t, conn))
+	}
+	return ran
+}
+
+// A courierSystem is a ClientSystem that only takes deliveries.
+type courierSystem struct {
+	jobengine.ClientSystem
+	deliver func(jobengine.Delivery) error
+}
+
+func (courierSystem) Name() string { return "asynq" }
+
+func (s courierSystem) Deliver(_ context.Context, d jobengine.Delivery) error { return s.deliver(d) }
+
+func (courierSystem) Backlog(context.Context, *jobengine.Redis, string) (int, error) { return 0, nil }
+
+func (courierSystem) Locate(context.Context, *jobengine.Redis, string) ([]jobengine.Location, error) {
+	return nil, nil
 }
 
 // queued returns a queue in the order that it would be fetched.

@@ -1,7 +1,6 @@
 package jobengine_test
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"strconv"
@@ -87,7 +86,7 @@ func TestEachJobIsParkedOnce(t *testing.T) {
 	equal(t, "times parked", must(n.Matched(t.Context()))["each"], 1000)
 
 	n.rule()
-	await(t, "the queue's length after the undo", 998, func() int { return len(queued(n.redis, "default")) })
+	equal(t, "the distinct jobs after the undo", len(slices.Compact(sorted(work(t, n.redis, 998)))), 998)
 }
 
 func TestACloserLimitTakesOverParkedJobs(t *testing.T) {
@@ -111,7 +110,7 @@ func TestJobsOfARuleThatEndedWhileNoNodeRan(t *testing.T) {
 	n.stop()
 	equal(t, "queued", len(queued(n.redis, "default")), 0)
 	startOn(t, n.redis, n.redis.URL(), jobengine.Options{})
-	awaitQueue(t, n.redis, "default", batch("a", 300))
+	sameJobs(t, work(t, n.redis, 300), batch("a", 300))
 }
 
 func oneAtATime() jobs.Rule {
@@ -165,21 +164,21 @@ func TestProxyAndMiddlewareChargeOnce(t *testing.T) {
 func TestJobsOfAnotherSystemGoBackThroughDeliver(t *testing.T) {
 	var calls atomic.Int32
 	delivered := make(chan jobengine.Delivery, 2)
-	n := start(t, jobengine.Options{Deliver: func(_ context.Context, d jobengine.Delivery) error {
+	n := start(t, jobengine.Options{System: courierSystem{deliver: func(d jobengine.Delivery) error {
 		if calls.Add(1) == 1 {
 			return errors.New("not now")
 		}
 		delivered <- d
 		return nil
-	}}, oneAtATime(), quarantine("b"))
+	}}}, oneAtATime(), quarantine("b"))
 	offer := func(tenant string, starting bool, token string) jobengine.Decision {
 		j := jobs.Job{ID: "id " + tenant, Class: "email/send", Tenant: tenant, Queue: "mail"}
-		return must(n.Admit(t.Context(), jobengine.Offer{System: "asynq", Job: j, Payload: []byte("\xff\n\x00"), Starting: starting, Token: token}))
+		return must(n.Admit(t.Context(), jobengine.Offer{Job: j, Payload: []byte("\xff\n\x00"), Starting: starting, Token: token}))
 	}
 	expect := func(id string) {
 		await(t, "deliveries", 1, func() int { return len(delivered) })
 		d := <-delivered
-		equal(t, "the delivery", [4]string{d.System, d.Queue, d.ID, string(d.Payload)}, [4]string{"asynq", "mail", id, "\xff\n\x00"})
+		equal(t, "the delivery", [3]string{d.Queue, d.ID, string(d.Payload)}, [3]string{"mail", id, "\xff\n\x00"})
 	}
 	equal(t, "a limited job is enqueued", offer("a", false, "").Run, false)
 	expect("id a")
@@ -206,13 +205,13 @@ func TestANodeCutOffLeavesTheJobsOfARuleThatItLacks(t *testing.T) {
 	stale := func() bool { looks.Add(1); return !current.Load() }
 	cutOff := startOn(t, n.redis, n.redis.URL(), jobengine.Options{Stale: stale}, limit("b", tenAnHour))
 	cutOff.rule() // The one that it has expires, as it does without etcd.
-	awaitQueue(t, n.redis, "default", batch("b", 10)[1:])
+	sameJobs(t, work(t, n.redis, 9), batch("b", 10)[1:])
 	looks.Store(0)
 	await(t, "the grace for a new rule is over", true, func() bool { return looks.Load() > 45 || cutOff.held("") == 0 })
 	equal(t, "parked", cutOff.held(jobengine.Parked), 9)
 
 	current.Store(true)
-	cutOff.awaitHeld("", 0)
+	sameJobs(t, work(t, n.redis, 9), batch("a", 10)[1:])
 }
 
 func TestARepeatedOfferIsStillHeldAfterItsRuleHasEnded(t *testing.T) {
@@ -228,17 +227,17 @@ func TestEvacuatingAnotherSystemsParkedJobsDeliversEachOnce(t *testing.T) {
 	const count = 50
 	var deliveries atomic.Int32
 	var n *node
-	n = start(t, jobengine.Options{Deliver: func(context.Context, jobengine.Delivery) error {
+	n = start(t, jobengine.Options{System: courierSystem{deliver: func(jobengine.Delivery) error {
 		// A slow delivery, during which the releaser gets to the bin.
 		for n.held(jobengine.Parked) > 0 && t.Context().Err() == nil {
 			time.Sleep(10 * time.Millisecond)
 		}
 		deliveries.Add(1)
 		return nil
-	}}, jobs.Rule{ID: "p", Action: jobs.Postpone, Tenant: "a", Store: "main"})
+	}}}, jobs.Rule{ID: "p", Action: jobs.Postpone, Tenant: "a", Store: "main"})
 	for i := range count {
 		j := jobs.Job{ID: strconv.Itoa(i), Class: "send", Tenant: "a"}
-		must(n.Admit(t.Context(), jobengine.Offer{System: "asynq", Job: j, Payload: []byte("task"), Starting: true}))
+		must(n.Admit(t.Context(), jobengine.Offer{Job: j, Payload: []byte("task"), Starting: true}))
 	}
 	n.redis.Do("DEL", "heatsink:v1:due") // The releaser is late.
 	n.rule()

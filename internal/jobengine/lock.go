@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	"github.com/heatsink/heatsink/internal/redis/client"
 )
 
 // A lock keeps nodes from doing the same work twice. Losing it loses no job.
 type lock struct {
-	source      *server
+	source      *Redis
 	name, owner string
 	renewed     time.Time
 }
@@ -26,7 +27,7 @@ func (l *lock) hold(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	now := time.Now()
-	n, err := number(l.source.run(ctx, "lock", l.name, l.owner, life.Milliseconds()))
+	n, err := client.Int(l.source.run(ctx, "lock", l.name, l.owner, life.Milliseconds()))
 	if n == 1 {
 		l.renewed = now
 	}

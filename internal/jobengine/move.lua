@@ -11,8 +11,8 @@ end
 
 local function place()
   local p = {jobs = {}}
-  p.key, p.push, p.index, p.name, p.gate, p.rule, p.wait = unpack(ARGV, at + 1, at + 7)
-  at = at + 7
+  p.key, p.index, p.name, p.gate, p.rule, p.wait = unpack(ARGV, at + 1, at + 6)
+  at = at + 6
   return p
 end
 
@@ -25,13 +25,9 @@ local function tidy(bin)
   if call('EXISTS', P .. 'gate:' .. bin.gate) == 0 then call('ZREM', P .. 'due', bin.gate) end
 end
 
-local function fill(p)
-  local n = #p.jobs
-  if n == 0 then return end
-  if p.key ~= '' then
-    for i = 1, n, 1000 do call(p.push, p.key, unpack(p.jobs, i, math.min(i + 999, n))) end
-    call('SADD', p.index, p.name)
-  end
+-- Lists a place that has gained n jobs in its indexes.
+local function enter(p, n)
+  if p.index ~= '' then call('SADD', p.index, p.name) end
   if p.gate ~= '' then
     call('ZADD', P .. 'gate:' .. p.gate, 'NX', now, p.name)
     call('ZADD', P .. 'due', 'NX', now + p.wait, p.gate)
@@ -39,19 +35,27 @@ local function fill(p)
   if p.rule ~= '' then call('HINCRBY', P .. 'matched', p.rule, n) end
 end
 
+local function fill(p)
+  local n = #p.jobs
+  if n == 0 then return end
+  if p.key ~= '' then
+    for i = 1, n, 1000 do call(p.push, p.key, unpack(p.jobs, i, math.min(i + 999, n))) end
+  end
+  enter(p, n)
+end
+
 -- Carries out a plan for at most so many jobs, and returns the positions of those
 -- it moved. A job that is no longer next at the source's tail is left out. Push,
--- if given, overrules the end at which jobs enter.
+-- if given, is the command with which jobs enter.
 local function move(most, push)
   local from, to, moved = place(), {}, {}
   for i = 1, tonumber(arg()) do
     to[i] = place()
-    to[i].push = push or to[i].push
+    to[i].push = push or 'LPUSH'
     to[tostring(i)] = to[i] -- as the jobs name it
-    if to[i].key ~= '' then -- These fail on a key of the wrong type.
-      call('LLEN', to[i].key)
-      call('SCARD', to[i].index)
-    end
+    -- These fail on a key of the wrong type.
+    if to[i].key ~= '' then call('LLEN', to[i].key) end
+    if to[i].index ~= '' then call('SCARD', to[i].index) end
   end
   local n = tonumber(arg())
   local tail = from.key ~= '' and n > 0 and call('LRANGE', from.key, -n, -1)

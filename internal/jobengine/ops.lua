@@ -16,6 +16,29 @@ end
 
 ops.add = ops.move
 
+-- Holds a job that a worker has popped, in place of its copy. It is safe to repeat.
+function ops.withhold()
+  local taken, field, workersList = P .. 'taken:' .. arg(), arg(), arg()
+  if call('HEXISTS', taken, field) == 0 then return 0 end
+  move(math.huge)
+  if workersList ~= '' then redis.pcall('LREM', workersList, 1, ARGV[at - 2]) end
+  return call('HDEL', taken, field)
+end
+
+-- Puts a whole bin ahead of the jobs of another, unless that has many.
+function ops.merge()
+  local from, to = place(), place()
+  local n = call('LLEN', from.key)
+  if n == 0 or call('LLEN', to.key) > 1000 then return 0 end
+  while call('RPOPLPUSH', to.key, from.key) do end
+  call('RENAME', from.key, to.key)
+  enter(to, n)
+  tidy(from)
+  return n
+end
+
+function ops.mark() call('SET', arg(), 1, 'PX', arg()) end
+
 function ops.purge()
   local bin = place()
   local n = call('LLEN', bin.key)
@@ -67,7 +90,11 @@ end
 
 local function schedule(gate, time) call('ZADD', P .. 'due', 'XX', time, gate) end
 
-function ops.schedule() schedule(arg(), now + num()) end
+function ops.schedule()
+  local gate = arg()
+  call('ZADD', P .. 'gate:' .. gate, 'XX', now, arg())
+  schedule(gate, now + num())
+end
 
 function ops.wake()
   while at < #ARGV do
@@ -194,6 +221,20 @@ function ops.lease()
     call('PEXPIRE', slots, hour)
   end
   return held and 1 or 0
+end
+
+function ops.ledger()
+  call('SET', P .. 'edition', arg())
+  for _ = 1, num() do
+    local id = arg()
+    call('HDEL', P .. 'rules', id)
+    call('ZADD', P .. 'ended', now, id)
+  end
+  call('ZREMRANGEBYRANK', P .. 'ended', 0, -10001)
+  while at < #ARGV do
+    local id, record = arg(), arg()
+    if not call('ZSCORE', P .. 'ended', id) then call('HSET', P .. 'rules', id, record) end
+  end
 end
 
 function ops.count()

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -13,7 +14,6 @@ import (
 // place is nowhere: jobs from it are new, and jobs to it are discarded.
 type place struct {
 	key         string
-	front       bool
 	index, name string // the set that lists it, and as what
 	gate        string
 	rule        string // whose count rises
@@ -21,16 +21,13 @@ type place struct {
 	held        bool // it is a bin, so jobs get a header
 }
 
-func (p place) words() words {
-	push := "LPUSH"
-	if p.front {
-		push = "RPUSH"
-	}
-	return words{}.and(p.key, push, p.index, p.name, p.gate, p.rule, p.wait.Milliseconds())
+func (p place) args() client.Args {
+	return client.Args{}.And(p.key, p.index, p.name, p.gate, p.rule, p.wait.Milliseconds())
 }
 
-func (k keys) toQueue(name string) place {
-	return place{key: k.queue(name), index: k.app + "queues", name: name}
+func (e *Engine) toQueue(name string) place {
+	key, index := e.lists.List(name)
+	return place{key: key, index: index, name: name}
 }
 
 func (k keys) toAside(queue string) place {
@@ -42,13 +39,16 @@ func (k keys) bin(b bin) place {
 	return place{key: k.own + "bin:" + name, index: k.own + string(b.state), name: name, gate: b.gate(), held: true}
 }
 
+// listed reports whether the engine can itself put a system's jobs in their queues.
+func (e *Engine) listed(system string) bool { return e.lists != nil && system == e.system }
+
 // home returns the way for a job to reach the workers of its queue.
-func (k keys) home(system string, j jobs.Job) place {
-	if system == sidekiq {
-		return k.toQueue(j.Queue)
+func (e *Engine) home(system string, j jobs.Job) place {
+	if e.listed(system) {
+		return e.toQueue(j.Queue)
 	}
 	j.ID = ""
-	return k.bin(bin{state: Outbound, system: system, job: j})
+	return e.keys.bin(bin{state: Outbound, system: system, job: j})
 }
 
 // binFor returns where a rule keeps a job.
@@ -74,15 +74,16 @@ func (b bin) isFor(v jobs.Verdict) bool { return v.Rule != nil && binFor(v.Rule,
 func (e *Engine) destination(v jobs.Verdict, system string, j jobs.Job) (p place) {
 	switch r := v.Rule; {
 	case r == nil:
-		return e.keys.home(system, j)
+		return e.home(system, j)
 	case r.Drop:
 	case r.Action == jobs.Reroute && r.Shell == "":
 		j.Queue = r.ToQueue
-		p = e.keys.home(system, j)
+		p = e.home(system, j)
 	default:
 		p = e.keys.bin(binFor(r, system, j))
 	}
-	if p.rule = v.Rule.ID; v.Rule.Action == jobs.Postpone {
+	p.rule = v.Rule.ID
+	if v.Rule.Action == jobs.Postpone {
 		p.wait = e.postponement(v)
 	}
 	return p
@@ -99,7 +100,7 @@ type plan struct {
 	from    place
 	to      []place
 	numbers map[[2]string][]byte // positions in to, by key and rule
-	jobs    words                // three for each
+	jobs    client.Args          // three for each
 	now     time.Time
 }
 
@@ -129,7 +130,7 @@ func (p *plan) addSince(raw []byte, n entry, to place) {
 }
 
 // planAll moves entries from a bin to one place.
-func planAll(from place, entries words, to place) *plan {
+func planAll(from place, entries client.Args, to place) *plan {
 	p := newPlan(from)
 	for _, raw := range entries {
 		p.add(raw, parseEntry(raw).id, to)
@@ -137,15 +138,15 @@ func planAll(from place, entries words, to place) *plan {
 	return p
 }
 
-func (p *plan) words() words {
-	w := p.from.words().and(len(p.to))
+func (p *plan) args() client.Args {
+	w := p.from.args().And(len(p.to))
 	for _, to := range p.to {
-		w = w.and(to.words())
+		w = w.And(to.args())
 	}
-	return w.and(len(p.jobs)/3, p.jobs)
+	return w.And(len(p.jobs)/3, p.jobs)
 }
 
-// A router finds the destinations of a batch of Sidekiq jobs, each kind only once.
+// A router finds the destinations of a batch of queued jobs, each kind only once.
 type router struct {
 	engine *Engine
 	known  map[route]place
@@ -162,7 +163,7 @@ func (r router) destination(v jobs.Verdict, j jobs.Job) place {
 	j.ID = ""
 	p, ok := r.known[route{v.Rule, j}]
 	if !ok {
-		p = r.engine.destination(v, sidekiq, j)
+		p = r.engine.destination(v, r.engine.system, j)
 		r.known[route{v.Rule, j}] = p
 	}
 	return p

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
+
+	"github.com/heatsink/heatsink/internal/redis/client"
 )
 
 // Purge deletes held jobs for good: quarantined ones, unless the filter names a state.
@@ -22,7 +24,7 @@ func (e *Engine) Purge(ctx context.Context, f Filter, report func(Progress)) (Pr
 
 // purge deletes a bin, and if it is crossing, what the courier has taken of it.
 func (t *task) purge(ctx context.Context, s stock, crossing bool) error {
-	from, servers := t.keys.bin(s.bin), []*server{s.on}
+	from, servers := t.keys.bin(s.bin), []*Redis{s.on}
 	if crossing {
 		l := t.newLock(from.key)
 		defer l.drop(ctx)
@@ -32,8 +34,9 @@ func (t *task) purge(ctx context.Context, s stock, crossing bool) error {
 		servers = append(servers, t.quarantine)
 	}
 	for _, on := range servers {
-		n, err := number(on.run(ctx, "purge", from.words()))
-		if t.advance(int64(n)); err != nil {
+		n, err := client.Int(on.run(ctx, "purge", from.args()))
+		t.advance(int64(n))
+		if err != nil {
 			return err
 		}
 	}

@@ -3,9 +3,11 @@ package jobengine
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -13,7 +15,19 @@ import (
 // and not with those that wait.
 type releaser struct {
 	*Engine
-	seen *ruleBook
+	seen    *ruleBook
+	easings map[outlet]*easing
+	marked  map[string]time.Time // when each queue was last marked as paced
+}
+
+// An outlet is a queue in the jobs' Redis or in a shell's.
+type outlet struct {
+	on    *Redis
+	queue string
+}
+
+func (e *Engine) newReleaser() *releaser {
+	return &releaser{Engine: e, seen: e.rules.Load(), easings: map[outlet]*easing{}, marked: map[string]time.Time{}}
 }
 
 func (r *releaser) step(ctx context.Context) (time.Duration, error) {
@@ -23,8 +37,10 @@ func (r *releaser) step(ctx context.Context) (time.Duration, error) {
 		}
 		r.seen = rules
 	}
+	maps.DeleteFunc(r.easings, func(_ outlet, e *easing) bool { return time.Since(e.slot) > time.Minute })
+	maps.DeleteFunc(r.marked, func(_ string, at time.Time) bool { return time.Since(at) > pacedFor/4 })
 	reply, err := r.source.run(ctx, "due")
-	due, _ := list(reply, nil)
+	due, _ := client.List(reply, nil)
 	if len(due) == 0 {
 		return idle, err
 	}
@@ -47,15 +63,15 @@ func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
 		if rules.Rule(id) != nil {
 			continue
 		}
-		if _, err := r.source.do(ctx, "HDEL", r.keys.own+"matched", id); err != nil {
+		if _, err := r.source.Do(ctx, "HDEL", r.keys.own+"matched", id); err != nil {
 			return err
 		}
 	}
-	return r.source.scan(ctx, "SSCAN", r.keys.own+string(Parked), "*", func(names words) error {
-		var args words
+	return r.source.Scan(ctx, "SSCAN", r.keys.own+string(Parked), "*", func(names client.Args) error {
+		var args client.Args
 		for _, name := range names {
 			if b, ok := parseBin(name); ok {
-				args = args.and(b.gate(), name, b.isFor(rules.Judge(b.job, r.opts.Health)))
+				args = args.And(b.gate(), name, b.isFor(rules.Judge(b.job, r.opts.Health)))
 			}
 		}
 		_, err := r.source.run(ctx, "wake", args)
@@ -63,42 +79,133 @@ func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
 	})
 }
 
+// lookAgain also puts a bin behind the others at its gate.
 func (r *releaser) lookAgain(ctx context.Context, b bin, wait time.Duration) error {
-	_, err := r.source.run(ctx, "schedule", b.gate(), wait.Milliseconds())
+	_, err := r.source.run(ctx, "schedule", b.gate(), b.name(), wait.Milliseconds())
 	return err
 }
 
 // release judges a bin afresh, and moves those of its jobs that need wait no more.
 func (r *releaser) release(ctx context.Context, b bin) error {
 	rules := r.rules.Load()
-	if r.mayBeNew(rules, b.rule) {
-		return r.lookAgain(ctx, b, alert/2) // Soon, or a node that has the rule would fall behind its rate.
+	if wait := r.doubt(rules, b.rule); wait > 0 {
+		return r.lookAgain(ctx, b, wait)
 	}
 	v := rules.Judge(b.job, r.opts.Health)
-	if b.isFor(v) {
-		if b.action == jobs.Limit {
-			return r.releaseLimited(ctx, v.Rule, b)
-		}
+	switch {
+	case b.isFor(v) && b.action == jobs.Limit:
+		return r.releaseLimited(ctx, v.Rule, b)
+	case b.isFor(v):
 		return r.lookAgain(ctx, b, r.postponement(v))
 	}
-
-	from := r.keys.bin(b)
-	entries, err := r.source.peek(ctx, from.key, 4*firstStep)
+	to := r.destination(v, b.system, b.job)
+	if out, ok := r.outletFor(rules, b, v.Rule); ok {
+		return r.ease(ctx, b, to, out)
+	}
+	if to.gate != "" {
+		// In one step, or jobs that are enqueued meanwhile would get ahead of these.
+		merged, err := client.Int(r.source.run(ctx, "merge", r.keys.bin(b).args(), to.args()))
+		if err != nil || merged > 0 {
+			return err
+		}
+	}
+	_, wait, err := r.letOut(ctx, b, to, 4*firstStep)
 	if err != nil {
 		return err
 	}
-	var wait time.Duration
-	if b.action == jobs.Postpone && rules.Rule(b.rule) != nil {
+	return r.lookAgain(ctx, b, wait)
+}
+
+// outletFor returns the queue that a rule, or none, sends a bin's jobs to, if they must be eased
+// into it. A shell that a reroute or a cutover leads to is there to take them all.
+func (r *releaser) outletFor(rules *ruleBook, b bin, rule *jobs.Rule) (outlet, bool) {
+	switch {
+	case b.system != r.system:
+	case rule == nil:
+		return outlet{r.source, b.job.Queue}, true
+	case rule.Action == jobs.Reroute && rule.Shell == "":
+		return outlet{r.source, rule.ToQueue}, true
+	case rule == rules.shellOf(b.job.Tenant) && b.action == jobs.Limit:
+		return outlet{r.shells[rule.Shell], b.job.Queue}, r.shells[rule.Shell] != nil
+	}
+	return outlet{}, false
+}
+
+// ease lets out as many of a bin's jobs as their workers and their store have room for.
+func (r *releaser) ease(ctx context.Context, b bin, to place, out outlet) error {
+	backlog, err := r.backlog(ctx, out, to)
+	if err != nil {
+		return err
+	}
+	e := r.easings[out]
+	if e == nil {
+		e = new(easing)
+		r.easings[out] = e
+	}
+	// Whoever undoes a postpone rule means its jobs to run in spite of the store.
+	strained := b.action == jobs.Limit && r.opts.Strained != nil && r.opts.Strained(b.job.Tenant)
+	room := e.room(time.Now(), backlog, strained)
+	moved, wait, err := r.letOut(ctx, b, to, room)
+	if err != nil {
+		return err
+	}
+	e.record(time.Now(), backlog, moved)
+	if moved < room {
+		return r.lookAgain(ctx, b, wait) // It has no more, so the next at its gate need not wait.
+	}
+	return errors.Join(r.markPaced(ctx, out.queue), r.lookAgain(ctx, b, e.pause(time.Now())))
+}
+
+// backlog counts the jobs in a queue, and those that are on their way to it through a place.
+func (e *Engine) backlog(ctx context.Context, out outlet, through place) (n int, err error) {
+	count := func(on *Redis, key string) {
+		length, failure := client.Int(on.Ask(ctx, "LLEN", key))
+		n, err = n+length, errors.Join(err, failure)
+	}
+	if e.lists != nil {
+		count(out.on, e.toQueue(out.queue).key)
+		count(out.on, e.keys.aside(out.queue))
+	} else {
+		n, err = e.clients.Backlog(ctx, out.on, out.queue)
+	}
+	if through.held {
+		count(e.source, through.key)
+	}
+	return n, err
+}
+
+// letOut moves at most so many of a bin's jobs, and returns how long the next must still wait.
+func (r *releaser) letOut(ctx context.Context, b bin, to place, most int) (moved int, wait time.Duration, err error) {
+	if most <= 0 {
+		return 0, 0, nil
+	}
+	from := r.keys.bin(b)
+	entries, err := r.source.peek(ctx, from.key, most)
+	if err != nil {
+		return 0, 0, err
+	}
+	if b.action == jobs.Postpone && r.rules.Load().Rule(b.rule) != nil {
 		// Jobs that joined the bin late have not had their time yet.
 		left := func(raw []byte) time.Duration { return r.opts.MinPostpone - time.Since(parseEntry(raw).since) }
 		if i := slices.IndexFunc(entries, func(raw []byte) bool { return left(raw) > 0 }); i >= 0 {
 			entries, wait = entries[:i], max(left(entries[i]), alert)
 		}
 	}
-	if _, err := r.move(ctx, planAll(from, entries, r.destination(v, b.system, b.job))); err != nil {
-		return err
+	moved, err = r.move(ctx, planAll(from, entries, to))
+	return moved, wait, err
+}
+
+// pacedFor is how long a queue's mark lasts.
+const pacedFor = 2 * time.Second
+
+// markPaced tells every node's fetches that more jobs are about to enter a queue; see mayLinger.
+func (r *releaser) markPaced(ctx context.Context, queue string) error {
+	if _, recent := r.marked[queue]; recent || r.lists == nil {
+		return nil
 	}
-	return r.lookAgain(ctx, b, wait)
+	r.marked[queue] = time.Now()
+	_, err := r.source.run(ctx, "mark", r.keys.paced(queue), pacedFor.Milliseconds())
+	return err
 }
 
 // releaseLimited lets out the jobs whose turn it is: to their queue with a pass
@@ -114,22 +221,25 @@ func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) e
 	if !to.held {
 		queue = to.key
 	}
-	var ids words
+	var ids client.Args
 	for _, raw := range entries {
 		if n := parseEntry(raw); shell == nil {
-			ids = ids.and(passID(r.idOf(b, n), n.payload))
+			ids = ids.And(passID(r.idOf(b, n), n.payload))
 		}
 	}
 	p := planAll(from, entries, to)
 	defer r.announce(p)
-	_, err = r.source.run(ctx, "release", limitWords(rule, b.gate()), queue, p.words(), ids)
-	return err
+	moved, err := client.Int(r.source.run(ctx, "release", limitArgs(rule, b.gate()), queue, p.args(), ids))
+	if err != nil || rule.Rate < 1 || moved == len(entries) && moved < ahead(rule) {
+		return err
+	}
+	return r.markPaced(ctx, b.job.Queue)
 }
 
 func (e *Engine) idOf(b bin, n entry) string {
-	if n.id != "" || b.system != sidekiq {
+	if n.id != "" || e.lists == nil || b.system != e.system {
 		return n.id
 	}
-	j, _ := e.reader.Parse(n.payload)
+	j, _ := e.lists.Parse(n.payload)
 	return j.ID
 }

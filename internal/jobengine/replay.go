@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -31,15 +32,21 @@ type task struct {
 
 func (t *task) advance(done int64) {
 	t.Done += done
-	if t.Total = max(t.Total, t.Done); t.report != nil {
+	t.Total = max(t.Total, t.Done)
+	if t.report != nil {
 		t.report(t.Progress)
 	}
 }
 
 // Replay returns quarantined jobs to the back of their queues, so many a second, or
 // with 0 at full speed. They meet the rules in force. Run it again to resume.
+// Given a rule that is not in force, it returns all that the rule has left held.
 func (e *Engine) Replay(ctx context.Context, f Filter, perSecond float64, report func(Progress)) (Progress, error) {
-	if f.State = cmp.Or(f.State, Quarantined); f.State != Quarantined {
+	ended := f.Rule != "" && e.rules.Load().Rule(f.Rule) == nil
+	if !ended {
+		f.State = cmp.Or(f.State, Quarantined)
+	}
+	if !ended && f.State != Quarantined {
 		return Progress{}, refuse("only quarantined jobs are replayed; the others return by themselves")
 	}
 	t := &task{Engine: e, perSecond: perSecond, report: report}
@@ -51,10 +58,12 @@ func (e *Engine) Replay(ctx context.Context, f Filter, perSecond float64, report
 // no Heatsink. It is refused while there are rules, which would hold them again.
 func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Progress)) (Progress, error) {
 	t := &task{Engine: e, perSecond: perSecond, report: report}
+	var unheard map[string]string
 	for fewest, progressed := int64(math.MaxInt64), time.Now(); ; {
 		book := e.rules.Load()
 		if rules := book.Rules(); len(rules) > 0 {
-			return t.Progress, refuse("job rules are in force, such as %s, and would hold the jobs again; undo them first, or add --undo-rules", rules[0].ID)
+			return t.Progress, refuse("job rules are in force, such as %s, and would hold the jobs again; "+
+				"undo them first, or add --undo-rules", rules[0].ID)
 		}
 		if len(book.parked) > 0 {
 			return t.Progress, refuse("a cutover has parked a tenant's jobs; wait for it to end")
@@ -63,19 +72,25 @@ func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Pr
 			return t.Progress, err
 		}
 		// The sweeper puts back what is aside, and other nodes may have been moving jobs.
-		left, err := number(e.source.do(ctx, "EXISTS", e.keys.own+"sweeping"))
+		left, err := client.Int(e.source.Ask(ctx, "EXISTS", e.keys.own+"sweeping"))
+		if err != nil {
+			return t.Progress, err
+		}
+		// A node that has died may have left copies, which the keeper puts back.
+		unheard, err = e.keeper.unheardOf(ctx, unheard)
 		if err != nil {
 			return t.Progress, err
 		}
 		stocks, err := e.stocks(ctx, Filter{})
-		if err != nil || left+len(stocks) == 0 {
+		if err != nil || left+len(stocks)+len(unheard) == 0 {
 			t.Total = t.Done
 			return t.Progress, err
 		}
 		if held := total(stocks); held < fewest || held == 0 {
 			fewest, progressed = held, time.Now()
 		} else if time.Since(progressed) > stuckAfter {
-			return t.Progress, fmt.Errorf("%d jobs are still held: their tenant's shell is down or full, or another node still has a rule", held)
+			return t.Progress, fmt.Errorf("%d jobs are still held: their tenant's shell is down or full, "+
+				"or another node still has a rule", held)
 		}
 		if err := clock.Sleep(ctx, alert); err != nil {
 			return t.Progress, err
@@ -109,9 +124,7 @@ func (t *task) giveBack(ctx context.Context, f Filter) error {
 		if quarantines(v) {
 			blocker, t.Skipped = v.Rule, t.Skipped+s.count
 		}
-		// The releaser moves parked jobs without their bin's lock, so one that was being
-		// delivered from here would be delivered again. They become outbound first.
-		return quarantines(v) || s.isFor(v) || s.state == Parked && s.system != sidekiq
+		return quarantines(v) || s.isFor(v)
 	})
 	t.Total += total(stocks)
 	if blocker != nil && len(stocks) == 0 {
@@ -165,7 +178,9 @@ func (t *task) drain(ctx context.Context, s stock) error {
 		}
 		var moved int
 		switch to := t.destination(v, s.system, s.job); {
-		case s.system != sidekiq && v.Rule == nil:
+		// The releaser moves parked jobs without their bin's lock, so one that was being
+		// delivered from here would be delivered again. They become outbound first.
+		case !t.listed(s.system) && v.Rule == nil && s.state != Parked:
 			moved, err = transfer(ctx, s.on, from, entries, t.deliverTo("", s.system, s.job.Queue))
 		case s.on == t.source:
 			moved, err = t.move(ctx, planAll(from, entries, to))
@@ -173,7 +188,8 @@ func (t *task) drain(ctx context.Context, s stock) error {
 			moved, err = transfer(ctx, s.on, from, entries, t.pushTo(t.source, to))
 		}
 		t.pace(moved)
-		if t.advance(int64(moved)); err != nil || moved == len(entries) && moved < n {
+		t.advance(int64(moved))
+		if err != nil || moved == len(entries) && moved < n {
 			return err
 		}
 		n = nextStep(entries)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"sync/atomic"
 
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -112,13 +111,15 @@ func (e *Engine) revise(change func(*ruleBook)) {
 	nudge(e.carried)
 }
 
-// A reader parses payloads by tenant paths that can be replaced.
-type reader struct{ atomic.Pointer[jobs.Sidekiq] }
-
-func (r *reader) Parse(payload []byte) (jobs.Job, bool) { return r.Load().Parse(payload) }
-
-// SetReader changes where tenants are found. Held jobs keep the tenant that they had.
-func (e *Engine) SetReader(r *jobs.Sidekiq) {
-	e.reader.Store(r)
-	e.revise(func(*ruleBook) {})
+// Retarget checks new paths to tenants, and returns what puts them in force. Held jobs keep
+// the tenant that they had.
+func (e *Engine) Retarget(tenantPaths map[string]string) (apply func(), err error) {
+	if e.lists == nil {
+		return func() {}, nil
+	}
+	use, err := e.lists.Retarget(tenantPaths)
+	return func() {
+		use()
+		e.revise(func(*ruleBook) {})
+	}, err
 }

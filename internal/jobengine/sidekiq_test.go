@@ -20,7 +20,7 @@ func TestWireFormsOfSidekiq7And8(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			const tenant = "9007199254740993"
 			n := start(t, jobengine.Options{}, quarantine(tenant))
-			n.SetReader(must(jobs.NewSidekiq(map[string]string{"default": "args.0", "ReportJob": "cattr.account"})))
+			must(n.Retarget(map[string]string{"default": "args.0", "ReportJob": "cattr.account"}))()
 			ctx, conn := t.Context(), n.dial()
 			report := func(id string) string {
 				return fmt.Sprintf(`{"retry":true,"queue":"default","wrapped":"ReportJob","args":[{"job_class":"ReportJob","arguments":[1.0]}],`+

@@ -3,87 +3,107 @@ package jobengine
 import (
 	"context"
 	"fmt"
-	"strings"
+	"slices"
 
+	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// Stage returns the engine's stage, for a proxy on Options.Backend.
-func (e *Engine) Stage() call.Stage {
-	return &stage{Engine: e, divert: []byte(moveScript + "move(math.huge)\nreturn call('LLEN', KEYS[1])")}
+// Stages returns the stages for a proxy on Options.Backend. A ClientSystem has none.
+func (e *Engine) Stages() []call.Stage {
+	if e.lists == nil {
+		return nil
+	}
+	s := &stage{Engine: e}
+	s.Each = s.admit
+	return []call.Stage{e.lists.Stage(e), &s.CallStage}
 }
 
 type stage struct {
+	CallStage
 	*Engine
-	// divert takes an LPUSH's place. It is sent whole, because in a transaction a
-	// missing script would come to light too late.
-	divert []byte
 }
 
-// diverted is the plans that a batch's enqueues became.
-type diverted []*plan
-
-// Admit implements call.Stage. It leaves RPUSH alone: that is a stopping worker
-// returning a job, which it would not try twice.
-func (s *stage) Admit(_ context.Context, b *call.Batch) {
-	plans := call.Notes[diverted](b, s)
-	for _, c := range b.Calls {
-		if c.Fate() != call.Pass || len(c.Args) < 3 {
-			continue
+// admit leaves RPUSH alone: that is a stopping worker returning a job, which it would not try twice.
+func (s *stage) admit(c *call.Call) {
+	if c.Cmd.Name == "lpush" && len(c.Args) > 2 {
+		if queue, ok := s.lists.QueueOf(c.Args[1]); ok && s.Reaches(c.Batch) {
+			s.enqueue(c, queue)
 		}
-		switch c.Cmd.Name {
-		case "lpush":
-			if queue, ok := s.keys.queueOf(c.Args[1]); ok && s.ours(b) {
-				if p := s.enqueue(c, queue); p != nil {
-					*plans = append(*plans, p)
-				}
-			}
-		case "brpop":
-			if !c.InTx && s.namesQueue(c) && s.ours(b) {
-				c.TakeOver(s.fetch)
-			}
-		case "zadd":
-			if set, ok := strings.CutPrefix(string(c.Args[1]), s.keys.app); ok && (set == "retry" || set == "dead") && s.ours(b) {
-				if j, ok := s.reader.Parse(c.Args[len(c.Args)-1]); ok {
-					s.traffic.record(j, counts{failures: 1})
-				}
-			}
-		}
+		return
+	}
+	p, ok := parsePop(c)
+	if !ok || !slices.ContainsFunc(p.from, s.isQueue) || !s.Reaches(c.Batch) {
+		return
+	}
+	p.from = slices.Clone(p.from) // A rewrite reuses the call's arguments.
+	f := &fetch{stage: s, pop: p, call: c}
+	switch {
+	case !c.InTx:
+		s.notePoll(c, p)
+		c.TakeOver(f.handle)
+	case f.requeues(s.life):
+	case s.mayKeep(c):
+		f.inPlace()
+	default:
+		c.TakeOver(f.handle)
 	}
 }
 
-// Done implements call.Stage.
-func (*stage) Done(*call.Call) {}
-
-// Settle implements call.Stage.
-func (s *stage) Settle(_ context.Context, b *call.Batch) {
-	plans := call.Notes[diverted](b, s)
-	for _, p := range *plans {
-		s.announce(p)
-	}
-	*plans = nil
+func (s *stage) isQueue(key []byte) bool {
+	_, ok := s.lists.QueueOf(key)
+	return ok
 }
 
-func (s *stage) ours(b *call.Batch) bool {
-	if b.Identity.DB != s.opts.DB {
-		s.opts.Backend.Notice(fmt.Sprintf("a client keeps jobs outside database %d, where job rules do not reach", s.opts.DB))
+func (s *stage) notePoll(c *call.Call, p pop) {
+	if p.wait > 0 {
+		return
 	}
-	return b.Identity.DB == s.opts.DB
-}
-
-func (s *stage) namesQueue(c *call.Call) bool {
-	for _, key := range c.Args[1 : len(c.Args)-1] {
-		if _, ok := s.keys.queueOf(key); ok {
-			return true
+	w := s.workerOf(c.Batch.Client)
+	for _, key := range p.from {
+		if len(w.polls) < maxPolls && !slices.Contains(w.polls, string(key)) {
+			w.polls = append(w.polls, string(key))
 		}
 	}
-	return false
+}
+
+// inPlace has a transaction make a fetch's first try, so that it stays atomic.
+func (f *fetch) inPlace() {
+	c, t := f.call, f.keeper.issue()
+	args, keys := f.plan(t)
+	c.Rewrite(client.Args{}.And("EVAL", f.scripts.take.Source(), args)...)
+	f.Later(c, func(ctx context.Context) {
+		if c.Outcome != backend.Replied || c.Reply.IsError() {
+			t.Settle(false)
+			return
+		}
+		h := newHaul(t, keys, c.Reply)
+		reply := f.handOut(h)
+		switch {
+		case reply != nil:
+		case len(h.payloads) == 0:
+			reply = f.nothing(c)
+		default:
+			reply, _ = answer(f.run(ctx))
+		}
+		c.SetReply(reply)
+	})
+}
+
+// Reaches reports whether a batch is for the jobs' database. Ask it only about one that handles jobs.
+func (e *Engine) Reaches(b *call.Batch) bool {
+	if b.Identity.DB != e.opts.DB {
+		const text = "a client keeps jobs outside database %d, where job rules do not reach"
+		e.opts.Backend.Notice(fmt.Sprintf(text, e.opts.DB))
+	}
+	return b.Identity.DB == e.opts.DB
 }
 
 // read parses a job of a queue, and counts what is amiss with it.
 func (e *Engine) read(payload []byte, queue string) (jobs.Job, bool) {
-	j, ok := e.reader.Parse(payload)
+	j, ok := e.lists.Parse(payload)
 	if !ok {
 		e.unparsed.Add(1)
 	} else if j.Tenant == "" {
@@ -95,10 +115,11 @@ func (e *Engine) read(payload []byte, queue string) (jobs.Job, bool) {
 
 // enqueue judges the jobs of an LPUSH. If any must go elsewhere, one script takes
 // the command's place, so that the client's reply means that all are stored.
-func (s *stage) enqueue(c *call.Call, queue string) *plan {
+func (s *stage) enqueue(c *call.Call, queue string) {
 	var (
-		p      *plan
-		routes router
+		p       *plan
+		routes  router
+		unswept bool
 	)
 	payloads := c.Args[2:]
 	s.enqueued.Add(uint64(len(payloads)))
@@ -112,15 +133,23 @@ func (s *stage) enqueue(c *call.Call, queue string) *plan {
 		if p == nil && v.Rule != nil {
 			p, routes = newPlan(place{}), s.newRouter()
 			for _, allowed := range payloads[:i] {
-				p.add(allowed, "", s.keys.toQueue(queue))
+				p.add(allowed, "", s.toQueue(queue))
 			}
 		}
 		if p != nil {
 			p.add(payload, "", routes.destination(v, j))
+			unswept = unswept || s.sweeper.owes(queue, v.Rule)
 		}
 	}
-	if p != nil {
-		c.Rewrite(words{}.and("EVAL", s.divert, "1", c.Args[1], s.keys.own, p.words())...)
+	if p == nil {
+		return
 	}
-	return p
+	// The script is sent whole, because in a transaction a missing one would come to light too late.
+	c.Rewrite(client.Args{}.And("EVAL", s.scripts.divert.Source(), "1", c.Args[1], s.keys.own, unswept, p.args())...)
+	s.Later(c, func(context.Context) {
+		s.announce(p)
+		if unswept {
+			s.sweeper.request(queue)
+		}
+	})
 }

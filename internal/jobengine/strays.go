@@ -1,6 +1,8 @@
 package jobengine
 
 import (
+	"fmt"
+	"strings"
 	"sync"
 	"time"
 )
@@ -36,19 +38,55 @@ func (s *strays) noteEnded(old, next *ruleBook) {
 	}
 }
 
-// mayBeNew reports whether it is too early to return the jobs of a rule. On a stale
-// node it stays so: it would empty the bins as fast as the others' sweeps filled them.
-func (e *Engine) mayBeNew(rules *ruleBook, id string) bool {
+// doubt returns how long to leave a rule's jobs alone before asking again, or 0 if they may be judged.
+//
+// On a stale node the doubt stays: it would empty the bins as fast as the others' sweeps filled
+// them. It also stays for a rule that is not known to have ended, as after the node has lost its data.
+func (e *Engine) doubt(rules *ruleBook, id string) time.Duration {
 	if id == "" || rules.Rule(id) != nil {
-		return false
+		return 0
 	}
 	stale := e.opts.Stale != nil && e.opts.Stale()
 	e.strays.mu.Lock()
-	defer e.strays.mu.Unlock()
 	met, ok := e.strays.met[id]
 	if !ok || stale && !met.IsZero() {
 		met = time.Now()
 		e.strays.note(id, met)
 	}
-	return time.Since(met) < strayGrace
+	e.strays.mu.Unlock()
+	switch {
+	case met.IsZero():
+		return 0
+	case time.Since(met) < strayGrace:
+		return alert / 2 // Soon, or a node that has the rule would fall behind its rate.
+	case e.unknown(rules, id):
+		e.opts.Backend.Notice(unknownRule(id).Error())
+		return idle / 4
+	}
+	return 0
+}
+
+// unknown reports whether a rule that holds jobs is neither in force nor known to have ended.
+func (e *Engine) unknown(rules *ruleBook, id string) bool {
+	made := strings.HasPrefix(id, shellRule) || strings.HasPrefix(id, cutoverRule)
+	if id == "" || made || rules.Rule(id) != nil || e.opts.Ended == nil {
+		return false
+	}
+	e.strays.mu.Lock()
+	met, ok := e.strays.met[id]
+	e.strays.mu.Unlock()
+	return (!ok || !met.IsZero()) && !e.opts.Ended(id)
+}
+
+func unknownRule(id string) error {
+	return fmt.Errorf("the jobs of rule %s stay held, because this node has no record of that rule or of its end: "+
+		"restore its data or etcd, or let them go with: heatsink jobs replay --rule %[1]s", id)
+}
+
+// Explain says why a group of held jobs does not return by itself, or returns nil.
+func (e *Engine) Explain(g Group) error {
+	if g.State != Quarantined && e.unknown(e.rules.Load(), g.Rule) {
+		return unknownRule(g.Rule)
+	}
+	return nil
 }

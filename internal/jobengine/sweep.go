@@ -1,14 +1,17 @@
 package jobengine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -27,6 +30,9 @@ type sweeper struct {
 
 	mu        sync.Mutex
 	requested map[string]bool
+	// Every queue has been swept for the rules in settled, and each in done for those too.
+	settled *ruleBook
+	done    map[string]*ruleBook
 }
 
 // A sweep is the record of one.
@@ -39,12 +45,16 @@ type sweep struct {
 // due keeps the cost of looking again in proportion to the time between looks.
 func (s sweep) due(rules *ruleBook, requested bool) bool {
 	since := time.Since(s.ended)
-	return s.rules != rules || requested && since > min(4*s.took, time.Minute) || since > max(5*time.Second, 50*s.took)
+	if s.rules != rules || requested && since > min(4*s.took, time.Minute) {
+		return true
+	}
+	return since > max(5*time.Second, 50*s.took)
 }
 
 func (s *sweeper) init(e *Engine) {
 	s.Engine, s.nudged = e, make(chan struct{}, 1)
 	s.last, s.requested = map[string]sweep{}, map[string]bool{}
+	s.settled, s.done = e.rules.Load(), map[string]*ruleBook{}
 	s.active.Store(new([]string))
 }
 
@@ -61,25 +71,33 @@ func (s *sweeper) request(queue string) {
 	}
 }
 
-func (s *sweeper) members(ctx context.Context, key string) ([]string, error) {
-	members, err := list(s.source.do(ctx, "SMEMBERS", key))
-	names := make([]string, len(members))
-	for i, m := range members {
-		names[i] = string(m)
+// owes reports whether a queue may still have jobs that were there before a rule.
+func (s *sweeper) owes(queue string, r *jobs.Rule) bool {
+	if r == nil {
+		return false
 	}
-	return names, err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.done[queue], s.settled).Rule(r.ID) == nil
+}
+
+func (s *sweeper) finish(queue string, rules *ruleBook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.done[queue] = rules
+	delete(s.requested, queue)
 }
 
 func (s *sweeper) step(ctx context.Context) (time.Duration, error) {
 	const every = 250 * time.Millisecond
-	unfinished, err := s.members(ctx, s.keys.own+"sweeping")
+	unfinished, err := s.source.Members(ctx, s.keys.own+"sweeping")
 	if err != nil {
 		return idle, err
 	}
 	s.active.Store(&unfinished)
 	queues, rules := slices.Clone(unfinished), s.rules.Load()
 	if rules.Len() > 0 {
-		all, err := s.members(ctx, s.keys.app+"queues")
+		all, err := s.lists.Queues(ctx, s.source)
 		if err != nil {
 			return idle, err
 		}
@@ -90,30 +108,41 @@ func (s *sweeper) step(ctx context.Context) (time.Duration, error) {
 	s.mu.Unlock()
 	queues = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(queues, maps.Keys(requested)))))
 
-	last := make(map[string]sweep, len(queues))
+	last, settled := make(map[string]sweep, len(queues)), true
 	for _, queue := range queues {
 		last[queue] = s.last[queue]
 		if !slices.Contains(unfinished, queue) && !last[queue].due(rules, requested[queue]) {
 			continue
 		}
 		began := time.Now()
-		done, failure := s.sweep(ctx, queue, slices.Contains(unfinished, queue))
-		if s.active.Store(&unfinished); done || failure != nil {
+		done, failure := s.sweep(ctx, queue, rules, slices.Contains(unfinished, queue))
+		s.active.Store(&unfinished)
+		if done || failure != nil {
 			last[queue] = sweep{rules, time.Now(), time.Since(began)}
-			s.mu.Lock()
-			delete(s.requested, queue)
-			s.mu.Unlock()
+		} else {
+			settled = false
+		}
+		if failure != nil {
+			s.finish(queue, rules)
 		}
 		err = errors.Join(err, failure)
 	}
 	s.last = last
+	if settled {
+		s.mu.Lock()
+		s.settled = rules
+		clear(s.done)
+		s.mu.Unlock()
+	}
 	return max(every, s.pollEvery()), err
 }
 
 // sweep reports false if it had to leave the queue to another node.
-func (s *sweeper) sweep(ctx context.Context, queue string, unfinished bool) (bool, error) {
+func (s *sweeper) sweep(ctx context.Context, queue string, rules *ruleBook, unfinished bool) (bool, error) {
 	if !unfinished {
-		if found, err := s.hasMatch(ctx, queue); !found {
+		found, err := s.hasMatch(ctx, queue)
+		if !found {
+			s.finish(queue, rules)
 			return true, err
 		}
 	}
@@ -129,13 +158,14 @@ func (s *sweeper) sweep(ctx context.Context, queue string, unfinished bool) (boo
 	if err := s.restore(ctx, queue, l); err != nil {
 		return false, err
 	}
-	err := s.sift(ctx, queue, l)
+	err := s.chase(ctx, queue, l)
+	s.finish(queue, rules)
 	return true, errors.Join(err, s.restore(context.WithoutCancel(ctx), queue, l))
 }
 
 // hasMatch only reads, so a queue with no match is left exactly as it is.
 func (s *sweeper) hasMatch(ctx context.Context, queue string) (found bool, err error) {
-	failure := s.source.walk(ctx, s.keys.queue(queue), func(page words) bool {
+	failure := s.source.walk(ctx, s.toQueue(queue).key, func(page client.Args) bool {
 		var matches int
 		_, matches, err = s.sort(ctx, queue, page)
 		found = matches > 0
@@ -144,11 +174,24 @@ func (s *sweeper) hasMatch(ctx context.Context, queue string) (found bool, err e
 	return found, errors.Join(failure, err)
 }
 
-// sift works through as many jobs as the queue has now, or more would never let it end.
-func (s *sweeper) sift(ctx context.Context, queue string, l *lock) error {
-	key := s.keys.queue(queue)
-	left, err := number(s.source.do(ctx, "LLEN", key))
-	for n := firstStep; err == nil && left > 0 && s.rules.Load().Len() > 0; {
+// chase sifts the jobs that a queue has, and then those that have joined it meanwhile, for as
+// long as it gains on them.
+func (s *sweeper) chase(ctx context.Context, queue string, l *lock) error {
+	for most := math.MaxInt; ; {
+		left, err := client.Int(s.source.Ask(ctx, "LLEN", s.toQueue(queue).key))
+		if left == 0 || left > most {
+			return err
+		}
+		if err := s.sift(ctx, queue, left, l); err != nil {
+			return err
+		}
+		most = left * 3 / 4
+	}
+}
+
+func (s *sweeper) sift(ctx context.Context, queue string, left int, l *lock) error {
+	key := s.toQueue(queue).key
+	for n := firstStep; left > 0 && s.rules.Load().Len() > 0; {
 		if ok, err := l.hold(ctx); !ok {
 			return err
 		}
@@ -161,7 +204,7 @@ func (s *sweeper) sift(ctx context.Context, queue string, l *lock) error {
 			return err
 		}
 		p := newPlan(place{key: key})
-		p.jobs = make(words, 0, 3*len(payloads))
+		p.jobs = make(client.Args, 0, 3*len(payloads))
 		for i, payload := range payloads {
 			p.add(payload, "", places[i])
 		}
@@ -176,27 +219,29 @@ func (s *sweeper) sift(ctx context.Context, queue string, l *lock) error {
 		}
 		left, n = left-max(moved, 1), nextStep(payloads)
 	}
-	return err
+	return nil
 }
 
 // sort returns where each job belongs, and how many must leave the queue.
-func (s *sweeper) sort(ctx context.Context, queue string, payloads words) (places []place, matches int, err error) {
+func (s *sweeper) sort(ctx context.Context, queue string, payloads client.Args) (_ []place, matches int, _ error) {
 	var (
 		limited []int
-		passes  words
+		passes  client.Args
 	)
 	aside, routes := s.keys.toAside(queue), s.newRouter()
-	places = make([]place, len(payloads))
+	places := make([]place, len(payloads))
 	for i, payload := range payloads {
 		places[i] = aside
-		j, ok := s.reader.Parse(payload)
-		if j.Queue = queue; !ok {
+		j, ok := s.lists.Parse(payload)
+		if !ok {
 			continue
 		}
+		j.Queue = queue
 		if v := s.judge(j); v.Rule != nil {
 			places[i] = routes.destination(v, j)
-			if matches++; v.Rule.Action == jobs.Limit {
-				limited, passes = append(limited, i), passes.and(places[i].gate, passID(j.ID, payload))
+			matches++
+			if v.Rule.Action == jobs.Limit {
+				limited, passes = append(limited, i), passes.And(places[i].gate, passID(j.ID, payload))
 			}
 		}
 	}
@@ -204,7 +249,7 @@ func (s *sweeper) sort(ctx context.Context, queue string, payloads words) (place
 		return places, matches, nil
 	}
 	// A job whose turn has come stays.
-	passed, err := list(s.source.run(ctx, "passed", passes))
+	passed, err := client.List(s.source.run(ctx, "passed", passes))
 	for i, answer := range passed {
 		if string(answer) == "1" {
 			places[limited[i]] = aside
@@ -220,7 +265,8 @@ func (e *Engine) restore(ctx context.Context, queue string, l *lock) error {
 		if ok, err := l.hold(ctx); !ok {
 			return err
 		}
-		if left, err := number(e.source.run(ctx, "restore", e.keys.toAside(queue).words(), e.keys.queue(queue))); left == 0 {
+		left, err := client.Int(e.source.run(ctx, "restore", e.keys.toAside(queue).args(), e.toQueue(queue).key))
+		if left == 0 {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -77,13 +78,13 @@ func (e *Engine) flush(ctx context.Context) error {
 	if len(kinds) == 0 {
 		return nil
 	}
-	var args words
+	var args client.Args
 	for j, c := range kinds {
 		if c.enqueued > 0 {
-			args = args.and(joinName("enqueued", j.Queue, j.Class, j.Tenant), c.enqueued)
+			args = args.And(joinName("enqueued", j.Queue, j.Class, j.Tenant), c.enqueued)
 		}
 		if c.failures > 0 {
-			args = args.and(joinName("failures", j.Queue, j.Class, j.Tenant), c.failures)
+			args = args.And(joinName("failures", j.Queue, j.Class, j.Tenant), c.failures)
 		}
 	}
 	_, err := e.source.run(ctx, "count", e.keys.traffic(time.Now().Unix()/period), period*(periods+1), args)
@@ -99,7 +100,7 @@ func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, e
 	// Rates are over this period and the one before.
 	span := period + float64(now.UnixMilli()%(period*1000))/1000
 	for age := range int64(periods) {
-		err := e.source.scan(ctx, "HSCAN", e.keys.traffic(now.Unix()/period-age), "*", func(page words) error {
+		err := e.source.Scan(ctx, "HSCAN", e.keys.traffic(now.Unix()/period-age), "*", func(page client.Args) error {
 			for pair := range slices.Chunk(page, 2) {
 				f := splitName(string(pair[0]))
 				if len(f) != 4 {
@@ -122,9 +123,9 @@ func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, e
 	}
 	lists, err := e.queueLists(ctx, e.source)
 	for key, queue := range lists {
-		err := e.sample(ctx, key, exact, func(page words, weight float64) {
+		err := e.sample(ctx, key, exact, func(page client.Args, weight float64) {
 			for _, payload := range page {
-				if j, ok := e.reader.Parse(payload); ok {
+				if j, ok := e.lists.Parse(payload); ok {
 					j.Queue = queue
 					j = detach(j)
 					all[j] = all[j].plus(counts{backlog: weight})
@@ -139,13 +140,13 @@ func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, e
 }
 
 // sample shows a list whole, or evenly spaced pages of it, with how many jobs each one stands for.
-func (e *Engine) sample(ctx context.Context, key string, whole bool, visit func(page words, weight float64)) error {
-	n, err := number(e.source.do(ctx, "LLEN", key))
+func (e *Engine) sample(ctx context.Context, key string, whole bool, visit func(page client.Args, weight float64)) error {
+	n, err := client.Int(e.source.Ask(ctx, "LLEN", key))
 	if n == 0 {
 		return err
 	}
 	if whole || n <= 5*sampled {
-		return e.source.walk(ctx, key, func(page words) bool {
+		return e.source.walk(ctx, key, func(page client.Args) bool {
 			visit(page, 1)
 			return true
 		})
@@ -153,7 +154,7 @@ func (e *Engine) sample(ctx context.Context, key string, whole bool, visit func(
 	const pages = sampled / firstStep
 	for i := range pages {
 		at := n * i / pages
-		page, err := list(e.source.do(ctx, "LRANGE", key, at, at+firstStep-1))
+		page, err := client.List(e.source.Ask(ctx, "LRANGE", key, at, at+firstStep-1))
 		if err != nil {
 			return err
 		}
@@ -216,7 +217,7 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 // Matched returns how many jobs each rule has acted on, on all nodes, by its ID.
 func (e *Engine) Matched(ctx context.Context) (map[string]int64, error) {
 	matched := map[string]int64{}
-	err := e.source.scan(ctx, "HSCAN", e.keys.own+"matched", "*", func(page words) error {
+	err := e.source.Scan(ctx, "HSCAN", e.keys.own+"matched", "*", func(page client.Args) error {
 		for pair := range slices.Chunk(page, 2) {
 			matched[string(pair[0])], _ = strconv.ParseInt(string(pair[1]), 10, 64)
 		}

@@ -88,12 +88,12 @@ func TestWorkersIdleWhenEveryJobIsHeld(t *testing.T) {
 		t.Errorf("the fetch came back empty after %v", waited)
 	}
 	n.awaitHeld(jobengine.Quarantined, 200)
-	before := n.redis.Calls("brpop")
+	before := n.redis.Calls("rpop")
 	must(0, worker.Send([]string{"BRPOP", "queue:default", "0"}))
 	n.awaitBlocked(1)
 	enqueue(t, n.dial(), job("a", 200), job("b", 0))
 	equal(t, "the job", must(worker.Receive()).Elems[1].Text, job("b", 0))
-	equal(t, "the number of BRPOPs", n.redis.Calls("brpop")-before, 1)
+	equal(t, "the number of pops", n.redis.Calls("rpop")-before, 1)
 }
 
 func TestADeadWorkerSwallowsNoJob(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -21,7 +20,10 @@ import (
 //	limit     class=Report* tenant="Acme Ltd"    rate=10/s concurrency=2
 //	postpone  all store=main
 
-var targetTerm = regexp.MustCompile(`^(?:all|(class|tenant|queue|store)=("(?:[^"\\]|\\.)+"|[^\s"]+))(?: +|$)`)
+// Kinds returns the kinds of intervention that are job rules.
+func Kinds() []string {
+	return []string{string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit)}
+}
 
 // Request returns the intervention that puts a rule in force.
 func Request(r jobs.Rule) apiv1.InterventionRequest {
@@ -82,24 +84,17 @@ func rateText(perSecond float64) string {
 func Parse(kind, target string, params map[string]string) (jobs.Rule, error) {
 	r := jobs.Rule{Action: jobs.Action(kind)}
 	fields := map[string]*string{"class": &r.Class, "tenant": &r.Tenant, "queue": &r.Queue, "store": &r.Store}
-	for rest := target; rest != ""; {
-		term := targetTerm.FindStringSubmatch(rest)
-		if term == nil || term[1] != "" && *fields[term[1]] != "" {
+	for rest := target; rest != ""; rest = strings.TrimLeft(rest, " ") {
+		if word, after, _ := strings.Cut(rest, " "); word == "all" {
+			r.All, rest = true, after
+			continue
+		}
+		name, text, _ := strings.Cut(rest, "=")
+		value, after, ok := cutValue(text)
+		if !ok || fields[name] == nil || *fields[name] != "" {
 			return r, fmt.Errorf(`the target %.100q is not like: class=ReportJob tenant="Acme Ltd" queue=low`, target)
 		}
-		var err error
-		switch name, value := term[1], term[2]; {
-		case name == "":
-			r.All = true
-		case value[0] == '"':
-			*fields[name], err = strconv.Unquote(value)
-		default:
-			*fields[name] = value
-		}
-		if err != nil {
-			return r, fmt.Errorf("the %s in the target is badly quoted", term[1])
-		}
-		rest = rest[len(term[0]):]
+		*fields[name], rest = value, after
 	}
 	for name, value := range params {
 		if err := setParam(&r, name, value); err != nil {
@@ -107,6 +102,18 @@ func Parse(kind, target string, params map[string]string) (jobs.Rule, error) {
 		}
 	}
 	return r, r.Validate()
+}
+
+// cutValue takes a word, or a string in double quotes, off the front of a target.
+func cutValue(text string) (value, rest string, ok bool) {
+	if !strings.HasPrefix(text, `"`) {
+		value, rest, _ = strings.Cut(text, " ")
+		return value, rest, value != "" && !strings.ContainsAny(value, "\"\t\n\f\r")
+	}
+	quoted, _ := strconv.QuotedPrefix(text)
+	value, _ = strconv.Unquote(quoted)
+	rest = text[len(quoted):]
+	return value, rest, value != "" && (rest == "" || rest[0] == ' ')
 }
 
 func setParam(r *jobs.Rule, name, value string) (err error) {

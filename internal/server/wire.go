@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/control/directory"
@@ -14,6 +15,9 @@ import (
 	"github.com/heatsink/heatsink/internal/feature/keys"
 	"github.com/heatsink/heatsink/internal/feature/tenants"
 	"github.com/heatsink/heatsink/internal/feature/throttle"
+	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/internal/jobengine/asynq"
+	"github.com/heatsink/heatsink/internal/jobengine/sidekiq"
 	"github.com/heatsink/heatsink/internal/redis/call"
 )
 
@@ -31,7 +35,13 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	if err != nil {
 		return err
 	}
-	jobs, err := jobs.New(ctx, env, cfg, jobs.Options{Backend: redis.Backend, Directory: homes, Stores: stores})
+	jobs, err := jobs.New(ctx, env, cfg, jobs.Options{
+		Backend: redis.Backend, Directory: homes, Stores: stores,
+		Systems: map[string]jobengine.Opener{
+			sidekiq.Name: sidekiq.Open,
+			asynq.Name:   asynq.Open,
+		},
+	})
 	if err != nil {
 		return err
 	}
@@ -42,7 +52,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 		return err
 	}
 	// A cap comes first, so that what it refuses is no load. The cache comes last, so that it hides nothing.
-	stages := []call.Stage{tenants.Stage(), jobs.Stage(), redis.Stage()}
+	stages := slices.Concat([]call.Stage{tenants.Stage()}, jobs.Stages(), []call.Stage{redis.Stage()})
 	keys, err := keys.New(ctx, env, cfg, keys.Options{Redis: redis, Stages: stages, Tenants: tenants})
 	if err != nil {
 		return err

@@ -62,10 +62,12 @@ func TestHeldJobsCostNoTraffic(t *testing.T) {
 	r.awaitOnce("a", 1)
 	r.awaitHeld(filter{State: "parked"}, 499)
 
-	began, fetches, pushes := time.Now(), r.redis.Calls("brpop"), r.redis.Calls("lpush")+r.redis.Calls("rpush")
-	await(t, "each thread to fetch twice", true, func() bool { return r.redis.Calls("brpop") >= fetches+2*threads })
+	// An idle fetch looks at the queue, and at what a sweep may have set aside.
+	fetched := func() int { return r.redis.Calls("llen") - r.redis.Calls("blmove") }
+	began, fetches, pushes := time.Now(), fetched(), r.redis.Calls("lpush")+r.redis.Calls("rpush")
+	await(t, "each thread to fetch twice", true, func() bool { return fetched() >= fetches+2*2*threads })
 	// Sidekiq's fetch blocks for two seconds. One that was under way may be sent again.
-	if n := r.redis.Calls("brpop") - fetches; float64(n) > threads*(time.Since(began).Seconds()/2+2) {
+	if n := (fetched() - fetches) / 2; float64(n) > threads*(time.Since(began).Seconds()/2+2) {
 		t.Errorf("idle workers fetched %d times in %v", n, time.Since(began))
 	}
 	equal(t, "pushes while all is parked", r.redis.Calls("lpush")+r.redis.Calls("rpush"), pushes)

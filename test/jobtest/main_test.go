@@ -18,7 +18,7 @@ import (
 	"github.com/heatsink/heatsink/test/testenv/asynqworker"
 )
 
-var full = flag.Bool("full", false, "sweep a million jobs and replay 50,000, which takes minutes")
+var full = flag.Bool("full", false, "sweep a million jobs, replay 50,000 and kill a node 100 times, which takes minutes")
 
 // asHeatsink makes the test binary be heatsink, so that it needs no second build.
 const asHeatsink = "HEATSINK_JOBTEST_PROGRAM"
@@ -86,6 +86,7 @@ func start(t *testing.T, system string, config settings, redis ...testenv.RedisO
 			all[key] = value
 		}
 	}
+	maps.DeleteFunc(jobs, func(_ string, value any) bool { return value == nil })
 	r.node = testenv.StartNode(t, must(os.Executable()), all, asHeatsink+"=1")
 	r.client = must(heatsink.NewClient(r.node.URL, heatsink.Options{}))
 	t.Cleanup(func() { checkOutput(t, r.node.Process) })

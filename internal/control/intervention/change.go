@@ -26,6 +26,16 @@ func (r *Registry) Create(ctx context.Context, actor string, req apiv1.Intervent
 	return r.put(ctx, actor, req)
 }
 
+// CreateChecked is Create for a request in canonical form, which its kind's feature has checked.
+func (r *Registry) CreateChecked(
+	ctx context.Context, actor string, req apiv1.InterventionRequest,
+) (apiv1.Intervention, error) {
+	if err := checkLimits(actor, &req); err != nil {
+		return apiv1.Intervention{}, invalid{err}
+	}
+	return r.put(ctx, actor, req)
+}
+
 // Add is Create for a remedy that nobody has thought through: it replaces and loosens nothing that is in force.
 func (r *Registry) Add(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
 	kind, err := r.check(actor, &req)
@@ -56,10 +66,19 @@ func (r *Registry) put(ctx context.Context, actor string, req apiv1.Intervention
 	if req.ForSeconds > 0 {
 		iv.ExpiresAt = iv.CreatedAt.Add(time.Duration(req.ForSeconds * float64(time.Second)))
 	}
-	key := fmt.Sprintf("%s/%.16x", iv.Kind, sha256.Sum256([]byte(iv.Target)))
+	return r.install(ctx, iv, func(apiv1.Intervention) error { return nil })
+}
 
+// install stores an intervention in place of any with its kind and target, unless refuse objects to that.
+func (r *Registry) install(
+	ctx context.Context, iv apiv1.Intervention, refuse func(old apiv1.Intervention) error,
+) (apiv1.Intervention, error) {
+	key, actor := fmt.Sprintf("%s/%.16x", iv.Kind, sha256.Sum256([]byte(iv.Target))), iv.Actor
 	err := r.store.Update(ctx, func() ([]state.Op, error) {
 		old, err := r.active.Get(key)
+		if err == nil {
+			err = refuse(old.Value)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -161,6 +180,13 @@ func (r *Registry) check(actor string, req *apiv1.InterventionRequest) (Kind, er
 		return kind, fmt.Errorf("%.64q is not a kind of intervention; this server knows %s",
 			req.Kind, strings.Join(names, ", "))
 	}
+	if err := checkLimits(actor, req); err != nil {
+		return kind, err
+	}
+	return kind, kind.Check(req)
+}
+
+func checkLimits(actor string, req *apiv1.InterventionRequest) error {
 	params := 0
 	for name, value := range req.Params {
 		params += len(name) + len(value)
@@ -168,13 +194,13 @@ func (r *Registry) check(actor string, req *apiv1.InterventionRequest) (Kind, er
 	sizes := map[string]int{"target": len(req.Target), "actor": len(actor), "reason": len(req.Reason), "params": params}
 	for what, size := range sizes {
 		if size > MaxText {
-			return kind, tooLong(what, size)
+			return tooLong(what, size)
 		}
 	}
 	if req.ForSeconds > MaxYears*365*24*60*60 {
-		return kind, fmt.Errorf("it may last %d years at most, or else until it is undone", MaxYears)
+		return fmt.Errorf("it may last %d years at most, or else until it is undone", MaxYears)
 	}
-	return kind, kind.Check(req)
+	return nil
 }
 
 func tooLong(what string, size int) error {

@@ -73,6 +73,9 @@ func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs
 			State: string(g.State), Action: string(g.Action), Rule: g.Rule, Queue: g.Queue, Class: g.Class, Tenant: g.Tenant,
 			Count: g.Count, Oldest: g.Oldest.UTC(), Separate: g.Separate,
 		}
+		if why := j.engine.Explain(g); why != nil {
+			held.Groups[i].Stuck = why.Error()
+		}
 	}
 	if err != nil && len(groups) > 0 {
 		held.Warning, err = oneLine(err), nil

@@ -32,6 +32,8 @@ type Options struct {
 	Backend   *backend.Backend
 	Directory *directory.Directory
 	Stores    Stores
+	// Systems has what opens each value of jobs.system.
+	Systems map[string]jobengine.Opener
 }
 
 // Feature is a node's job control.
@@ -44,6 +46,7 @@ type Feature struct {
 
 	findsTenants atomic.Bool
 	evidence     evidence
+	ledger       *ledger
 
 	// These are nil unless jobs have a port of their own.
 	port   *feature.Port
@@ -67,10 +70,12 @@ func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options)
 
 	j.evidence.meter = autopilot.NewMeter(env.State, env.ID)
 	j.findsTenants.Store(len(cfg.Jobs.Tenant) > 0)
+	j.ledger = newLedger(env)
 	if err := j.open(ctx, cfg); err != nil {
 		return nil, err
 	}
 	j.followRules()
+	j.ledger.start(ctx, j.engine)
 	env.Metrics.Add(j.collect)
 	env.Metrics.Add(j.collectHeld)
 	env.Life.OnReload(j.reload)
@@ -84,9 +89,10 @@ func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options)
 func (j *Feature) open(ctx context.Context, node *config.Config) (err error) {
 	env, cfg := j.env, node.Jobs
 	opts := jobengine.Options{
-		Backend: j.opts.Backend, DB: cfg.Database, Namespace: cfg.Namespace, TenantPaths: cfg.Tenant,
+		Backend: j.opts.Backend, DB: cfg.Database, Namespace: cfg.Namespace,
 		Shells: map[string]string{}, Health: j.health, MinPostpone: cfg.MinPostpone,
 		Observe: j.evidence.meter.Observe, Logger: env.Log,
+		Strained: j.strained, Ended: j.ledger.ended,
 		Stale: func() bool { return env.State.Trouble() != nil },
 	}
 	if opts.TLS, err = node.TLS.Redis.Load(); err != nil {
@@ -108,16 +114,8 @@ func (j *Feature) open(ctx context.Context, node *config.Config) (err error) {
 		}
 		env.Life.OnClose(opts.Backend.Close)
 	}
-	if cfg.System == config.SystemAsynq {
-		source := cfg.Redis.WithScheme("redis")
-		source.Path = "/" + strconv.Itoa(cfg.Database)
-		urls := map[string]string{"": source.String()}
-		maps.Copy(urls, opts.Shells)
-		closeAll, err := useAsynq(&opts, urls)
-		if err != nil {
-			return err
-		}
-		env.Life.OnClose(closeAll)
+	if opts.System, err = j.openSystem(opts); err != nil {
+		return err
 	}
 	if j.engine, err = jobengine.New(opts); err != nil {
 		return fmt.Errorf("jobs: %w", err)
@@ -127,6 +125,26 @@ func (j *Feature) open(ctx context.Context, node *config.Config) (err error) {
 		return nil
 	}
 	return j.listen(ctx, node, opts.Backend)
+}
+
+func (j *Feature) openSystem(engine jobengine.Options) (jobengine.System, error) {
+	urls := maps.Clone(engine.Shells)
+	if !j.cfg.Redis.IsZero() {
+		source := j.cfg.Redis.WithScheme("redis")
+		source.Path = "/" + strconv.Itoa(j.cfg.Database)
+		urls[""] = source.String()
+	}
+	system, err := j.opts.Systems[j.cfg.System](jobengine.Settings{
+		Namespace: jobengine.Prefix(j.cfg.Namespace), TenantPaths: j.cfg.Tenant,
+		URLs: urls, TLS: engine.TLS, Timeout: engine.Backend.Timeout(),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("jobs: %w", err)
+	}
+	if clients, ok := system.(jobengine.ClientSystem); ok {
+		j.env.Life.OnClose(clients.Close)
+	}
+	return system, nil
 }
 
 // listen serves the jobs' own Redis on a port of its own.
@@ -140,7 +158,7 @@ func (j *Feature) listen(ctx context.Context, cfg *config.Config, b *backend.Bac
 		return err
 	}
 	j.server = proxy.New(proxy.Options{
-		Backend: b, Stages: []call.Stage{j.engine.Stage()}, TLS: j.port.TLS(), MaxClients: cfg.MaxClients, Logger: env.Log,
+		Backend: b, Stages: j.engine.Stages(), TLS: j.port.TLS(), MaxClients: cfg.MaxClients, Logger: env.Log,
 	})
 	env.Life.Serve(func() error { return j.server.Serve(j.port) })
 	env.Life.OnDrain(func(ctx context.Context) {
@@ -160,21 +178,21 @@ func (j *Feature) Addr() string {
 	return j.port.Addr().String()
 }
 
-// Stage returns the stage for the key proxy, or nil unless the jobs are in its Redis.
-func (j *Feature) Stage() call.Stage {
+// Stages returns the stages for the key proxy, or none unless the jobs are in its Redis.
+func (j *Feature) Stages() []call.Stage {
 	if j.engine == nil || !j.cfg.Redis.IsZero() {
 		return nil
 	}
-	return j.engine.Stage()
+	return j.engine.Stages()
 }
 
 func (j *Feature) reload(next *config.Config) (apply func(), err error) {
 	if next.Jobs == nil {
 		return func() {}, nil
 	}
-	reader, err := jobs.NewSidekiq(next.Jobs.Tenant)
+	retarget, err := j.engine.Retarget(next.Jobs.Tenant)
 	return func() {
-		j.engine.SetReader(reader)
+		retarget()
 		j.findsTenants.Store(len(next.Jobs.Tenant) > 0)
 	}, err
 }

@@ -54,12 +54,13 @@ func (j *Feature) release(ctx context.Context, in *web.Body[apiv1.JobLeases]) (*
 func (j *Feature) admit(ctx context.Context, in *web.Body[apiv1.JobOffer]) (apiv1.JobVerdict, error) {
 	offer := in.Body
 	// A job of another system could be held, but never given back.
-	if system := j.cfg.System; cmp.Or(offer.System, config.SystemSidekiq) != system {
-		return apiv1.JobVerdict{}, huma.Error422UnprocessableEntity("this server controls only " + system + " jobs, as jobs.system says")
+	if cmp.Or(offer.System, config.DefaultJobSystem) != j.cfg.System {
+		refusal := "this server controls only " + j.cfg.System + " jobs, as jobs.system says"
+		return apiv1.JobVerdict{}, huma.Error422UnprocessableEntity(refusal)
 	}
 	rules := j.rules.Load()
 	decision, err := j.engine.Admit(ctx, jobengine.Offer{
-		System: offer.System, Job: jobs.Job{ID: offer.JID, Class: offer.Class, Tenant: offer.Tenant, Queue: offer.Queue},
+		Job:     jobs.Job{ID: offer.JID, Class: offer.Class, Tenant: offer.Tenant, Queue: offer.Queue},
 		Payload: []byte(offer.Payload), Starting: offer.Phase == apiv1.PhaseRun, Lease: leaseTime(offer.LeaseSeconds),
 		Token: offer.Token, Worker: offer.Worker,
 	})

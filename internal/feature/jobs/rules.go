@@ -23,27 +23,38 @@ const ruleCheckTimeout = 10 * time.Second
 
 // followRules puts the rules among the node's interventions in force, now and from now on.
 func (j *Feature) followRules() {
-	kinds := []string{string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit)}
-	for _, kind := range kinds {
+	for _, kind := range jobrule.Kinds() {
 		j.env.Interventions.Register(intervention.Kind{Name: kind, Check: j.checkRequest, Loosens: j.loosened})
 	}
+	j.rules.Store(new(jobs.Set))
 	j.env.Interventions.Follow(func(active []apiv1.Intervention) {
 		var rules []jobs.Rule
 		for _, iv := range active {
-			rule, err := jobrule.Parse(iv.Kind, iv.Target, iv.Params)
+			rule, err := j.ruleOf(iv)
 			if err != nil {
 				j.env.Log.Error("a job rule is not in force on this node", "id", iv.ID, "error", err)
 				continue
 			}
-			rule.ID = iv.ID
 			rules = append(rules, rule)
 		}
 		set, _ := jobs.NewSet(rules...) // Parse has validated each
 		j.rules.Store(set)
 		j.engine.SetRules(set)
-	}, kinds...)
+		j.ledger.follow(active)
+	}, jobrule.Kinds()...)
 }
 
+// ruleOf parses a stored rule the first time that it is met.
+func (j *Feature) ruleOf(iv apiv1.Intervention) (jobs.Rule, error) {
+	if known := j.rules.Load().Rule(iv.ID); known != nil {
+		return *known, nil
+	}
+	rule, err := jobrule.Parse(iv.Kind, iv.Target, iv.Params)
+	rule.ID = iv.ID
+	return rule, err
+}
+
+// checkRequest is for a rule that comes as a plain intervention.
 func (j *Feature) checkRequest(req *apiv1.InterventionRequest) error {
 	rule, err := jobrule.Parse(req.Kind, req.Target, req.Params)
 	if err != nil {
@@ -51,9 +62,7 @@ func (j *Feature) checkRequest(req *apiv1.InterventionRequest) error {
 	}
 	canonical := jobrule.Request(rule)
 	req.Target, req.Params = canonical.Target, canonical.Params
-	ctx, cancel := context.WithTimeout(context.Background(), ruleCheckTimeout)
-	defer cancel()
-	return j.checkRule(ctx, rule)
+	return j.checkRule(context.Background(), rule)
 }
 
 // loosened returns the ID of a limit that a new one would lift from its jobs, since a job obeys only the most specific.
@@ -73,12 +82,13 @@ func (j *Feature) loosened(req apiv1.InterventionRequest) string {
 	return ""
 }
 
-// checkRule refuses a valid rule that names what is not there.
+// checkRule refuses a rule that is not valid, or that names what is not there.
 func (j *Feature) checkRule(ctx context.Context, rule jobs.Rule) error {
 	cfg, stores := j.cfg, j.opts.Stores.Names()
 	onWire := cfg.Listen != "" || cfg.Redis.IsZero() // middleware may name the tenant itself
-	var err error
+	err := rule.Validate()
 	switch {
+	case err != nil:
 	case (rule.Tenant != "" || rule.PerTenant) && onWire && !j.findsTenants.Load():
 		err = errors.New("no job has a tenant, because jobs.tenant does not say where to find it")
 	case rule.Store != jobs.AutoStore:
@@ -89,6 +99,8 @@ func (j *Feature) checkRule(ctx context.Context, rule jobs.Rule) error {
 	if err != nil {
 		return huma.Error422UnprocessableEntity(err.Error())
 	}
+	ctx, cancel := context.WithTimeout(ctx, ruleCheckTimeout)
+	defer cancel()
 	return j.engine.Check(ctx, rule)
 }
 
@@ -135,12 +147,12 @@ func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.Jo
 func (j *Feature) AddJobRule(ctx context.Context, actor string, asked apiv1.JobRuleRequest) (apiv1.Intervention, error) {
 	return withEngine(j, func() (apiv1.Intervention, error) {
 		rule := jobrule.FromWire(asked.JobRule)
-		if err := rule.Validate(); err != nil {
-			return apiv1.Intervention{}, huma.Error422UnprocessableEntity(err.Error())
+		if err := j.checkRule(ctx, rule); err != nil {
+			return apiv1.Intervention{}, err
 		}
 		req := jobrule.Request(rule)
 		req.Reason, req.ForSeconds = asked.Reason, asked.ForSeconds
-		return j.env.Interventions.Create(ctx, actor, req)
+		return j.env.Interventions.CreateChecked(ctx, actor, req)
 	})
 }
 
@@ -148,9 +160,6 @@ func (j *Feature) AddJobRule(ctx context.Context, actor string, asked apiv1.JobR
 func (j *Feature) TryJobRule(ctx context.Context, asked apiv1.JobRule) ([]apiv1.JobLoad, error) {
 	return withEngine(j, func() ([]apiv1.JobLoad, error) {
 		rule := jobrule.FromWire(asked)
-		if err := rule.Validate(); err != nil {
-			return nil, huma.Error422UnprocessableEntity(err.Error())
-		}
 		if err := j.checkRule(ctx, rule); err != nil {
 			return nil, err
 		}

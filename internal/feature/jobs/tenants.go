@@ -46,3 +46,9 @@ func (j *Feature) health(store, tenant string) (lag time.Duration, healthy bool)
 	}
 	return lag, healthy
 }
+
+// strained reports whether a store that a tenant's jobs may use is unhealthy.
+func (j *Feature) strained(tenant string) bool {
+	_, healthy := j.health(jobs.AutoStore, tenant)
+	return !healthy && len(j.opts.Stores.Names()) > 0
+}

@@ -22,8 +22,6 @@ type Client struct {
 	shard *backend.Shard // nil if it follows the backend
 	// user is nil for the one in the URL.
 	user *backend.Identity
-	// abandoned is nil unless the client may stop awaiting what it has sent.
-	abandoned <-chan struct{}
 
 	mu      sync.Mutex
 	backend *backend.Backend
@@ -55,13 +53,7 @@ func OnLink(name string, l *backend.Link) *Client { return &Client{name: name, l
 // one's ACL. c must come from New.
 func (c *Client) As(user backend.Identity) *Client {
 	user.Protocol = 2
-	return &Client{name: c.name, backend: c.backend, user: &user, abandoned: c.abandoned}
-}
-
-// Until makes c stop awaiting replies once abandoned is closed, and returns c. Call it before any command.
-func (c *Client) Until(abandoned <-chan struct{}) *Client {
-	c.abandoned = abandoned
-	return c
+	return &Client{name: c.name, backend: c.backend, user: &user}
 }
 
 // Name is what errors call the server.
@@ -128,8 +120,9 @@ func (c *Client) exchange(ctx context.Context, giveUp <-chan struct{}, p *Pipeli
 	case <-done:
 	case <-giveUp:
 		return nil, ctx.Err()
-	case <-c.abandoned:
-		return nil, &LinkError{Server: c.name, MayHaveRun: true, Err: context.Canceled}
+	}
+	if r.Cause == backend.Displaced && c.link == nil {
+		return c.exchange(ctx, giveUp, p) // It was never sent.
 	}
 	if r.Outcome != backend.Replied {
 		return nil, unanswered(c.name, r)
@@ -155,7 +148,7 @@ func (c *Client) send(ctx context.Context, r *backend.Request) error {
 		shard = b.Topology().Home()
 	}
 	if c.user != nil {
-		shard.Send(*c.user, backend.Scripts, r)
+		shard.Send(*c.user, backend.Ordinary, r)
 		return nil
 	}
 	shard.Send(shard.Own(2, c.db), backend.Chores, r)

@@ -1,4 +1,4 @@
-package jobs
+package asynq
 
 import (
 	"encoding/json"

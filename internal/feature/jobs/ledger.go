@@ -1,0 +1,119 @@
+package jobs
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/internal/jobrule"
+)
+
+// A ledger keeps the node's job rules and the copy in the jobs' Redis alike. So rules hold on a
+// node that has lost its data, or that shares that Redis but no etcd with the others.
+type ledger struct {
+	env     feature.Env
+	engine  *jobengine.Engine
+	changed chan struct{}
+	active  atomic.Pointer[[]apiv1.Intervention]
+	over    atomic.Pointer[map[string]bool] // the rules that are known to have ended
+	// recheck means that over may be out of date.
+	recheck atomic.Bool
+
+	shared jobengine.Ledger // reconcile's own
+}
+
+const (
+	ledgerEvery = 500 * time.Millisecond
+	// ledgerWait bounds how long a silent Redis or etcd delays the node's start.
+	ledgerWait = 2 * time.Second
+)
+
+func newLedger(env feature.Env) *ledger {
+	l := &ledger{env: env, changed: make(chan struct{}, 1)}
+	l.over.Store(new(map[string]bool))
+	return l
+}
+
+// follow is told of the rules in force, and does not block.
+func (l *ledger) follow(active []apiv1.Intervention) {
+	l.active.Store(&active)
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (l *ledger) ended(id string) bool {
+	over := (*l.over.Load())[id]
+	if !over {
+		l.recheck.Store(true)
+	}
+	return over
+}
+
+// start takes up the rules before the node serves a worker, and from then on.
+func (l *ledger) start(ctx context.Context, engine *jobengine.Engine) {
+	l.engine = engine
+	first, cancel := context.WithTimeout(ctx, ledgerWait)
+	defer cancel()
+	_ = l.reconcile(first) // The loop tries again, and logs.
+	l.env.Life.Go(func(ctx context.Context) {
+		for failing := false; ctx.Err() == nil; {
+			err := l.reconcile(ctx)
+			if err != nil && !failing && ctx.Err() == nil {
+				l.env.Log.Warn("cannot compare the job rules with the copy in the jobs' Redis", "error", err)
+			}
+			failing = err != nil
+			select {
+			case <-l.changed:
+			case <-time.After(ledgerEvery):
+			case <-ctx.Done():
+			}
+		}
+	})
+}
+
+func (l *ledger) reconcile(ctx context.Context) (err error) {
+	l.shared, err = l.engine.ReadLedger(ctx, l.shared)
+	if err != nil {
+		return err
+	}
+	changes := jobengine.Ledger{Rules: map[string][]byte{}, Ended: map[string]bool{}}
+	foreign := maps.Clone(l.shared.Rules)
+	for _, iv := range *l.active.Load() {
+		delete(foreign, iv.ID)
+		switch {
+		case l.shared.Ended[iv.ID]:
+			err = errors.Join(err, l.env.Interventions.Drop(ctx, iv.ID))
+		case l.shared.Rules[iv.ID] == nil:
+			changes.Rules[iv.ID], _ = json.Marshal(iv) // It came from JSON.
+		}
+	}
+	for id, record := range foreign {
+		var iv apiv1.Intervention
+		if json.Unmarshal(record, &iv) != nil || iv.ID != id || !slices.Contains(jobrule.Kinds(), iv.Kind) {
+			continue // A later version may know what it is.
+		}
+		failure := l.env.Interventions.Adopt(ctx, iv)
+		if errors.Is(failure, intervention.ErrEnded) {
+			changes.Ended[id] = true
+		} else if failure != nil {
+			err = errors.Join(err, failure)
+			break
+		}
+	}
+	if l.recheck.Swap(false) {
+		over := l.env.Interventions.Ended()
+		maps.Copy(over, l.shared.Ended)
+		l.over.Store(&over)
+	}
+	return errors.Join(err, l.engine.AmendLedger(ctx, changes))
+}

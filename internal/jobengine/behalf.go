@@ -1,0 +1,178 @@
+package jobengine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/client"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// errNoScripts means that Redis lets neither a client nor the node keep a copy of a job.
+var errNoScripts = errors.New("the Redis user in the node's URL needs EVAL, and the keys " + formatPrefix + "*")
+
+// forbidden reports whether Redis refused a script for want of a permission. Inside a
+// script, that has no code of its own.
+func forbidden(err error) bool { return client.HasCode(err, "NOPERM", "ERR") }
+
+// evalFor runs a script in the place of a client's command. It runs as the client, so that
+// Redis applies its ACL. If that ACL is too narrow for the script, but allows the command
+// itself, it runs as the node.
+func (e *Engine) evalFor(c *call.Call, s client.Script, args client.Args) (resp.Raw, error) {
+	ctx := context.WithoutCancel(e.life)
+	reply, err := e.source.As(c.Batch.Identity).Eval(ctx, s, args)
+	if !forbidden(err) {
+		return reply, err
+	}
+	if err := e.permits(c); err != nil {
+		return nil, err
+	}
+	reply, err = e.source.Eval(ctx, s, args)
+	if forbidden(err) {
+		return nil, fmt.Errorf("%w: %s", errNoScripts, reply.Bytes())
+	}
+	return reply, err
+}
+
+// permits returns Redis's refusal if the client may not run its command.
+func (e *Engine) permits(c *call.Call) error {
+	// Without MULTI, the rehearsal would run the command.
+	if multi, _ := c.Shard.Rehearse(c.Batch.Identity, nil); multi.IsError() {
+		return fmt.Errorf("%w, or the client's needs MULTI: %s", errNoScripts, multi.Bytes())
+	}
+	_, queued := c.Shard.Rehearse(c.Batch.Identity, c.Wire)
+	if queued.IsErrorWith("OOM") { // Redis checks the ACL first.
+		return nil
+	}
+	return e.source.Check(c.Cmd.Name, queued)
+}
+
+// unkept sends a client's command as it is, where Redis gives no way to keep a copy.
+func (e *Engine) unkept(ctx context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
+	e.opts.Backend.Notice("a node that is killed can lose the jobs that it is handing out: " + errNoScripts.Error())
+	return c.Batch.Client.Do(ctx, c.Args...)
+}
+
+// answer turns the result of work for a client into its reply.
+func answer(reply resp.Raw, err error) (resp.Raw, backend.Outcome) {
+	if err == nil {
+		return reply, backend.Replied
+	}
+	if refusal, ok := errors.AsType[*client.ServerError](err); ok {
+		return resp.Errorf("%s", refusal.Text), backend.Replied
+	}
+	// Whatever was taken goes back, so to the client nothing has happened.
+	return resp.Errorf("ERR heatsink: %v; no job was taken", err), backend.NotSent
+}
+
+// A Removal is a client's command that may take one job out of a sorted set.
+type Removal struct {
+	Set []byte
+	// Member is the job, or nil for the first in the set.
+	Member []byte
+	// Took is given the reply and the job, and reports whether the command took it.
+	Took func(reply resp.Raw, payload []byte) bool
+	// Kept is given the job if it was taken, and must see that the ticket is settled.
+	Kept func(payload []byte, t Ticket)
+}
+
+// Guard returns a handler that runs a removal, in one step with keeping a copy of its job.
+func (e *Engine) Guard(r Removal) call.Handler {
+	return func(ctx context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
+		t := e.keeper.issue()
+		var copied, reply resp.Raw
+		err := e.keeper.forgetting(func(copies client.Args) (err error) {
+			copied, reply, err = e.copyAndRun(ctx, c, client.Args{}.And(1, r.Set, t.header(), r.Member, copies))
+			return err
+		})
+		if err != nil {
+			t.Settle(false)
+			if errors.Is(err, errNoScripts) {
+				return e.unkept(ctx, c)
+			}
+			return answer(nil, err)
+		}
+		if !copied.IsNull() {
+			t.copies = client.Args{t.field(1)}
+		}
+		if !copied.IsNull() && r.Took(reply, copied.Bytes()) {
+			r.Kept(copied.Bytes(), t)
+		} else {
+			t.Settle(true)
+		}
+		return reply, backend.Replied
+	}
+}
+
+// copyAndRun runs copy.lua and then a client's command, and returns both replies.
+func (e *Engine) copyAndRun(ctx context.Context, c *call.Call, args client.Args) (copied, reply resp.Raw, err error) {
+	p := client.NewPipeline("MULTI").Add("EVAL", e.scripts.copy.Source(), args).Add(client.Args(c.Args)).Add("EXEC")
+	if e.mayKeep(c) {
+		replies, err := e.source.As(c.Batch.Identity).Run(context.WithoutCancel(ctx), p)
+		for _, reply := range replies {
+			err = errors.Join(err, e.source.Check(c.Cmd.Name, reply))
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		copied, reply = replies[3].At(0), replies[3].At(1)
+		if reply.IsNull() {
+			reply = resp.Null(c.Batch.Identity.Protocol, '$')
+		}
+		return copied, reply, e.source.Check("EVAL", copied)
+	}
+	// The client's command cannot run as the node, so here there are two steps.
+	copied, err = e.evalFor(c, e.scripts.copy, args)
+	if err != nil {
+		return nil, nil, err
+	}
+	reply, outcome := c.Batch.Client.Do(ctx, c.Args...)
+	if outcome != backend.Replied {
+		return nil, nil, e.source.Check(c.Cmd.Name, reply)
+	}
+	return copied, reply, nil
+}
+
+// mayKeep reports whether a client may run the scripts that keep jobs inside a
+// transaction, where a refusal would come too late. Redis is asked once for each connection.
+func (e *Engine) mayKeep(c *call.Call) bool {
+	w := e.workerOf(c.Batch.Client)
+	if w.mayKeep != nil && *w.mayKeep == c.Batch.Identity {
+		return true
+	}
+	id := c.Batch.Identity
+	probe := client.NewPipeline("EVAL", "return redis.call('HDEL', KEYS[1], '')", 1, e.keys.own+"takers")
+	replies, err := e.source.As(id).Run(context.WithoutCancel(e.life), probe)
+	if err != nil || replies[0].IsError() {
+		return false
+	}
+	if multi, _ := c.Shard.Rehearse(id, nil); multi.IsError() {
+		return false
+	}
+	w.mayKeep = &id
+	return true
+}
+
+// A worker is what the engine remembers of a connection. That connection's goroutine owns it.
+type worker struct {
+	mayKeep      *backend.Identity // as whom it is known to
+	polls        []string          // the keys that it pops from without blocking
+	foundNothing bool
+}
+
+// maxPolls bounds worker.polls.
+const maxPolls = 64
+
+func (e *Engine) workerOf(c call.Client) *worker {
+	known, ok := e.workers.Load(c)
+	if !ok {
+		known = new(worker)
+		e.workers.Store(c, known)
+		c.OnClose(func() { e.workers.Delete(c) })
+	}
+	w, _ := known.(*worker)
+	return w
+}

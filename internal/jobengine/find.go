@@ -1,0 +1,114 @@
+package jobengine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/client"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// A Location is where a job was found.
+type Location struct {
+	State State
+	Job   jobs.Job
+	Shell string // empty in the jobs' own Redis
+	// Action and Rule are set for a held or rerouted job, and Since for a held one.
+	Action   jobs.Action
+	Rule     string
+	Since    time.Time
+	Separate bool // in the separate quarantine
+	Payload  []byte
+}
+
+// Find looks for a job among the held ones, and in its system's structures here and in
+// every shell. It reads them all, and can miss a job that moves meanwhile. With an
+// error, it returns what it found in the places that answered.
+func (e *Engine) Find(ctx context.Context, id string) ([]Location, error) {
+	if id == "" {
+		return nil, refuse("the job ID is empty")
+	}
+	var found []Location
+	stocks, err := e.stocks(ctx, Filter{})
+	for _, s := range stocks {
+		err = errors.Join(err, s.on.walk(ctx, e.keys.bin(s.bin).key, func(page client.Args) bool {
+			for _, raw := range page {
+				n := parseEntry(raw)
+				if n.id == id || bytes.Contains(n.payload, []byte(id)) && e.idOf(s.bin, n) == id {
+					s.job.ID = id
+					found = append(found, Location{
+						State: s.state, Job: s.job, Action: s.action, Rule: s.rule,
+						Since: n.since, Separate: s.on != e.source, Payload: n.payload,
+					})
+					return false
+				}
+			}
+			return true
+		}))
+	}
+	servers := maps.Clone(e.shells)
+	servers[""] = e.source
+	for _, shell := range slices.Sorted(maps.Keys(servers)) {
+		queued, failure := e.findQueued(ctx, servers[shell], id)
+		others, another := e.opts.System.Locate(ctx, servers[shell], id)
+		err = errors.Join(err, failure, another)
+		for _, l := range append(queued, others...) {
+			l.Shell = shell
+			if r := e.rerouter(l); r != nil {
+				l.Action, l.Rule = r.Action, r.ID
+			}
+			found = append(found, l)
+		}
+	}
+	return found, err
+}
+
+// rerouter returns the rule in force that leads from the queue in a job's payload to where it is.
+func (e *Engine) rerouter(l Location) *jobs.Rule {
+	if e.lists == nil {
+		return nil
+	}
+	j, _ := e.lists.Parse(l.Payload)
+	r := e.rules.Load().judgeOutbound(j, e.opts.Health).Rule
+	if r == nil || r.Action != jobs.Reroute || r.Shell != l.Shell || target(r, j.Queue) != l.Job.Queue {
+		return nil
+	}
+	return r
+}
+
+func (e *Engine) findQueued(ctx context.Context, on *Redis, id string) (found []Location, _ error) {
+	lists, err := e.queueLists(ctx, on)
+	for key, queue := range lists {
+		err = errors.Join(err, on.walk(ctx, key, func(page client.Args) bool {
+			for _, payload := range page {
+				if !bytes.Contains(payload, []byte(id)) {
+					continue
+				}
+				if j, _ := e.lists.Parse(payload); j.ID == id {
+					j.Queue = queue
+					found = append(found, Location{State: Queued, Job: j, Payload: payload})
+					return false
+				}
+			}
+			return true
+		}))
+	}
+	return found, err
+}
+
+// queueLists returns the key of each list of queued jobs, with the name of its queue.
+func (e *Engine) queueLists(ctx context.Context, on *Redis) (map[string]string, error) {
+	if e.lists == nil {
+		return nil, nil
+	}
+	queues, err := e.lists.Queues(ctx, on)
+	lists := map[string]string{}
+	for _, queue := range queues {
+		lists[e.toQueue(queue).key], lists[e.keys.aside(queue)] = queue, queue
+	}
+	return lists, err
+}

@@ -1,0 +1,88 @@
+package jobengine
+
+import (
+	"context"
+	"crypto/tls"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// A System is a kind of job queue. Each is also a ListSystem or a ClientSystem.
+// Its methods are safe for concurrent use.
+type System interface {
+	// Name is the system's in the configuration, and in the names of held jobs.
+	Name() string
+	// Workers returns the live worker processes of the jobs' Redis or of a shell's.
+	Workers(ctx context.Context, on *Redis) ([]Worker, error)
+	// Locate finds a job in the system's own structures, other than a ListSystem's queues.
+	Locate(ctx context.Context, on *Redis, id string) ([]Location, error)
+}
+
+// A ListSystem keeps each queue as a Redis list of whole jobs, pushed on the left and
+// popped from the right. The engine controls it on the wire and sweeps its backlog.
+type ListSystem interface {
+	System
+	// Parse reports false for a payload that is not a job.
+	Parse(payload []byte) (jobs.Job, bool)
+	// Retarget checks new paths to tenants, and returns what makes Parse use them.
+	Retarget(tenantPaths map[string]string) (apply func(), err error)
+
+	// List returns a queue's key, and that of the set that names the queues if there is one.
+	List(queue string) (key, index string)
+	// QueueOf returns the name of the queue that has this key.
+	QueueOf(key []byte) (string, bool)
+	// Queues returns the names of the queues.
+	Queues(ctx context.Context, on *Redis) ([]string, error)
+
+	// Running returns the jobs that the workers had at their last heartbeats.
+	Running(ctx context.Context, on *Redis, workers []Worker) ([]Location, error)
+	// HasWorker reports whether a worker sends its heartbeats to this Redis.
+	HasWorker(ctx context.Context, on *Redis, id string) (bool, error)
+	// Stage follows what the system does on the wire besides pushing and popping.
+	Stage(e *Engine) call.Stage
+}
+
+// A ClientSystem can be reached only through its own client, and so is controlled by middleware.
+type ClientSystem interface {
+	System
+	// Read returns the payload of a job that was offered without one, or nil if the
+	// job is in a shell and so beyond the rules.
+	Read(j jobs.Job) ([]byte, error)
+	// Deliver gives a job back, at least once.
+	Deliver(ctx context.Context, d Delivery) error
+	// Backlog counts the jobs that wait for a worker.
+	Backlog(ctx context.Context, on *Redis, queue string) (int, error)
+	// Close ends the system's connections.
+	Close()
+}
+
+// Settings are what it takes to open a System.
+type Settings struct {
+	// Namespace begins each of the app's keys, with its colon. It may be empty.
+	Namespace   string
+	TenantPaths map[string]string
+	// URLs has each shell's Redis, and under "" the jobs' own.
+	URLs    map[string]string
+	TLS     *tls.Config
+	Timeout time.Duration
+}
+
+// An Opener makes a System, without connecting to anything.
+type Opener func(Settings) (System, error)
+
+// A Worker is a process that runs jobs, as of its last heartbeat.
+type Worker struct {
+	ID     string
+	Beat   time.Time
+	Quiet  bool // it takes no more jobs
+	Queues []string
+}
+
+// A Delivery is a job going back to a ClientSystem.
+type Delivery struct {
+	Shell     string // empty for the jobs' own Redis
+	Queue, ID string
+	Payload   []byte
+}

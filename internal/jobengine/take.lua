@@ -1,0 +1,30 @@
+
+-- Pops from the first of KEYS that has a job, and keeps a copy of each. For a move the last
+-- key is the destination. Returns the position of the key, and then the jobs.
+local side, count, toSide = ARGV[4], tonumber(ARGV[5]), ARGV[6]
+local sources, to = #KEYS, ''
+if toSide ~= '' then sources, to = #KEYS - 1, KEYS[#KEYS] end
+forget(7 + sources)
+
+local function pop(key)
+  if toSide == '' then return call(side == 'LEFT' and 'LPOP' or 'RPOP', key) end
+  if side == 'RIGHT' and toSide == 'LEFT' then return redis.pcall('RPOPLPUSH', key, to) end
+  return redis.pcall('LMOVE', key, to, side, toSide)
+end
+
+for i = 1, sources do
+  local length = redis.pcall('LLEN', KEYS[i])
+  if type(length) == 'table' then return length end
+  if length > 0 then
+    local out, refusal = {i}, sign()
+    if refusal then return refusal end
+    for n = 1, math.min(count, length) do
+      local job = pop(KEYS[i])
+      if type(job) == 'table' then return job end
+      keep(n, side, ARGV[6 + i], job, to)
+      out[n + 1] = job
+    end
+    return out
+  end
+end
+return {}
