@@ -1,10 +1,10 @@
 package jobtest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -13,20 +13,25 @@ import (
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
-// feed gives Redis so many queued jobs of a tenant, and a quarter as many each that are scheduled and to be retried.
-func (r *rig) feed(tenant string, n int) (total int) {
-	payloads := batch(tenant, n+n/2)
-	for i, set := range []string{"schedule", "retry"} {
+// feed adds jobs to the queue and to each set that has none, and returns how many.
+func (r *rig) feed(queued, due int) (total int) {
+	empty := func(key string) bool { return r.redis.Do("EXISTS", key).Text == "0" }
+	for _, set := range []string{"schedule", "retry"} {
+		if !empty(set) {
+			continue
+		}
 		command := []string{"ZADD", set}
-		for _, payload := range payloads[n+i*n/4:][:n/4] {
+		for _, payload := range batch("a", due) {
 			command = append(command, "1", payload)
 		}
 		r.redis.Do(command...)
+		total += due
 	}
-	conn := r.redis.Dial()
-	defer conn.Close()
-	r.check(conn.Enqueue("default", payloads[:n]...))
-	return len(payloads)
+	if empty("queue:default") {
+		r.redis.Do(append([]string{"LPUSH", "queue:default"}, batch("a", queued)...)...)
+		total += queued
+	}
+	return total
 }
 
 // account waits until Redis has no job left, and returns how many never ran and how many runs were repeats.
@@ -57,11 +62,9 @@ func TestKillingANodeLosesNoJob(t *testing.T) {
 		}
 		pops, polls := r.redis.Calls("rpop"), r.redis.Calls("zrem")
 		testenv.Eventually(t, "the workers and the poller are busy", func() error {
-			if r.redis.Do("EXISTS", "queue:default", "schedule").Text != "2" {
-				total += r.feed(strconv.Itoa(i), 400)
-			}
+			total += r.feed(400, 50)
 			if r.redis.Calls("rpop") < pops+2*threads || r.redis.Calls("zrem") < polls+3 {
-				return os.ErrNotExist
+				return errors.New("they are not")
 			}
 			return nil
 		})
@@ -79,7 +82,7 @@ func TestAStalledRedisLosesAndRepeatsNoJob(t *testing.T) {
 	t.Parallel()
 	r := start(t, wire, settings{"jobs.timeout": nil})
 	r.sidekiq(testenv.SidekiqOptions{Concurrency: 25})
-	total := r.feed("a", 1000)
+	total := r.feed(1000, 100)
 	r.Await("a", 50)
 	r.redis.Do("CLIENT", "PAUSE", "4500")
 	lost, repeats := r.account(total)

@@ -192,7 +192,7 @@ func TestAWorkerThatDiesWhileBlockedSwallowsNoJob(t *testing.T) {
 		Sidekiq::BasicFetch.send(:remove_const, :TIMEOUT)
 		Sidekiq::BasicFetch::TIMEOUT = 600`})
 	blocked := func() string { return r.redis.Do("INFO", "clients").Field("blocked_clients") }
-	await(t, "blocked fetches", "3", blocked)
+	await(t, "the one connection that waits for all three", "1", blocked)
 	worker.Kill()
 	await(t, "blocked fetches", "0", blocked)
 
