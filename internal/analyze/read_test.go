@@ -100,6 +100,13 @@ func TestColumnsOfJSON(t *testing.T) {
 	}
 }
 
+func TestARowWithNoTimeStaysByItsNeighbour(t *testing.T) {
+	trace := mustRead(t, "time,key\n,b\n20,c\n,d\n10,a\n", Options{})
+	if got := strings.Join(trace.keysInOrder(), ""); got != "abcd" || trace.span() != 10*time.Second {
+		t.Errorf("keys %s over %s", got, trace.span())
+	}
+}
+
 func TestAnAmbiguousTimeIsNotGuessed(t *testing.T) {
 	trace := mustRead(t, "time,key\n02/01/2026 10:00,b\n01/02/2026 10:00,a\n", Options{})
 	if got := trace.keysInOrder(); got[0] != "b" || trace.timed || len(trace.notes) != 1 || !strings.Contains(trace.notes[0], `line 2: "02/01/2026 10:00"`) {

@@ -74,19 +74,34 @@ func (in *reading) readRows(ctx context.Context, file *rowfile.File, opts Option
 		e := entry{keyName: row.Key, ownerName: value(row, owner)}
 		e.line, e.access = row.Line, in.accessOf(value(row, cols.Operation))
 		if in.timed {
-			text := value(row, cols.Time)
-			if cols.Date != "" && isTimeOfDay(text) {
-				text = value(row, cols.Date) + " " + text
-			}
-			e.at, in.timed = clock.parse(text)
-			if !in.timed {
-				in.notes = append(in.notes, fmt.Sprintf("line %d: %.40q is neither an ISO 8601 time nor a number, "+
-					"so rows are taken in the file's order", row.Line, text))
-			}
+			e.at = in.timeOf(row, &clock)
 		}
 		in.add(e)
 	}
 	return context.Cause(ctx)
+}
+
+// timeOf gives a row with no time that of its neighbour.
+func (in *reading) timeOf(row rowfile.Row, clock *timeParser) int64 {
+	text := value(row, in.columns.Time)
+	if text == "" {
+		return clock.last
+	}
+	if in.columns.Date != "" && isTimeOfDay(text) {
+		text = value(row, in.columns.Date) + " " + text
+	}
+	clock.last, in.timed = clock.parse(text)
+	if !in.timed {
+		in.notes = append(in.notes, fmt.Sprintf("line %d: %.40q is neither an ISO 8601 time nor a number, "+
+			"so rows are taken in the file's order", row.Line, text))
+	}
+	if !clock.begun {
+		clock.begun = true
+		for i := range in.sampler.entries {
+			in.sampler.entries[i].at = clock.last
+		}
+	}
+	return clock.last
 }
 
 func (in *reading) findColumns(rows *rowfile.Rows, opts Options) error {

@@ -12,6 +12,8 @@ const accessLogTime = "02/Jan/2006:15:04:05 -0700"
 // A timeParser reads the forms of time whose meaning is certain, which 01/02/2026 is not.
 type timeParser struct {
 	layout string // the last that fitted, and the first to try
+	begun  bool   // some row has had a time
+	last   int64  // the latest row's
 }
 
 // parse returns nanoseconds since 1970 or, for a small number, since the log began.

@@ -44,10 +44,12 @@ func jsonRows(f *File, keyNames []string) (*Rows, error) {
 		} else if err := j.object(row); err != nil {
 			return err
 		}
-		row.Key = row.Value(rows.KeyColumn)
 		i := slices.IndexFunc(row.Fields, func(f Field) bool { return f.Name == rows.KeyColumn })
 		if i >= 0 {
+			row.Key = row.Fields[i].Value
 			row.Fields = slices.Delete(row.Fields, i, i+1)
+		} else {
+			row.Key = row.Value(rows.KeyColumn)
 		}
 		row.Scanned = row.Scanned && i == 0
 		return nil
@@ -158,14 +160,17 @@ func (j *jsonReader) checkNames(fields []Field) error {
 // text, so a long number loses no digit. An array's members are named 0, 1 and so on.
 func appendMembers(fields []Field, object string) (_ []Field, err error) {
 	gjson.Parse(object).ForEach(func(name, value gjson.Result) bool {
+		if name.Type == gjson.Number {
+			name.Str = name.String()
+		}
 		switch {
 		case value.Type == gjson.Null:
 		case value.Type != gjson.String:
-			fields = append(fields, Field{name.String(), value.Raw})
-		case halfCharacter(value):
-			err = fmt.Errorf(`%.40q has a \u escape that is half of a character`, name.String())
+			fields = append(fields, Field{name.Str, value.Raw})
+		case len(value.Raw) != len(value.Str)+len(`""`) && halfCharacter(value.Raw, value.Str):
+			err = fmt.Errorf(`%.40q has a \u escape that is half of a character`, name.Str)
 		default:
-			fields = append(fields, Field{name.String(), value.Str})
+			fields = append(fields, Field{name.Str, value.Str})
 		}
 		return err == nil
 	})
@@ -173,12 +178,10 @@ func appendMembers(fields []Field, object string) (_ []Field, err error) {
 }
 
 // halfCharacter reports whether decoding put U+FFFD for a lone surrogate, which would make different keys equal.
-func halfCharacter(s gjson.Result) bool {
+func halfCharacter(raw, decoded string) bool {
 	const mark = string(utf8.RuneError)
-	if len(s.Raw) == len(s.Str)+len(`""`) || !strings.Contains(s.Str, mark) {
-		return false
-	}
-	return !strings.Contains(s.Raw, mark) && !strings.Contains(strings.ToLower(s.Raw), `\ufffd`)
+	meant := strings.Contains(raw, mark) || strings.Contains(raw, `\ufffd`) || strings.Contains(raw, `\uFFFD`)
+	return !meant && strings.Contains(decoded, mark)
 }
 
 // members returns what a field holds, if it is a JSON object or array.
