@@ -102,7 +102,8 @@ func (s *stripe) addKey(hash uint64, key []byte, shard string, c counts) int64 {
 	}
 	c = c.plus(cell.unlisted())
 	if c.weight() < 1<<s.level || s.level > maxLevel {
-		cell.reads, cell.writes, cell.bytes, cell.saved = uint16(c.reads), uint16(c.writes), uint32(c.bytes), uint16(c.saved)
+		cell.reads, cell.writes = uint16(c.reads), uint16(c.writes)
+		cell.bytes, cell.saved = uint32(c.bytes), uint16(c.saved)
 		return 0
 	}
 	start := len(s.names)
@@ -143,7 +144,8 @@ func (s *stripe) addShard(name string, c counts) {
 	if int(*hint) >= len(s.shards) || s.shards[*hint].name != name {
 		i, ok := s.shardIndex[name]
 		if !ok {
-			if i = len(s.shards); i == maxShards {
+			i = len(s.shards)
+			if i == maxShards {
 				return
 			}
 			if s.shardIndex == nil {

@@ -66,7 +66,10 @@ func (t *Tracker) everything(at time.Duration) Summary {
 
 	seconds := t.window.span(at).Seconds()
 	load := func(c counts) Load {
-		return Load{float64(c.reads) / seconds, float64(c.writes) / seconds, float64(c.bytes) / seconds, float64(c.saved) / seconds}
+		return Load{
+			Reads: float64(c.reads) / seconds, Writes: float64(c.writes) / seconds,
+			Bytes: float64(c.bytes) / seconds, Saved: float64(c.saved) / seconds,
+		}
 	}
 	s := Summary{Keys: make([]KeyLoad, 0, len(t.window.keys))}
 	var names strings.Builder // a few allocations, not one for each key

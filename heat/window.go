@@ -63,7 +63,8 @@ func newWindow(length time.Duration) window {
 func (w *window) addKey(e *entry) {
 	k := w.byHash[e.hash]
 	if k == nil {
-		if k = w.makeRoom(e.weight()); k == nil {
+		k = w.makeRoom(e.weight())
+		if k == nil {
 			return
 		}
 		k.hash, k.key = e.hash, append(k.key[:0], e.key...)
@@ -85,7 +86,8 @@ func (w *window) makeRoom(weight int64) *followed {
 	for range evictionSample {
 		w.hand = (w.hand + 1) % maxFollowed
 		if k := w.keys[w.hand]; !k.hot && k.total.weight() < lightest {
-			if victim, lightest = k, k.total.weight(); lightest <= 1 {
+			victim, lightest = k, k.total.weight()
+			if lightest <= 1 {
 				break
 			}
 		}
@@ -118,7 +120,8 @@ func (w *window) slide(at time.Duration) time.Duration {
 			k.expire(w.slice, to)
 		}
 		for name, s := range w.shards {
-			if s.expire(w.slice, to); s.total == (counts{}) {
+			s.expire(w.slice, to)
+			if s.total == (counts{}) {
 				delete(w.shards, name)
 			}
 		}

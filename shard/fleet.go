@@ -67,7 +67,8 @@ func NewFleet[DB any](ctx context.Context, stores map[string]DB, opts FleetOptio
 	for _, tenant := range opts.Spread {
 		f.spread[tenant] = true
 	}
-	if f.tracker, err = heat.New(heat.Options{}); err != nil {
+	f.tracker, err = heat.New(heat.Options{})
+	if err != nil {
 		return nil, err
 	}
 	f.directory.Store(opts.pins())
@@ -189,7 +190,8 @@ func (f *Fleet[DB]) pinOf(tenant string) (string, error) {
 	home, _ := f.directory.Load().Lookup(tenant)
 	if _, ok := f.stores[home.Store]; !ok && home.Store != "" {
 		// Its range's store would answer, but with rows that are old or missing.
-		return "", fmt.Errorf("shard: the directory puts the tenant %q in the store %q, which this program was not given", tenant, home.Store)
+		return "", fmt.Errorf("shard: the directory puts the tenant %q in the store %q, "+
+			"which this program was not given", tenant, home.Store)
 	}
 	return home.Store, nil
 }

@@ -86,7 +86,8 @@ func (o FleetOptions) check(stores []string) ([]string, error) {
 		ranges = []Range{{0, n - 1, stores[0]}}
 	}
 	owners := make([]string, 0, n)
-	for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b Range) int { return cmp.Compare(a.First, b.First) }) {
+	byFirst := func(a, b Range) int { return cmp.Compare(a.First, b.First) }
+	for _, r := range slices.SortedFunc(slices.Values(ranges), byFirst) {
 		if !slices.Contains(stores, r.Store) {
 			bad("the range %d-%d names %q, which is not among the stores %q", r.First, r.Last, r.Store, stores)
 		}

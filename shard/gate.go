@@ -27,7 +27,10 @@ type gate struct {
 }
 
 func newGate(patience time.Duration) *gate {
-	return &gate{patience: patience, drained: make(chan struct{}, 1), writing: map[string]int{}, changed: make(chan struct{})}
+	return &gate{
+		patience: patience, writing: map[string]int{},
+		drained: make(chan struct{}, 1), changed: make(chan struct{}),
+	}
 }
 
 // enter waits until the tenant may write. Unless it fails, leave must follow.
@@ -68,10 +71,12 @@ func (g *gate) try(tenant string) (<-chan struct{}, error) {
 func (g *gate) leave(tenant string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.writing[tenant]--; g.writing[tenant] > 0 {
+	g.writing[tenant]--
+	if g.writing[tenant] > 0 {
 		return
 	}
-	if delete(g.writing, tenant); g.held[tenant] || g.closed && len(g.writing) == 0 {
+	delete(g.writing, tenant)
+	if g.held[tenant] || g.closed && len(g.writing) == 0 {
 		select {
 		case g.drained <- struct{}{}:
 		default:

@@ -95,7 +95,8 @@ func (m *Map) Reconcile(names ...string) (*Map, error) {
 	}
 	for owner, n := range lost {
 		if n > 0 {
-			err = errors.Join(err, fmt.Errorf("shard %q owns %d slots, so it cannot be dropped or renamed", m.names[owner], n))
+			const owns = "shard %q owns %d slots, so it cannot be dropped or renamed"
+			err = errors.Join(err, fmt.Errorf(owns, m.names[owner], n))
 		}
 	}
 	if err != nil {

@@ -41,7 +41,8 @@ func ParseMap(data []byte) (*Map, error) {
 	err := json.Unmarshal(data, &stored)
 	switch {
 	case stored.Version > formatVersion: // first, since a later format need not fit ours
-		return nil, fmt.Errorf("shard: the slot map has version %d, and this program reads up to %d; upgrade it", stored.Version, formatVersion)
+		return nil, fmt.Errorf("shard: the slot map has version %d, and this program reads up to %d; upgrade it",
+			stored.Version, formatVersion)
 	case err != nil:
 		return nil, fmt.Errorf("shard: reading the slot map: %w", err)
 	case stored.Version < 1:
@@ -59,7 +60,8 @@ func ParseMap(data []byte) (*Map, error) {
 			}
 			for slot := r[0]; slot <= r[1]; slot++ {
 				if owned[slot] {
-					return nil, fmt.Errorf("shard: the slot map gives slot %d to both %q and %q", slot, m.Owner(slot), name)
+					return nil, fmt.Errorf("shard: the slot map gives slot %d to both %q and %q",
+						slot, m.Owner(slot), name)
 				}
 				owned[slot], m.owners[slot] = true, uint16(index)
 			}

@@ -149,7 +149,8 @@ func (g *Generator) stamp(now time.Time, meta uint32) (ID, obstacle, error) {
 	}
 	if g.maxAhead > 0 && g.tick > clock {
 		if gap := l.startOf(g.tick).Sub(now); gap > g.maxAhead {
-			return 0, obstacle{}, fmt.Errorf("%w the time already used by %s", ErrClockBehind, gap.Round(time.Millisecond))
+			gap = gap.Round(time.Millisecond)
+			return 0, obstacle{}, fmt.Errorf("%w the time already used by %s", ErrClockBehind, gap)
 		}
 	}
 	g.used++

@@ -83,14 +83,16 @@ func (l *Layout) set(name, value string) (err error) {
 		if len(value) == len(time.DateOnly) {
 			value += "T00:00:00Z"
 		}
-		if l.Epoch, err = time.Parse(time.RFC3339, value); err != nil {
+		l.Epoch, err = time.Parse(time.RFC3339, value)
+		if err != nil {
 			return errors.New("want a date such as 2025-01-01, or an RFC 3339 time")
 		}
 		return nil
 	}
 	for _, w := range l.widths() {
 		if w.name == name {
-			if *w.bits, err = strconv.Atoi(value); err != nil {
+			*w.bits, err = strconv.Atoi(value)
+			if err != nil {
 				return errors.New("want a number of bits")
 			}
 			return nil

@@ -16,7 +16,8 @@ func (l Layout) Splits(regions int) ([]ID, error) {
 	}
 	values := 1 << l.CounterBits
 	if regions < 1 || regions > values {
-		return nil, fmt.Errorf("spreadid: a counter of %d bits spreads over 1 to %d regions, not %d", l.CounterBits, values, regions)
+		return nil, fmt.Errorf("spreadid: a counter of %d bits spreads over 1 to %d regions, not %d",
+			l.CounterBits, values, regions)
 	}
 	splits := make([]ID, regions-1)
 	for i := range splits {

@@ -104,13 +104,15 @@ func (t *Trace) drawCells(m *heatmap, counts [][]int) {
 		y := float64(row) * height
 		for column, n := range cells {
 			if n > 0 {
-				m.Cells = append(m.Cells, box{X: float64(column) * width, Y: y, W: width, H: height, Fill: colour(fraction(n, m.Most))})
+				fill := colour(fraction(n, m.Most))
+				m.Cells = append(m.Cells, box{X: float64(column) * width, Y: y, W: width, H: height, Fill: fill})
 			}
 		}
 		share := fmt.Sprintf("%.1f%%", 100*fraction(totals[row], len(t.requests)))
+		first, last := t.keyText(t.firstKey(row, rows)), t.keyText(t.firstKey(row+1, rows)-1)
 		m.Bars = append(m.Bars, box{
 			Y: y, W: barWidth * fraction(totals[row], busiest), H: height,
-			Tip: fmt.Sprintf("%s to %s: %s", t.keyText(t.firstKey(row, rows)), t.keyText(t.firstKey(row+1, rows)-1), share),
+			Tip: fmt.Sprintf("%s to %s: %s", first, last, share),
 		})
 		if totals[row] == busiest && m.Shares == nil {
 			m.Shares = []label{{y + height/2, share}}

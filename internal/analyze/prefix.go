@@ -42,7 +42,8 @@ func (t *Trace) prefixGroupings() []grouping {
 func prefixOf(key, separators string, parts int) string {
 	for i := 1; i < len(key)-1; i++ {
 		if strings.IndexByte(separators, key[i]) >= 0 {
-			if parts--; parts == 0 {
+			parts--
+			if parts == 0 {
 				return key[:i+1]
 			}
 		}
@@ -76,7 +77,8 @@ func (p *prefixes) peers(ranked []tally, plausible func(parent, part string) boo
 	if part := name[len(parent):]; date.MatchString(name) || version.MatchString(part) || !plausible(parent, part) {
 		return nil
 	}
-	peers := slices.DeleteFunc(slices.Clone(ranked[1:]), func(peer tally) bool { return !strings.HasPrefix(p.names[peer.id], parent) })
+	unrelated := func(peer tally) bool { return !strings.HasPrefix(p.names[peer.id], parent) }
+	peers := slices.DeleteFunc(slices.Clone(ranked[1:]), unrelated)
 	if len(peers) < fewest {
 		return nil
 	}

@@ -54,7 +54,8 @@ func readSample(ctx context.Context, r io.Reader, opts Options, size int) (*Trac
 	file.Dialect, file.EscapedKeys = opts.Dialect, opts.EscapedKeys
 	in := &reading{sampler: newSampler(size), commands: command.NewTable()}
 	if opts.TenantKey != "" {
-		if in.tenant, err = tenantPattern(opts.TenantKey); err != nil {
+		in.tenant, err = tenantPattern(opts.TenantKey)
+		if err != nil {
 			return nil, err
 		}
 	}

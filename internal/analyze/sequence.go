@@ -54,7 +54,8 @@ func (t *Trace) findSequence(requests []request, regions int) *Finding {
 	scale := fraction(len(requests), len(t.requests))
 	f := &Finding{
 		Kind: Sequential, Share: median(shares) * scale,
-		Remedy: fmt.Sprintf("Salt the keys (heatsink table create NAME --salt hash:%d), or make them spreading IDs (package spreadid). "+
+		Remedy: fmt.Sprintf("Salt the keys (heatsink table create NAME --salt hash:%d), "+
+			"or make them spreading IDs (package spreadid). "+
 			"Splitting regions does not help, because the hot range moves on.", regions),
 		SkewNow: t.momentarySkew(requests, crowded, regions), SkewAfter: t.hashed(crowded, regions).skew(),
 		SkewMethod: "ordered regions at a typical moment, then salted by hash",
@@ -65,7 +66,8 @@ func (t *Trace) findSequence(requests []request, regions int) *Finding {
 		f.During = t.during(crowded)
 		when = "at times " + f.During
 	}
-	f.Summary = fmt.Sprintf("Keys follow time: %s, %s of requests go to new keys in one narrow range.", when, percent(f.Share))
+	f.Summary = fmt.Sprintf("Keys follow time: %s, %s of requests go to new keys in one narrow range.",
+		when, percent(f.Share))
 	return f
 }
 

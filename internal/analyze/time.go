@@ -27,9 +27,9 @@ func (p *timeParser) parse(text string) (int64, bool) {
 		return at, true
 	}
 	layouts := []string{time.DateOnly, accessLogTime, time.RFC1123, time.RFC1123Z}
-	for _, start := range []string{"2006-01-02T15:04", "2006-01-02 15:04", "2006/01/02 15:04", "2.1.2006 15:04", "2 Jan 2006 15:04"} {
+	for _, date := range []string{"2006-01-02T", "2006-01-02 ", "2006/01/02 ", "2.1.2006 ", "2 Jan 2006 "} {
 		for _, end := range []string{":05Z07:00", ":05", ":05Z0700", ":05Z07", ":05 -0700", ":05 UTC", ""} {
-			layouts = append(layouts, start+end)
+			layouts = append(layouts, date+"15:04"+end)
 		}
 	}
 	for _, layout := range layouts {

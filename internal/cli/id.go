@@ -66,7 +66,8 @@ func (c *idNewCmd) Run(ctx context.Context, con *console) error {
 	case c.Count < 1:
 		return usagef("-n must be at least 1")
 	case uint64(c.Meta)>>layout.MetaBits != 0:
-		return usagef("--meta %d does not fit the layout's %d meta bits; make room with --layout", c.Meta, layout.MetaBits)
+		return usagef("--meta %d does not fit the layout's %d meta bits; make room with --layout",
+			c.Meta, layout.MetaBits)
 	}
 	source, err := c.source(layout)
 	if err != nil {

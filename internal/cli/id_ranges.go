@@ -66,7 +66,8 @@ func (c *idRangesCmd) Run(con *console) error {
 		if len(text) == len(time.DateOnly) {
 			form = time.DateOnly
 		}
-		if span[i], err = time.Parse(form, text); err != nil {
+		span[i], err = time.Parse(form, text)
+		if err != nil {
 			return usagef("%q is not a time such as 2026-03-01 or 2026-03-01T06:00:00Z", text)
 		}
 	}

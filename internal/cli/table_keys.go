@@ -44,7 +44,8 @@ func (a *keyedTableArg) textKey(ctx context.Context, t *table.Table, text string
 	heat, err := t.Heat(ctx, 0)
 	if err == nil && splitForIDs(heat.Regions) {
 		return "", fmt.Errorf(`key %.40s is a number, and the table is split for IDs of eight bytes; `+
-			`add --id-keys, or write \x%x%.39s to mean the text (in a file, with --escaped-keys)`, text, text[0], text[1:])
+			`add --id-keys, or write \x%x%.39s to mean the text (in a file, with --escaped-keys)`,
+			text, text[0], text[1:])
 	}
 	a.notForIDs = err == nil
 	return text, err

@@ -144,5 +144,5 @@ func (c *csvReader) decode(field string) (cell, error) {
 		}
 	}
 	return cell{}, fmt.Errorf("the meaning of %#.40q depends on what wrote the file; choose with --dialect: "+
-		"csv (spreadsheets, pandas), postgres (COPY), mysql (mysql -B), sqlcmd, or plain to keep all as it stands", field)
+		"csv (spreadsheets, pandas), postgres (COPY), mysql (mysql -B), sqlcmd, or plain (all is text)", field)
 }

@@ -57,7 +57,7 @@ func (u unpacker) explain(err error) error {
 	case err == nil || errors.Is(err, io.EOF):
 		return err
 	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		return fmt.Errorf("the zstd data needs over %d MiB to unpack; pipe it in from zstd -dc --long=31", maxWindow>>20)
+		return fmt.Errorf("the zstd data needs over %d MiB; pipe it in from zstd -dc --long=31", maxWindow>>20)
 	}
 	return fmt.Errorf("the %s data is cut short or damaged: %w", u.name, err)
 }
