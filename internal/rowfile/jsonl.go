@@ -101,8 +101,9 @@ func (j *jsonReader) object(row *Row) error {
 		text = strings.TrimSpace(line)
 	}
 	row.Line = j.lines.number
-	// Unlike gjson's own check, this one limits how deep values nest.
-	if !json.Valid([]byte(text)) {
+	// gjson's check is the faster, but it does not limit how deep a long line nests.
+	valid := len(text) < 10_000 && gjson.Valid(text)
+	if !valid && !json.Valid([]byte(text)) {
 		return fmt.Errorf("line %d is not one whole JSON object: %w", row.Line, json.Unmarshal([]byte(text), new(any)))
 	}
 	if text[0] != '{' {
