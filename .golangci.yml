@@ -67,7 +67,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "!$test"]
           deny:
-            - {pkg: github.com/heatsink/heatsink/internal/control/state, desc: take a snapshot or a small interface}
+            - {pkg: github.com/heatsink/heatsink/internal/control, desc: take a snapshot or a small interface}
             - {pkg: github.com/heatsink/heatsink/internal/apiv1, desc: take a snapshot or a small interface}
             - {pkg: github.com/heatsink/heatsink/internal/redis, desc: the proxy builds on these packages}
         drivers-only-in-adapters:
@@ -94,20 +94,64 @@ linters:
             - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: features plug in through the Stage seam}
             - {pkg: github.com/heatsink/heatsink/internal/redis/tenant$, desc: features plug in through the Stage seam}
             - {pkg: github.com/heatsink/heatsink/internal/redis/mover, desc: features plug in through the Stage seam}
-        proxy-features:
+        proxy-stages:
           list-mode: lax
-          files: ["${config-path}/internal/redis/hotkey/**", "${config-path}/internal/jobengine/**", "${config-path}/internal/redis/tenant/**", "${config-path}/internal/redis/mover/**", "!$test"]
+          files: ["${config-path}/internal/redis/hotkey/**", "${config-path}/internal/jobengine/*.go", "${config-path}/internal/redis/tenant/**", "${config-path}/internal/redis/mover/**", "!$test"]
           deny:
-            - {pkg: github.com/heatsink/heatsink/internal/redis/hotkey, desc: no feature imports another}
-            - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: no feature imports another}
-            - {pkg: github.com/heatsink/heatsink/internal/redis/tenant$, desc: no feature imports another}
-            - {pkg: github.com/heatsink/heatsink/internal/redis/mover, desc: no feature imports another}
-        configuration:
+            - {pkg: github.com/heatsink/heatsink/internal/redis/hotkey, desc: no stage imports another}
+            - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: no stage imports another}
+            - {pkg: github.com/heatsink/heatsink/internal/redis/tenant$, desc: no stage imports another}
+            - {pkg: github.com/heatsink/heatsink/internal/redis/mover, desc: no stage imports another}
+        control:
           list-mode: lax
-          files: ["${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "${config-path}/internal/redis/**", "${config-path}/internal/throttler/**", "${config-path}/internal/control/state/**", "!$test"]
+          files: ["${config-path}/internal/control/**", "!$test"]
           deny:
-            - {pkg: github.com/heatsink/heatsink/internal/config, desc: server maps configuration onto options}
+            - {pkg: github.com/heatsink/heatsink/internal/redis, desc: it is in a layer above}
+            - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: it is in a layer above}
+            - {pkg: github.com/heatsink/heatsink/internal/throttler, desc: it is in a layer above}
+        engines:
+          list-mode: lax
+          files: ["${config-path}/internal/control/**", "${config-path}/internal/redis/**", "${config-path}/internal/jobengine/**", "${config-path}/internal/throttler/**", "${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "!$test"]
+          deny:
+            - {pkg: github.com/heatsink/heatsink/internal/autopilot, desc: it is in a layer above}
+            - {pkg: github.com/heatsink/heatsink/internal/config, desc: a feature maps configuration onto options}
+        throttler:
+          list-mode: lax
+          files: ["${config-path}/internal/throttler/**", "!$test"]
+          deny:
+            - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: engines meet only in features}
+            - {pkg: github.com/heatsink/heatsink/internal/redis/proxy, desc: engines meet only in features}
+        below-features:
+          list-mode: lax
+          files: ["${config-path}/internal/control/**", "${config-path}/internal/redis/**", "${config-path}/internal/jobengine/**", "${config-path}/internal/throttler/**", "${config-path}/internal/autopilot/**", "${config-path}/internal/config/**", "!$test"]
+          deny:
+            - {pkg: github.com/heatsink/heatsink/internal/feature, desc: it is in a layer above}
+            - {pkg: github.com/heatsink/heatsink/internal/web, desc: it is in a layer above}
+        autopilot:
+          list-mode: lax
+          files: ["${config-path}/internal/autopilot/**", "!$test"]
+          deny:
+            - {pkg: github.com/heatsink/heatsink/internal/redis, desc: evidence comes from a Source}
+            - {pkg: github.com/heatsink/heatsink/internal/throttler, desc: evidence comes from a Source}
+        features:
+          list-mode: lax
+          files: ["${config-path}/internal/feature/**", "${config-path}/internal/web/**", "!$test"]
+          deny:
+            - {pkg: github.com/heatsink/heatsink/internal/feature/, desc: no feature imports another}
+        faces:
+          list-mode: lax
+          files: ["${config-path}/internal/dashboard/**", "${config-path}/internal/cli/**", "!$test"]
+          deny:
+            - {pkg: github.com/heatsink/heatsink/internal/feature, desc: a face sees a node only in the API's types}
+            - {pkg: github.com/heatsink/heatsink/internal/redis/backend, desc: a face sees a node only in the API's types}
+            - {pkg: github.com/heatsink/heatsink/internal/redis/proxy, desc: a face sees a node only in the API's types}
+            - {pkg: github.com/heatsink/heatsink/internal/control/state, desc: a face sees a node only in the API's types}
+        wiring:
+          list-mode: lax
+          files: ["$all", "!${config-path}/internal/cli/**", "!${config-path}/internal/server/**", "!$test"]
+          deny:
             - {pkg: github.com/heatsink/heatsink/internal/server, desc: only cli starts a server}
+            - {pkg: github.com/heatsink/heatsink/internal/dashboard, desc: only server serves the dashboard}
         commands:
           list-mode: lax
           files: ["$all", "!${config-path}/cmd/**", "!$test"]
