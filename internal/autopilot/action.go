@@ -18,33 +18,42 @@ func (p *Policy) followAction(in *apiv1.Incident) {
 			link(in, e.Intervention)
 		}
 	}
-	if a := in.Action; a.InForce() && !slices.ContainsFunc(active, func(iv apiv1.Intervention) bool { return iv.ID == a.Intervention }) {
+	a := in.Action
+	isAction := func(iv apiv1.Intervention) bool { return iv.ID == a.Intervention }
+	if a.InForce() && !slices.ContainsFunc(active, isAction) {
 		// An expiry may not have reached the history yet.
 		event, removed := find(p.ledger.History(), func(e apiv1.Event) bool {
-			return e.Intervention.ID == a.Intervention && (e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced)
+			return isAction(e.Intervention) && (e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced)
 		})
 		held := in.State == apiv1.IncidentContained
 		in.State, a.EndedAt, a.EndedBy = apiv1.IncidentOpen, p.sample.At, event.Actor
 		switch {
 		case removed:
-			note(in, a.EndedAt, apiv1.StepUndone, fmt.Sprintf("Intervention %s was %s by %s. Autopilot will not act again in this incident.", a.Intervention, event.Action, event.Actor))
+			note(in, a.EndedAt, apiv1.StepUndone,
+				fmt.Sprintf("Intervention %s was %s by %s. Autopilot will not act again in this incident.",
+					a.Intervention, event.Action, event.Actor))
 		case held:
 			note(in, a.EndedAt, apiv1.StepExpired, fmt.Sprintf("Intervention %s expired.", a.Intervention))
 			p.end(in, "If the trouble returns, that is a new incident.")
 			return
 		default:
-			note(in, a.EndedAt, apiv1.StepExpired, fmt.Sprintf("Intervention %s expired with the trouble not contained; this needs a person.", a.Intervention))
+			note(in, a.EndedAt, apiv1.StepExpired,
+				fmt.Sprintf("Intervention %s expired with the trouble not contained; this needs a person.", a.Intervention))
 		}
 	}
-	if iv, ok := find(active, func(iv apiv1.Intervention) bool { return madeFor(*in, iv) }); ok && !in.Action.InForce() {
+	iv, ok := find(active, func(iv apiv1.Intervention) bool { return madeFor(*in, iv) })
+	if ok && !in.Action.InForce() {
 		link(in, iv)
 	}
 }
 
 func link(in *apiv1.Incident, iv apiv1.Intervention) {
 	text := iv.Kind + " " + human.Target(iv)
-	in.Action = &apiv1.Action{Intervention: iv.ID, Text: text, Actor: iv.Actor, At: iv.CreatedAt, Outcome: apiv1.OutcomeWatching}
-	note(in, iv.CreatedAt, apiv1.StepActed, fmt.Sprintf("Applied by %s: %s. To undo it: heatsink undo %s", iv.Actor, text, iv.ID))
+	in.Action = &apiv1.Action{
+		Intervention: iv.ID, Text: text, Actor: iv.Actor, At: iv.CreatedAt, Outcome: apiv1.OutcomeWatching,
+	}
+	note(in, iv.CreatedAt, apiv1.StepActed,
+		fmt.Sprintf("Applied by %s: %s. To undo it: heatsink undo %s", iv.Actor, text, iv.ID))
 }
 
 // watch judges an action that is in force.
@@ -57,8 +66,11 @@ func (p *Policy) watch(in *apiv1.Incident, c *course, value float64) {
 	case contained && c.bad >= sustained && in.Kind != apiv1.IncidentStore: // which gets a new incident
 		// The action stays: it did help, and without it things may be worse.
 		in.State = apiv1.IncidentOpen
-		note(in, now, apiv1.StepReturned, fmt.Sprintf("The trouble is back, with intervention %s still in force; this needs a person.", a.Intervention))
-	case contained && a.Outcome == apiv1.OutcomeHelped, a.Outcome == apiv1.OutcomeNoHelp && a.Actor == apiv1.AutopilotActor:
+		note(in, now, apiv1.StepReturned,
+			fmt.Sprintf("The trouble is back, with intervention %s still in force; this needs a person.",
+				a.Intervention))
+	case contained && a.Outcome == apiv1.OutcomeHelped:
+	case a.Outcome == apiv1.OutcomeNoHelp && a.Actor == apiv1.AutopilotActor:
 	case c.calm >= sustained:
 		a.Outcome, in.State = apiv1.OutcomeHelped, apiv1.IncidentContained
 		note(in, now, apiv1.StepContained, "It helped: "+relief(*in)+".")

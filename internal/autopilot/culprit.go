@@ -27,6 +27,10 @@ type finding struct {
 	remedy   *Remedy
 }
 
+func noCulprit(why string) (f finding, found bool) {
+	return finding{evidence: []string{"No culprit: " + why}}, false
+}
+
 // doubt keeps a finding from being acted on, unless the reason is empty.
 func (f *finding) doubt(reason string) {
 	if reason != "" {
@@ -77,8 +81,9 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bo
 	h = h.without(elsewhere)
 	q := inquiry{signal: sig, onset: onset}
 	var warm bool
-	if q.past, q.recent, warm = h.split(onset.Add(-lead), onset); !warm {
-		return finding{evidence: []string{"No culprit: this node had not watched the store in health for long enough to know what is usual."}}, false
+	q.past, q.recent, warm = h.split(onset.Add(-lead), onset)
+	if !warm {
+		return noCulprit("this node had not watched the store in health for long enough to know what is usual.")
 	}
 	q.subjects = slices.SortedFunc(maps.Keys(h.last().loads), subject.compare)
 	q.subjects = slices.DeleteFunc(q.subjects, func(s subject) bool { return s == subject{} })
@@ -96,7 +101,7 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bo
 		}
 	}
 	if len(found) == 0 {
-		return finding{evidence: []string{"No culprit: no class or tenant rose against its own usual load, and against the others, as the signal did."}}, false
+		return noCulprit("no class or tenant rose against its own usual load, and against the others, as the signal did.")
 	}
 	return found[0], true
 }
@@ -128,7 +133,8 @@ func (q inquiry) bySurge(m measure) (finding, bool) {
 		fmt.Sprintf("The rise began %s %s left its usual level.", relative(u.began(), q.onset), q.signal.Name))
 	f.doubt(u.doubt())
 	f.doubt(baseline.doubt())
-	if rival, ok := find(suspects, func(v surge) bool { return v.subject.apart(u.subject) && v.extra >= 0.3*u.extra }); ok {
+	rivals := func(v surge) bool { return v.subject.apart(u.subject) && v.extra >= 0.3*u.extra }
+	if rival, ok := find(suspects, rivals); ok {
 		f.doubt(fmt.Sprintf("There was a rise at the same time in %s.", blame(rival.subject).culprit.Text))
 	}
 	// Back to its usual rate or, if it has next to none, to a trickle.
@@ -150,7 +156,8 @@ func narrowest(suspects []surge) (surge, bool) {
 		return surge{}, false
 	}
 	slices.SortStableFunc(suspects, func(a, b surge) int { return cmp.Compare(b.extra, a.extra) })
-	if u, ok := find(suspects, func(u surge) bool { return u.subject.narrow() && u.extra >= 0.7*suspects[0].extra }); ok {
+	explains := func(u surge) bool { return u.subject.narrow() && u.extra >= 0.7*suspects[0].extra }
+	if u, ok := find(suspects, explains); ok {
 		return u, true
 	}
 	return suspects[0], true
@@ -169,7 +176,8 @@ func (q inquiry) byWorkers() (finding, bool) {
 	var suspects []surge
 	for _, s := range q.subjects {
 		baseline := q.past.baseline(s)
-		u := surge{subject: s, now: now.loads[s][running], usual: baseline.mean(atMost(s, running)), peak: baseline.peak(atMost(s, running))}
+		u := surge{subject: s, now: now.loads[s][running]}
+		u.usual, u.peak = baseline.mean(atMost(s, running)), baseline.peak(atMost(s, running))
 		u.extra = u.now - u.usual
 		hogs := u.now >= max(3, 0.6*busy, timesUsual*u.usual, timesPeak*u.peak)
 		if hogs && u.now/busy*baseline.mean(starts) >= 3*baseline.mean(atMost(s, started)) {
@@ -183,8 +191,10 @@ func (q inquiry) byWorkers() (finding, bool) {
 	f, baseline := blame(u.subject), q.past.baseline(u.subject)
 	allStarts := baseline.mean(starts)
 	f.evidence = []string{
-		fmt.Sprintf("Jobs running: %s of all %s, against %s usually and %s at most before.", figure(u.now), figure(busy), figure(u.usual), figure(u.peak)),
-		fmt.Sprintf("They are usually %s of the %s jobs that start in a second.", figure(baseline.mean(own(u.subject, started))), figure(allStarts)),
+		fmt.Sprintf("Jobs running: %s of all %s, against %s usually and %s at most before.",
+			figure(u.now), figure(busy), figure(u.usual), figure(u.peak)),
+		fmt.Sprintf("They are usually %s of the %s jobs that start in a second.",
+			figure(baseline.mean(own(u.subject, started))), figure(allStarts)),
 	}
 	f.doubt(baseline.doubt())
 	if q.signal.Lag {

@@ -25,7 +25,8 @@ func (p *Policy) decide(d *Decision, all []Decision) {
 	}) {
 		objection = "an action against this culprit, or one that overlaps it, was undone in another incident"
 	}
-	if d.Apply = objection == ""; !d.Apply {
+	d.Apply = objection == ""
+	if !d.Apply {
 		decline(in, p.sample.At, objection)
 	}
 }
@@ -43,10 +44,11 @@ func decline(in *apiv1.Incident, at time.Time, why string) {
 // exemption says why an incident's suggestion could touch what is exempt, or is empty.
 func (p *Policy) exemption(in apiv1.Incident) string {
 	c, onJobs := in.Culprit, in.Suggestion.JobRule != nil
+	exempts := func(class string) bool { return jobs.Rule{Class: class}.Matches(jobs.Job{Class: c.Class}) }
 	switch {
 	case c.Tenant != "" && slices.Contains(p.ExemptTenants, c.Tenant):
 		return "tenant " + c.Tenant + " is exempt"
-	case c.Class != "" && slices.ContainsFunc(p.ExemptClasses, func(class string) bool { return jobs.Rule{Class: class}.Matches(jobs.Job{Class: c.Class}) }):
+	case c.Class != "" && slices.ContainsFunc(p.ExemptClasses, exempts):
 		return "class " + c.Class + " is exempt"
 	case c.Tenant == "" && len(p.ExemptTenants) > 0:
 		return "the rule would reach exempt tenants too"

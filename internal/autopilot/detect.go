@@ -43,7 +43,8 @@ func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
 	if in.Culprit != nil && !f.culprit.Strong {
 		return
 	}
-	if in.Evidence = f.evidence; !found {
+	in.Evidence = f.evidence
+	if !found {
 		return
 	}
 	in.Culprit, in.Suggestion = &f.culprit, nil
@@ -55,7 +56,8 @@ func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
 	if p.Mode == apiv1.AutopilotOff {
 		return
 	}
-	if in.Suggestion = suggest(in.ID, f, p.Lasts); in.Suggestion != nil {
+	in.Suggestion = suggest(in.ID, f, p.Lasts)
+	if in.Suggestion != nil {
 		note(in, p.sample.At, apiv1.StepSuggested, in.Suggestion.Text)
 	}
 }
@@ -67,7 +69,8 @@ func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 			continue
 		}
 		if f, ok := p.tenants.findFlood(tenant, p.MinRate); ok {
-			in := p.open(t, fmt.Sprintf("Tenant %s floods Redis with %s requests a second.", tenant.Name, figure(f.now)), f.signal)
+			summary := fmt.Sprintf("Tenant %s floods Redis with %s requests a second.", tenant.Name, figure(f.now))
+			in := p.open(t, summary, f.signal)
 			in.StartedAt = f.began()
 			p.name(&in, f.finding, true)
 			opened = append(opened, in)
@@ -82,10 +85,12 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 		if !p.fresh(t, sustained, known) {
 			continue
 		}
-		in := p.open(t, fmt.Sprintf("Key %s on shard %s is hot, with %s requests a second.", k.Name, k.Shard, figure(k.Requests)),
-			apiv1.IncidentSignal{Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2})
+		summary := fmt.Sprintf("Key %s on shard %s is hot, with %s requests a second.",
+			k.Name, k.Shard, figure(k.Requests))
+		in := p.open(t, summary, apiv1.IncidentSignal{Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2})
 		f := finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name, Strong: true}}
-		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reach Redis.", figure(k.Threshold), figure(k.Requests-k.Saved))}
+		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reach Redis.",
+			figure(k.Threshold), figure(k.Requests-k.Saved))}
 		if len(k.Actions) > 0 {
 			f.evidence = append(f.evidence, "At the proxy: "+strings.Join(k.Actions, ", ")+".")
 		}
@@ -110,8 +115,10 @@ func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
 		}) {
 			continue
 		}
-		in := p.open(t, fmt.Sprintf("Shard %s takes %s requests a second, and the median of the others %s.", shard.Name, figure(load), figure(median)),
-			apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: max(p.MinRate/2, skewEnds*median)})
+		summary := fmt.Sprintf("Shard %s takes %s requests a second, and the median of the others %s.",
+			shard.Name, figure(load), figure(median))
+		endsAt := max(p.MinRate/2, skewEnds*median)
+		in := p.open(t, summary, apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: endsAt})
 		p.name(&in, f, found)
 		opened = append(opened, in)
 	}

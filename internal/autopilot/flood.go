@@ -74,11 +74,13 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 	f.finding.doubt(u.doubt())
 	f.finding.doubt(baseline.doubt())
 	before := h.until(u.began()).baseline(s) // unlike the baseline, it has a rise in all traffic that came just before
+	asBefore := func(of func(frame) float64) bool { return latest.mean(of) < 1.5*before.peak(of) }
 	if saturated {
 		f.signal = apiv1.IncidentSignal{Name: waitSignal, Value: new(latest.mean(shardWait)), Threshold: slow}
-		f.finding.evidence = append(f.finding.evidence, fmt.Sprintf("The shard is saturated: requests wait about %s ms, against %.0f usually.",
+		f.finding.evidence = append(f.finding.evidence, fmt.Sprintf(
+			"The shard is saturated: requests wait about %s ms, against %.0f usually.",
 			figure(1000*latest.mean(shardWait)), 1000*baseline.mean(shardWait)))
-	} else if latest.mean(shardRequests) < 1.5*before.peak(shardRequests) && latest.mean(shardBytes) < 1.5*before.peak(shardBytes) {
+	} else if asBefore(shardRequests) && asBefore(shardBytes) {
 		f.finding.doubt("The shard has done about as much before, without harm.")
 	}
 	if u.othersUsual == 0 {
@@ -114,10 +116,11 @@ func blameSkew(s Sample, shard string, load float64) (finding, bool) {
 	}
 	t, ok := find(s.Tenants, func(t Tenant) bool { return t.Name != "" && t.Shard == shard && t.Share >= 0.5 })
 	if !ok {
-		return finding{evidence: []string{"No culprit: no key or tenant is half of the shard's requests."}}, false
+		return noCulprit("no key or tenant is half of the shard's requests.")
 	}
 	return finding{
-		culprit:  apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name},
-		evidence: []string{fmt.Sprintf("It is %s of the shard's requests. If that lasts, consider tenant move or tenant spread.", percent(t.Share))},
+		culprit: apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name},
+		evidence: []string{fmt.Sprintf(
+			"It is %s of the shard's requests. If that lasts, consider tenant move or tenant spread.", percent(t.Share))},
 	}, true
 }

@@ -108,7 +108,8 @@ func (p *Policy) followHotKey(in *apiv1.Incident) {
 	k, _ := find(p.sample.HotKeys, func(k Key) bool { return k.Name == in.Subject })
 	switch saved := k.Saved / k.Requests; {
 	case saved >= enoughSaved:
-		if in.State = apiv1.IncidentContained; !noted(*in, apiv1.StepContained) {
+		in.State = apiv1.IncidentContained
+		if !noted(*in, apiv1.StepContained) {
 			note(in, p.sample.At, apiv1.StepContained, "The proxy keeps most of its requests from Redis.")
 		}
 	case saved < enoughSaved/2:
@@ -124,7 +125,8 @@ func (p *Policy) lookAgain(in *apiv1.Incident) {
 			p.name(in, f, true)
 		}
 	}
-	if t, ok := find(p.sample.Tenants, func(t Tenant) bool { return t.Name == in.Subject }); ok && in.Kind == apiv1.IncidentFlood {
+	t, ok := find(p.sample.Tenants, func(t Tenant) bool { return t.Name == in.Subject })
+	if ok && in.Kind == apiv1.IncidentFlood {
 		if f, found := p.tenants.findFlood(t, p.MinRate); found {
 			p.name(in, f.finding, true)
 		}

@@ -37,7 +37,9 @@ func capOn(c apiv1.Culprit, rate float64) *Remedy {
 
 // limitOn takes a rate or a concurrency.
 func limitOn(c apiv1.Culprit, rate float64, concurrency int) *Remedy {
-	rule := &apiv1.JobRule{Action: "limit", Class: exactly(c.Class), Tenant: c.Tenant, Rate: rate, Concurrency: concurrency}
+	rule := &apiv1.JobRule{
+		Action: "limit", Class: exactly(c.Class), Tenant: c.Tenant, Rate: rate, Concurrency: concurrency,
+	}
 	limit, flag := figure(rate)+" a second", Flag{"rate", figure(rate) + "/s"}
 	if concurrency > 0 {
 		limit, flag = fmt.Sprint(concurrency, " at a time"), Flag{"concurrency", strconv.Itoa(concurrency)}

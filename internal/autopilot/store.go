@@ -28,11 +28,13 @@ func covers(in apiv1.Incident, sig Signal) bool {
 // gather adds to a young incident the signals that have risen with its own, so that one
 // cause makes one incident. Those that were over before it began have another cause.
 func (p *Policy) gather(in *apiv1.Incident) {
-	if in.Kind != apiv1.IncidentStore || unreadable(*in) || in.State != apiv1.IncidentOpen || p.sample.At.Sub(in.OpenedAt) > together {
+	young := in.State == apiv1.IncidentOpen && p.sample.At.Sub(in.OpenedAt) <= together
+	if in.Kind != apiv1.IncidentStore || unreadable(*in) || !young {
 		return
 	}
 	for _, sig := range p.sample.Signals {
-		if sig.Store == in.Subject && sig.Over() && !covers(*in, sig) && !p.since(troubleIn(sig)).Before(in.StartedAt.Add(-slack)) {
+		earlier := p.since(troubleIn(sig)).Before(in.StartedAt.Add(-slack))
+		if sig.Store == in.Subject && sig.Over() && !covers(*in, sig) && !earlier {
 			in.OtherSignals = append(in.OtherSignals, sig.Name)
 		}
 	}
@@ -66,7 +68,9 @@ func (p *Policy) openStore(sig Signal) apiv1.Incident {
 		unit = "s"
 	}
 	signal.Value = new(sig.Value)
-	in := p.open(t, fmt.Sprintf("Store %s: %s is %s%s on %s, over %g%[4]s.", sig.Store, sig.Name, figure(sig.Value), unit, sig.Host, sig.Threshold), signal)
+	summary := fmt.Sprintf("Store %s: %s is %s%s on %s, over %g%[4]s.",
+		sig.Store, sig.Name, figure(sig.Value), unit, sig.Host, sig.Threshold)
+	in := p.open(t, summary, signal)
 	in.StartedAt = p.jobs.onset(sig)
 	p.gather(&in)
 	f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs)

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// What makes a surge. docs/autopilot.md gives these to operators.
+// What makes a surge.
 const (
 	timesUsual = 4  // its own mean
 	timesPeak  = 2  // the most that it did before, without harm
@@ -41,7 +41,8 @@ func findSurge(s subject, m measure, baseline, recent history) (surge, bool) {
 	// The surge starts where the sum of what lies over the bar, back from now, is greatest.
 	var sum, best float64
 	for i, f := range slices.Backward(recent) {
-		if sum += u.excess(f); sum > best {
+		sum += u.excess(f)
+		if sum > best {
 			best, u.frames = sum, recent[i:]
 		}
 	}
@@ -85,7 +86,8 @@ func (u surge) doubt() string {
 // evidence describes the surge. Unit is what was counted, and rest who else there is.
 func (u surge) evidence(unit, rest string) []string {
 	return []string{
-		fmt.Sprintf("%s a second: %s now, against %s usually and %s at most before.", unit, figure(u.now), figure(u.usual), figure(u.peak)),
+		fmt.Sprintf("%s a second: %s now, against %s usually and %s at most before.",
+			unit, figure(u.now), figure(u.usual), figure(u.peak)),
 		fmt.Sprintf("%s: %s now, against %s usually.", rest, figure(u.othersNow), figure(u.othersUsual)),
 	}
 }

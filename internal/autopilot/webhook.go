@@ -49,7 +49,8 @@ func (p *Pilot) post(ctx context.Context) {
 			continue
 		}
 		e, pending := p.book.unposted(time.Now())
-		if caughtUp = !pending; caughtUp {
+		caughtUp = !pending
+		if caughtUp {
 			wait = postEvery
 			continue
 		}
@@ -62,7 +63,8 @@ func (p *Pilot) post(ctx context.Context) {
 			p.posted.Add(1)
 		} else {
 			p.postFailures.Add(1)
-			p.opts.Logger.Warn("the webhook did not take a message", "incident", e.Incident.ID, "cause", failure.cause, "retry", !failure.final)
+			p.opts.Logger.Warn("the webhook did not take a message",
+				"incident", e.Incident.ID, "cause", failure.cause, "retry", !failure.final)
 			if !failure.final {
 				wait = max(min(2*wait, maxPostWait), failure.retryAfter)
 				continue
@@ -70,7 +72,9 @@ func (p *Pilot) post(ctx context.Context) {
 		}
 		wait = postEvery
 		// If this fails, the message is posted again.
-		_, _ = p.book.amend(ctx, e.Incident.ID, func(now *entry) { now.Posted = max(now.Posted, len(e.Incident.Timeline)) })
+		_, _ = p.book.amend(ctx, e.Incident.ID, func(now *entry) {
+			now.Posted = max(now.Posted, len(e.Incident.Timeline))
+		})
 	}
 }
 
@@ -83,7 +87,9 @@ func (b book) unposted(now time.Time) (entry, bool) {
 			e.Posted++
 		}
 	}
-	records = slices.DeleteFunc(records, func(r state.Record[entry]) bool { return r.Value.Posted >= len(r.Value.Incident.Timeline) })
+	records = slices.DeleteFunc(records, func(r state.Record[entry]) bool {
+		return r.Value.Posted >= len(r.Value.Incident.Timeline)
+	})
 	if len(records) == 0 {
 		return entry{}, false
 	}
@@ -111,7 +117,9 @@ func message(in apiv1.Incident, from int) []byte {
 	for i, line := range lines {
 		lines[i] = escape.Replace(apiv1.Printable(line))
 	}
-	body, _ := json.Marshal(map[string]any{"text": strings.Join(lines, "\n"), "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
+	body, _ := json.Marshal(map[string]any{
+		"text": strings.Join(lines, "\n"), "mrkdwn": false, "unfurl_links": false, "unfurl_media": false,
+	})
 	return body
 }
 

@@ -66,7 +66,8 @@ func first(n int, list any) any {
 	return v.Slice(0, min(n, v.Len())).Interface()
 }
 
-// typable reports whether the form can hold some names. A browser drops line breaks from a field, which makes another name.
+// typable reports whether the form can hold some names. A browser drops line breaks from a field,
+// which makes another name.
 func typable(names ...string) bool { return !strings.ContainsAny(strings.Join(names, ""), "\r\n") }
 
 // object writes names and values as JSON, for a button to hand to the script.

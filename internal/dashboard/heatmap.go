@@ -70,7 +70,8 @@ func (h *heatHistory) draw() heatMap {
 			peaks[name], m.Peak = max(peaks[name], load), max(m.Peak, load)
 		}
 	}
-	names := slices.SortedFunc(maps.Keys(peaks), func(a, b string) int { return cmp.Or(cmp.Compare(peaks[b], peaks[a]), cmp.Compare(a, b)) })
+	busiestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(peaks[b], peaks[a]), cmp.Compare(a, b)) }
+	names := slices.SortedFunc(maps.Keys(peaks), busiestFirst)
 	m.Omitted = max(0, len(names)-heatRows)
 	for _, name := range slices.Sorted(slices.Values(names[:len(names)-m.Omitted])) {
 		row := heatRow{Name: name, Now: columns[len(columns)-1][name], Peak: peaks[name]}

@@ -75,7 +75,9 @@ func chart(s apiv1.Signal) (template.HTML, error) {
 		Min: new(0.0), Max: new(roundUp(top)), LabelCount: 3, LabelFontStyle: font,
 		ValueFormatter: func(v float64) string { return human.SignalValue(s, &v) },
 	}}
-	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: 420, Height: 150, Theme: theme})
+	painter := charts.NewPainter(charts.PainterOptions{
+		OutputFormat: charts.ChartOutputSVG, Width: 420, Height: 150, Theme: theme,
+	})
 	if err := painter.LineChart(opt); err != nil {
 		return "", err
 	}

@@ -8,7 +8,8 @@ import (
 	"github.com/heatsink/heatsink/internal/web"
 )
 
-// pagePolicy lets the page load only its own files, and keeps it out of frames. Charts colour their shapes in attributes.
+// pagePolicy lets the page load only its own files, and keeps it out of frames.
+// Charts colour their shapes in attributes.
 const pagePolicy = "default-src 'self'; style-src-attr 'unsafe-inline'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 

@@ -114,7 +114,8 @@ func (v *view) Verdict() verdict {
 			return in.Kind == apiv1.IncidentStore && in.Subject == store.Name
 		})
 		if level(store.State) == "bad" && !covered {
-			out.Concerns = append(out.Concerns, fmt.Sprintf("store %s is not healthy: a signal is %s", store.Name, store.State))
+			out.Concerns = append(out.Concerns,
+				fmt.Sprintf("store %s is not healthy: a signal is %s", store.Name, store.State))
 		}
 	}
 	for _, err := range []string{top.Err, stores.Err, incidents.Err, incidents.V.Stale} {
@@ -132,7 +133,8 @@ func (v *view) Verdict() verdict {
 	case len(out.Concerns) > 0:
 		out.Level, out.Headline = "bad", "Something needs a look"
 	case len(out.Current) > 0:
-		out.Level, out.Headline = "warn", english.Plural(len(out.Current), "incident is contained", "incidents are contained")
+		out.Level = "warn"
+		out.Headline = english.Plural(len(out.Current), "incident is contained", "incidents are contained")
 	default:
 		out.Level, out.Headline = "ok", "Nothing is wrong"
 	}

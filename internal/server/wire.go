@@ -60,7 +60,8 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	incidents := incidents.New(env, cfg, stores, keys, tenants, jobs)
 
 	page := dashboard.New(dashboard.Node{
-		Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs, Incidents: incidents, Interventions: env.Interventions,
+		Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs,
+		Incidents: incidents, Interventions: env.Interventions,
 	})
 	page.Route(env.Routes)
 	if redis.Backend != nil {

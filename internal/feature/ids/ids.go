@@ -15,7 +15,10 @@ import (
 // Serve adds the feature to a node.
 func Serve(env feature.Env) {
 	pools := idlease.New(env.State, time.Now)
-	statuses := web.Statuses{idlease.ErrFull: http.StatusConflict, idlease.ErrClockAhead: http.StatusUnprocessableEntity}
+	statuses := web.Statuses{
+		idlease.ErrFull:       http.StatusConflict,
+		idlease.ErrClockAhead: http.StatusUnprocessableEntity,
+	}
 
 	op := web.Op("POST /v1/machine-ids/acquire", "acquire-machine-id",
 		"Lease a machine ID for spreading IDs, or extend a lease")

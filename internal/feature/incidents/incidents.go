@@ -54,7 +54,8 @@ func (f *Feature) route(r *web.Router) {
 		return incident, statuses.Of(err)
 	})
 
-	op = web.Op("POST /v1/incidents/{id}/apply", "apply-suggestion", "Create the intervention that an incident suggests")
+	op = web.Op("POST /v1/incidents/{id}/apply", "apply-suggestion",
+		"Create the intervention that an incident suggests")
 	web.Route(r, op, func(ctx context.Context, in *web.ChangeByID) (apiv1.Incident, error) {
 		incident, err := f.pilot.Apply(ctx, in.Actor(), in.ID)
 		return incident, statuses.Of(err)
