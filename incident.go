@@ -9,9 +9,9 @@ import (
 )
 
 // Incident is one spell of trouble, for the whole fleet. It has an ID, a Kind
-// ("hot_key", "skewed_shard", "tenant_flood" or "unhealthy_store"), a Subject, a
-// State ("open", "contained" or "ended"), a Summary, Evidence and a Timeline.
-// Its Culprit, Suggestion and Action are nil until there is one.
+// ("hot_key", "skewed_shard", "tenant_flood", "unhealthy_store" or "misplaced_keys"),
+// a Subject, a State ("open", "contained" or "ended"), a Summary, Evidence and a
+// Timeline. Its Culprit, Suggestion and Action are nil until there is one.
 type Incident = apiv1.Incident
 
 // Incidents has the node's Autopilot mode, and the Incidents: those that have

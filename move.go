@@ -50,7 +50,8 @@ func (c *Client) Move(ctx context.Context, id string) (Move, error) {
 	return m, err
 }
 
-// AbortMove asks for a move to be undone. One that has switched is refused.
+// AbortMove asks for a move to be undone. One that has switched is refused,
+// unless its target has come back without the keys.
 func (c *Client) AbortMove(ctx context.Context, id string) (Move, error) {
 	var m Move
 	err := c.do(ctx, http.MethodPost, "/v1/moves/"+url.PathEscape(id)+"/abort", nil, &m)

@@ -58,7 +58,7 @@ groups:
 
       # Every node gives the fleet's incidents and held jobs, so these take the maximum and not the sum.
       - alert: HeatsinkIncidentOpen
-        expr: max by (kind) (heatsink_incidents{state="open", kind=~"tenant_flood|unhealthy_store"}) > 0
+        expr: max by (kind) (heatsink_incidents{state="open", kind=~"tenant_flood|unhealthy_store|misplaced_keys"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -8,11 +8,12 @@ const (
 	IncidentSkew   = "skewed_shard"    // a shard
 	IncidentFlood  = "tenant_flood"    // a tenant
 	IncidentStore  = "unhealthy_store" // a store
+	IncidentStrays = "misplaced_keys"  // a shard
 )
 
 // IncidentKinds lists them all, as does the enum of [Incident].
 func IncidentKinds() []string {
-	return []string{IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore}
+	return []string{IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore, IncidentStrays}
 }
 
 // The states of an incident.
@@ -25,7 +26,7 @@ const (
 // Incident is one spell of trouble, for the whole fleet. Its texts hold users' names for things.
 type Incident struct {
 	ID           string         `json:"id"`
-	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store"`
+	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,misplaced_keys"`
 	Subject      string         `json:"subject" doc:"The key, shard, tenant or store."`
 	State        string         `json:"state" enum:"open,contained,ended"`
 	Summary      string         `json:"summary" doc:"What is wrong, in one line."`

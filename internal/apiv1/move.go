@@ -31,6 +31,9 @@ type MoveRequest struct {
 	Rate       float64  `json:"keys_per_second,omitempty" minimum:"0" doc:"The most keys to copy a second; default 200,000."`
 	AllowLarge bool     `json:"allow_large,omitempty" doc:"Move keys over 32 MiB too, though each stalls its shard."`
 	DryRun     bool     `json:"dry_run,omitempty" doc:"Check and count, and change nothing."`
+
+	AllowLessDurable bool `json:"allow_less_durable,omitempty" doc:"Accept a target that guards its keys less well."`
+	TrustWriters     bool `json:"trust_writers,omitempty" doc:"Accept a source that will not show who writes its keys."`
 }
 
 // Move is a move of keys, from its plan to its end.

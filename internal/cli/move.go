@@ -19,9 +19,11 @@ import (
 
 // moveFlags is embedded by the commands that move keys.
 type moveFlags struct {
-	Rate       config.Rate `default:"200000/s" placeholder:"RATE" help:"The most keys to copy; default ${default}."`
-	AllowLarge bool        `help:"Move keys over 32 MiB too, though each stalls its shard."`
-	DryRun     bool        `help:"Check and count, and move nothing."`
+	Rate             config.Rate `default:"200000/s" placeholder:"RATE" help:"The most keys to copy; default ${default}."`
+	AllowLarge       bool        `help:"Move keys over 32 MiB too, though each stalls its shard."`
+	AllowLessDurable bool        `help:"Accept a target with less persistence or fewer replicas than the source."`
+	TrustWriters     bool        `help:"Accept a source that will not show who writes its keys."`
+	DryRun           bool        `help:"Check and count, and move nothing."`
 	serverFlags
 	jsonFlag
 }
@@ -103,6 +105,7 @@ func (f moveFlags) start(ctx context.Context, con *console, req heatsink.MoveReq
 		return nil, heatsink.Move{}, err
 	}
 	req.Rate, req.AllowLarge, req.DryRun = float64(f.Rate), f.AllowLarge, f.DryRun
+	req.AllowLessDurable, req.TrustWriters = f.AllowLessDurable, f.TrustWriters
 	stop := showProgress(con.err, isTerminal(con.err), func() step { return step{name: "checking", done: -1, detail: "every key that would move"} })
 	move, err := client.StartMove(ctx, req)
 	stop()

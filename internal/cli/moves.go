@@ -15,7 +15,7 @@ import (
 type moveCmd struct {
 	List   moveListCmd   `cmd:"" help:"List moves of keys, and the tenants that they have placed."`
 	Wait   moveWaitCmd   `cmd:"" help:"Follow a move until it ends."`
-	Abort  moveAbortCmd  `cmd:"" help:"Undo a move that has not switched."`
+	Abort  moveAbortCmd  `cmd:"" help:"Undo a move that has not switched, or whose target has lost its keys."`
 	Forget moveForgetCmd `cmd:"" help:"Stop moves from waiting for a node that is gone for good."`
 }
 
@@ -97,7 +97,8 @@ type moveAbortCmd struct {
 }
 
 func (*moveAbortCmd) Help() string {
-	return `The keys stay where they are. It waits until the copies are deleted.
+	return `The keys stay where they are. It waits until the copies are deleted. After the switch it works
+only if the target has come back without the keys, and then goes back to their old copies.
 
 With --force it leaves the copies that it cannot delete. A move that has switched then ends too,
 and its keys stay on their new shard.
@@ -120,7 +121,14 @@ func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	return awaitMove(ctx, con, client, move, c.JSON, apiv1.MoveAborted)
+	want := apiv1.MoveAborted
+	if move.State == apiv1.MoveDeleting { // A target has lost its keys, and is filled again if others have not.
+		if move, err = followMove(ctx, con, client, move); err != nil {
+			return err
+		}
+		want = move.State
+	}
+	return awaitMove(ctx, con, client, move, c.JSON, want)
 }
 
 // force succeeds however the move ends.

@@ -78,22 +78,25 @@ func TestSwapWhileDeletingLeavesNoCopies(t *testing.T) {
 	f.wantOnlyOn("c", "big")
 }
 
-func TestMoveWarnsOfClientsThatCannotBeUnblocked(t *testing.T) {
+func TestMoveGivesWayToClientsThatCannotBeUnblocked(t *testing.T) {
 	t.Parallel()
 	f := startManaged(t, "-client|unblock").startNodes(1)
-	n, c, popper := f.nodes[0], f.nodes[0].dial(), f.nodes[0].dial()
+	n, c, popper, bystander := f.nodes[0], f.nodes[0].dial(), f.nodes[0].dial(), f.nodes[0].dial()
 	c.want("SET {c}k v", "OK")
+	staying := "{" + tagOn(t, c, f.shards["b"]) + "}queue"
 	popper.send("BLPOP {c}queue 0")
-	awaitBlocked(t, []*testenv.Redis{f.shards["b"]}, "1")
+	bystander.send("BLPOP " + staying + " 0")
+	awaitBlocked(t, []*testenv.Redis{f.shards["b"]}, "2")
 
-	const warning = "forbids CLIENT UNBLOCK"
-	if out := n.command(0, "tenant", "move", "c", "--to", "big"); !strings.Contains(out, "shard b "+warning) {
+	if out := n.command(1, "tenant", "move", "c", "--to", "big"); !strings.Contains(out, "failed: a client is blocked") {
 		t.Errorf("the move said %s", out)
 	}
-	popper.expect("(error) ERR heatsink: shard b lost its connection; the command may or may not have run")
 	c.want("RPUSH {c}queue job", "1")
-	popper.want("BLPOP {c}queue 0", "[{c}queue job]")
-	if out := n.command(0, "tenant", "move", "c", "--to", "b", "--dry-run"); strings.Contains(out, warning) {
+	popper.expect("[{c}queue job]")
+	n.move(moveTo("c", "big"))
+	c.want("RPUSH "+staying+" job", "1")
+	bystander.expect("[" + staying + " job]")
+	if out := n.command(0, "tenant", "move", "c", "--to", "b", "--dry-run"); strings.Contains(out, "CLIENT UNBLOCK") {
 		t.Errorf("a move from a shard that allows it said %s", out)
 	}
 }

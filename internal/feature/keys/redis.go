@@ -19,6 +19,7 @@ import (
 type Redis struct {
 	Backend    *backend.Backend
 	standalone *shardset.Set // nil unless they are standalone
+	strays     *strayWatch
 	port       *feature.Port
 	stage      *hotkey.Stage
 }
@@ -87,6 +88,8 @@ func (r *Redis) openBackend(ctx context.Context, env feature.Env, cfg *config.Co
 	}
 	r.Backend = r.standalone.Backend()
 	env.Life.Go(r.standalone.Run)
+	r.strays = &strayWatch{shards: r.standalone}
+	env.Life.Go(r.strays.run)
 	return nil
 }
 

@@ -241,8 +241,8 @@ func (s *Shard) inspect(ctx context.Context) error {
 // learnSignpost reads the signpost for a new link. If it cannot, it returns the reply
 // for the commands that must not go ahead.
 func (s *Shard) learnSignpost(ctx context.Context) resp.Raw {
-	if why := s.backend.doubt.Load(); why != nil {
-		return s.errorReply("may not be where the key lives: "+*why, NotSent)
+	if why := s.backend.Doubted(); why != "" {
+		return s.errorReply("may not be where the key lives: "+why, NotSent)
 	}
 	for tries := 1; ; tries++ {
 		err := s.inspect(ctx)

@@ -28,7 +28,8 @@ type Shard struct {
 	probe    probe
 	commands atomic.Uint64
 	// emptied is the count of switches at which it was found without the keys that a move gave it.
-	emptied atomic.Int64
+	emptied   atomic.Int64
+	objection atomic.Pointer[objection]
 	// suspected is set by a failure or a long silence, and cleared by any reply.
 	suspected atomic.Bool
 	down      atomic.Bool

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -130,6 +131,9 @@ func (b *Backend) Adopt(p *placement.State) {
 // Doubt has commands with keys refused until Settle, because nothing says where keys live.
 // It must come before the backend carries any.
 func (b *Backend) Doubt(why string) { b.doubt.Store(&why) }
+
+// Doubted returns what Doubt was told, or "" after Settle.
+func (b *Backend) Doubted() string { return *cmp.Or(b.doubt.Load(), new(string)) }
 
 // Settle is Adopt for the placement that a node has found out at its start, which
 // also replaces a guess of the same revision.

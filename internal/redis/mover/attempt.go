@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
@@ -58,6 +59,11 @@ func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) 
 	if err := a.converge(ctx); err != nil {
 		return err
 	}
+	for _, s := range a.sources {
+		if err := s.lookout.look(); err != nil {
+			return err
+		}
+	}
 	return a.switchOver(ctx, stop)
 }
 
@@ -100,11 +106,14 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	for _, name := range a.change.Sources() {
-		s := newSource(a.conns[name], a.change)
-		if err := s.track(ctx); err != nil {
+		s, err := newSource(a.conns[name], a.change)
+		if err != nil {
 			return err
 		}
-		a.sources, journal = append(a.sources, s), journal || s.tracker == nil
+		if err := a.watch(ctx, s); err != nil {
+			return err
+		}
+		a.sources, journal = append(a.sources, s), journal || !s.tracked
 	}
 	if journal {
 		if a.state, err = a.commit(ctx, a.move.ID, begin); err != nil {
@@ -157,7 +166,7 @@ func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) 
 	began, timeout := time.Now(), a.backend.Timeout()
 	// A held request fails after the timeout, so the hold ends before that.
 	limit := time.AfterFunc(timeout*3/4, func() { stop(errSlowSwitch) })
-	runs, err := a.hold(ctx)
+	arrived, err := a.hold(ctx)
 	if !limit.Stop() {
 		err = errSlowSwitch
 	}
@@ -178,8 +187,8 @@ func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) 
 			return errDeposed
 		}
 		s.Layout, s.Copies, s.Switches = s.Copies, s.Layout, s.Switches+1
-		s.Phase, s.Switched, s.Journal = placement.Clearing, true, false
-		e.State, e.Runs, e.HeldSeconds = apiv1.MoveDeleting, runs, time.Since(began).Seconds()
+		s.Phase, s.Switched, s.Journal, s.Arrival = placement.Clearing, true, false, arrived
+		e.State, e.Runs, e.HeldSeconds = apiv1.MoveDeleting, arrived.Runs, time.Since(began).Seconds()
 		return nil
 	})
 	if err != nil {
@@ -190,24 +199,35 @@ func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) 
 	return nil
 }
 
-// hold leaves the targets with exact copies, and returns their run ids.
-func (a *attempt) hold(ctx context.Context) (runs map[string]string, err error) {
+// hold leaves the targets with exact copies.
+func (a *attempt) hold(ctx context.Context) (*placement.Arrival, error) {
 	if err := a.announce(ctx, placement.Holding, a.backend.Timeout()/4); err != nil {
 		return nil, err
 	}
 	if err := a.catchUp(); err != nil {
 		return nil, err
 	}
-	runs = map[string]string{}
-	for _, name := range a.change.Targets() {
-		mark := &client.Pipeline{}
-		mark.Add("HSET", placement.SignpostKey, copiedField, a.move.ID)
-		if err := a.conns[name].write(a.state.Revision.Term(), 0, mark); err != nil {
+	// The term tells this attempt's copies from those of an earlier one, which a snapshot may have kept.
+	arrived, err := a.mark(fmt.Sprint(a.move.ID, "/", a.state.Revision.Term()), a.change.Targets())
+	if err != nil {
+		return nil, err
+	}
+	return arrived, a.undisturbed()
+}
+
+// mark notes on some targets that all their keys have reached them.
+func (a *attempt) mark(mark string, targets []string) (*placement.Arrival, error) {
+	for _, name := range targets {
+		set := client.NewPipeline("HSET", placement.SignpostKey, backend.ArrivalField, mark)
+		if err := a.conns[name].write(a.state.Revision.Term(), 0, set); err != nil {
 			return nil, err
 		}
-		runs[name] = a.before[name]["run_id"]
 	}
-	return runs, a.undisturbed()
+	arrived := &placement.Arrival{Mark: mark, Runs: map[string]string{}}
+	for _, name := range a.change.Targets() {
+		arrived.Runs[name] = a.before[name]["run_id"]
+	}
+	return arrived, nil
 }
 
 func (a *attempt) vitals() (map[string]client.Info, error) {

@@ -85,7 +85,17 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 			return err
 		}
 	}
-	return s.judge(change)
+	if err := s.judge(change); err != nil {
+		return err
+	}
+	for _, target := range pick(conns, move.Targets) {
+		if _, err := owed(target, pick(conns, move.Sources), move.AllowLessDurable); isRefusal(err) {
+			return refusef("%v; change that, or accept it with --allow-less-durable", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return m.checkWriters(ctx, pick(conns, move.Sources), change, move)
 }
 
 // checkRights tries what a move must do to end, since one that cannot would block all others.
@@ -279,8 +289,8 @@ func (s *survey) judge(change placement.Change) error {
 		warnf("a target lacks some cached scripts, so EVALSHA may get NOSCRIPT, as after a failover; SCRIPT LOAD through Heatsink reaches every shard")
 	}
 	for _, name := range s.unyielding {
-		warnf("shard %s forbids CLIENT UNBLOCK or CLIENT INFO, so a client that is blocked on a moving key, as in BLPOP, "+
-			"gets an error at the switch, and can lose an element that arrives just then", name)
+		warnf("shard %s forbids CLIENT UNBLOCK or CLIENT INFO, so the move fails if a client is blocked on "+
+			"a moving key, as in BLPOP; stop such consumers first", name)
 	}
 	return nil
 }

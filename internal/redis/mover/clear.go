@@ -18,24 +18,24 @@ import (
 func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	m.update(func(p *progress) { p.Note = "" })
+	m.note("")
 	var failure error // ends the move all the same
 	if move.Forced {
 		failure = m.clearByForce(ctx, now, move)
 	} else {
-		failure = m.clearShards(ctx, now, move, now.Change().Shards(), now.Change().Reverse().Sources())
-		if failure != nil && !errors.As(failure, new(*lostError)) {
-			return fmt.Errorf("%w; if the shard is gone for good, run heatsink move abort --force %s", failure, move.ID)
+		err := m.clearShards(ctx, now, move, now.Change().Shards(), now.Change().Reverse().Sources())
+		if lost, is := errors.AsType[*lostError](err); is {
+			return m.recover(ctx, now, move, lost.shards)
+		}
+		if err != nil {
+			return fmt.Errorf("%w; if the shard is gone for good, run heatsink move abort --force %s", err, move.ID)
 		}
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	var how string
-	settled, err := m.commit(ctx, move.ID, func(s *placement.State, e *entry) error {
-		if s.Phase != placement.Clearing || s.Move != move.ID {
-			return errDeposed
-		}
+	settled, err := m.commitClearing(ctx, move.ID, func(s *placement.State, e *entry) {
 		if failure != nil {
 			e.Error = strings.TrimPrefix(e.Error+"; "+failure.Error(), "; ")
 		}
@@ -49,7 +49,6 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 		}
 		e.end(how)
 		*s = placement.State{Revision: s.Revision, Switches: s.Switches, Layout: s.Layout}
-		return nil
 	})
 	if err != nil {
 		return err
@@ -58,6 +57,17 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 	conns, _ := m.dial(ctx, now.Change().Shards())
 	_ = raise(ctx, conns, settled) // Every node mends a signpost that is behind.
 	return nil
+}
+
+// commitClearing is commit for a move whose copies are being deleted.
+func (m *Mover) commitClearing(ctx context.Context, id string, edit func(*placement.State, *entry)) (*placement.State, error) {
+	return m.commit(ctx, id, func(s *placement.State, e *entry) error {
+		if s.Phase != placement.Clearing || s.Move != id {
+			return errDeposed
+		}
+		edit(s, e)
+		return nil
+	})
 }
 
 // clearShards raises some shards' signposts, and deletes the copies on the holders among them.
@@ -71,8 +81,15 @@ func (m *Mover) clearShards(ctx context.Context, now *placement.State, move *ent
 	if err := raise(ctx, conns, now); err != nil && !isFull(err) {
 		return err
 	}
+	kept := func() error { return m.kept(ctx, now, move) }
+	if err := kept(); err != nil {
+		return err
+	}
+	if err := m.secureTargets(ctx, now, move, conns, holders); err != nil {
+		return err
+	}
 	for _, name := range holders {
-		if err := m.purge(conns[name], now, func() error { return kept(conns, move) }); err != nil {
+		if err := m.purge(conns[name], now, kept); err != nil {
 			return err
 		}
 	}
@@ -82,12 +99,33 @@ func (m *Mover) clearShards(ctx context.Context, now *placement.State, move *ent
 	return nil
 }
 
+// secureTargets returns once the holders' old copies are no safer than the new ones.
+func (m *Mover) secureTargets(ctx context.Context, now *placement.State, move *entry, conns map[string]*conn, holders []string) error {
+	// A step that is taken again must not make the targets save again.
+	proof := fmt.Sprint(now.Switches, holders)
+	if !now.Switched || m.secured == proof {
+		return nil
+	}
+	if move.Forced {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, m.backend.Timeout())
+		defer cancel()
+	}
+	for name := range arrival(now, move).Runs {
+		if err := m.secure(ctx, conns[name], pick(conns, holders), move); err != nil {
+			return err
+		}
+	}
+	m.secured = proof
+	return nil
+}
+
 // clearByForce tries each shard once, and names those that it could not clear.
 // Old copies still go only if the new ones are known to be there.
 func (m *Mover) clearByForce(ctx context.Context, now *placement.State, move *entry) error {
 	var left []string
 	for _, name := range now.Change().Reverse().Sources() {
-		needed := slices.AppendSeq([]string{name}, maps.Keys(move.Runs))
+		needed := slices.AppendSeq([]string{name}, maps.Keys(arrival(now, move).Runs))
 		if err := m.clearShards(ctx, now, move, needed, []string{name}); err != nil {
 			left = append(left, fmt.Sprintf("shard %s may still hold copies, which are not served (%v)", name, err))
 		}
@@ -147,39 +185,6 @@ func (c *conn) unlink(now placement.Revision, db int, keys []string) error {
 	reply, scriptErr := c.do("EVAL", unlinkWhenFull, 1, placement.SignpostKey, now.NextTerm(), db, keys)
 	if outcome, _ := reply.Int(); scriptErr != nil || outcome != 0 {
 		return err
-	}
-	return nil
-}
-
-// copiedField, in a target's signpost, names the last move whose keys all reached it.
-const copiedField = "copied"
-
-// A lostError means that a target has come back without the keys that it was given.
-type lostError struct{ shard string }
-
-func (e *lostError) Error() string {
-	return fmt.Sprintf("shard %s restarted without its keys after the switch; it serves them all the same, "+
-		"and the old copies that were not yet deleted are left where they were", e.shard)
-}
-
-// kept makes sure that the old copies are not the only ones.
-func kept(conns map[string]*conn, move *entry) error {
-	for name, run := range move.Runs {
-		mark, err := conns[name].do("HGET", placement.SignpostKey, copiedField)
-		if err != nil {
-			return err
-		}
-		if string(mark.Bytes()) == move.ID {
-			continue
-		}
-		// Without a restart, it is a client's FLUSH that took the mark.
-		about, err := conns[name].info("server")
-		if err != nil {
-			return err
-		}
-		if about["run_id"] != run {
-			return &lostError{name}
-		}
 	}
 	return nil
 }

@@ -51,9 +51,12 @@ func (a *attempt) copyAll(ctx context.Context) error {
 	return nil
 }
 
-// keepUp copies changed keys if many are waiting, so that their names take bounded memory.
+// keepUp hears the lookouts, and copies changed keys if many are waiting, so that their names take bounded memory.
 func (a *attempt) keepUp() error {
 	for _, s := range a.sources {
+		if err := s.lookout.glance(); err != nil {
+			return err
+		}
 		switch waiting, err := s.backlog(); {
 		case err != nil:
 			return err
@@ -67,6 +70,9 @@ func (a *attempt) keepUp() error {
 // converge copies changed keys until so few change meanwhile that a hold will be short.
 func (a *attempt) converge(ctx context.Context) error {
 	for pass := 1; ctx.Err() == nil; pass++ {
+		if err := a.keepUp(); err != nil {
+			return err
+		}
 		began := time.Now()
 		if err := a.catchUp(); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -54,11 +55,14 @@ func (m *Mover) followSignpost(ctx context.Context, sh *backend.Shard) {
 			mayBeGuest = err != nil && !errors.As(err, new(*backend.RefusalError))
 		}
 		t := m.backend.Topology()
-		// Before the first move, the shared state will tell of it, and the shard is left alone.
+		// A single Redis has no signpost. The shared state will tell of a first move.
 		if first || t.Placement.Revision > 0 || m.opts.State.Trouble() != nil {
 			found, err := sh.ReadSignpost(ctx)
 			if t = m.backend.Topology(); err == nil && found < t.Placement.Revision {
 				err = sh.RaiseSignpost(ctx, t.Placement)
+			}
+			if err == nil && !t.Placement.Closing() {
+				m.vouchForGuests(ctx, sh)
 			}
 			if err == nil && t.Placement.BeforeSwitch() {
 				err = m.acknowledge(ctx, sh, t, &acked)
@@ -130,7 +134,7 @@ func (m *Mover) acknowledge(ctx context.Context, sh *backend.Shard, t *backend.T
 		}
 	}
 	p = &client.Pipeline{}
-	p.Add("HSET", placement.AcksKey, m.opts.ID, last.text)
+	p.Add("HSET", placement.AcksKey, m.opts.ID, strings.TrimSpace(last.text+" "+sh.Objection(t)))
 	p.Add("EXPIRE", placement.AcksKey, "60")
 	_, err := sh.Ask(ctx, p.Wire(), p.Len())
 	if err == nil {

@@ -66,7 +66,7 @@ func (m *Mover) hasWork(l *ledger, s *placement.State) bool {
 	if s.Phase == placement.Settled {
 		return l.first() != nil
 	}
-	return m.cannotClear(l, s) == nil
+	return !l.stranded(s) && m.cannotClear(l, s) == nil
 }
 
 // cannotClear says why this node must leave a move's copies to another. Before the switch

@@ -105,6 +105,19 @@ func dismiss(ctx context.Context, sh *backend.Shard, match func(member) bool) er
 	return err
 }
 
+// vouchForGuests enrols a shard's guests on their behalf, so that a flush cannot hide one that is paused.
+func (m *Mover) vouchForGuests(ctx context.Context, sh *backend.Shard) {
+	if !m.enrolled.Load() || m.opts.State.Trouble() != nil {
+		return
+	}
+	all, _ := guests(ctx, sh) // The next look may do better, here and below.
+	for _, guest := range all {
+		if record, _ := m.store.members.Get(guest.Seat); record.Rev == 0 {
+			_ = m.amend(ctx, guest.Name, m.store.members.Put(guest.Seat, guest).IfRev(0))
+		}
+	}
+}
+
 // members returns the nodes that may use a shard, by ID.
 func (m *Mover) members(ctx context.Context, sh *backend.Shard) (map[string]member, error) {
 	all := map[string]member{m.opts.ID: m.self()}

@@ -52,6 +52,8 @@ type Mover struct {
 	store   store
 	// enrolled means that the shared state has had this process among its members.
 	enrolled atomic.Bool
+	// secured names the switch whose targets are known to be safe. Only the steps of a move use it.
+	secured string
 
 	mu       sync.Mutex
 	progress progress // of the move that this node runs
@@ -126,6 +128,12 @@ func (m *Mover) Start(ctx context.Context, req apiv1.MoveRequest, actor string) 
 	if err := now.ledger.admits(req); err != nil {
 		return apiv1.Move{}, err
 	}
+	if now.ledger.stranded(now.state) {
+		return apiv1.Move{}, refusef("move %s has left keys that give errors; run heatsink move abort %[1]s", now.state.Move)
+	}
+	if why := m.backend.Doubted(); why != "" {
+		return apiv1.Move{}, refusef("%s", why)
+	}
 	change, err := m.plan(now.state.Layout, req)
 	if err == nil {
 		err = m.check(ctx, change, &move.Move)
@@ -163,16 +171,31 @@ func (l *ledger) admits(req apiv1.MoveRequest) error {
 	return nil
 }
 
-// Abort asks for a move to be undone. With force, it asks for the move to end on
-// whichever side of its switch it is, even if a shard cannot be rid of its copies.
+// Abort asks for a move to be undone, which after its switch needs a target that has lost the keys.
+// With force, it asks for the move to end on whichever side of its switch it is, even if a shard
+// cannot be rid of its copies.
 func (m *Mover) Abort(ctx context.Context, id string, force bool) (apiv1.Move, error) {
 	if err := m.opts.State.Sync(ctx); err != nil {
 		return apiv1.Move{}, err
 	}
-	err := m.editLedger(ctx, func(l *ledger) error {
+	now, err := m.snapshot()
+	if err != nil {
+		return apiv1.Move{}, err
+	}
+	lost := false // The nodes may find that out before the mover does.
+	if move := now.ledger.find(id); move != nil && move.State == apiv1.MoveDeleting && !force {
+		ctx, cancel := context.WithTimeout(ctx, m.backend.Timeout())
+		defer cancel()
+		lost = errors.As(m.kept(ctx, now.state, move), new(*lostError))
+	}
+	err = m.editLedger(ctx, func(l *ledger) error {
+		s := m.backend.Topology().Placement
 		switch move := l.find(id); {
 		case move == nil:
 			return errNoMove(id)
+		case s.Move == id && s.Switched && (lost || l.stranded(s)):
+			move.State, move.Ended, move.Error = apiv1.MoveDeleting, time.Time{}, ""
+			move.Aborting, move.Forced = !force, force
 		case move.State == apiv1.MoveDeleting && force:
 			move.Forced = true
 		case move.State == apiv1.MoveDeleting || move.State == apiv1.MoveDone:

@@ -120,16 +120,11 @@ func ackOf(acks resp.Raw, node string) (placement.Revision, string) {
 
 // links returns the ids of Heatsink's connections by node, or none if Redis will not list them.
 func (c *conn) links() (map[string][]string, error) {
-	list, err := c.do("CLIENT", "LIST")
-	if isRefusal(err) {
-		return nil, nil
-	}
+	connections, err := c.connections()
 	links := map[string][]string{}
-	for line := range strings.Lines(string(list.Bytes())) {
-		id, _, _ := strings.Cut(strings.TrimPrefix(line, "id="), " ")
-		_, name, _ := strings.Cut(line, " name=")
-		if node := backend.NodeOfLink(name); node != "" {
-			links[node] = append(links[node], id)
+	for _, connection := range connections {
+		if node := connection.node(); node != "" {
+			links[node] = append(links[node], connection.field("id"))
 		}
 	}
 	return links, err

@@ -19,6 +19,9 @@ type source struct {
 	change placement.Change
 	// tracker hears of every write, whoever makes it. It is nil where Redis forbids that.
 	tracker *conn
+	// tracked means that it does so by CLIENT TRACKING. MONITOR misses what a blocked command writes.
+	tracked bool
+	lookout *lookout
 
 	dbs map[int]bool // that have had keys
 	// Redis reports no change to a stream's consumer groups. So streams are copied
@@ -36,16 +39,40 @@ type source struct {
 // maxChanged bounds the names of keys that wait to be copied again.
 const maxChanged = 2_000_000
 
-func newSource(c *conn, change placement.Change) *source {
-	return &source{conn: c, change: change, dbs: map[int]bool{}, streams: map[string]struct{}{}, changed: map[string]struct{}{}}
+func newSource(c *conn, change placement.Change) (*source, error) {
+	reply, err := c.do("PEXPIRETIME", placement.SignpostKey)
+	if err != nil && !isRefusal(err) {
+		return nil, err
+	}
+	return &source{
+		conn: c, change: change, relativeTTL: reply.IsError(),
+		dbs: map[int]bool{}, streams: map[string]struct{}{}, changed: map[string]struct{}{},
+	}, nil
+}
+
+// watch has the source report its changes and show its writers, as far as it will.
+func (a *attempt) watch(ctx context.Context, s *source) (err error) {
+	if err := s.track(ctx); err != nil {
+		return err
+	}
+	s.tracked = s.tracker != nil
+	if s.tracked {
+		s.lookout, err = a.newLookout(s.conn, s.change, nil)
+		return err
+	}
+	// The nodes report what they write, and MONITOR what they cannot know of.
+	if s.lookout, err = a.newLookout(s.conn, s.change, s.noteKey); err != nil {
+		return err
+	}
+	s.tracker = s.lookout.watcher
+	if s.tracker == nil && !a.move.TrustWriters {
+		return errUnwatched(s.name)
+	}
+	return nil
 }
 
 // track has Redis report changes until ctx ends, if it will.
 func (s *source) track(ctx context.Context) error {
-	reply, err := s.do("PEXPIRETIME", placement.SignpostKey)
-	if s.relativeTTL = reply.IsError(); err != nil && !isRefusal(err) {
-		return err
-	}
 	if _, err := s.do("HELLO", "2"); isRefusal(err) {
 		return nil // It has no RESP3 either.
 	}
@@ -81,16 +108,20 @@ func (s *source) Push(frame resp.Raw) {
 func (*source) End() {}
 
 func (s *source) note(keys resp.Raw) {
+	for key := range keys.Values() {
+		s.noteKey(key.Bytes())
+	}
+}
+
+func (s *source) noteKey(key []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for key := range keys.Values() {
-		if len(s.changed) == maxChanged {
-			s.failure = fmt.Errorf("keys on shard %s change faster than they can be copied", s.name)
-			return
-		}
-		if s.change.Leaves(s.name, key.Bytes()) != "" {
-			s.changed[string(key.Bytes())] = struct{}{}
-		}
+	switch {
+	case s.change.Leaves(s.name, key) == "":
+	case len(s.changed) == maxChanged:
+		s.failure = fmt.Errorf("keys on shard %s change faster than they can be copied", s.name)
+	default:
+		s.changed[string(key)] = struct{}{}
 	}
 }
 

@@ -73,15 +73,17 @@ func (j *job) watched() bool { return j.block != nil && j.round.session.watch !=
 
 // held reports whether the job must wait for a switch.
 func (j *job) held(t *backend.Topology) bool {
-	if t.Placement.Phase != placement.Holding {
-		return false
-	}
+	return t.Placement.Phase == placement.Holding && (j.moves(t) || j.sweeps() || j.watched())
+}
+
+// moves reports whether the job names a key that a move covers.
+func (j *job) moves(t *backend.Topology) bool {
 	for _, key := range j.keys {
-		if t.Placement.Holds(key) {
+		if t.Placement.Moves(key) {
 			return true
 		}
 	}
-	return j.sweeps() || j.watched()
+	return false
 }
 
 // lost reports whether the job names a key that a move gave to a shard which has come back without it.
@@ -273,7 +275,12 @@ func (s *session) runKeyByKey(ctx context.Context, j *job) {
 
 // stays reports whether a blocked job may go on waiting under t. If not, it readies it to wait elsewhere.
 func (s *session) stays(ctx context.Context, j *job, g *group, t *backend.Topology) bool {
-	if !j.goes(t) {
+	switch {
+	case g.link != nil && t.Placement.BeforeSwitch() && j.moves(t) && !g.link.MayWithdraw(ctx):
+		// Closing its connection could lose an element, so it is the move that gives way.
+		j.Shard.Object(t, "a client is blocked on a moving key, as in BLPOP, and shard "+j.Shard.Name()+
+			" forbids CLIENT UNBLOCK or CLIENT INFO; stop such consumers for the time of the move")
+	case !j.goes(t):
 		s.pinStreamEnds(ctx, j)
 		return false
 	}

@@ -46,12 +46,12 @@ type Set struct {
 	recorded bool // its addresses, which another node may since have replaced
 	settled  bool // there is nothing left to find out or to write
 
-	strays strays
+	searches map[string]*search // by shard; only Strays uses it
 }
 
 // Open connects to the shards. It refuses those whose keys the node would not find.
 func Open(ctx context.Context, opts Options) (*Set, error) {
-	s := &Set{opts: opts}
+	s := &Set{opts: opts, searches: map[string]*search{}}
 	known, err := s.stored()
 	if err == nil {
 		err = s.connect(ctx, known)

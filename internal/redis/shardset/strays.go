@@ -20,12 +20,8 @@ type Stray struct {
 	Home string
 }
 
-const (
-	// pagesPerLook sets the pace of the search: each page takes a shard about a millisecond.
-	pagesPerLook = 5
-	// maxStrays bounds those that are remembered for a shard.
-	maxStrays = 100
-)
+// maxStrays bounds those that are remembered for a shard.
+const maxStrays = 20
 
 // A search goes round and round the keys of one shard.
 type search struct {
@@ -34,32 +30,22 @@ type search struct {
 	found  []Stray
 }
 
-type strays struct {
-	mu       sync.Mutex
-	searches map[string]*search // by shard
-}
-
-// Strays takes the search for misplaced keys some steps further, if keys have ever moved, and
-// returns those that an earlier call found and that are still there. Call it about once a second.
-func (s *Set) Strays(ctx context.Context) []Stray {
+// Strays takes each shard's search for misplaced keys a step further, if keys have ever moved. It returns,
+// by shard, those that an earlier call found and that are still there. One goroutine may call it at a time.
+func (s *Set) Strays(ctx context.Context) [][]Stray {
 	t := s.backend.Topology()
 	if t.Switches() == 0 {
 		return nil
-	}
-	s.strays.mu.Lock()
-	defer s.strays.mu.Unlock()
-	if s.strays.searches == nil {
-		s.strays.searches = map[string]*search{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
 	defer cancel()
 	confirmed := make([][]Stray, len(t.Shards))
 	var looking sync.WaitGroup
 	for i, sh := range t.Shards {
-		at := s.strays.searches[sh.Name()]
+		at := s.searches[sh.Name()]
 		if at == nil {
 			at = &search{cursor: "0"}
-			s.strays.searches[sh.Name()] = at
+			s.searches[sh.Name()] = at
 		}
 		looking.Go(func() {
 			s.confirm(ctx, sh, at)
@@ -68,7 +54,7 @@ func (s *Set) Strays(ctx context.Context) []Stray {
 		})
 	}
 	looking.Wait()
-	return slices.Concat(confirmed...)
+	return confirmed
 }
 
 // isStray leaves out the copies that a move is making or deleting.
@@ -89,24 +75,25 @@ func (s *Set) advance(ctx context.Context, sh *backend.Shard, at *search) {
 	if len(at.dbs) == 0 && sh.Up() {
 		at.dbs, _ = s.databases(ctx, sh)
 	}
-	for i := 0; i < pagesPerLook && len(at.dbs) > 0 && sh.Up(); i++ {
-		keys, next, err := s.page(ctx, sh, at.dbs[0], at.cursor)
-		if err != nil {
-			return
+	if len(at.dbs) == 0 || !sh.Up() {
+		return
+	}
+	keys, next, err := s.page(ctx, sh, at.dbs[0], at.cursor)
+	if err != nil {
+		return
+	}
+	p := s.backend.Topology().Placement
+	for _, key := range keys {
+		if len(at.found) == maxStrays || !isStray(p, sh.Name(), key) {
+			continue
 		}
-		p := s.backend.Topology().Placement
-		for _, key := range keys {
-			if len(at.found) == maxStrays || !isStray(p, sh.Name(), key) {
-				continue
-			}
-			stray := Stray{Shard: sh.Name(), DB: at.dbs[0], Key: string(key), Home: p.Layout.Owner(key)}
-			if !slices.Contains(at.found, stray) {
-				at.found = append(at.found, stray)
-			}
+		stray := Stray{Shard: sh.Name(), DB: at.dbs[0], Key: string(key), Home: p.Layout.Owner(key)}
+		if !slices.Contains(at.found, stray) {
+			at.found = append(at.found, stray)
 		}
-		at.cursor = next
-		if next == "0" {
-			at.dbs = at.dbs[1:]
-		}
+	}
+	at.cursor = next
+	if next == "0" {
+		at.dbs = at.dbs[1:]
 	}
 }
