@@ -79,11 +79,10 @@ func (s *Stage) confirmEarly(b *call.Batch, n *notes) {
 
 	// The hits after the last write may now be behind calls to Redis.
 	n.dues = n.dues[:0]
-	for _, c := range b.Calls[b.ReadsFrom:] {
-		reads := n.readsOf(c)
-		for i := range reads {
-			reads[i].behind = true
-			n.owe(&reads[i])
+	for i := range n.reads {
+		if rd := &n.reads[i]; rd.call >= b.ReadsFrom {
+			rd.behind = true
+			n.owe(rd)
 		}
 	}
 }
@@ -93,19 +92,16 @@ func (s *Stage) confirm(b *call.Batch, n *notes) {
 	n.askChecks(true)
 	n.checking.Wait()
 	now, t := time.Now(), s.backend.Topology()
-	for _, c := range b.Calls[b.ReadsFrom:] {
-		reads := n.readsOf(c)
-		for i := range reads {
-			rd := &reads[i]
-			if rd.reply == nil || rd.tracker == nil && !rd.behind || rd.stands(now, t) {
-				continue
-			}
-			// A shard that has timed out is not waited for a second time.
-			if timeout := rd.timeout(); timeout != nil {
-				n.failHits(b, rd.view.shard, timeout)
-			} else {
-				b.Repeat(c)
-			}
+	for i := range n.reads {
+		rd := &n.reads[i]
+		if rd.reply == nil || rd.call < b.ReadsFrom || rd.tracker == nil && !rd.behind || rd.stands(now, t) {
+			continue
+		}
+		// A shard that has timed out is not waited for a second time.
+		if timeout := rd.timeout(); timeout != nil {
+			n.failHits(b, rd.view.shard, timeout)
+		} else {
+			b.Repeat(b.Calls[rd.call])
 		}
 	}
 }
@@ -144,6 +140,9 @@ func (rd *read) timeout() resp.Raw {
 func serves(t *backend.Topology, sh *backend.Shard, key []byte) bool {
 	if p := t.Placement; p != nil && p.Revision > 0 {
 		return !p.Holds(key) && t.Named(p.Layout.Owner(key)) == sh
+	}
+	if len(t.Shards) == 1 {
+		return t.Shards[0] == sh
 	}
 	return t.Owner(t.Slot(key)) == sh
 }

@@ -59,6 +59,7 @@ type span struct{ from, to int32 }
 type read struct {
 	key  *key
 	view *view
+	call int // its index in the batch
 	at   int // its position in the arguments of an MGET of several keys; otherwise 0
 	// Either fill is to receive the reply, or the cache had this one.
 	fill  *entry

@@ -144,7 +144,7 @@ func (k *key) lookup(c *call.Call, request []byte, behind bool, n *notes) (read,
 		v.entries[string(request)] = e
 		v.bytes += size
 		n.committed = true
-		return read{key: k, view: v, fill: e}, k.care, nil
+		return read{key: k, view: v, call: c.Index, fill: e}, k.care, nil
 	case v.shadow && (e.filling != nil || e.reply != nil):
 		v.use()
 		return read{reply: placeholder}, k.care, nil
@@ -155,7 +155,7 @@ func (k *key) lookup(c *call.Call, request []byte, behind bool, n *notes) (read,
 	case behind && final && !v.expires.IsZero() && v.expires.Sub(b.Now) < r.MaxStale:
 		return read{}, k.care, nil // The key might expire before the calls ahead are done.
 	}
-	rd := read{key: k, view: v, reply: e.reply, tracker: v.tracker, behind: behind}
+	rd := read{key: k, view: v, call: c.Index, reply: e.reply, tracker: v.tracker, behind: behind}
 	if !v.checked {
 		v.use()
 	}
