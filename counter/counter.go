@@ -46,10 +46,13 @@ func New(ctx context.Context, store *Store, name string, opts Options) (*Counter
 	if err != nil {
 		return nil, config.Wrap(err)
 	}
-	if config.Heat, err = heat.New(heat.Options{Threshold: opts.Threshold}); err != nil {
+	config.Heat, err = heat.New(heat.Options{Threshold: opts.Threshold})
+	if err != nil {
 		return nil, config.Wrap(err)
 	}
-	s := &splitter{backend: tally.BackendOf(store), name: name, rows: opts.Split, heat: config.Heat, split: map[string]bool{}}
+	s := &splitter{
+		backend: tally.BackendOf(store), name: name, rows: opts.Split, heat: config.Heat, split: map[string]bool{},
+	}
 	config.Idle = s.fold
 	writer, err := tally.NewWriter(ctx, config, s.newBuffer)
 	if err != nil {
@@ -119,7 +122,8 @@ func (c *Counter) Get(ctx context.Context, key string) (int64, error) {
 	var total int64
 	err := tally.CheckKey(key)
 	if err == nil {
-		err = tally.BackendOf(c.config.Store).Read(ctx, tally.Series{Name: c.config.Name, Key: key}, 0, 0, func(row tally.Cell) error {
+		series := tally.Series{Name: c.config.Name, Key: key}
+		err = tally.BackendOf(c.config.Store).Read(ctx, series, 0, 0, func(row tally.Cell) error {
 			total += row.Count
 			return nil
 		})

@@ -57,7 +57,8 @@ func TestEveryInvalidOptionIsNamed(t *testing.T) {
 	_, err := counter.New(t.Context(), nil, "a b", counter.Options{
 		Interval: -1, MaxDelay: -1, MaxRows: 1e6, Threshold: math.NaN(), Split: 257, Consumer: strings.Repeat("x", 129),
 	})
-	for _, want := range []string{"no store", "the name", "option Interval", "MaxDelay", "MaxRows", "Threshold", "Split", "Consumer"} {
+	for _, want := range []string{"no store", "the name", "option Interval", "MaxDelay", "MaxRows", "Threshold",
+		"Split", "Consumer"} {
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("the error does not name %q: %v", want, err)
 		}
@@ -114,7 +115,8 @@ func TestWaitersShareAFlushThatStartsAtOnce(t *testing.T) {
 		synctest.Wait()
 		r.store.Set(tallytest.Up)
 		callers.Wait()
-		if r.has("k", 200); r.Stats().Flushes > 2 || time.Since(start) > time.Second {
+		r.has("k", 200)
+		if r.Stats().Flushes > 2 || time.Since(start) > time.Second {
 			r.Errorf("%d flushes in %v", r.Stats().Flushes, time.Since(start))
 		}
 	})
@@ -123,7 +125,8 @@ func TestWaitersShareAFlushThatStartsAtOnce(t *testing.T) {
 func TestAFullBufferWaitsForAWorkingStore(t *testing.T) {
 	withCounter(t, counter.Options{MaxRows: 10, Interval: time.Hour}, func(ctx context.Context, r rig) {
 		for i := range 1000 {
-			if r.is(r.Add(ctx, fmt.Sprint(i), 1), nil); r.Stats().Pending > 20 {
+			r.is(r.Add(ctx, fmt.Sprint(i), 1), nil)
+			if r.Stats().Pending > 20 {
 				r.Fatalf("%d keys are buffered", r.Stats().Pending)
 			}
 		}
@@ -145,7 +148,8 @@ func TestAnOutageRefusesAddsAndLosesNone(t *testing.T) {
 				r.is(err, counter.ErrBacklog, tallytest.ErrDown)
 			}
 		}
-		if s := r.Stats(); len(accepted) > 20 || s.Refused != int64(1000-len(accepted)) || s.Err == nil || time.Since(start) > 0 {
+		if s := r.Stats(); len(accepted) > 20 || s.Refused != int64(1000-len(accepted)) || s.Err == nil ||
+			time.Since(start) > 0 {
 			r.Fatalf("%d were accepted in %v: %+v", len(accepted), time.Since(start), s)
 		}
 		r.is(r.Flush(ctx), counter.ErrPending, tallytest.ErrDown)
@@ -201,7 +205,8 @@ func TestCloseSaysWhatItCouldNotFlush(t *testing.T) {
 			time.Sleep(time.Second)
 			r.is(errors.Join(r.Add(ctx, "a", 3), r.Add(ctx, "b", 2)), nil)
 			e, ok := errors.AsType[*counter.CloseError](r.Close(ctx))
-			if !ok || !maps.Equal(e.Unsent, test.unsent) || !maps.Equal(e.Unconfirmed, test.unconfirmed) || !strings.Contains(e.Error(), test.message) {
+			if !ok || !maps.Equal(e.Unsent, test.unsent) || !maps.Equal(e.Unconfirmed, test.unconfirmed) ||
+				!strings.Contains(e.Error(), test.message) {
 				r.Errorf("got %#v: %[1]v", e)
 			}
 		})
@@ -266,10 +271,12 @@ func TestHotKeysAndSavingsAreReported(t *testing.T) {
 			r.is(r.Add(ctx, "k", 7), nil)
 		}
 		s, want := reporter["counter test"].Summary(time.Now()), heat.Load{Writes: 500, Saved: 499}
-		if len(s.Keys) != 1 || s.Keys[0].Key != "k" || !s.Keys[0].Hot || s.Keys[0].Load != want || s.Shards[0].Load != want {
+		if len(s.Keys) != 1 || s.Keys[0].Key != "k" || !s.Keys[0].Hot || s.Keys[0].Load != want ||
+			s.Shards[0].Load != want {
 			r.Errorf("got %+v", s)
 		}
-		if r.is(r.Close(ctx), nil); len(reporter) > 0 {
+		r.is(r.Close(ctx), nil)
+		if len(reporter) > 0 {
 			r.Error("it is reported after Close")
 		}
 	})

@@ -31,7 +31,8 @@ type splitter struct {
 
 func (s *splitter) cell(key string, n int64) tally.Cell {
 	c := tally.Cell{Series: tally.Series{Name: s.name, Key: key}, Count: n}
-	if row := rand.IntN(s.rows); row > 0 && s.heat.Hot().Has([]byte(key)) && (s.split[key] || len(s.split) < maxSplitKeys) {
+	row := rand.IntN(s.rows)
+	if row > 0 && s.heat.Hot().Has([]byte(key)) && (s.split[key] || len(s.split) < maxSplitKeys) {
 		c.Value, s.split[key] = strconv.Itoa(row), true
 	}
 	return c

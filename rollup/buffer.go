@@ -69,7 +69,9 @@ func (b *buffer) add(e *Event, now time.Time) {
 func (b *buffer) count(r *row, amount int64, visitor hll.Mark) {
 	r.count++
 	r.sum += amount
-	if before := r.visitors.Size(); visitor != 0 && r.visitors.Add(visitor) {
+	if visitor != 0 {
+		before := r.visitors.Size()
+		r.visitors.Add(visitor)
 		b.size.SketchBytes += r.visitors.Size() - before
 	}
 }
@@ -97,7 +99,8 @@ func (b *buffer) admit(g *group, dimension int, value string, now time.Time) *ro
 	stored := storedValue(value)
 	if len(value) > tally.MaxValue || !b.rollup.quota.admit(g.groupKey, dimension, value, now) {
 		b.rollup.overflowed.Add(1)
-		if stored = other; g.by[dimension][other] != nil {
+		stored = other
+		if g.by[dimension][other] != nil {
 			return g.by[dimension][other]
 		}
 	}

@@ -66,7 +66,8 @@ func (o Options) config(store *counter.Store, name string) (tally.Config, error)
 	}
 	errs := []error{c.Check()}
 	if len(o.Dimensions) > maxDimensions {
-		errs = append(errs, fmt.Errorf("option Dimensions has %d names; the limit is %d", len(o.Dimensions), maxDimensions))
+		errs = append(errs, fmt.Errorf("option Dimensions has %d names; the limit is %d",
+			len(o.Dimensions), maxDimensions))
 	}
 	for i, d := range o.Dimensions[:min(len(o.Dimensions), maxDimensions)] {
 		errs = append(errs, tally.CheckName("a dimension", d))

@@ -83,7 +83,8 @@ func (r *Rollup) checkQuery(q Query) error {
 		errs = append(errs, fmt.Errorf("there is no dimension %.80q among %q", q.By, r.options.Dimensions))
 	}
 	if q.Step < 0 || q.Step%r.options.Bucket != 0 {
-		errs = append(errs, fmt.Errorf("a query's Step must be a multiple of the bucket, %v, not %v", r.options.Bucket, q.Step))
+		errs = append(errs, fmt.Errorf("a query's Step must be a multiple of the bucket, %v, not %v",
+			r.options.Bucket, q.Step))
 	}
 	if !q.To.IsZero() && q.From.After(q.To) {
 		errs = append(errs, fmt.Errorf("a query's From (%v) is after its To (%v)", q.From, q.To))
@@ -115,11 +116,14 @@ func (m *merger) add(c tally.Cell) error {
 	}
 	r.count += c.Count
 	r.sum += c.Sum
-	if before := r.visitors.Size(); c.Visitors != nil && r.visitors.Merge(c.Visitors) {
+	if c.Visitors != nil {
+		before := r.visitors.Size()
+		r.visitors.Merge(c.Visitors)
 		m.sketchBytes += r.visitors.Size() - before
 	}
 	if len(m.rows) > maxResultRows || m.sketchBytes > maxResultSketches {
-		return fmt.Errorf("the result passes %d rows or %d MiB of sketches; use a shorter range or a longer Step", maxResultRows, maxResultSketches>>20)
+		return fmt.Errorf("the result passes %d rows or %d MiB of sketches; use a shorter range or a longer Step",
+			maxResultRows, maxResultSketches>>20)
 	}
 	return nil
 }

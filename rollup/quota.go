@@ -28,7 +28,10 @@ type admitted struct {
 }
 
 func newQuota(perDimension, capacity int, idle time.Duration) *quota {
-	return &quota{perDimension: perDimension, capacity: capacity, idle: idle, seed: maphash.MakeSeed(), buckets: map[int64]*admitted{}}
+	return &quota{
+		perDimension: perDimension, capacity: capacity, idle: idle,
+		seed: maphash.MakeSeed(), buckets: map[int64]*admitted{},
+	}
 }
 
 // admit reports whether a value has a row of its own, and gives it one if there is room.

@@ -56,12 +56,15 @@ func New(ctx context.Context, store *counter.Store, name string, opts Options) (
 		return nil, config.Wrap(err)
 	}
 	if opts.Report != nil {
-		if config.Heat, err = heat.New(heat.Options{}); err != nil {
+		config.Heat, err = heat.New(heat.Options{})
+		if err != nil {
 			return nil, config.Wrap(err)
 		}
 	}
-	r := &Rollup{config: config, options: opts, quota: newQuota(opts.MaxValues, maxRemembered, max(opts.Bucket, time.Hour))}
-	if r.writer, err = tally.NewWriter(ctx, config, r.newBuffer); err != nil {
+	r := &Rollup{config: config, options: opts}
+	r.quota = newQuota(opts.MaxValues, maxRemembered, max(opts.Bucket, time.Hour))
+	r.writer, err = tally.NewWriter(ctx, config, r.newBuffer)
+	if err != nil {
 		return nil, config.Wrap(err)
 	}
 	return r, nil
@@ -102,7 +105,8 @@ func (r *Rollup) add(ctx context.Context, offset int64, events ...Event) error {
 	_, err := r.writer.Add(ctx, now, offset, len(events), func(b *buffer) {
 		for i := range events {
 			e, before := &events[i], b.size.Rows
-			if b.add(e, now); r.config.Heat != nil {
+			b.add(e, now)
+			if r.config.Heat != nil {
 				r.key = append(r.key[:0], e.Key...)
 				seen := r.config.Heat.Begin(now)
 				seen.Record(tally.Access(r.key, 1+len(e.Values), b.size.Rows-before))
@@ -122,7 +126,8 @@ func (r *Rollup) check(e *Event, now time.Time) error {
 		return fmt.Errorf("the event's time, %v, is not between 1970 and a day from now", e.Time.UTC())
 	case o.MaxLate > 0 && now.Sub(e.Time) > o.MaxLate:
 		r.late.Add(1)
-		return fmt.Errorf("%w: it is %v old, and MaxLate is %v", ErrLate, now.Sub(e.Time).Round(time.Millisecond), o.MaxLate)
+		age := now.Sub(e.Time).Round(time.Millisecond)
+		return fmt.Errorf("%w: it is %v old, and MaxLate is %v", ErrLate, age, o.MaxLate)
 	}
 	return tally.CheckKey(e.Key)
 }

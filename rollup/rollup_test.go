@@ -58,7 +58,8 @@ func (r rig) shows(q rollup.Query, want string) {
 		}
 		got = append(got, fmt.Sprint(label, "=", row.Count))
 	}
-	if err = errors.Join(flushed, err); strings.Join(got, " ") != want || err != nil {
+	err = errors.Join(flushed, err)
+	if strings.Join(got, " ") != want || err != nil {
 		r.Errorf("got %s, %v; want %s", got, err, want)
 	}
 }
@@ -74,9 +75,11 @@ func names(t *testing.T, err error, wants ...string) {
 
 func TestEveryInvalidOptionIsNamed(t *testing.T) {
 	_, err := rollup.New(t.Context(), nil, "", rollup.Options{
-		Dimensions: []string{"a", "a", "b;"}, Bucket: 1500 * time.Millisecond, MaxValues: -1, MaxLate: -1, Interval: time.Minute, MaxDelay: time.Second, MaxRows: -1,
+		Dimensions: []string{"a", "a", "b;"}, Bucket: 1500 * time.Millisecond, MaxValues: -1, MaxLate: -1,
+		Interval: time.Minute, MaxDelay: time.Second, MaxRows: -1,
 	})
-	names(t, err, "no store", "the name", `repeats "a"`, `"b;"`, "Bucket", "MaxValues", "MaxLate", "MaxDelay", "MaxRows")
+	names(t, err, "no store", "the name", `repeats "a"`, `"b;"`, "Bucket", "MaxValues", "MaxLate", "MaxDelay",
+		"MaxRows")
 }
 
 func TestBadEventsAndQueriesAreRefused(t *testing.T) {
@@ -122,12 +125,14 @@ func TestLateEventsCountInTheirOwnBucket(t *testing.T) {
 		time.Sleep(time.Hour)
 		r.add(midnight, "a")
 		r.add(midnight.Add(61*time.Second).In(time.FixedZone("east", 19_800)), "a")
-		if err := r.Add(ctx, rollup.Event{Time: midnight.Add(-1), Values: []string{"a"}}); !errors.Is(err, rollup.ErrLate) || r.Stats().Late != 1 {
+		if err := r.Add(ctx, rollup.Event{Time: midnight.Add(-1), Values: []string{"a"}}); !errors.Is(err,
+			rollup.ErrLate) || r.Stats().Late != 1 {
 			r.Errorf("got %v and %+v", err, r.Stats())
 		}
 		r.shows(rollup.Query{Step: time.Minute}, "00:00=2 00:01=1")
 		r.shows(rollup.Query{From: midnight.Add(time.Second), To: midnight.Add(time.Second)}, "")
-		r.shows(rollup.Query{From: time.Date(1900, 1, 1, 0, 30, 0, 0, time.UTC), To: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC), Step: time.Hour}, "23:30=3")
+		r.shows(rollup.Query{From: time.Date(1900, 1, 1, 0, 30, 0, 0, time.UTC),
+			To: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC), Step: time.Hour}, "23:30=3")
 	})
 }
 
@@ -161,7 +166,8 @@ func TestSavingsAreReported(t *testing.T) {
 	reporter := tallytest.Reporter{}
 	withRollup(t, rollup.Options{Report: reporter}, func(_ context.Context, r rig) {
 		r.add(time.Time{}, "a", "a", "b", "a", "b")
-		if s := reporter["rollup test"].Summary(time.Now()); len(s.Shards) != 1 || s.Shards[0].Load != (heat.Load{Writes: 10, Saved: 7}) {
+		if s := reporter["rollup test"].Summary(time.Now()); len(s.Shards) != 1 ||
+			s.Shards[0].Load != (heat.Load{Writes: 10, Saved: 7}) {
 			r.Errorf("got %+v", s)
 		}
 	})

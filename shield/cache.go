@@ -169,7 +169,8 @@ func (s *Shield[V]) countHits() {
 	s.counting.Lock()
 	defer s.counting.Unlock()
 	for key, slot := range *s.slots.Load() {
-		if hits := slot.hits.take(); hits > 0 {
+		hits := slot.hits.take()
+		if hits > 0 {
 			s.gets.Add(hits)
 			s.count(key, int(hits), int(hits))
 		}

@@ -71,7 +71,8 @@ func carry[V any](t *testing.T, value V, shared bool, equal ...func(a, b V) bool
 		}
 		for _, s := range shields {
 			got, err := s.Get(t.Context(), key)
-			if err != nil || len(equal) == 0 && !reflect.DeepEqual(got, value) || len(equal) > 0 && !equal[0](got, value) {
+			if err != nil || len(equal) == 0 && !reflect.DeepEqual(got, value) || len(equal) > 0 &&
+				!equal[0](got, value) {
 				t.Errorf("by %s: got %#v, %v; want %#v", way, got, err, value)
 			}
 		}

@@ -59,7 +59,8 @@ func ExamplePeers() {
 
 	var instances []*shield.Shield[int]
 	for i, self := range urls {
-		peers, err := shield.NewPeers(shield.PeerOptions{Self: self, URLs: urls, Secret: "from the environment", Timeout: 10 * time.Second})
+		peers, err := shield.NewPeers(shield.PeerOptions{Self: self, URLs: urls, Secret: "from the environment",
+			Timeout: 10 * time.Second})
 		if err != nil {
 			log.Panic(err)
 		}

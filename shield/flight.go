@@ -80,7 +80,8 @@ func (s *Shield[V]) board(ctx context.Context, key string, why purpose) (f *flig
 		s.mu.Unlock()
 		return nil, false, errClosed
 	}
-	if f = s.flights[id]; f == nil {
+	f = s.flights[id]
+	if f == nil {
 		f = &flight[V]{flightID: id, purpose: why, owner: owner, done: make(chan struct{})}
 		ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
 		// A flight may have landed since the caller looked.
@@ -107,7 +108,8 @@ func (s *Shield[V]) board(ctx context.Context, key string, why purpose) (f *flig
 func (s *Shield[V]) leave(f *flight[V]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f.waiters--; f.waiters > 0 {
+	f.waiters--
+	if f.waiters > 0 {
 		return
 	}
 	if s.flights[f.flightID] == f {
@@ -136,7 +138,8 @@ func (s *Shield[V]) fly(ctx context.Context, f *flight[V]) {
 // fetch asks the key's owner, or else the tier and the loader.
 func (s *Shield[V]) fetch(ctx context.Context, f *flight[V]) (a answer[V]) {
 	if f.viaPeer {
-		if a, ok := s.fromPeer(ctx, f.owner, f.key); ok {
+		a, ok := s.fromPeer(ctx, f.owner, f.key)
+		if ok {
 			return a
 		}
 	}
@@ -164,10 +167,12 @@ func (s *Shield[V]) callLoader(ctx context.Context, f *flight[V]) (value V, err 
 	// Callers are let go on time even if the loader pays no heed to its context.
 	defer context.AfterFunc(ctx, func() {
 		s.countFailure(ctx, f)
-		s.land(f, answer[V]{loaded: true, err: fmt.Errorf("shield: the load was cut short (Timeout is %v): %w", s.opts.Timeout, ctx.Err())})
+		err := fmt.Errorf("shield: the load was cut short (Timeout is %v): %w", s.opts.Timeout, ctx.Err())
+		s.land(f, answer[V]{loaded: true, err: err})
 	})()
 	s.loads.Add(1)
-	if value, err = s.load(ctx, f.key); err != nil && !errors.Is(err, ErrNotFound) {
+	value, err = s.load(ctx, f.key)
+	if err != nil && !errors.Is(err, ErrNotFound) {
 		s.countFailure(ctx, f)
 	}
 	return value, err

@@ -23,7 +23,8 @@ func newLifetime(now, took, ttl, stale time.Duration) lifetime {
 // source may be well again, so the next Get waits for it.
 func (l lifetime) afterFailure(now, ttl, timeout time.Duration) lifetime {
 	renewAt := min(now+min(ttl, time.Second)/4, l.staleUntil)
-	return lifetime{renewAt: renewAt, expires: min(max(l.expires, renewAt+2*timeout), l.staleUntil), staleUntil: l.staleUntil}
+	expires := min(max(l.expires, renewAt+2*timeout), l.staleUntil)
+	return lifetime{renewAt: renewAt, expires: expires, staleUntil: l.staleUntil}
 }
 
 func (l lifetime) plus(d time.Duration) lifetime {

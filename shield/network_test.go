@@ -63,7 +63,8 @@ func newFleet(t *testing.T, size int, load loader, opts shield.Options) *fleet {
 	f := new(fleet)
 	logger := slog.New(slog.NewTextHandler(&f.log, nil))
 	for i := range size {
-		peers, err := shield.NewPeers(shield.PeerOptions{Self: urls(size)[i], URLs: urls(size), Secret: secret, Transport: f, Logger: logger})
+		peers, err := shield.NewPeers(shield.PeerOptions{Self: urls(size)[i], URLs: urls(size), Secret: secret,
+			Transport: f, Logger: logger})
 		must(t, err)
 		opts.Name, opts.Peers = "test", peers
 		f.hosts.Store(fmt.Sprint(i), peers)

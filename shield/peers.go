@@ -80,10 +80,13 @@ func NewPeers(opts PeerOptions) (*Peers, error) {
 		problems = append(problems, fmt.Errorf("shield: Self %w", err))
 	}
 	if len(opts.Secret) < minSecret {
-		problems = append(problems, fmt.Errorf("shield: Secret must be at least %d bytes, not %d", minSecret, len(opts.Secret)))
+		problems = append(problems, fmt.Errorf("shield: Secret must be at least %d bytes, not %d",
+			minSecret, len(opts.Secret)))
 	}
-	if opts.Timeout = cmp.Or(opts.Timeout, 500*time.Millisecond); opts.Timeout < time.Millisecond || opts.Timeout > maxLifetime {
-		problems = append(problems, fmt.Errorf("shield: the peers' Timeout must be from 1ms to 30 days, not %v", opts.Timeout))
+	opts.Timeout = cmp.Or(opts.Timeout, 500*time.Millisecond)
+	if opts.Timeout < time.Millisecond || opts.Timeout > maxLifetime {
+		problems = append(problems, fmt.Errorf("shield: the peers' Timeout must be from 1ms to 30 days, not %v",
+			opts.Timeout))
 	}
 	if opts.Transport == nil {
 		opts.Transport = &http.Transport{
@@ -159,7 +162,8 @@ func (p *Peers) ownerOf(key string) *peer {
 	hash := xxhash.Sum64String(key)
 	for _, m := range *p.members.Load() {
 		score := (hash ^ m.seed) * 0x9e3779b97f4a7c15
-		if score = (score ^ score>>32) * 0xbf58476d1ce4e5b9; owner == nil || score > best {
+		score = (score ^ score>>32) * 0xbf58476d1ce4e5b9
+		if owner == nil || score > best {
 			owner, best = m, score
 		}
 	}

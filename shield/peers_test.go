@@ -27,7 +27,9 @@ func TestAFleetMakesOneLoadPerTTL(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				f := newFleet(t, 5, func(context.Context, string) (int, error) { return int(time.Since(start)), nil }, shield.Options{})
+				f := newFleet(t, 5, func(context.Context, string) (int, error) {
+					return int(time.Since(start)), nil
+				}, shield.Options{})
 				key, warm := f.key(), uint64(0)
 				for i := range 7 * perSecond {
 					if i == 2*perSecond {
@@ -42,7 +44,8 @@ func TestAFleetMakesOneLoadPerTTL(t *testing.T) {
 					time.Sleep(time.Second / time.Duration(perSecond))
 				}
 				if n := f.loads() - warm; n > 6 || f.loads() != f.shields[0].Stats().Loads {
-					t.Errorf("%d loads in five seconds; the owner made %d of all %d", n, f.shields[0].Stats().Loads, f.loads())
+					t.Errorf("%d loads in five seconds; the owner made %d of all %d", n, f.shields[0].Stats().Loads,
+						f.loads())
 				}
 			})
 		})
@@ -73,9 +76,12 @@ func TestAPeerThatFailsMeansALocalLoad(t *testing.T) {
 	for cause, fault := range map[string]http.Handler{
 		"connection refused": nil,
 		"no answer in time":  http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }),
-		"no answer":          http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.WriteHeader(http.StatusOK); <-r.Context().Done() }),
-		"404":                http.NotFoundHandler(),
-		"403":                impostor,
+		"no answer": http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(http.StatusOK)
+			<-r.Context().Done()
+		}),
+		"404": http.NotFoundHandler(),
+		"403": impostor,
 		"signature is wrong": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = w.Write(append(make([]byte, 32), `{"outcome":"found","data":"OTk5"}`...))
 		}),
@@ -119,7 +125,8 @@ func TestAPanicOnTheOwnerHarmsNoCallerElsewhere(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int64
 		f := newFleet(t, 2, func(context.Context, string) (int, error) {
-			if time.Sleep(time.Millisecond); calls.Add(1) == 1 {
+			time.Sleep(time.Millisecond)
+			if calls.Add(1) == 1 {
 				panic("boom")
 			}
 			return 7, nil
@@ -154,9 +161,11 @@ func TestASilentPeerGathersNoConnections(t *testing.T) {
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	defer silent.Close()
-	peers, err := shield.NewPeers(shield.PeerOptions{Self: "http://0", URLs: []string{"https://" + silent.Addr().String()}, Secret: secret, Timeout: time.Second})
+	peers, err := shield.NewPeers(shield.PeerOptions{Self: "http://0",
+		URLs: []string{"https://" + silent.Addr().String()}, Secret: secret, Timeout: time.Second})
 	must(t, err)
-	wantText(t, open(t, counting(), shield.Options{Name: "n", Peers: peers}).Invalidate(t.Context(), "k"), "peer https://")
+	wantText(t, open(t, counting(), shield.Options{Name: "n", Peers: peers}).Invalidate(t.Context(), "k"),
+		"peer https://")
 	conn, err := silent.Accept()
 	must(t, err)
 	defer conn.Close()
@@ -175,13 +184,14 @@ func TestOldMessagesAreRefused(t *testing.T) {
 			return w
 		}
 		var firstReply []byte
-		f.hosts.Store("0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { // a cache in front of the peer
-			if firstReply == nil {
-				request, _ = io.ReadAll(r.Body)
-				firstReply = deliver().Body.Bytes()
-			}
-			_, _ = w.Write(firstReply)
-		}))
+		f.hosts.Store("0",
+			http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { // a cache in front of the peer
+				if firstReply == nil {
+					request, _ = io.ReadAll(r.Body)
+					firstReply = deliver().Body.Bytes()
+				}
+				_, _ = w.Write(firstReply)
+			}))
 		want(t, ask(t.Context(), f.shields[1], f.key()), 1, nil)
 		want(t, ask(t.Context(), f.shields[1], f.key()), 2, nil)
 		if bytes.Contains(request, []byte(secret)) {
@@ -194,7 +204,10 @@ func TestOldMessagesAreRefused(t *testing.T) {
 
 func TestPeersThatDisagreeDoNotWaitForEachOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFleet(t, 2, func(context.Context, string) (int, error) { time.Sleep(time.Millisecond); return 7, nil }, shield.Options{})
+		f := newFleet(t, 2, func(context.Context, string) (int, error) {
+			time.Sleep(time.Millisecond)
+			return 7, nil
+		}, shield.Options{})
 		must(t, errors.Join(f.peers[0].Set("http://1"), f.peers[1].Set("http://0")))
 		start, a, b := time.Now(), ask(t.Context(), f.shields[0], "k"), ask(t.Context(), f.shields[1], "k")
 		want(t, a, 7, nil)
@@ -282,8 +295,10 @@ func TestTheFirstProtocolIsStillServed(t *testing.T) {
 		request, err := os.ReadFile("testdata/request-v1.bin")
 		must(t, err)
 		w := httptest.NewRecorder()
-		newFleet(t, 1, counting(), shield.Options{}).peers[0].ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(request)))
-		if got := w.Body.String(); !strings.HasSuffix(got, `{"outcome":"found","data":"MQ==","left":[950000000,1000000000,1000000000],"loaded":true}`) {
+		newFleet(t, 1, counting(), shield.Options{}).peers[0].ServeHTTP(w,
+			httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(request)))
+		if got := w.Body.String(); !strings.HasSuffix(got,
+			`{"outcome":"found","data":"MQ==","left":[950000000,1000000000,1000000000],"loaded":true}`) {
 			t.Errorf("got %q", got)
 		}
 	})

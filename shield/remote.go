@@ -13,7 +13,8 @@ func (s *Shield[V]) fromPeer(ctx context.Context, owner *peer, key string) (a an
 	if !owner.health.Allow(time.Now()) {
 		return a, false
 	}
-	rep, err := s.opts.Peers.call(ctx, owner, request{Shield: s.opts.Name, Key: []byte(key), Hot: s.isHot(key)}, s.opts.Timeout)
+	req := request{Shield: s.opts.Name, Key: []byte(key), Hot: s.isHot(key)}
+	rep, err := s.opts.Peers.call(ctx, owner, req, s.opts.Timeout)
 	switch {
 	case err != nil:
 		return a, false
@@ -48,9 +49,10 @@ func (s *Shield[V]) serve(ctx context.Context, key string, hot bool) reply {
 	record(s.demand, key, weight, 0)
 
 	a, ok := s.lookup(key)
+	a.loaded = false
 	if now := s.now(); hot || !ok || now >= a.expires {
 		a = s.await(ctx, key, visitor)
-	} else if a.loaded = false; now >= a.renewAt {
+	} else if now >= a.renewAt {
 		// This peer's caller is waiting, so it is treated like one of ours.
 		_, _, _ = s.board(ctx, key, visitor)
 	}

@@ -90,11 +90,13 @@ func New[V any](load func(ctx context.Context, key string) (V, error), opts Opti
 		flights: map[flightID]*flight[V]{}, stopReport: func() {},
 	}
 	s.slots.Store(new(map[string]*slot[V]))
-	if s.demand, err = heat.New(heat.Options{Threshold: opts.Threshold}); err != nil {
+	s.demand, err = heat.New(heat.Options{Threshold: opts.Threshold})
+	if err != nil {
 		return nil, err
 	}
 	if opts.Report != nil {
-		if s.reported, err = heat.New(heat.Options{Threshold: opts.Threshold}); err != nil {
+		s.reported, err = heat.New(heat.Options{Threshold: opts.Threshold})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -56,7 +56,8 @@ func TestRenewalIsEarlyAndNobodyWaitsForIt(t *testing.T) {
 		for range 1000 {
 			asked := time.Now()
 			loadedAt, err := s.Get(t.Context(), "k")
-			if age := time.Since(start) - time.Duration(loadedAt); err != nil || time.Since(asked) > 0 || age >= time.Second {
+			if age := time.Since(start) - time.Duration(loadedAt); err != nil || time.Since(asked) > 0 ||
+				age >= time.Second {
 				t.Fatalf("waited %v for an answer %v old: %v", time.Since(asked), age, err)
 			}
 			time.Sleep(10 * time.Millisecond)
@@ -189,12 +190,15 @@ func TestATypeThatJSONWouldEmptyIsRefused(t *testing.T) {
 	peers, err := shield.NewPeers(shield.PeerOptions{Self: "http://0", Secret: secret})
 	must(t, err)
 	opts := shield.Options{Name: "users", Peers: peers}
-	for _, err := range []error{refusal[private](opts), refusal[[]*private](opts), refusal[fmt.Stringer](opts), refusal[func()](opts)} {
+	for _, err := range []error{refusal[private](opts), refusal[[]*private](opts), refusal[fmt.Stringer](opts),
+		refusal[func()](opts)} {
 		wantText(t, err, "JSON cannot carry", "Marshal")
 	}
 	must(t, errors.Join(
-		refusal[struct{ public }](opts), refusal[*time.Time](opts), refusal[map[string]any](opts), refusal[struct{}](opts), refusal[tree](opts),
-		refusal[private](shield.Options{}), refusal[private](shield.Options{Name: "users", Peers: peers, Marshal: json.Marshal, Unmarshal: json.Unmarshal}),
+		refusal[struct{ public }](opts), refusal[*time.Time](opts), refusal[map[string]any](opts),
+		refusal[struct{}](opts), refusal[tree](opts),
+		refusal[private](shield.Options{}), refusal[private](shield.Options{Name: "users", Peers: peers,
+			Marshal: json.Marshal, Unmarshal: json.Unmarshal}),
 	))
 }
 
@@ -210,7 +214,8 @@ func TestMemoryIsBoundedAndFreed(t *testing.T) {
 			}
 			time.Sleep(3 * time.Second)
 		}
-		if time.Sleep(10 * time.Second); s.Slots() != 0 {
+		time.Sleep(10 * time.Second)
+		if s.Slots() != 0 {
 			t.Errorf("%d keys are left", s.Slots())
 		}
 	})
@@ -231,10 +236,12 @@ func TestReportsCountEachGetAndWhatWasSaved(t *testing.T) {
 		for range 500 {
 			_, _ = s.Get(t.Context(), "k")
 		}
-		if got := reporter["shield links"].Summary(time.Now()).Keys; len(got) != 1 || got[0].Load != (heat.Load{Reads: 500, Saved: 499}) || !got[0].Hot {
+		if got := reporter["shield links"].Summary(time.Now()).Keys; len(got) != 1 ||
+			got[0].Load != (heat.Load{Reads: 500, Saved: 499}) || !got[0].Hot {
 			t.Errorf("got %+v", got)
 		}
-		if s.Close(); len(reporter) > 0 {
+		s.Close()
+		if len(reporter) > 0 {
 			t.Error("Close left the report running")
 		}
 	})
@@ -242,13 +249,15 @@ func TestReportsCountEachGetAndWhatWasSaved(t *testing.T) {
 
 func TestInvalidOptionsAreNamedAtOnce(t *testing.T) {
 	_, err := shield.New[int](nil, shield.Options{
-		Name: "a:b", Threshold: math.NaN(), TTL: 30, Stale: -time.Second, Timeout: -1, Marshal: func(any) ([]byte, error) { return nil, nil },
+		Name: "a:b", Threshold: math.NaN(), TTL: 30, Stale: -time.Second, Timeout: -1,
+		Marshal: func(any) ([]byte, error) { return nil, nil },
 	})
 	wantText(t, err, "no loader", `Name must`, "Threshold", "TTL must", "30ns", "Stale must", "Timeout", "Unmarshal")
 	_, err = shield.New(counting(), shield.Options{Peers: new(shield.Peers), TTL: -1, Stale: time.Second})
 	wantText(t, err, "need a Name", "TTL is negative")
 
-	_, err = shield.NewPeers(shield.PeerOptions{Self: "10.0.0.1:80", URLs: []string{"http://u:hunter2@a", "ftp://b"}, Secret: "hunter2", Timeout: -1})
+	_, err = shield.NewPeers(shield.PeerOptions{Self: "10.0.0.1:80", URLs: []string{"http://u:hunter2@a", "ftp://b"},
+		Secret: "hunter2", Timeout: -1})
 	wantText(t, err, "Self must look like", "user or password", "ftp://b", "Secret", "Timeout")
 	if strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("a secret is in: %v", err)

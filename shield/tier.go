@@ -25,7 +25,8 @@ func (s *Shield[V]) fromTier(ctx context.Context, key string, load func() (V, er
 	loaded := false
 	data, err := s.opts.Tier.Get(ctx, s.tierKey(key), s.isHot(key), func() (data []byte, err error) {
 		loaded = true
-		if value, err = load(); err != nil {
+		value, err = load()
+		if err != nil {
 			return nil, err
 		}
 		return s.encode(value)

@@ -18,7 +18,9 @@ const (
 
 // threeWays measures one load on bare Redis, twemproxy and Heatsink.
 func threeWays(b *rig.Bench, backend *testenv.Redis, l rig.Load) (redis, twem, heatsink rig.Result) {
-	r := b.Compare(rig.Try("", bare(backend), l), rig.Try("", twemproxy(b, backend), l), rig.Try("", b.Heatsink(nil, backend), l))
+	r := b.Compare(
+		rig.Try("", bare(backend), l), rig.Try("", twemproxy(b, backend), l), rig.Try("", b.Heatsink(nil, backend), l),
+	)
 	return r[0], r[1], r[2]
 }
 
@@ -79,7 +81,8 @@ func hotZrevrange(b *rig.Bench) {
 		zadd = append(zadd, strconv.Itoa(17*i), fmt.Sprint("player:", i))
 	}
 	backend.Do(zadd...)
-	redis, _, heatsink := threeWays(b, backend, rig.Repeated(16, 1+2*200, []string{"ZREVRANGE", "board", "0", "99", "WITHSCORES"}))
+	top := rig.Repeated(16, 1+2*200, []string{"ZREVRANGE", "board", "0", "99", "WITHSCORES"})
+	redis, _, heatsink := threeWays(b, backend, top)
 	b.AtMost("CPU against bare Redis", heatsink.CPU/redis.CPU, 0.2)
 }
 
@@ -96,7 +99,8 @@ func hotIncr(b *rig.Bench) {
 func incrExpire(b *rig.Bench) {
 	backend := testenv.StartRedis(b)
 	node, incr, expire := b.Heatsink(nil, backend), []string{"INCR", "rate"}, []string{"EXPIRE", "rate", "60"}
-	pipelined, inMulti := rig.Repeated(16, 2, incr, expire), rig.Repeated(16, 6, []string{"MULTI"}, incr, expire, []string{"EXEC"})
+	pipelined := rig.Repeated(16, 2, incr, expire)
+	inMulti := rig.Repeated(16, 6, []string{"MULTI"}, incr, expire, []string{"EXEC"})
 	r := b.Compare(
 		rig.Try("pipelined", bare(backend), pipelined), rig.Try("pipelined", node, pipelined),
 		rig.Try("in MULTI", bare(backend), inMulti), rig.Try("in MULTI", node, inMulti),
@@ -107,7 +111,8 @@ func incrExpire(b *rig.Bench) {
 
 func combining(b *rig.Bench) {
 	backend := testenv.StartRedis(b)
-	on, off := b.Heatsink(nil, backend), b.Heatsink(testenv.Settings{"hot": testenv.Settings{"mode": "observe"}}, backend)
+	on := b.Heatsink(nil, backend)
+	off := b.Heatsink(testenv.Settings{"hot": testenv.Settings{"mode": "observe"}}, backend)
 	// With few clients, throughput swings with the cores that the processes land
 	// on. Many short runs see more placements than a few long ones.
 	b.Duration, b.Repeats = b.Duration/10, b.Repeats*7
@@ -115,7 +120,8 @@ func combining(b *rig.Bench) {
 		l := incrs(1)
 		l.Clients = clients
 		r := b.Compare(rig.Try("not combining", off, l), rig.Try("combining", on, l))
-		b.AtLeast(fmt.Sprintf("throughput against not combining, %d connected", clients), r[1].Throughput/r[0].Throughput, 0.9)
+		what := fmt.Sprintf("throughput against not combining, %d connected", clients)
+		b.AtLeast(what, r[1].Throughput/r[0].Throughput, 0.9)
 	}
 }
 

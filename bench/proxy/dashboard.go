@@ -19,14 +19,16 @@ func dashboard(b *rig.Bench) {
 	start := func() rig.Subject {
 		jobs := testenv.StartRedis(b)
 		for i := range 1000 {
-			jobs.Do("LPUSH", "queue:default", fmt.Sprintf(`{"class":"Job%d","args":[%d],"queue":"default","jid":"%024d"}`, i%10, i%100, i))
+			job := fmt.Sprintf(`{"class":"Job%d","args":[%d],"queue":"default","jid":"%024d"}`, i%10, i%100, i)
+			jobs.Do("LPUSH", "queue:default", job)
 		}
 		jobs.Do("SADD", "queues", "default")
 		return b.Heatsink(testenv.Settings{
 			"tenants": testenv.Settings{"key": "t:<tenant>:*"},
 			"jobs":    testenv.Settings{"redis": jobs.URL(), "tenant": testenv.Settings{"default": "args.0"}},
 			"stores": testenv.Settings{"main": testenv.Settings{
-				"primary": jobs.URL(), "signals": testenv.Settings{"clients": testenv.Settings{"query": "connected_clients", "max": 500}},
+				"primary": jobs.URL(),
+				"signals": testenv.Settings{"clients": testenv.Settings{"query": "connected_clients", "max": 500}},
 			}},
 		}, shards...)
 	}

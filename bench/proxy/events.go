@@ -19,7 +19,8 @@ func twoNodes(b *rig.Bench, redis *testenv.Redis, hot testenv.Settings) [2]rig.S
 	etcd := testenv.StartEtcd(b, nil)
 	var nodes [2]rig.Subject
 	for i := range nodes {
-		nodes[i] = b.Heatsink(testenv.Settings{"etcd": []string{etcd.URL}, "node": fmt.Sprint("node", i), "hot": hot}, redis)
+		config := testenv.Settings{"etcd": []string{etcd.URL}, "node": fmt.Sprint("node", i), "hot": hot}
+		nodes[i] = b.Heatsink(config, redis)
 	}
 	return nodes
 }

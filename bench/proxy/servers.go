@@ -16,11 +16,13 @@ func bare(redis *testenv.Redis) rig.Subject {
 
 func twemproxy(b *rig.Bench, redis *testenv.Redis) rig.Subject {
 	addr, config := testenv.Addr(b), filepath.Join(b.TempDir(), "nutcracker.yml")
-	pool := fmt.Appendf(nil, "pool:\n  listen: %s\n  redis: true\n  preconnect: true\n  servers:\n    - %s:1\n", addr, redis.Addr)
+	const layout = "pool:\n  listen: %s\n  redis: true\n  preconnect: true\n  servers:\n    - %s:1\n"
+	statsPort := strconv.Itoa(testenv.Port(b))
+	pool := fmt.Appendf(nil, layout, addr, redis.Addr)
 	b.Check(os.WriteFile(config, pool, 0o600))
 	process := testenv.Start(b, testenv.Command{
 		Path:  testenv.Binary(b, "nutcracker"),
-		Args:  []string{"--conf-file", config, "--stats-addr", "127.0.0.1", "--stats-port", strconv.Itoa(testenv.Port(b))},
+		Args:  []string{"--conf-file", config, "--stats-addr", "127.0.0.1", "--stats-port", statsPort},
 		Ready: testenv.Listening(addr),
 	})
 	return rig.Subject{Name: "twemproxy", Addr: addr, Process: process, Behind: []*testenv.Redis{redis}}

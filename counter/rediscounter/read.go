@@ -38,7 +38,8 @@ func (b *backend) buckets(ctx context.Context, s tally.Series, first, last int64
 	if first == 0 {
 		return []int64{0}, nil // a counter's only bucket is in no index
 	}
-	err = b.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: b.index(s), ByScore: true, Start: first, Stop: last}).ScanSlice(&buckets)
+	span := redis.ZRangeArgs{Key: b.index(s), ByScore: true, Start: first, Stop: last}
+	err = b.client.ZRangeArgs(ctx, span).ScanSlice(&buckets)
 	return buckets, err
 }
 
@@ -76,7 +77,8 @@ func (b *backend) visitWithSketches(ctx context.Context, cells []tally.Cell, vis
 		for i, c := range cells {
 			keys[i] = b.sketch(c)
 		}
-		if sketches, err = b.client.MGet(ctx, keys...).Result(); err != nil {
+		sketches, err = b.client.MGet(ctx, keys...).Result()
+		if err != nil {
 			return err
 		}
 	}

@@ -96,7 +96,8 @@ func (b *backend) index(s tally.Series) string {
 func (b *backend) indexes(name string) string { return b.prefix + "buckets:" + name + ":" }
 
 func (b *backend) sketch(c tally.Cell) string {
-	return fmt.Sprintf("%svisitors:%s:%s:%d:%d:%s:%s", b.prefix, c.Name, c.Dimension, c.Bucket, len(c.Key), c.Key, c.Value)
+	return fmt.Sprintf("%svisitors:%s:%s:%d:%d:%s:%s",
+		b.prefix, c.Name, c.Dimension, c.Bucket, len(c.Key), c.Key, c.Value)
 }
 
 func (b *backend) run(ctx context.Context, keys []string, args ...any) (int64, error) {
@@ -146,7 +147,8 @@ func (b *backend) Apply(ctx context.Context, r tally.Record, cells []tally.Cell)
 		for n < len(cells) && cells[n].Series == first.Series && cells[n].Bucket == first.Bucket {
 			n++
 		}
-		keys, args = append(keys, b.bucket(first.Series, first.Bucket), b.index(first.Series)), append(args, first.Bucket, n)
+		keys = append(keys, b.bucket(first.Series, first.Bucket), b.index(first.Series))
+		args = append(args, first.Bucket, n)
 		for _, c := range cells[:n] {
 			args = append(args, c.Value, c.Count, c.Sum)
 		}

@@ -49,7 +49,8 @@ func (b *backend) addChunk(ctx context.Context, tx runner, changes []tally.Cell)
 		// For a SELECT of many rows, PostgreSQL can keep a plan that scans the whole table.
 		return b.mergeVisitors(ctx, tx, changes, upsert+" RETURNING "+cellKey+", visitors", args)
 	}
-	if _, err := b.exec(ctx, tx, upsert, args...); err != nil || len(sketched) == 0 {
+	_, err := b.exec(ctx, tx, upsert, args...)
+	if err != nil || len(sketched) == 0 {
 		return err
 	}
 	where := list("("+inSeries+" AND bucket = ? AND val = ?)", " OR ", len(sketched)/5)
@@ -88,18 +89,19 @@ func (b *backend) Fold(ctx context.Context, s tally.Series) error {
 		home, n := tally.Cell{Series: s}, int64(0)
 		var value []byte
 		var values []any
-		err := b.each(ctx, tx, "SELECT val, n FROM "+cells+" WHERE "+inSeries+" AND bucket = 0"+b.dialect.leash()+" ORDER BY val"+b.dialect.forUpdate(),
-			appendSeries(nil, s), []any{&value, &n}, func() error {
-				if len(value) > 0 {
-					home.Count += n
-					values = append(values, value)
-				}
-				return nil
-			})
+		const rows = cells + " WHERE " + inSeries + " AND bucket = 0"
+		query := "SELECT val, n FROM " + rows + b.dialect.leash() + " ORDER BY val" + b.dialect.forUpdate()
+		err := b.each(ctx, tx, query, appendSeries(nil, s), []any{&value, &n}, func() error {
+			if len(value) > 0 {
+				home.Count += n
+				values = append(values, value)
+			}
+			return nil
+		})
 		if err != nil || len(values) == 0 {
 			return err
 		}
-		_, err = b.exec(ctx, tx, "DELETE FROM "+cells+" WHERE "+inSeries+" AND bucket = 0 AND val IN ("+list("?", ", ", len(values))+")",
+		_, err = b.exec(ctx, tx, "DELETE FROM "+rows+" AND val IN ("+list("?", ", ", len(values))+")",
 			append(appendSeries(nil, s), values...)...)
 		if err != nil {
 			return err
@@ -111,10 +113,13 @@ func (b *backend) Fold(ctx context.Context, s tally.Series) error {
 // Trim deletes one series at a time, so that it locks little and each statement can use the primary key.
 func (b *backend) Trim(ctx context.Context, name string, last int64) error {
 	const old = " AND bucket BETWEEN 1 AND ?"
+	const next = "SELECT DISTINCT item, dimension FROM " + cells + " WHERE name = ? AND item >= ?" + old +
+		" ORDER BY item, dimension LIMIT ?"
+	const trim = "DELETE FROM " + cells + " WHERE " + inSeries + old
 	var key, dimension []byte
 	for from := ""; ; from = string(key) {
 		var page []tally.Series
-		err := b.each(ctx, b.db, "SELECT DISTINCT item, dimension FROM "+cells+" WHERE name = ? AND item >= ?"+old+" ORDER BY item, dimension LIMIT ?",
+		err := b.each(ctx, b.db, next,
 			[]any{[]byte(name), []byte(from), last, statementRows}, []any{&key, &dimension}, func() error {
 				page = append(page, tally.Series{Name: name, Key: string(key), Dimension: string(dimension)})
 				return nil
@@ -123,7 +128,7 @@ func (b *backend) Trim(ctx context.Context, name string, last int64) error {
 			return err
 		}
 		for _, s := range page {
-			if _, err := b.exec(ctx, b.db, "DELETE FROM "+cells+" WHERE "+inSeries+old, append(appendSeries(nil, s), last)...); err != nil {
+			if _, err := b.exec(ctx, b.db, trim, append(appendSeries(nil, s), last)...); err != nil {
 				return err
 			}
 		}
@@ -136,7 +141,9 @@ func (b *backend) Trim(ctx context.Context, name string, last int64) error {
 func (b *backend) Read(ctx context.Context, s tally.Series, first, last int64, visit func(tally.Cell) error) error {
 	c := tally.Cell{Series: s}
 	var value, stored []byte
-	return b.each(ctx, b.db, "SELECT bucket, val, n, total, visitors FROM "+cells+" WHERE "+inSeries+" AND bucket BETWEEN ? AND ?",
+	const query = "SELECT bucket, val, n, total, visitors FROM " + cells + " WHERE " + inSeries +
+		" AND bucket BETWEEN ? AND ?"
+	return b.each(ctx, b.db, query,
 		append(appendSeries(nil, s), first, last), []any{&c.Bucket, &value, &c.Count, &c.Sum, &stored}, func() error {
 			c.Value = string(value)
 			if err := c.SetVisitors(stored); err != nil {

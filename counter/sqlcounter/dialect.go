@@ -43,7 +43,8 @@ func (d Dialect) schema() []string {
 	n BIGINT NOT NULL, total BIGINT NOT NULL, visitors %[3]s,
 	PRIMARY KEY (%[4]s))%[5]s`, cells, bytes, blob, cellKey, suffix),
 		fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %s (
-	name %s NOT NULL PRIMARY KEY, owner BIGINT NOT NULL, seq BIGINT NOT NULL, next_offset BIGINT NOT NULL, expires BIGINT NOT NULL)%s`,
+	name %s NOT NULL PRIMARY KEY, owner BIGINT NOT NULL, seq BIGINT NOT NULL,
+	next_offset BIGINT NOT NULL, expires BIGINT NOT NULL)%s`,
 			writers, bytes, suffix),
 	}
 }
@@ -66,7 +67,8 @@ func (d Dialect) bind(query string) string {
 func (d Dialect) begin() string {
 	switch d {
 	case Postgres:
-		return "BEGIN ISOLATION LEVEL READ COMMITTED" // under a stricter default, writers to one row would fail each other
+		// Under a stricter default, writers to one row would fail each other.
+		return "BEGIN ISOLATION LEVEL READ COMMITTED"
 	case SQLite:
 		return "BEGIN IMMEDIATE"
 	}
@@ -92,7 +94,8 @@ func (d Dialect) incoming(column string) string {
 // int64. An overflow error would fail this flush on every try, and with it every other key.
 func (d Dialect) add(column string) string {
 	return fmt.Sprintf(`%[1]s = CASE
-	WHEN %[3]s > 0 THEN CASE WHEN %[2]s > %[4]d - %[3]s THEN (%[2]s - %[4]d - 1) + (%[3]s - %[4]d - 1) ELSE %[2]s + %[3]s END
+	WHEN %[3]s > 0 THEN
+		CASE WHEN %[2]s > %[4]d - %[3]s THEN (%[2]s - %[4]d - 1) + (%[3]s - %[4]d - 1) ELSE %[2]s + %[3]s END
 	WHEN %[2]s < -%[4]d - 1 - %[3]s THEN (%[2]s + %[4]d + 1) + (%[3]s + %[4]d + 1) ELSE %[2]s + %[3]s END`,
 		column, cells+"."+column, d.incoming(column), int64(math.MaxInt64))
 }
@@ -112,7 +115,8 @@ const leashSeconds = 10
 // leash is a condition that holds, and sets that limit for PostgreSQL's current transaction.
 func (d Dialect) leash() string {
 	if d == Postgres {
-		return fmt.Sprintf(" AND set_config('idle_in_transaction_session_timeout', '%ds', true) IS NOT NULL", leashSeconds)
+		const set = " AND set_config('idle_in_transaction_session_timeout', '%ds', true) IS NOT NULL"
+		return fmt.Sprintf(set, leashSeconds)
 	}
 	return ""
 }

@@ -59,7 +59,8 @@ func (b *backend) prepare(ctx context.Context) error {
 	var failed error
 	for _, create := range b.dialect.schema() {
 		// On PostgreSQL this fails if another process is creating the same table.
-		if _, err := b.exec(ctx, b.db, create); failed == nil {
+		_, err := b.exec(ctx, b.db, create)
+		if failed == nil {
 			failed = err
 		}
 	}
@@ -88,7 +89,8 @@ func (b *backend) each(ctx context.Context, on runner, query string, args, dest 
 	}
 	defer rows.Close()
 	for rows.Next() {
-		if err = rows.Scan(dest...); err == nil && visit != nil {
+		err = rows.Scan(dest...)
+		if err == nil && visit != nil {
 			err = visit()
 		}
 		if err != nil {
@@ -122,7 +124,8 @@ func (b *backend) transact(ctx context.Context, f func(tx runner) error) error {
 			return err
 		}
 	}
-	if err = do(b.dialect.begin()); err == nil {
+	err = do(b.dialect.begin())
+	if err == nil {
 		err = f(conn)
 	}
 	if err == nil {
@@ -170,14 +173,18 @@ func (b *backend) Claim(ctx context.Context, r tally.Record) (next int64, err er
 func (b *backend) Apply(ctx context.Context, r tally.Record, changes []tally.Cell) error {
 	return b.transact(ctx, func(tx runner) error {
 		// This locks the record, so a repeat waits here to learn how the first try ended.
-		result, err := b.exec(ctx, tx, "UPDATE "+writers+" SET seq = ?, next_offset = ?, expires = ? WHERE name = ? AND owner = ? AND seq = ?"+b.dialect.leash(),
+		const step = "UPDATE " + writers + " SET seq = ?, next_offset = ?, expires = ?" +
+			" WHERE name = ? AND owner = ? AND seq = ?"
+		result, err := b.exec(ctx, tx, step+b.dialect.leash(),
 			r.Seq, r.Next, r.Expires, []byte(r.Name), r.Owner, r.Seq-1)
 		if err != nil {
 			return err
 		}
-		if n, err := result.RowsAffected(); err != nil {
+		n, err := result.RowsAffected()
+		if err != nil {
 			return err
-		} else if n == 1 {
+		}
+		if n == 1 {
 			return b.add(ctx, tx, changes)
 		}
 		stored, err := b.record(ctx, tx, r.Name)
@@ -198,12 +205,14 @@ func (b *backend) Sweep(ctx context.Context, now time.Time) error {
 	const expired = "expires > 0 AND expires < ?"
 	var name []byte
 	var names []any
-	err := b.each(ctx, b.db, "SELECT name FROM "+writers+" WHERE "+expired+" LIMIT 100", []any{now.Unix()}, []any{&name}, func() error {
+	const query = "SELECT name FROM " + writers + " WHERE " + expired + " LIMIT 100"
+	err := b.each(ctx, b.db, query, []any{now.Unix()}, []any{&name}, func() error {
 		names = append(names, name)
 		return nil
 	})
 	if err == nil && len(names) > 0 {
-		_, err = b.exec(ctx, b.db, "DELETE FROM "+writers+" WHERE name IN ("+list("?", ", ", len(names))+") AND "+expired, append(names, now.Unix())...)
+		sweep := "DELETE FROM " + writers + " WHERE name IN (" + list("?", ", ", len(names)) + ") AND " + expired
+		_, err = b.exec(ctx, b.db, sweep, append(names, now.Unix())...)
 	}
 	return err
 }

@@ -31,7 +31,8 @@ func Open(ctx context.Context, db *table.DB, name string) (*counter.Store, error
 	}
 	t, err := db.Open(ctx, name, table.Hash(buckets))
 	if errors.Is(err, table.ErrNotFound) {
-		if t, err = db.Create(ctx, name, table.Hash(buckets)); errors.Is(err, table.ErrExists) {
+		t, err = db.Create(ctx, name, table.Hash(buckets))
+		if errors.Is(err, table.ErrExists) {
 			t, err = db.Open(ctx, name, table.Hash(buckets))
 		}
 	}

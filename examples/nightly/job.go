@@ -12,6 +12,8 @@ import (
 	"github.com/heatsink/heatsink/table"
 )
 
+type scan = iter.Seq2[table.Row, error]
+
 const (
 	eventsTable = "events"
 	totalsTable = "totals"
@@ -52,7 +54,7 @@ func totalByUser(ctx context.Context, events *table.Snapshot) iter.Seq2[table.Ro
 		var failed error
 		go func() {
 			defer close(rows)
-			failed = events.ScanParallel(ctx, table.Query{}, 0, func(_ context.Context, bucket iter.Seq2[table.Row, error]) error {
+			failed = events.ScanParallel(ctx, table.Query{}, 0, func(_ context.Context, bucket scan) error {
 				return totalBucket(bucket, rows)
 			})
 		}()

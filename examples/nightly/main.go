@@ -52,7 +52,9 @@ func run(ctx context.Context, out io.Writer, location string, events int) (err e
 	} else if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(out, "loaded the totals of %d users; see them with: heatsink table scan %s --db %s --limit 5\n", users, totalsTable, location)
+	_, err = fmt.Fprintf(out,
+		"loaded the totals of %d users; see them with: heatsink table scan %s --db %s --limit 5\n",
+		users, totalsTable, location)
 	return err
 }
 

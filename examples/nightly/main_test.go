@@ -48,7 +48,8 @@ func TestNightly(t *testing.T) {
 	}
 
 	// A bad event fails the third night, which must change nothing.
-	check(events.Put(ctx, table.Row{Key: []byte("u0000001/x"), Cells: []table.Cell{{Column: "cents", Value: []byte("many")}}}))
+	check(events.Put(ctx,
+		table.Row{Key: []byte("u0000001/x"), Cells: []table.Cell{{Column: "cents", Value: []byte("many")}}}))
 	if _, err := nightly(ctx, db); err == nil || !strings.Contains(err.Error(), "u0000001/x") {
 		t.Fatalf("with a bad event: %v", err)
 	}

@@ -44,7 +44,8 @@ func openLinks(ctx context.Context, cfg config, report heat.Reporter) (_ *links,
 	if len(sources) == 0 {
 		// SQLite has one writer, and callers queue more fairly for a connection than for its lock.
 		driver, l.dialect, connections = "sqlite", sqlcounter.SQLite, 1
-		if sources, err = sqliteSources(cfg.data); err != nil {
+		sources, err = sqliteSources(cfg.data)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -58,7 +59,8 @@ func openLinks(ctx context.Context, cfg config, report heat.Reporter) (_ *links,
 		}
 		db.SetMaxOpenConns(connections)
 		db.SetMaxIdleConns(connections)
-		r := shard.Range{First: i * logicalShards / len(sources), Last: (i+1)*logicalShards/len(sources) - 1, Store: fmt.Sprint("db", i+1)}
+		first, end := i*logicalShards/len(sources), (i+1)*logicalShards/len(sources)
+		r := shard.Range{First: first, Last: end - 1, Store: fmt.Sprint("db", i+1)}
 		l.dbs, stores[r.Store], opts.Ranges = append(l.dbs, db), db, append(opts.Ranges, r)
 		if err := prepare(ctx, db, r); err != nil {
 			return nil, fmt.Errorf("database %d: %w", i+1, err)
@@ -69,7 +71,8 @@ func openLinks(ctx context.Context, cfg config, report heat.Reporter) (_ *links,
 }
 
 func sqliteSources(dir string) (sources []string, err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return nil, err
 	}
 	for i := range sqliteFiles {
@@ -85,13 +88,15 @@ func sqliteSources(dir string) (sources []string, err error) {
 func prepare(ctx context.Context, db *sql.DB, r shard.Range) error {
 	for _, statement := range []string{
 		`CREATE TABLE IF NOT EXISTS links (shard INTEGER, code TEXT, url TEXT NOT NULL, PRIMARY KEY (shard, code))`,
-		`CREATE TABLE IF NOT EXISTS link_shards (id INTEGER PRIMARY KEY, first INTEGER NOT NULL, last INTEGER NOT NULL)`,
+		`CREATE TABLE IF NOT EXISTS link_shards
+			(id INTEGER PRIMARY KEY, first INTEGER NOT NULL, last INTEGER NOT NULL)`,
 	} {
 		if _, err := db.ExecContext(ctx, statement); err != nil {
 			return err
 		}
 	}
-	if _, err := db.ExecContext(ctx, `INSERT INTO link_shards VALUES (1, $1, $2) ON CONFLICT DO NOTHING`, r.First, r.Last); err != nil {
+	const claim = `INSERT INTO link_shards VALUES (1, $1, $2) ON CONFLICT DO NOTHING`
+	if _, err := db.ExecContext(ctx, claim, r.First, r.Last); err != nil {
 		return err
 	}
 	var first, last int
@@ -99,7 +104,8 @@ func prepare(ctx context.Context, db *sql.DB, r shard.Range) error {
 		return err
 	}
 	if first != r.First || last != r.Last {
-		return fmt.Errorf("it holds the shards %d-%d, not %d-%d: list the same databases as before, in the same order", first, last, r.First, r.Last)
+		return fmt.Errorf("it holds the shards %d-%d, not %d-%d: list the same databases as before, in the same order",
+			first, last, r.First, r.Last)
 	}
 	return nil
 }
@@ -109,7 +115,8 @@ func (l *links) insert(ctx context.Context, url string) (code string, err error)
 	for stored := int64(0); stored == 0 && err == nil; { // again, if the code was taken
 		code = strings.ToLower(rand.Text()[:codeLength])
 		err = l.fleet.Write(ctx, code, "", func(ctx context.Context, p shard.Place[*sql.DB]) error {
-			result, err := p.DB.ExecContext(ctx, `INSERT INTO links VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, p.Shard, code, url)
+			const insert = `INSERT INTO links VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`
+			result, err := p.DB.ExecContext(ctx, insert, p.Shard, code, url)
 			if err == nil {
 				stored, err = result.RowsAffected()
 			}

@@ -57,9 +57,11 @@ func run(ctx context.Context, out io.Writer, args []string) error {
 	}
 	var cfg config
 	flags := flag.NewFlagSet("snip "+args[0], flag.ContinueOnError)
-	flags.Func("postgres", "the `URL` of a database to use in place of SQLite; repeat for more", appendTo(&cfg.postgres))
+	flags.Func("postgres", "the `URL` of a database to use in place of SQLite; repeat for more",
+		appendTo(&cfg.postgres))
 	flags.Func("redis", "the `URL` of a node of the Redis tier; repeat for more", appendTo(&cfg.redis))
-	flags.StringVar(&cfg.heatsink, "heatsink", "", "the `URL` of a Heatsink server to report to, with any token in HEATSINK_TOKEN")
+	flags.StringVar(&cfg.heatsink, "heatsink", "",
+		"the `URL` of a Heatsink server to report to, with any token in HEATSINK_TOKEN")
 
 	var command func(context.Context, io.Writer, config) error
 	switch args[0] {
@@ -68,14 +70,16 @@ func run(ctx context.Context, out io.Writer, args []string) error {
 		flags.StringVar(&cfg.data, "data", "snip-data", "the `directory` for SQLite")
 		flags.StringVar(&cfg.listen, "listen", "127.0.0.1:8080", "the `address` to serve on")
 		flags.StringVar(&cfg.self, "self", "", "this instance's `URL` among the peers")
-		flags.Func("peer", "the `URL` of an instance, this one too; repeat for each, and set SNIP_SECRET", appendTo(&cfg.peers))
+		flags.Func("peer", "the `URL` of an instance, this one too; repeat for each, and set SNIP_SECRET",
+			appendTo(&cfg.peers))
 	case "viral":
 		command = viral
 		flags.IntVar(&cfg.clicks, "clicks", 10_000, "how many clicks to send each time")
 	default:
 		return errUsage
 	}
-	if err := flags.Parse(args[1:]); errors.Is(err, flag.ErrHelp) {
+	err := flags.Parse(args[1:])
+	if errors.Is(err, flag.ErrHelp) {
 		return err
 	} else if err != nil || flags.NArg() > 0 {
 		return errUsage

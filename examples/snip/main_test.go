@@ -78,7 +78,8 @@ func testServe(t *testing.T, flags ...string) {
 		t.Fatalf("got %d %s", status, short)
 	}
 	for _, who := range [][2]string{{"DE", "ada"}, {"DE", "ada"}, {"DE", "bo"}, {"<b>", "cy"}} {
-		if status, location := send(t, short, "", countryHeader, who[0], "User-Agent", who[1]); status != http.StatusFound || location != target {
+		if status, location := send(t, short, "", countryHeader, who[0], "User-Agent",
+			who[1]); status != http.StatusFound || location != target {
 			t.Errorf("got %d %s", status, location)
 		}
 	}
@@ -87,7 +88,8 @@ func testServe(t *testing.T, flags ...string) {
 			t.Errorf("%s: got %d", path, status)
 		}
 	}
-	for _, bad := range []string{"javascript:alert(1)", "example.com", "https://a/?\xff", "https://a/" + strings.Repeat("x", 3000)} {
+	for _, bad := range []string{"javascript:alert(1)", "example.com", "https://a/?\xff",
+		"https://a/" + strings.Repeat("x", 3000)} {
 		if status, _ := send(t, base+"/links", bad); status != http.StatusBadRequest {
 			t.Errorf("%.30q: got %d", bad, status)
 		}
@@ -142,7 +144,8 @@ func TestOnPostgresAndRedis(t *testing.T) {
 	if tier.Calls("get") == 0 {
 		t.Error("the tier was not used")
 	}
-	if err := run(t.Context(), io.Discard, []string{"viral", "-postgres", postgres.URL}); !strings.Contains(fmt.Sprint(err), "holds the shards 0-127") {
+	if err := run(t.Context(), io.Discard,
+		[]string{"viral", "-postgres", postgres.URL}); !strings.Contains(fmt.Sprint(err), "holds the shards 0-127") {
 		t.Errorf("with a database left out, got %v", err)
 	}
 }

@@ -16,11 +16,13 @@ type plain struct {
 func (p *plain) create(ctx context.Context) error {
 	return p.exec(ctx,
 		`CREATE TABLE IF NOT EXISTS snip_plain_clicks (code TEXT PRIMARY KEY, clicks BIGINT NOT NULL)`,
-		`CREATE TABLE IF NOT EXISTS snip_plain_visitors (code TEXT, country TEXT, visitor TEXT, PRIMARY KEY (code, country, visitor))`)
+		`CREATE TABLE IF NOT EXISTS snip_plain_visitors
+			(code TEXT, country TEXT, visitor TEXT, PRIMARY KEY (code, country, visitor))`)
 }
 
 func (p *plain) drop(ctx context.Context) error {
-	return p.exec(context.WithoutCancel(ctx), `DROP TABLE IF EXISTS snip_plain_clicks`, `DROP TABLE IF EXISTS snip_plain_visitors`)
+	return p.exec(context.WithoutCancel(ctx),
+		`DROP TABLE IF EXISTS snip_plain_clicks`, `DROP TABLE IF EXISTS snip_plain_visitors`)
 }
 
 func (p *plain) exec(ctx context.Context, statements ...string) (err error) {
@@ -41,7 +43,8 @@ func (p *plain) follow(ctx context.Context, c click) (string, error) {
 		return "", err
 	}
 	defer func() { _ = tx.Rollback() }()
-	result, err := tx.ExecContext(ctx, `INSERT INTO snip_plain_visitors VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, c.code, c.country, c.visitor)
+	const visit = `INSERT INTO snip_plain_visitors VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`
+	result, err := tx.ExecContext(ctx, visit, c.code, c.country, c.visitor)
 	if err != nil {
 		return "", err
 	}
@@ -49,7 +52,9 @@ func (p *plain) follow(ctx context.Context, c click) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := tx.ExecContext(ctx, `INSERT INTO snip_plain_clicks VALUES ($1, 1) ON CONFLICT (code) DO UPDATE SET clicks = snip_plain_clicks.clicks + 1`, c.code); err != nil {
+	const count = `INSERT INTO snip_plain_clicks VALUES ($1, 1)
+		ON CONFLICT (code) DO UPDATE SET clicks = snip_plain_clicks.clicks + 1`
+	if _, err := tx.ExecContext(ctx, count, c.code); err != nil {
 		return "", err
 	}
 	p.commits.Add(1)
@@ -59,6 +64,7 @@ func (p *plain) follow(ctx context.Context, c click) (string, error) {
 
 func (p *plain) totals(ctx context.Context, code string) (clicks, visitors int64, err error) {
 	err = p.links.first().QueryRowContext(ctx,
-		`SELECT clicks, (SELECT count(*) FROM snip_plain_visitors WHERE code = $1) FROM snip_plain_clicks WHERE code = $1`, code).Scan(&clicks, &visitors)
+		`SELECT clicks, (SELECT count(*) FROM snip_plain_visitors WHERE code = $1)
+		FROM snip_plain_clicks WHERE code = $1`, code).Scan(&clicks, &visitors)
 	return clicks, visitors, err
 }

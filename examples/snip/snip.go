@@ -42,25 +42,31 @@ func open(ctx context.Context, cfg config) (_ *snip, err error) {
 
 	var report *heatsink.Client // a nil one reports nothing
 	if cfg.heatsink != "" {
-		if report, err = heatsink.NewClient(cfg.heatsink, heatsink.Options{Token: os.Getenv("HEATSINK_TOKEN"), Logger: slog.Default()}); err != nil {
+		access := heatsink.Options{Token: os.Getenv("HEATSINK_TOKEN"), Logger: slog.Default()}
+		report, err = heatsink.NewClient(cfg.heatsink, access)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if s.links, err = openLinks(ctx, cfg, report); err != nil {
+	s.links, err = openLinks(ctx, cfg, report)
+	if err != nil {
 		return nil, err
 	}
 	s.onClose(s.links.close)
 
 	// A link never changes, so an old answer is as good as a new one while the database is down.
 	opts := shield.Options{Name: "urls", Stale: time.Hour, Report: report}
-	if opts.Tier, err = s.openTier(cfg.redis); err != nil {
+	opts.Tier, err = s.openTier(cfg.redis)
+	if err != nil {
 		return nil, err
 	}
-	if s.peers, err = newPeers(cfg); err != nil {
+	s.peers, err = newPeers(cfg)
+	if err != nil {
 		return nil, err
 	}
 	opts.Peers = s.peers
-	if s.urls, err = shield.New(s.links.find, opts); err != nil {
+	s.urls, err = shield.New(s.links.find, opts)
+	if err != nil {
 		return nil, err
 	}
 	s.onClose(func(context.Context) error { s.urls.Close(); return nil })
@@ -69,11 +75,14 @@ func open(ctx context.Context, cfg config) (_ *snip, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.clicks, err = counter.New(ctx, store, "clicks", counter.Options{Report: report}); err != nil {
+	s.clicks, err = counter.New(ctx, store, "clicks", counter.Options{Report: report})
+	if err != nil {
 		return nil, err
 	}
 	s.onClose(s.clicks.Close)
-	if s.visits, err = rollup.New(ctx, store, "visits", rollup.Options{Dimensions: []string{"country"}, Bucket: time.Hour, Report: report}); err != nil {
+	byCountry := rollup.Options{Dimensions: []string{"country"}, Bucket: time.Hour, Report: report}
+	s.visits, err = rollup.New(ctx, store, "visits", byCountry)
+	if err != nil {
 		return nil, err
 	}
 	s.onClose(s.visits.Close)
@@ -104,7 +113,9 @@ func newPeers(cfg config) (*shield.Peers, error) {
 	if cfg.self == "" {
 		return nil, errors.New("-peer needs -self, to say which of them this is")
 	}
-	opts := shield.PeerOptions{Self: strings.TrimRight(cfg.self, "/") + peerPath, Secret: os.Getenv("SNIP_SECRET"), Logger: slog.Default()}
+	opts := shield.PeerOptions{
+		Self: strings.TrimRight(cfg.self, "/") + peerPath, Secret: os.Getenv("SNIP_SECRET"), Logger: slog.Default(),
+	}
 	for _, url := range cfg.peers {
 		opts.URLs = append(opts.URLs, strings.TrimRight(url, "/")+peerPath)
 	}
@@ -151,10 +162,12 @@ type stats struct {
 
 // stats returns what all instances have flushed for a link, which is a few seconds behind.
 func (s *snip) stats(ctx context.Context, code string) (st stats, err error) {
-	if st.URL, err = s.urls.Get(ctx, code); err != nil {
+	st.URL, err = s.urls.Get(ctx, code)
+	if err != nil {
 		return st, err
 	}
-	if st.Clicks, err = s.clicks.Get(ctx, code); err != nil {
+	st.Clicks, err = s.clicks.Get(ctx, code)
+	if err != nil {
 		return st, err
 	}
 	rows, err := s.visits.Query(ctx, rollup.Query{Key: code, By: "country"})

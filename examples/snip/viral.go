@@ -29,7 +29,8 @@ func viral(ctx context.Context, out io.Writer, cfg config) (err error) {
 	if cfg.clicks < 1 {
 		return fmt.Errorf("-clicks must be at least 1, not %d", cfg.clicks)
 	}
-	if cfg.data, err = os.MkdirTemp("", "snip"); err != nil {
+	cfg.data, err = os.MkdirTemp("", "snip")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(cfg.data)
@@ -72,7 +73,8 @@ func unprotected(ctx context.Context, s *snip, code string, clicks int) (o outco
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /{code}", withCode(redirect(p.follow)))
-	if o, err = wave(ctx, s, mux, code, clicks); err != nil {
+	o, err = wave(ctx, s, mux, code, clicks)
+	if err != nil {
 		return o, err
 	}
 	o.commits, o.rows = p.commits.Load(), p.rows.Load()

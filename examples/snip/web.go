@@ -23,7 +23,8 @@ const (
 	countryHeader = "CF-IPCountry"
 
 	homePage = `<!doctype html><title>Snip</title>
-<form method="post" action="/links"><label>Link <input name="url" type="url" size="60" required></label> <button>Shorten</button></form>`
+<form method="post" action="/links">
+<label>Link <input name="url" type="url" size="60" required></label> <button>Shorten</button></form>`
 )
 
 var (
@@ -47,8 +48,10 @@ func (s *snip) serveShorten(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, 4*maxURL)
 	target := strings.TrimSpace(r.FormValue("url"))
 	u, err := url.Parse(target)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || len(target) > maxURL || strings.ToValidUTF8(target, "") != target {
-		http.Error(w, fmt.Sprintf("url must be an http:// or https:// address of up to %d bytes", maxURL), http.StatusBadRequest)
+	isWeb := err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
+	if !isWeb || len(target) > maxURL || strings.ToValidUTF8(target, "") != target {
+		why := fmt.Sprintf("url must be an http:// or https:// address of up to %d bytes", maxURL)
+		http.Error(w, why, http.StatusBadRequest)
 		return
 	}
 	code, err := s.shorten(r.Context(), u.String())

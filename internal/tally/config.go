@@ -51,7 +51,8 @@ func (c Config) Check() error {
 		errs = append(errs, fmt.Errorf("option Interval must be from 1ms to 24h, not %v", c.Interval))
 	}
 	if c.MaxDelay != 0 && c.MaxDelay <= max(c.Interval, 0) {
-		errs = append(errs, fmt.Errorf("option MaxDelay must be longer than Interval (%v), not %v", c.Interval, c.MaxDelay))
+		errs = append(errs, fmt.Errorf("option MaxDelay must be longer than Interval (%v), not %v",
+			c.Interval, c.MaxDelay))
 	}
 	if c.MaxRows < 1 || c.MaxRows > maxRows {
 		errs = append(errs, fmt.Errorf("option MaxRows must be from 1 to %d, not %d", maxRows, c.MaxRows))
@@ -66,7 +67,8 @@ func (c Config) report() (stop func()) {
 	if c.Report == nil {
 		return func() {}
 	}
-	return c.Report.Report(heat.Source{Kind: c.Kind, Name: c.Name, Summary: func(now time.Time) heat.Summary { return c.Heat.Summary(now) }})
+	summary := func(now time.Time) heat.Summary { return c.Heat.Summary(now) }
+	return c.Report.Report(heat.Source{Kind: c.Kind, Name: c.Name, Summary: summary})
 }
 
 // Access describes adds that would have cost some writes, and cost only rows.

@@ -29,7 +29,8 @@ func (w *Writer[B]) run(ctx context.Context) {
 		case <-w.kick:
 		}
 		var batch *Batch
-		if batch, closing = w.take(); batch != nil && !w.flush(ctx, batch) {
+		batch, closing = w.take()
+		if batch != nil && !w.flush(ctx, batch) {
 			return
 		}
 		if w.config.Idle != nil {
@@ -84,7 +85,8 @@ func (w *Writer[B]) flush(ctx context.Context, b *Batch) bool {
 		}
 		fenced := errors.Is(err, ErrFenced)
 		w.update(func() {
-			if w.stats.Err = err; fenced {
+			w.stats.Err = err
+			if fenced {
 				w.refusal = err
 			} else if err == nil {
 				w.stats.Flushes++
@@ -114,7 +116,8 @@ type UnflushedError struct {
 }
 
 func (e *UnflushedError) Error() string {
-	return fmt.Sprintf("closed with %d adds not stored, and %d more in a flush that was not confirmed: %v", e.unsentAdds, e.unconfirmedAdds, e.cause)
+	return fmt.Sprintf("closed with %d adds not stored, and %d more in a flush that was not confirmed: %v",
+		e.unsentAdds, e.unconfirmedAdds, e.cause)
 }
 
 func (e *UnflushedError) Unwrap() error { return e.cause }

@@ -25,7 +25,8 @@ func (s *session) claim(ctx context.Context, now time.Time) (err error) {
 	if r.Name == "" {
 		r.Name = fmt.Sprintf("%016x", r.Owner)
 	}
-	if r.Next, err = s.backend.Claim(ctx, r); err == nil {
+	r.Next, err = s.backend.Claim(ctx, r)
+	if err == nil {
 		s.record = r
 	}
 	return err

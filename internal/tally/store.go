@@ -45,7 +45,8 @@ type Cell struct {
 
 // SetVisitors decodes a stored sketch, of which there may be none.
 func (c *Cell) SetVisitors(stored []byte) (err error) {
-	if c.Visitors = nil; len(stored) > 0 {
+	c.Visitors = nil
+	if len(stored) > 0 {
 		c.Visitors, err = hll.Decode(stored)
 	}
 	return c.Blame(err)
@@ -56,7 +57,8 @@ func (c *Cell) Blame(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("the row for key %q, dimension %q, bucket %d and value %q: %w", c.Key, c.Dimension, c.Bucket, c.Value, err)
+	return fmt.Errorf("the row for key %q, dimension %q, bucket %d and value %q: %w",
+		c.Key, c.Dimension, c.Bucket, c.Value, err)
 }
 
 // Compare orders cells by their place. Writers that lock in this order cannot deadlock.

@@ -23,7 +23,8 @@ func Example() {
 	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	defer client.Close()
 
-	tier, err := redistier.New(map[string]redis.UniversalClient{"main": client}, redistier.Options{Timeout: 10 * time.Second})
+	tier, err := redistier.New(map[string]redis.UniversalClient{"main": client},
+		redistier.Options{Timeout: 10 * time.Second})
 	if err != nil {
 		log.Panic(err)
 	}

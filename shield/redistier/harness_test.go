@@ -31,7 +31,8 @@ func standalone(t *testing.T, n int) deployment {
 
 func cluster(t *testing.T) deployment {
 	c := testenv.StartCluster(t)
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{c.Primaries[0].Addr}, ReadTimeout: time.Minute})
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{c.Primaries[0].Addr},
+		ReadTimeout: time.Minute})
 	t.Cleanup(func() { _ = client.Close() })
 	return deployment{c.Primaries, map[string]redis.UniversalClient{"cluster": client}}
 }

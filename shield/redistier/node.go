@@ -81,7 +81,9 @@ func (p place) fill(ctx context.Context, lease, e entry, ttl time.Duration) {
 }
 
 func (p place) set(ctx context.Context, e entry, ttl time.Duration) error {
-	_, err := call(ctx, p.node, p.health, func(ctx context.Context) (string, error) { return p.client.Set(ctx, p.key, string(e), ttl).Result() })
+	_, err := call(ctx, p.node, p.health, func(ctx context.Context) (string, error) {
+		return p.client.Set(ctx, p.key, string(e), ttl).Result()
+	})
 	return err
 }
 
@@ -107,7 +109,9 @@ func try[T any](ctx context.Context, p place, work func(context.Context) (T, err
 
 // call runs work within the node's timeout. By default go-redis pays no heed to a
 // context while it reads, so work has a goroutine, which the client's own timeout ends.
-func call[T any](ctx context.Context, n *node, health *breaker.Breaker, work func(context.Context) (T, error)) (T, error) {
+func call[T any](
+	ctx context.Context, n *node, health *breaker.Breaker, work func(context.Context) (T, error),
+) (T, error) {
 	limited, cancel := context.WithTimeout(ctx, n.timeout)
 	defer cancel()
 	type outcome struct {

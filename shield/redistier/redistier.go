@@ -64,7 +64,8 @@ func New(nodes map[string]redis.UniversalClient, opts Options) (*Tier, error) {
 	var problems []error
 	for i, d := range []time.Duration{opts.TTL, opts.ShortTTL, opts.Timeout} {
 		if d < time.Millisecond {
-			problems = append(problems, fmt.Errorf("redistier: %s must be at least 1ms, not %v", []string{"TTL", "ShortTTL", "Timeout"}[i], d))
+			name := []string{"TTL", "ShortTTL", "Timeout"}[i]
+			problems = append(problems, fmt.Errorf("redistier: %s must be at least 1ms, not %v", name, d))
 		}
 	}
 	opts.ShortTTL = min(opts.ShortTTL, opts.TTL)
@@ -108,7 +109,8 @@ func (t *Tier) Get(ctx context.Context, key string, hot bool, load func() ([]byt
 	e := at.read(ctx)
 	if !e.isAnswer() {
 		var err error
-		if e, _, err = t.refill(ctx, key, number, load); err != nil {
+		e, _, err = t.refill(ctx, key, number, load)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -116,7 +118,9 @@ func (t *Tier) Get(ctx context.Context, key string, hot bool, load func() ([]byt
 }
 
 // refill returns the entry with this number, storing it if it is missing, and when it expires.
-func (t *Tier) refill(ctx context.Context, key string, number int, load func() ([]byte, error)) (e entry, expires time.Time, err error) {
+func (t *Tier) refill(
+	ctx context.Context, key string, number int, load func() ([]byte, error),
+) (e entry, expires time.Time, err error) {
 	at := t.place(key, number)
 	held, expires := at.claim(ctx)
 	if held.isAnswer() {
@@ -124,8 +128,11 @@ func (t *Tier) refill(ctx context.Context, key string, number int, load func() (
 	}
 	if number == 0 {
 		e, expires, err = t.fromSource(load)
-	} else if e, expires, err = t.refill(ctx, key, 0, load); time.Until(expires) > t.opts.ShortTTL {
-		expires = time.Now().Add(t.opts.ShortTTL)
+	} else {
+		e, expires, err = t.refill(ctx, key, 0, load)
+		if time.Until(expires) > t.opts.ShortTTL {
+			expires = time.Now().Add(t.opts.ShortTTL)
+		}
 	}
 	if err == nil && held.isLease() {
 		at.fill(ctx, held, e, time.Until(expires))

@@ -73,11 +73,15 @@ func (d deployment) racingLoadIsNotStored(t *testing.T) {
 	tier := d.tier(t, redistier.Options{})
 	for _, hot := range []bool{false, true} {
 		key := fmt.Sprint("racing ", hot)
-		wantGet(t, tier, key, hot, func() ([]byte, error) { return []byte("old"), tier.Delete(t.Context(), key) }, "old")
+		wantGet(t, tier, key, hot, func() ([]byte, error) {
+			return []byte("old"), tier.Delete(t.Context(), key)
+		}, "old")
 		if numbers, n := d.stored(t, key); n != 0 {
 			t.Errorf("stored: %v", numbers)
 		}
-		wantGet(t, tier, key, hot, func() ([]byte, error) { return []byte("old"), tier.Set(t.Context(), key, []byte("new")) }, "old")
+		wantGet(t, tier, key, hot, func() ([]byte, error) {
+			return []byte("old"), tier.Set(t.Context(), key, []byte("new"))
+		}, "old")
 		d.heat(t, tier, key, "new")
 	}
 }
@@ -112,8 +116,10 @@ func (d deployment) copiesGo(t *testing.T) {
 
 func (d deployment) missesAreStored(t *testing.T) {
 	tier, down := d.tier(t, redistier.Options{}), errors.New("down")
-	for _, step := range [][2]error{{down, down}, {shield.ErrNotFound, shield.ErrNotFound}, {down, shield.ErrNotFound}} {
-		if _, err := tier.Get(t.Context(), "missing", true, func() ([]byte, error) { return nil, step[0] }); !errors.Is(err, step[1]) {
+	for _, step := range [][2]error{{down, down}, {shield.ErrNotFound, shield.ErrNotFound},
+		{down, shield.ErrNotFound}} {
+		if _, err := tier.Get(t.Context(), "missing", true,
+			func() ([]byte, error) { return nil, step[0] }); !errors.Is(err, step[1]) {
 			t.Errorf("got %v, want %v", err, step[1])
 		}
 	}
@@ -125,7 +131,8 @@ func (d deployment) shieldsUnderLoad(t *testing.T) {
 		s, err := shield.New(func(context.Context, string) (int64, error) {
 			defer time.Sleep(time.Millisecond) // widens the race
 			return row.Load(), nil
-		}, shield.Options{Name: "row", Tier: d.tier(t, redistier.Options{}), Threshold: threshold, TTL: -1, Timeout: time.Hour})
+		}, shield.Options{Name: "row", Tier: d.tier(t,
+			redistier.Options{}), Threshold: threshold, TTL: -1, Timeout: time.Hour})
 		must(t, err)
 		t.Cleanup(s.Close)
 		return s
@@ -189,7 +196,9 @@ func TestOneNode(t *testing.T) {
 	d := standalone(t, 1)
 	server := d.primaries[0]
 	text := func(tier shield.Tier) *shield.Shield[string] {
-		s, err := shield.New(func(context.Context, string) (string, error) { return "loaded", nil }, shield.Options{Name: "links", Tier: tier})
+		s, err := shield.New(func(context.Context, string) (string, error) {
+			return "loaded", nil
+		}, shield.Options{Name: "links", Tier: tier})
 		must(t, err)
 		t.Cleanup(s.Close)
 		return s
@@ -223,7 +232,8 @@ func TestOneNode(t *testing.T) {
 
 	t.Run("frozen", func(t *testing.T) {
 		relay := testenv.StartRelay(t, server.Addr)
-		tier := deployment{clients: map[string]redis.UniversalClient{"far": dial(t, relay.Addr)}}.tier(t, redistier.Options{Timeout: 300 * time.Millisecond})
+		tier := deployment{clients: map[string]redis.UniversalClient{"far": dial(t, relay.Addr)}}.tier(t,
+			redistier.Options{Timeout: 300 * time.Millisecond})
 		relay.Hold(testenv.ToClient)
 		s := text(tier)
 		if got, err := s.Get(t.Context(), "frozen"); got != "loaded" || err != nil {
@@ -242,7 +252,8 @@ func TestOneNode(t *testing.T) {
 }
 
 func TestInvalidOptionsAreNamedAtOnce(t *testing.T) {
-	_, err := redistier.New(map[string]redis.UniversalClient{"": nil}, redistier.Options{TTL: 60, ShortTTL: -1, Timeout: -1})
+	_, err := redistier.New(map[string]redis.UniversalClient{"": nil},
+		redistier.Options{TTL: 60, ShortTTL: -1, Timeout: -1})
 	for _, part := range []string{" TTL must", "60ns", "ShortTTL", "Timeout", "no name", "no client"} {
 		if !strings.Contains(fmt.Sprint(err), part) {
 			t.Errorf("%q is missing from: %v", part, err)

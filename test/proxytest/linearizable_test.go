@@ -39,7 +39,7 @@ func TestLinearizableWhileLinksAreCut(t *testing.T) {
 	reads, increments, failures := h.count()
 	served := min(n.Metric(cachedReads), other.Metric(cachedReads))
 	if served == 0 || redis.Calls("incrby") >= increments || failures == 0 {
-		t.Errorf("caching, combining or the cuts had no effect: of %d reads and %d increments, %d failed; Redis ran\n%v",
+		t.Errorf("caching, combining or cuts had no effect: of %d reads and %d increments, %d failed; Redis ran\n%v",
 			reads, increments, failures, redis.Do("INFO", "commandstats"))
 	}
 }
@@ -98,7 +98,8 @@ func TestLinearizableWhileInvalidationsAreLate(t *testing.T) {
 			t.Parallel()
 			n, relay, redis := startRelayed(t, c.policy)
 			redis.Do("ACL", "SETUSER", "default", c.tracking)
-			other, h := startNode(t, testenv.Shards(redis.URL()), c.policy), &history{undeclared: true, readersOn: n.Addr}
+			other, h := startNode(t, testenv.Shards(redis.URL()), c.policy), &history{undeclared: true,
+				readersOn: n.Addr}
 			traffic := h.record(t, n.Addr, other.Addr, n.Addr, other.Addr, redis.Addr)
 			for range 30 {
 				traffic.paused(func() { warmAll(t, n.Addr) })
@@ -145,7 +146,9 @@ type register struct {
 var registers = porcupine.NondeterministicModel{
 	Partition: func(all []porcupine.Operation) (parts [][]porcupine.Operation) {
 		for _, tag := range tags {
-			parts = append(parts, slices.DeleteFunc(slices.Clone(all), func(o porcupine.Operation) bool { return o.Input.(operation).key != tag }))
+			parts = append(parts, slices.DeleteFunc(slices.Clone(all), func(o porcupine.Operation) bool {
+				return o.Input.(operation).key != tag
+			}))
 		}
 		return parts
 	},
@@ -184,7 +187,8 @@ func (h *history) record(t *testing.T, addrs ...string) *traffic {
 	start := time.Now()
 	for id := range callers {
 		addr, random := addrs[id%len(addrs)], rand.New(rand.NewPCG(*seed, uint64(id)))
-		c := &caller{id: id, conn: dial(t, addr), onlyReads: addr == h.readersOn, random: random, history: h, start: start}
+		c := &caller{id: id, conn: dial(t, addr), onlyReads: addr == h.readersOn, random: random, history: h,
+			start: start}
 		c.conn.want("CLIENT SETNAME caller", "OK")
 		if id == 0 { // The two protocols do not share links or cache entries.
 			c.conn.want("HELLO 3", "[server *")
@@ -311,7 +315,8 @@ func (c *caller) step() error {
 			}
 		}
 		c.history.mu.Lock()
-		c.history.operations = append(c.history.operations, porcupine.Operation{ClientId: c.id, Input: op, Call: int64(sent), Return: int64(returned)})
+		c.history.operations = append(c.history.operations,
+			porcupine.Operation{ClientId: c.id, Input: op, Call: int64(sent), Return: int64(returned)})
 		c.history.mu.Unlock()
 		if op.failed {
 			time.Sleep(20 * time.Millisecond) // Each write in doubt doubles what the checker must consider.

@@ -210,7 +210,9 @@ func TestAPolicyTakesEffectAtOnce(t *testing.T) {
 	for want, change := range map[string]func(*hotkey.Policy){
 		"pinned bypassed": func(p *hotkey.Policy) { p.Bypass = true },
 		"pinned excluded": func(p *hotkey.Policy) { p.Exclude = []string{"?"} },
-		"":                func(p *hotkey.Policy) { p.Pinned, p.HotElsewhere, p.Allow = nil, []string{"k"}, []string{"j*"} },
+		"": func(p *hotkey.Policy) {
+			p.Pinned, p.HotElsewhere, p.Allow = nil, []string{"k"}, []string{"j*"}
+		},
 	} {
 		policy := pinned("k")
 		c.check(c.stage.SetPolicy(policy))
@@ -250,7 +252,8 @@ func TestFieldsOfABusyHashAreLookedAtSparingly(t *testing.T) {
 		c.do("HGET h 2", "2")
 		c.do("HGET h 2", "2")
 	}
-	if looks, most := r.redis.Calls("hkeys"), 1+int(time.Since(start)/(250*time.Millisecond)); looks == 0 || looks > most {
+	if looks, most := r.redis.Calls("hkeys"), 1+int(time.Since(start)/(250*time.Millisecond)); looks == 0 ||
+		looks > most {
 		t.Errorf("the fields were listed %d times, want 1 to %d", looks, most)
 	}
 }

@@ -60,7 +60,8 @@ func TestAHitSeesAScriptBeforeItThatDoesNotDeclareTheKey(t *testing.T) {
 	for i := 0; i < 20; i += 2 {
 		old, first, second := strconv.Itoa(i), strconv.Itoa(i+1), strconv.Itoa(i+2)
 		c.warm("GET k", old)
-		c.do("GET k; "+script+"; GET k; "+script+"; GET k", strings.Join([]string{old, first, first, second, second}, "; "))
+		c.do("GET k; "+script+"; GET k; "+script+"; GET k",
+			strings.Join([]string{old, first, first, second, second}, "; "))
 	}
 }
 

@@ -65,7 +65,8 @@ func TestCombiningKeepsToTheACL(t *testing.T) {
 	up.do("INCR n; INCR n; GET n", "2; 3; 3")
 	r.redis.Do("ACL", "SETUSER", "up", "-multi", "+incrby")
 	up.ask("MULTI; INCR n; EXEC")
-	if got := up.ask(repeat("MULTI; INCR n; EXEC", 2)); !strings.Contains(got, "; 5; ") || !strings.Contains(got, "; 6; ") {
+	if got := up.ask(repeat("MULTI; INCR n; EXEC", 2)); !strings.Contains(got, "; 5; ") ||
+		!strings.Contains(got, "; 6; ") {
 		t.Errorf("a user without MULTI got %s", got)
 	}
 	r.redis.Do("SET", "n", "3")

@@ -57,7 +57,8 @@ func (ls *leases) absent(g *gap, lapsed bool) bool {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if lapsed {
-		if g.lapses++; g.lapses >= maxLapses {
+		g.lapses++
+		if g.lapses >= maxLapses {
 			g.forgetAt = time.Now().Add(absentFor)
 		}
 	}

@@ -51,7 +51,8 @@ func newRig(t *testing.T, policy hotkey.Policy) *rig {
 }
 
 func (r *rig) start(url string, policy hotkey.Policy) {
-	b, err := backend.Open(r.t.Context(), backend.Options{Shards: map[string]string{"a": url}, Timeout: testenv.Patience})
+	b, err := backend.Open(r.t.Context(),
+		backend.Options{Shards: map[string]string{"a": url}, Timeout: testenv.Patience})
 	r.check(err)
 	r.stage, err = hotkey.New(hotkey.Options{Backend: b, Policy: policy})
 	r.check(err)

@@ -132,12 +132,14 @@ func (s *Stage) await(ctx context.Context, g *gap, b *call.Batch, t *table) leas
 		if ls.absent(g, false) {
 			return leaseNone
 		}
-		if result := s.claim(g, b, t); result != leaseTaken {
+		result := s.claim(g, b, t)
+		if result != leaseTaken {
 			ls.absent(g, result == leaseHeld && seen != "")
 			return result
 		}
 		// A lease that has ended this instant has no holder; the next claim counts its lapse.
-		if holder := s.ask(g.db, "GET", g.leaseKey()); !holder.IsNull() && !holder.IsError() {
+		holder := s.ask(g.db, "GET", g.leaseKey())
+		if !holder.IsNull() && !holder.IsError() {
 			if ls.absent(g, seen != "" && string(holder) != seen) {
 				return leaseNone
 			}

@@ -90,9 +90,11 @@ func (b *backend) Apply(ctx context.Context, r tally.Record, cells []tally.Cell)
 			return err
 		}
 		next := writer{Record: r, journal: encodeJournal(cells)}
-		if committed, err := b.swap(ctx, w, next); err != nil {
+		committed, err := b.swap(ctx, w, next)
+		if err != nil {
 			return err
-		} else if committed {
+		}
+		if committed {
 			return b.settle(ctx, next)
 		}
 	}
@@ -143,7 +145,8 @@ func (b *backend) Trim(ctx context.Context, name string, last int64) error {
 		}
 		key := reader{rest: row.Key[len(prefix):]}
 		_, _ = key.string(), key.string() // the key and the dimension
-		if bucket := key.int(); 0 < bucket && bucket <= last {
+		bucket := key.int()
+		if 0 < bucket && bucket <= last {
 			old = append(old, bytes.Clone(row.Key))
 		}
 		if len(old) == rowsAtOnce {

@@ -78,13 +78,16 @@ func (w writer) state() []byte {
 }
 
 func (w writer) row() table.Row {
-	return table.Row{Key: writerKey(w.Name), Cells: []table.Cell{{Column: columnJournal, Value: w.journal}, {Column: columnState, Value: w.state()}}}
+	cells := []table.Cell{{Column: columnJournal, Value: w.journal}, {Column: columnState, Value: w.state()}}
+	return table.Row{Key: writerKey(w.Name), Cells: cells}
 }
 
 func decodeWriter(row table.Row) (writer, error) {
 	r := reader{rest: row.Value(columnState)}
 	w := writer{
-		Record:  tally.Record{Name: string(row.Key[len(writerPrefix):]), Owner: r.int(), Seq: r.int(), Next: r.int(), Expires: r.int()},
+		Record: tally.Record{
+			Name: string(row.Key[len(writerPrefix):]), Owner: r.int(), Seq: r.int(), Next: r.int(), Expires: r.int(),
+		},
 		journal: row.Value(columnJournal),
 	}
 	if string(w.state()) != string(row.Value(columnState)) {
@@ -105,7 +108,8 @@ func decodeJournal(w writer) (changes []*change, err error) {
 	r := reader{rest: w.journal}
 	for len(r.rest) > 0 {
 		s := tally.Series{Name: r.string(), Key: r.string(), Dimension: r.string()}
-		changes = append(changes, &change{Cell: tally.Cell{Series: s, Bucket: r.int(), Value: r.string(), Count: r.int(), Sum: r.int()}})
+		cell := tally.Cell{Series: s, Bucket: r.int(), Value: r.string(), Count: r.int(), Sum: r.int()}
+		changes = append(changes, &change{Cell: cell})
 	}
 	if r.short {
 		return nil, fmt.Errorf("the journal of writer %q: %w", w.Name, errCorrupt)
@@ -151,7 +155,8 @@ func (t totals) row(key []byte) table.Row {
 }
 
 func decodeTotals(row table.Row) (totals, error) {
-	marks, count, sum := reader{rest: row.Value(columnMarks)}, reader{rest: row.Value(columnCount)}, reader{rest: row.Value(columnSum)}
+	marks := reader{rest: row.Value(columnMarks)}
+	count, sum := reader{rest: row.Value(columnCount)}, reader{rest: row.Value(columnSum)}
 	if len(marks.rest) == 0 {
 		return totals{}, nil
 	}

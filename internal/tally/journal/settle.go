@@ -48,7 +48,8 @@ func (b *backend) mergeVisitors(ctx context.Context, c tally.Cell) error {
 			return c.Blame(err)
 		}
 		row.Cells = []table.Cell{{Column: columnVisitors, Value: union}}
-		if done, err = b.table.PutIf(ctx, row, columnVisitors, stored); err != nil {
+		done, err = b.table.PutIf(ctx, row, columnVisitors, stored)
+		if err != nil {
 			return err
 		}
 	}
@@ -89,7 +90,8 @@ func (b *backend) settle(ctx context.Context, w writer) error {
 			if err := each(ctx, todo, s.read); err != nil {
 				return err
 			}
-			if cleared, err := s.isCleared(ctx, s.flush); cleared || err != nil {
+			cleared, err := s.isCleared(ctx, s.flush)
+			if cleared || err != nil {
 				return err
 			}
 			if err := each(ctx, todo, s.write); err != nil {
@@ -128,11 +130,15 @@ func (s *settlement) write(ctx context.Context, c *change) (err error) {
 	if c.done {
 		return nil
 	}
-	next := totals{version: c.stored.version + 1, count: c.stored.count + c.Count, sum: c.stored.sum + c.Sum, marks: []mark{s.flush}}
+	next := totals{
+		version: c.stored.version + 1, marks: []mark{s.flush},
+		count: c.stored.count + c.Count, sum: c.stored.sum + c.Sum,
+	}
 	for _, m := range c.stored.marks {
 		drop := m.writer == s.flush.writer // a writer settles one flush before it commits the next
 		if !drop && len(c.stored.marks) >= maxMarks {
-			if drop, err = s.isCleared(ctx, m); err != nil {
+			drop, err = s.isCleared(ctx, m)
+			if err != nil {
 				return err
 			}
 		}

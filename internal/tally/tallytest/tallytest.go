@@ -106,7 +106,9 @@ func (*Memory) Fold(context.Context, tally.Series) error { return nil }
 // Trim implements [tally.Backend].
 func (m *Memory) Trim(_ context.Context, name string, last int64) error {
 	return m.do(func() error {
-		m.cells = slices.DeleteFunc(m.cells, func(c tally.Cell) bool { return c.Name == name && 0 < c.Bucket && c.Bucket <= last })
+		m.cells = slices.DeleteFunc(m.cells, func(c tally.Cell) bool {
+			return c.Name == name && 0 < c.Bucket && c.Bucket <= last
+		})
 		return nil
 	})
 }
