@@ -119,7 +119,8 @@ func (c *Client) newRequest(ctx context.Context, method, path string, in any) (*
 	var body []byte
 	if in != nil {
 		var err error
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -33,7 +33,8 @@ func (c *Client) BeginCutover(ctx context.Context, req CutoverRequest) (Cutover,
 // that the apps which have not answered will never write again.
 func (c *Client) RenewCutover(ctx context.Context, id string, forgetSilent bool) (CutoverStatus, error) {
 	var status CutoverStatus
-	err := c.do(ctx, http.MethodPost, "/v1/cutovers/"+url.PathEscape(id)+"/renew", apiv1.CutoverRenewal{ForgetSilent: forgetSilent}, &status)
+	renewal := apiv1.CutoverRenewal{ForgetSilent: forgetSilent}
+	err := c.do(ctx, http.MethodPost, "/v1/cutovers/"+url.PathEscape(id)+"/renew", renewal, &status)
 	return status, err
 }
 
@@ -54,12 +55,14 @@ func (c *Client) Follow(ctx context.Context, f shard.Follower) (*shard.Update, e
 		in.Holds = append(in.Holds, apiv1.HoldAck(ack))
 	}
 	var out apiv1.FollowerUpdate
-	if err := c.do(ctx, http.MethodPut, "/v1/directory/followers/"+url.PathEscape(f.ID), in, &out); err != nil || !out.Changed {
+	err := c.do(ctx, http.MethodPut, "/v1/directory/followers/"+url.PathEscape(f.ID), in, &out)
+	if err != nil || !out.Changed {
 		return nil, err
 	}
-	update := &shard.Update{Version: out.Version, Whole: out.Whole, Homes: make(map[string]shard.Home, len(out.Tenants))}
+	homes := make(map[string]shard.Home, len(out.Tenants))
+	update := &shard.Update{Version: out.Version, Whole: out.Whole, Homes: homes}
 	for _, t := range out.Tenants {
-		update.Homes[t.Tenant] = shard.Home{Shell: t.Shell, Store: t.Store}
+		homes[t.Tenant] = shard.Home{Shell: t.Shell, Store: t.Store}
 	}
 	for _, co := range out.Cutovers {
 		update.Holds = append(update.Holds, shard.Hold{ID: co.ID, Tenant: co.Tenant, From: co.From, To: co.To})

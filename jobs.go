@@ -36,9 +36,12 @@ type (
 // AddJobRule creates a rule, in place of any with the same action, class, tenant,
 // queue and store. It is an intervention, which ends after lasts or, if that is
 // zero, at [Client.Undo].
-func (c *Client) AddJobRule(ctx context.Context, rule JobRule, reason string, lasts time.Duration) (Intervention, error) {
+func (c *Client) AddJobRule(
+	ctx context.Context, rule JobRule, reason string, lasts time.Duration,
+) (Intervention, error) {
 	var made Intervention
-	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules", apiv1.JobRuleRequest{JobRule: rule, Reason: reason, ForSeconds: lasts.Seconds()}, &made)
+	req := apiv1.JobRuleRequest{JobRule: rule, Reason: reason, ForSeconds: lasts.Seconds()}
+	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules", req, &made)
 	return made, err
 }
 
@@ -73,7 +76,8 @@ func (c *Client) TopJobs(ctx context.Context) ([]JobLoad, error) {
 // HeldJobs counts the jobs that rules hold.
 func (c *Client) HeldJobs(ctx context.Context, f JobFilter) (HeldJobs, error) {
 	query := url.Values{}
-	for name, value := range map[string]string{"class": f.Class, "tenant": f.Tenant, "queue": f.Queue, "rule": f.Rule, "state": f.State} {
+	all := map[string]string{"class": f.Class, "tenant": f.Tenant, "queue": f.Queue, "rule": f.Rule, "state": f.State}
+	for name, value := range all {
 		if value != "" {
 			query.Set(name, value)
 		}
@@ -93,7 +97,9 @@ func (c *Client) FindJob(ctx context.Context, jid string) (JobLocations, error) 
 // ReplayJobs puts quarantined jobs back in their queues, at a rate a second or,
 // if that is zero, at once. It takes as long as it must; if ctx ends it stops, and
 // another call carries on. report, unless nil, hears how far it has come.
-func (c *Client) ReplayJobs(ctx context.Context, f JobFilter, rate float64, report func(JobProgress)) (JobProgress, error) {
+func (c *Client) ReplayJobs(
+	ctx context.Context, f JobFilter, rate float64, report func(JobProgress),
+) (JobProgress, error) {
 	return c.follow(ctx, "/v1/jobs/replay", apiv1.JobReplay{JobFilter: f, JobPace: apiv1.JobPace{Rate: rate}}, report)
 }
 
@@ -110,7 +116,9 @@ func (c *Client) EvacuateJobs(ctx context.Context, rate float64, report func(Job
 }
 
 // follow starts long work and reads its progress to the end. It returns the last figures, even with an error.
-func (c *Client) follow(ctx context.Context, path string, in any, report func(JobProgress)) (last JobProgress, err error) {
+func (c *Client) follow(
+	ctx context.Context, path string, in any, report func(JobProgress),
+) (last JobProgress, err error) {
 	req, err := c.newRequest(ctx, http.MethodPost, path, in)
 	if err != nil {
 		return last, err
@@ -129,7 +137,8 @@ func (c *Client) follow(ctx context.Context, path string, in any, report func(Jo
 		if err := lines.Decode(&next); err != nil {
 			return last, fmt.Errorf("the reply from %s broke off: %w", c.base, err)
 		}
-		if last = next; last.Error != "" {
+		last = next
+		if last.Error != "" {
 			return last, errors.New(last.Error)
 		}
 		if report != nil {

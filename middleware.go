@@ -28,7 +28,8 @@ func (c *Client) AdmitJob(ctx context.Context, offer JobOffer) (JobVerdict, erro
 // RenewJobLeases makes slots last for ttl from now, and returns those that had run out.
 func (c *Client) RenewJobLeases(ctx context.Context, ttl time.Duration, leases ...string) (lost []string, err error) {
 	var reply apiv1.LostJobLeases
-	err = c.do(ctx, http.MethodPost, "/v1/jobs/leases/renew", apiv1.JobLeases{Leases: leases, LeaseSeconds: ttl.Seconds()}, &reply)
+	req := apiv1.JobLeases{Leases: leases, LeaseSeconds: ttl.Seconds()}
+	err = c.do(ctx, http.MethodPost, "/v1/jobs/leases/renew", req, &reply)
 	return reply.Lost, err
 }
 

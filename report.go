@@ -46,7 +46,8 @@ func (c *Client) Report(s heat.Source) (stop func()) {
 	r := &c.reporter
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.sources = append(r.sources, &s); len(r.sources) == 1 {
+	r.sources = append(r.sources, &s)
+	if len(r.sources) == 1 {
 		var ctx context.Context
 		ctx, r.cancel = context.WithCancel(context.Background())
 		go c.keepReporting(ctx)
@@ -54,7 +55,8 @@ func (c *Client) Report(s heat.Source) (stop func()) {
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.sources = slices.DeleteFunc(r.sources, func(t *heat.Source) bool { return t == &s }); len(r.sources) == 0 {
+		r.sources = slices.DeleteFunc(r.sources, func(t *heat.Source) bool { return t == &s })
+		if len(r.sources) == 0 {
 			r.cancel()
 		}
 	}
@@ -99,17 +101,20 @@ func condense(kind, name string, s heat.Summary) apiv1.AppSource {
 	source := apiv1.AppSource{Kind: text(kind), Name: text(name)}
 	for _, k := range s.Keys[:min(len(s.Keys), apiv1.MaxAppKeys)] {
 		source.Keys = append(source.Keys, apiv1.AppKey{
-			Key: text(k.Key), Truncated: len(k.Key) > apiv1.MaxAppText, Shard: text(k.Shard), Hot: k.Hot, AppRates: apiv1.AppRates(k.Load),
+			Key: text(k.Key), Truncated: len(k.Key) > apiv1.MaxAppText,
+			Shard: text(k.Shard), Hot: k.Hot, AppRates: apiv1.AppRates(k.Load),
 		})
 	}
-	busiest := slices.SortedStableFunc(slices.Values(s.Shards), func(a, b heat.ShardLoad) int { return cmp.Compare(b.Requests(), a.Requests()) })
+	busiestFirst := func(a, b heat.ShardLoad) int { return cmp.Compare(b.Requests(), a.Requests()) }
+	busiest := slices.SortedStableFunc(slices.Values(s.Shards), busiestFirst)
 	for i, shard := range busiest {
 		source.Total.Reads += shard.Reads
 		source.Total.Writes += shard.Writes
 		source.Total.Bytes += shard.Bytes
 		source.Total.Saved += shard.Saved
 		if i < apiv1.MaxAppShards {
-			source.Shards = append(source.Shards, apiv1.AppShard{Name: text(shard.Name), AppRates: apiv1.AppRates(shard.Load)})
+			rates := apiv1.AppRates(shard.Load)
+			source.Shards = append(source.Shards, apiv1.AppShard{Name: text(shard.Name), AppRates: rates})
 		}
 	}
 	return source

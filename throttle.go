@@ -32,7 +32,8 @@ func (c *Client) Check(ctx context.Context, req throttle.Request) (throttle.Verd
 	var v apiv1.Verdict
 	err := c.do(ctx, http.MethodGet, "/v1/stores/"+url.PathEscape(req.Store)+"/check?"+query.Encode(), nil, &v)
 	// A 4xx, unless it says to try again, will be the same the next time.
-	if e, ok := errors.AsType[*Error](err); ok && e.Status/100 == 4 && e.Status != http.StatusTooManyRequests && e.Status != http.StatusRequestTimeout {
+	e, ok := errors.AsType[*Error](err)
+	if ok && e.Status/100 == 4 && e.Status != http.StatusTooManyRequests && e.Status != http.StatusRequestTimeout {
 		err = rejection{e}
 	}
 	return throttle.Verdict{

@@ -26,7 +26,8 @@ type analyzeCmd struct {
 }
 
 func (*analyzeCmd) Help() string {
-	return `It tells one hot key, one hot tenant and keys that follow time apart, and gives the remedy and the balance to expect from it.
+	return `It tells one hot key, one hot tenant and keys that follow time apart, and gives the remedy and the
+balance to expect from it.
 
 Examples:
 

@@ -93,7 +93,10 @@ func run(ctx context.Context, args []string, con *console) int {
 			parsed = bad.Context
 		}
 		err = usagef("%s", credentials.ReplaceAllString(err.Error(), "://xxxxx@"))
-	} else if err = parsed.Run(); err == nil {
+	} else {
+		err = parsed.Run()
+	}
+	if err == nil {
 		return exitOK
 	}
 

@@ -32,7 +32,8 @@ complete -o default -F _heatsink heatsink
 		"zsh": `_heatsink() { compadd -- $(heatsink __complete "${(@)words[2,CURRENT]}") || _files; }
 compdef _heatsink heatsink
 `,
-		"fish": `function __heatsink; set -l word (commandline -ct); heatsink __complete (commandline -opc)[2..] "$word"; end
+		"fish": `function __heatsink; set -l word (commandline -ct)
+heatsink __complete (commandline -opc)[2..] "$word"; end
 complete -c heatsink -f -n 'count (__heatsink) >/dev/null' -a '(__heatsink)'
 `,
 	}[c.Shell])

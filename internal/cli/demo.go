@@ -17,7 +17,8 @@ type demoCmd struct {
 }
 
 func (*demoCmd) Help() string {
-	return `It plays a viral key, a flooding tenant and a runaway job against the real proxy and autopilot. Redis, the database and the traffic are simulated, so it needs nothing else.
+	return `It plays a viral key, a flooding tenant and a runaway job against the real proxy and autopilot. Redis,
+the database and the traffic are simulated, so it needs nothing else.
 
 Examples:
 

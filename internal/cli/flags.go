@@ -107,7 +107,8 @@ func (f interventionFlags) lasts() (time.Duration, error) {
 
 // intervene creates the intervention and prints its id.
 func (f interventionFlags) intervene(ctx context.Context, con *console, req heatsink.InterventionRequest) (err error) {
-	if req.For, err = f.lasts(); err != nil {
+	req.For, err = f.lasts()
+	if err != nil {
 		return err
 	}
 	req.Reason = f.Reason

@@ -51,7 +51,8 @@ Examples:
 }
 
 func (c *hotExcludeCmd) Run(ctx context.Context, con *console) error {
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindExclude, Target: apiv1.Printable(c.Pattern)})
+	target := apiv1.Printable(c.Pattern)
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindExclude, Target: target})
 }
 
 type hotBypassCmd struct{ interventionFlags }
@@ -67,7 +68,8 @@ Examples:
 func (c *hotBypassCmd) Run(ctx context.Context, con *console) error {
 	err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindBypass})
 	if refusal, ok := errors.AsType[*heatsink.Error](err); ok && refusal.Status == http.StatusServiceUnavailable {
-		return fmt.Errorf("%w\nto switch protection off without etcd, set hot.mode to observe and send each node SIGHUP", err)
+		return fmt.Errorf("%w\nto switch protection off without etcd, set hot.mode to observe "+
+			"and send each node SIGHUP", err)
 	}
 	return err
 }

@@ -11,7 +11,8 @@ type idSplitsCmd struct {
 }
 
 func (*idSplitsCmd) Help() string {
-	return `Each line has a split point in decimal, then as a row key. "heatsink table create --id-regions N" uses the same.
+	return `Each line has a split point in decimal, then as a row key. "heatsink table create --id-regions N" uses
+the same.
 
 Examples:
 

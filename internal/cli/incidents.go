@@ -77,7 +77,8 @@ func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.
 			advice = append(advice, "", "For "+in.ID+": "+in.Suggestion.Text, "  "+in.Suggestion.Command)
 		}
 	}
-	if err := con.table([]string{"ID", "STATE", "OPENED", "LASTED", "KIND", "SUBJECT", "CULPRIT", "ACTION"}, rows); err != nil {
+	header := []string{"ID", "STATE", "OPENED", "LASTED", "KIND", "SUBJECT", "CULPRIT", "ACTION"}
+	if err := con.table(header, rows); err != nil {
 		return err
 	}
 	return printLines(con, advice)

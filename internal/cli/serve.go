@@ -91,13 +91,15 @@ func (c *serveCmd) load() (cfg *config.Config, warnings []string, err error) {
 		return nil, nil, err
 	}
 	cfg, err = config.Load(c.Config, func(cfg *config.Config) (err error) {
-		if warnings, err = c.apply(cfg); err != nil {
+		warnings, err = c.apply(cfg)
+		if err != nil {
 			return err
 		}
 		if len(shards) > 0 {
 			cfg.UseShards(shards)
 		}
-		cfg.Listen, cfg.HTTP, cfg.Data = cmp.Or(c.Listen, cfg.Listen), cmp.Or(c.HTTP, cfg.HTTP), cmp.Or(c.Data, cfg.Data)
+		cfg.Listen, cfg.HTTP = cmp.Or(c.Listen, cfg.Listen), cmp.Or(c.HTTP, cfg.HTTP)
+		cfg.Data = cmp.Or(c.Data, cfg.Data)
 		return nil
 	})
 	return cfg, warnings, err
@@ -110,7 +112,8 @@ func parseShards(flags []string) (map[string]config.URL, error) {
 		if !named || strings.ContainsAny(name, "/@:") { // an = inside the URL
 			// A name taken from the order or the address would move keys when either changed.
 			if len(flags) > 1 {
-				return nil, usagef("with several shards each needs a name, which decides the keys it holds: --redis a=URL --redis b=URL")
+				return nil, usagef("with several shards each needs a name, which decides the keys it holds: " +
+					"--redis a=URL --redis b=URL")
 			}
 			name, text = defaultShard, flag
 		}

@@ -43,7 +43,8 @@ func (c *shardListCmd) Run(ctx context.Context, con *console) error {
 		if s.Up {
 			state = "up"
 		}
-		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), human.Count(s.Requests), human.Count(max(s.Requests-s.Saved, 0)), state})
+		all, reaching := human.Count(s.Requests), human.Count(max(s.Requests-s.Saved, 0))
+		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), all, reaching, state})
 	}
 	return con.table([]string{"SHARD", "ADDRESS", "SLOTS", "REQ/S", "TO REDIS/S", "STATE"}, rows)
 }

@@ -55,7 +55,8 @@ func (c *shellListCmd) Run(ctx context.Context, con *console) error {
 		if s.Jobs {
 			jobs = "own"
 		}
-		rows = append(rows, []string{s.Name, whole(float64(s.Tenants)), whole(s.Load), whole(s.Capacity), used, jobs, cmp.Or(strings.Join(s.Shards, ", "), "-")})
+		tenants, shards := whole(float64(s.Tenants)), cmp.Or(strings.Join(s.Shards, ", "), "-")
+		rows = append(rows, []string{s.Name, tenants, whole(s.Load), whole(s.Capacity), used, jobs, shards})
 	}
 	err = con.table([]string{"SHELL", "TENANTS", "REQ/MIN", "CAPACITY", "USED", "JOBS", "SHARDS"}, rows)
 	err = cmp.Or(err, con.linef(""), con.linef("Home for a new tenant: %s", cmp.Or(list.NewTenants, "none has room")))
@@ -63,7 +64,8 @@ func (c *shellListCmd) Run(ctx context.Context, con *console) error {
 		if m.Shard != "" {
 			m.To += ", and its keys to shard " + m.Shard
 		}
-		err = cmp.Or(err, con.linef("To relieve %s: move tenant %s (%s requests a minute) to shell %s", m.From, m.Tenant, whole(m.Load), m.To))
+		err = cmp.Or(err, con.linef("To relieve %s: move tenant %s (%s requests a minute) to shell %s",
+			m.From, m.Tenant, whole(m.Load), m.To))
 	}
 	for _, notice := range list.Notices {
 		con.notef("! %s", notice)
@@ -77,7 +79,8 @@ type shellMapCmd struct {
 }
 
 func (*shellMapCmd) Help() string {
-	return `Names are percent-encoded, as by HAProxy's url_enc. A node with a haproxy section keeps the map up to date by itself.
+	return `Names are percent-encoded, as by HAProxy's url_enc. A node with a haproxy section keeps the map up to
+date by itself.
 
 Examples:
 

@@ -20,7 +20,8 @@ type tableLoadCmd struct {
 }
 
 func (*tableLoadCmd) Help() string {
-	return `The whole file is read first, so a bad row loads nothing. An interrupted load says what it loaded, and is safe to run again.
+	return `The whole file is read first, so a bad row loads nothing. An interrupted load says what it loaded, and
+is safe to run again.
 
 Examples:
 

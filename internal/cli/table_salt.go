@@ -22,7 +22,8 @@ type tableSaltCmd struct {
 }
 
 func (*tableSaltCmd) Help() string {
-	return `The new table gets the old one's families and settings, and every version of each cell with its timestamp. ` +
+	return `The new table gets the old one's families and settings, and every version of each cell with its
+timestamp. ` +
 		`It is then read back and compared with the snapshot. The old table is not changed, ` +
 		`and what is written to it after the snapshot is not copied.
 

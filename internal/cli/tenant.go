@@ -59,7 +59,9 @@ func (c *tenantAssignCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	counts, err := client.Assign(ctx, heatsink.Assignment{Tenant: tenant, Shell: c.Shell, Store: c.Store})
-	outcome := map[heatsink.Assigned]string{{Added: 1}: "Added", {Changed: 1}: "Changed", {Removed: 1}: "Removed", {Unchanged: 1}: "No change to"}
+	outcome := map[heatsink.Assigned]string{
+		{Added: 1}: "Added", {Changed: 1}: "Changed", {Removed: 1}: "Removed", {Unchanged: 1}: "No change to",
+	}
 	return c.done(con, err, counts, "%s tenant %s.", outcome[warnOfShells(con, counts)], tenant)
 }
 
@@ -121,7 +123,8 @@ func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
 	}
 	warnOfShells(con, counts)
 	return c.done(con, err, counts, "Imported %s: %s added, %s changed, %s unchanged.", tenants,
-		humanize.Comma(int64(counts.Added)), humanize.Comma(int64(counts.Changed)), humanize.Comma(int64(counts.Unchanged)))
+		humanize.Comma(int64(counts.Added)), humanize.Comma(int64(counts.Changed)),
+		humanize.Comma(int64(counts.Unchanged)))
 }
 
 type tenantShowCmd struct {

@@ -30,7 +30,8 @@ type tenantCutoverCmd struct {
 }
 
 func (*tenantCutoverCmd) Help() string {
-	return `It parks the tenant's jobs, holds its writes in every app that uses package shard, runs the command, switches the directory and releases. If anything fails, the tenant stays where it was.
+	return `It parks the tenant's jobs, holds its writes in every app that uses package shard, runs the command,
+switches the directory and releases. If anything fails, the tenant stays where it was.
 
 The command finds HEATSINK_TENANT, HEATSINK_FROM and HEATSINK_TO in its environment.
 
@@ -58,7 +59,8 @@ func (c *tenantCutoverCmd) Run(ctx context.Context, con *console) error {
 	}
 	// An interrupt must not hide a cutover that has begun.
 	calm := context.WithoutCancel(ctx)
-	co, err := client.BeginCutover(calm, heatsink.CutoverRequest{Tenant: c.Tenant, From: c.From, To: c.Store, LeaseSeconds: c.Lease.Seconds()})
+	req := heatsink.CutoverRequest{Tenant: c.Tenant, From: c.From, To: c.Store, LeaseSeconds: c.Lease.Seconds()}
+	co, err := client.BeginCutover(calm, req)
 	if err != nil {
 		return err
 	}
@@ -98,7 +100,8 @@ func (r cutoverRun) copy(ctx context.Context) error {
 		r.con.notef("! %s", notice)
 	}
 
-	limited, cancel := context.WithTimeoutCause(ctx, r.Timeout, fmt.Errorf("the command did not end within --timeout %s", r.Timeout))
+	late := fmt.Errorf("the command did not end within --timeout %s", r.Timeout)
+	limited, cancel := context.WithTimeoutCause(ctx, r.Timeout, late)
 	defer cancel()
 	copying, stop := context.WithCancelCause(limited)
 	var renewing sync.WaitGroup
@@ -134,10 +137,13 @@ func (r cutoverRun) awaitHold(ctx context.Context, forget bool) (heatsink.Cutove
 		case err != nil || status.Held:
 			return status, err
 		case late && len(status.Writing) > 0:
-			return status, fmt.Errorf("after --wait %s, writes are still in flight in %s", r.Wait, someOf(status.Writing))
+			return status, fmt.Errorf("after --wait %s, writes are still in flight in %s",
+				r.Wait, someOf(status.Writing))
 		case late && !forget:
 			return status, fmt.Errorf("after --wait %s, there is no answer from %s\n"+
-				"an app that is paused or cut off may still write; if you know that these are gone, repeat with --forget-silent", r.Wait, someOf(status.Silent))
+				"an app that is paused or cut off may still write; "+
+				"if you know that these are gone, repeat with --forget-silent",
+				r.Wait, someOf(status.Silent))
 		case late:
 			r.con.notef("Forgetting %s.", someOf(status.Silent))
 		}
@@ -183,7 +189,8 @@ func refusedWith(err error) int {
 // giveUp releases the tenant, for which no switch has been made.
 func (r cutoverRun) giveUp(ctx context.Context, cause error) error {
 	if err := r.client.AbortCutover(ctx, r.co.ID); err != nil && refusedWith(err) != http.StatusNotFound {
-		cause = fmt.Errorf("%w\nthe hold ends by itself within about %s, since it could not be released: %w", cause, r.Lease, err)
+		cause = fmt.Errorf("%w\nthe hold ends by itself within about %s, since it could not be released: %w",
+			cause, r.Lease, err)
 	}
 	return fmt.Errorf("%w\ntenant %s stays in store %s", cause, r.co.Tenant, r.co.From)
 }
@@ -200,7 +207,8 @@ func (r cutoverRun) inquire(ctx context.Context, cause error) error {
 		homes, err = r.client.Directory(ctx)
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nthe copy is whole, but it is not known whether the directory was switched; either is safe, and `heatsink tenant show` will tell", cause)
+		return fmt.Errorf("%w\nthe copy is whole, but it is not known whether the directory was switched; "+
+			"either is safe, and `heatsink tenant show` will tell", cause)
 	}
 	if home, _ := homes.Lookup(r.co.Tenant); home.Store == r.co.To {
 		return nil

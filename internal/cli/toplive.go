@@ -31,7 +31,9 @@ type topScreen struct {
 	width, height int
 }
 
-func watchTop(ctx context.Context, con *console, client *heatsink.Client, opts heatsink.TopOptions, first heatsink.Top) error {
+func watchTop(
+	ctx context.Context, con *console, client *heatsink.Client, opts heatsink.TopOptions, first heatsink.Top,
+) error {
 	screen := &topScreen{opts: opts, top: first, width: 80, height: 24, fetch: func(opts heatsink.TopOptions) tea.Msg {
 		ctx, cancel := context.WithTimeout(ctx, topTimeout)
 		defer cancel()
@@ -41,7 +43,8 @@ func watchTop(ctx context.Context, con *console, client *heatsink.Client, opts h
 		}
 		return withAppKeys(top, opts)
 	}}
-	_, err := tea.NewProgram(screen, tea.WithContext(ctx), tea.WithInput(con.in), tea.WithOutput(con.out), tea.WithoutSignalHandler()).Run()
+	_, err := tea.NewProgram(screen,
+		tea.WithContext(ctx), tea.WithInput(con.in), tea.WithOutput(con.out), tea.WithoutSignalHandler()).Run()
 	if ctx.Err() != nil {
 		return nil // a signal is a normal way to leave
 	}
@@ -58,7 +61,8 @@ func (s *topScreen) refresh() tea.Cmd {
 func (s *topScreen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	switch msg := msg.(type) {
 	case heatsink.Top:
-		if s.err = nil; !s.paused {
+		s.err = nil
+		if !s.paused {
 			s.top = msg
 		}
 		return s, s.refresh()
@@ -106,7 +110,8 @@ func (s *topScreen) layout() (fixed, keys []string, room int) {
 	page := topPage{top: s.top, sort: s.opts.Sort, width: s.width, styled: true}
 	if s.err != nil {
 		alarm := ansi.Style{}.Reverse(true).ForegroundColor(ansi.Red)
-		fixed = []string{alarm.Styled("DISCONNECTED; showing " + s.top.At.Local().Format(time.TimeOnly)), apiv1.Printable(s.err.Error())}
+		at := s.top.At.Local().Format(time.TimeOnly)
+		fixed = []string{alarm.Styled("DISCONNECTED; showing " + at), apiv1.Printable(s.err.Error())}
 	}
 	keys = page.keys()
 	fixed = append(append(fixed, page.summary(max(s.height/6, 2))...), keys[0])
@@ -123,7 +128,8 @@ func (s *topScreen) View() tea.View {
 	if s.paused {
 		pause = "PAUSED: space resumes"
 	}
-	help := fmt.Sprintf("q quit   s sort: %s   %s   ↑↓ keys %d-%d of %d", s.opts.Sort, pause, min(first+1, len(keys)), first+len(shown), len(keys))
+	help := fmt.Sprintf("q quit   s sort: %s   %s   ↑↓ keys %d-%d of %d",
+		s.opts.Sort, pause, min(first+1, len(keys)), first+len(shown), len(keys))
 	lines = append(lines[:min(len(lines), s.height-1)], ansi.Style{}.Faint().Styled(help))
 	for i, line := range lines {
 		lines[i] = ansi.Truncate(line, s.width, "…")

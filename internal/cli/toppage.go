@@ -52,10 +52,12 @@ func (p topPage) headline() string {
 	}
 	parts := []string{apiv1.Printable(strings.Join(modes, "+")), human.Count(total.Requests) + " requests/s"}
 	if !p.onlyObserves() {
-		parts = append(parts, fmt.Sprintf("%s/s saved (%s), %s in all", human.Count(total.Saved), human.Percent(total.Saved, total.Requests), human.Count(float64(savedTotal))))
+		parts = append(parts, fmt.Sprintf("%s/s saved (%s), %s in all",
+			human.Count(total.Saved), human.Percent(total.Saved, total.Requests), human.Count(float64(savedTotal))))
 	}
 	if slices.Contains(modes, apiv1.ModeObserve) {
-		parts = append(parts, fmt.Sprintf("would save %s/s (%s)", human.Count(total.WouldSave), human.Percent(total.WouldSave, total.Requests)))
+		parts = append(parts, fmt.Sprintf("would save %s/s (%s)",
+			human.Count(total.WouldSave), human.Percent(total.WouldSave, total.Requests)))
 	}
 	if len(p.top.Shards) > 1 && p.top.Skew > 0 {
 		parts = append(parts, fmt.Sprintf("skew %.1f", p.top.Skew))
@@ -64,13 +66,15 @@ func (p topPage) headline() string {
 }
 
 func (p topPage) onlyObserves() bool {
-	return len(p.top.Nodes) > 0 && !slices.ContainsFunc(p.top.Nodes, func(n heatsink.Node) bool { return n.Mode != apiv1.ModeObserve })
+	acts := func(n heatsink.Node) bool { return n.Mode != apiv1.ModeObserve }
+	return len(p.top.Nodes) > 0 && !slices.ContainsFunc(p.top.Nodes, acts)
 }
 
 func (p topPage) nodes(maxRows int) []string {
 	rows := [][]string{{"NODE", "MODE", "CLIENTS", "REQ/S", "SAVED/S"}}
 	for _, n := range p.top.Nodes {
-		rows = append(rows, []string{n.Name, n.Mode, fmt.Sprint(n.Clients), human.Count(n.Requests), human.Count(n.Saved)})
+		clients := fmt.Sprint(n.Clients)
+		rows = append(rows, []string{n.Name, n.Mode, clients, human.Count(n.Requests), human.Count(n.Saved)})
 	}
 	lines := p.grid("llrrr", rows)
 	return append(lines[:1], clipRows(lines[1:], maxRows)...)
@@ -80,7 +84,8 @@ func (p topPage) shards(maxRows int) []string {
 	reaching := func(s heatsink.ShardLoad) float64 { return max(s.Requests-s.Saved, 0) }
 	shards := slices.Clone(p.top.Shards)
 	if len(shards) > maxRows { // those left out must be the quiet ones
-		slices.SortStableFunc(shards, func(a, b heatsink.ShardLoad) int { return cmp.Compare(reaching(b), reaching(a)) })
+		busiestFirst := func(a, b heatsink.ShardLoad) int { return cmp.Compare(reaching(b), reaching(a)) }
+		slices.SortStableFunc(shards, busiestFirst)
 	}
 	most := 0.0
 	for _, s := range shards {
@@ -88,7 +93,8 @@ func (p topPage) shards(maxRows int) []string {
 	}
 	rows := [][]string{{"SHARD", "REQ/S", "TO REDIS/S", "█ to Redis  ░ saved"}}
 	for _, s := range shards {
-		rows = append(rows, []string{s.Name, human.Count(s.Requests), human.Count(reaching(s)), human.Bar(reaching(s), s.Requests, most)})
+		bar := human.Bar(reaching(s), s.Requests, most)
+		rows = append(rows, []string{s.Name, human.Count(s.Requests), human.Count(reaching(s)), bar})
 	}
 	lines := p.grid("lrrl", rows)
 	return append(lines[:1], clipRows(lines[1:], maxRows)...)
@@ -138,7 +144,7 @@ func keyFigureOf(sort string) keyFigure {
 	}[sort]
 }
 
-// keyFigures returns the columns of numbers. On a narrow screen the sorted one stands for the rest, to leave room for the key.
+// keyFigures returns the columns of numbers. On a narrow screen the sorted one stands for the rest.
 func (p topPage) keyFigures() []keyFigure {
 	saved := keyFigure{"SAVED/S", func(l heatsink.Load) float64 { return l.Saved }}
 	if p.onlyObserves() {

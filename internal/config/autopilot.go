@@ -26,7 +26,8 @@ func (i *Incidents) check(p *problems) {
 	p.positive("watch", i.Watch)
 	if text := i.Webhook.Reveal(); text != "" {
 		u, err := url.Parse(text)
-		if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || strings.Contains(text, " ") {
+		web := err == nil && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https")
+		if !web || strings.Contains(text, " ") {
 			p.add("webhook", "must be a URL that starts with https:// or http://, with no spaces")
 		}
 	}

@@ -62,8 +62,10 @@ func (c *Config) check(p *problems) {
 	if !c.HTTP.Loopback() && c.Token == "" && !p.failed("token") {
 		p.add("http", "%s is not loopback, so the API needs a token: set token, or HEATSINK_TOKEN", c.HTTP)
 	}
-	if token := c.Token.Reveal(); token != "" && (len(token) < minToken || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })) {
-		p.add("token", "must be at least %d printable ASCII characters with no spaces; `openssl rand -hex 16` makes one", minToken)
+	unprintable := func(r rune) bool { return r <= ' ' || r > '~' }
+	if token := c.Token.Reveal(); token != "" && (len(token) < minToken || strings.ContainsFunc(token, unprintable)) {
+		p.add("token", "must be at least %d printable ASCII characters with no spaces; "+
+			"`openssl rand -hex 16` makes one", minToken)
 	}
 	if c.Redis != nil && c.Listen == c.HTTP && !strings.HasSuffix(string(c.HTTP), ":0") {
 		p.add("http", "%s is also the listen address; the two need different ports", c.HTTP)

@@ -51,7 +51,8 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, key string) {
 	case v.Kind() == reflect.Map:
 		v.Set(reflect.MakeMap(v.Type()))
 		for _, pair := range d.pairs(n, key) {
-			v.SetMapIndex(reflect.ValueOf(pair.name).Convert(v.Type().Key()), d.fresh(pair.value, v.Type().Elem(), join(key, pair.name)))
+			name := reflect.ValueOf(pair.name).Convert(v.Type().Key())
+			v.SetMapIndex(name, d.fresh(pair.value, v.Type().Elem(), join(key, pair.name)))
 		}
 	default:
 		d.section(n, v, key)
@@ -59,7 +60,8 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, key string) {
 }
 
 func (d *decoder) spend(n *yaml.Node, key string) bool {
-	if d.values++; d.values == maxValues {
+	d.values++
+	if d.values == maxValues {
 		d.addAt(n.Line, key, fmt.Sprintf("takes the file past %d values", maxValues))
 	}
 	return d.values < maxValues
@@ -78,14 +80,16 @@ func (d *decoder) section(n *yaml.Node, v reflect.Value, key string) {
 		if s, ok := known[pair.name]; ok {
 			d.decode(pair.value, s.value, join(key, pair.name))
 		} else {
-			d.addAt(pair.line, join(key, pair.name), "is not a setting; "+suggest(pair.name, slices.Sorted(maps.Keys(known))))
+			advice := suggest(pair.name, slices.Sorted(maps.Keys(known)))
+			d.addAt(pair.line, join(key, pair.name), "is not a setting; "+advice)
 		}
 	}
 }
 
 func suggest(typed string, names []string) string {
 	for _, name := range names {
-		if len(typed) < 2*len(name) && levenshtein.ComputeDistance(strings.ToLower(typed), name) <= min(2, len(name)/2) {
+		typos := min(2, len(name)/2)
+		if len(typed) < 2*len(name) && levenshtein.ComputeDistance(strings.ToLower(typed), name) <= typos {
 			return "did you mean " + name + "?"
 		}
 	}

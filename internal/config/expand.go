@@ -26,7 +26,8 @@ func expand(text string, isURL bool, lookup func(string) (string, bool)) (string
 			continue
 		}
 		if at[2] < 0 {
-			return "", errors.New("has a ${ that is not ${NAME} or ${NAME:-default}; write $${ for the characters themselves")
+			return "", errors.New("has a ${ that is not ${NAME} or ${NAME:-default}; " +
+				"write $${ for the characters themselves")
 		}
 		name := text[at[2]:at[3]]
 		value, set := lookup(name)

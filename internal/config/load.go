@@ -29,7 +29,8 @@ func Load(path string, adjust func(*Config) error) (*Config, error) {
 			return nil, fmt.Errorf("cannot read the configuration: %w", err)
 		}
 		defer func() { _ = f.Close() }()
-		if data, err = io.ReadAll(io.LimitReader(f, maxFile+1)); err != nil {
+		data, err = io.ReadAll(io.LimitReader(f, maxFile+1))
+		if err != nil {
 			return nil, fmt.Errorf("cannot read the configuration: %w", err)
 		}
 	}

@@ -56,7 +56,8 @@ func isRediss(u URL) bool { return u.Scheme() == "rediss" }
 
 func (r *Redis) check(p *problems) {
 	var given []string
-	for kind, set := range map[string]bool{"shards": len(r.Shards) > 0, "cluster": len(r.Cluster) > 0, "sentinel": r.Sentinel != nil} {
+	kinds := map[string]bool{"shards": len(r.Shards) > 0, "cluster": len(r.Cluster) > 0, "sentinel": r.Sentinel != nil}
+	for kind, set := range kinds {
 		if set || p.failed(kind) {
 			given = append(given, kind)
 		}

@@ -48,13 +48,15 @@ func (d *Discover) check(p *problems) {
 		return
 	}
 	for key, from := range map[string]string{
-		"forget_after": "primary", "pool": "haproxy", "hostgroup": "proxysql", "keyspace": "vitess", "shard": "vitess", "cells": "vitess",
+		"forget_after": "primary", "pool": "haproxy", "hostgroup": "proxysql",
+		"keyspace": "vitess", "shard": "vitess", "cells": "vitess",
 	} {
 		if p.given(key) && d.From != from {
 			p.add(key, "goes with `from: %s`", from)
 		}
 	}
-	if needed := map[string]string{"haproxy": "pool", "proxysql": "hostgroup", "vitess": "keyspace"}[d.From]; needed != "" && !p.given(needed) {
+	needed := map[string]string{"haproxy": "pool", "proxysql": "hostgroup", "vitess": "keyspace"}[d.From]
+	if needed != "" && !p.given(needed) {
 		p.add(needed, "is needed with `from: %s`", d.From)
 	}
 	switch {

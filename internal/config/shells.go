@@ -90,7 +90,8 @@ func (h *HAProxy) check(p *problems) {
 		p.add("map", `must not hold a space, ; \ or <, which HAProxy's commands give a meaning`)
 	}
 	for i, socket := range h.Sockets {
-		isPath := strings.Contains(socket, "/") && !strings.Contains(socket, "://") && !strings.HasPrefix(socket, "unix@")
+		hasScheme := strings.Contains(socket, "://") || strings.HasPrefix(socket, "unix@")
+		isPath := strings.Contains(socket, "/") && !hasScheme
 		if !isPath && new(Addr).UnmarshalText([]byte(socket)) != nil {
 			p.add(item("sockets", i), "must be a path such as /run/haproxy/admin.sock, or HOST:PORT")
 		}

@@ -17,7 +17,8 @@ type Tenants struct {
 func (t *Tenants) setDefaults() { t.CapWait = 100 * time.Millisecond }
 
 func (t *Tenants) check(p *problems) {
-	if p.positive("cap_wait", t.CapWait); t.CapWait > time.Second {
+	p.positive("cap_wait", t.CapWait)
+	if t.CapWait > time.Second {
 		p.add("cap_wait", "must be at most 1s")
 	}
 }

@@ -56,7 +56,8 @@ func (s *Store) setDefaults() { s.Pacing, s.Timeout = true, time.Second }
 
 // storeTypes maps the schemes of URLs to types of store.
 var storeTypes = map[string]string{
-	"mysql": "mysql", "mariadb": "mysql", "postgres": "postgres", "postgresql": "postgres", "redis": "redis", "rediss": "redis",
+	"mysql": "mysql", "mariadb": "mysql", "postgres": "postgres", "postgresql": "postgres",
+	"redis": "redis", "rediss": "redis",
 }
 
 // StoreType returns the type, which a URL's scheme may give.
@@ -100,7 +101,8 @@ func groupKey(name string) string {
 func (s *Store) AllGroups() map[string]Group {
 	groups := make(map[string]Group)
 	own := s.Group
-	if own.empty() && !s.Primary.IsZero() && len(s.Groups) == 0 && (len(s.Signals) == 0 || own.MaxLag > 0 || s.Heartbeat != nil) {
+	wantsLag := len(s.Signals) == 0 || own.MaxLag > 0 || s.Heartbeat != nil
+	if own.empty() && !s.Primary.IsZero() && len(s.Groups) == 0 && wantsLag {
 		own.Discover = new(Discover)
 		own.Discover.setDefaults()
 	}

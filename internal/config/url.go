@@ -20,8 +20,10 @@ func ParseURL(text string) (URL, error) {
 	}
 	u, err := url.Parse(text)
 	// A / ? or # in a password ends the host early, and leaves the @ behind it.
-	if strings.Contains(text, "@") && (err != nil || u.User == nil || strings.Contains(u.EscapedPath()+u.EscapedFragment(), "@")) {
-		return URL{}, errors.New("is not a valid URL: check the host and port, and percent-encode any / ? # % or space in the password")
+	userParsed := err == nil && u.User != nil && !strings.Contains(u.EscapedPath()+u.EscapedFragment(), "@")
+	if strings.Contains(text, "@") && !userParsed {
+		return URL{}, errors.New("is not a valid URL: check the host and port, " +
+			"and percent-encode any / ? # % or space in the password")
 	}
 	if err != nil || u.Hostname() == "" {
 		return URL{}, errors.New("is not a valid URL: write it as SCHEME://HOST:PORT")
