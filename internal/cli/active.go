@@ -44,7 +44,8 @@ func (c *activeCmd) Run(ctx context.Context, con *console) error {
 	}
 	var rows [][]string
 	for _, iv := range active {
-		rows = append(rows, []string{iv.ID, iv.Kind, human.Target(iv), human.Duration(time.Since(iv.CreatedAt)), human.Ends(iv), iv.Actor, iv.Reason})
+		age := human.Duration(time.Since(iv.CreatedAt))
+		rows = append(rows, []string{iv.ID, iv.Kind, human.Target(iv), age, human.Ends(iv), iv.Actor, iv.Reason})
 	}
 	return con.table([]string{"ID", "KIND", "TARGET", "AGE", "ENDS", "ACTOR", "REASON"}, rows)
 }
@@ -63,7 +64,8 @@ func (c *activeCmd) printHistory(ctx context.Context, con *console, client *heat
 	var rows [][]string
 	for _, e := range events {
 		iv := e.Intervention
-		rows = append(rows, []string{e.At.Local().Format(time.RFC3339), e.Actor, e.Action, iv.ID, iv.Kind, human.Target(iv), iv.Reason})
+		at := e.At.Local().Format(time.RFC3339)
+		rows = append(rows, []string{at, e.Actor, e.Action, iv.ID, iv.Kind, human.Target(iv), iv.Reason})
 	}
 	return con.table([]string{"TIME", "ACTOR", "ACTION", "ID", "KIND", "TARGET", "REASON"}, rows)
 }

@@ -161,7 +161,8 @@ func (c *snapshotStatsCmd) Run(ctx context.Context, con *console) error {
 		}
 		s := snapshotStatsJSON{
 			snapshotJSON: describeSnapshot(snapshot.Info()), Files: stats.Files, Bytes: stats.Bytes,
-			SharedBytes: stats.SharedBytes, SharedPercent: 100 * float64(stats.SharedBytes) / float64(max(stats.Bytes, 1)),
+			SharedBytes:    stats.SharedBytes,
+			SharedPercent:  100 * float64(stats.SharedBytes) / float64(max(stats.Bytes, 1)),
 			ExclusiveBytes: stats.ExclusiveBytes, Warning: stats.Warning,
 		}
 		if s.Warning != "" {

@@ -128,9 +128,11 @@ type tableCreateCmd struct {
 }
 
 func (*tableCreateCmd) Help() string {
-	return `hash suits most tables. With prefix=BYTES, keys that begin alike share a bucket. mod is for keys that end in a number, and random for keys written once. The salt cannot be changed later.
+	return `hash suits most tables. With prefix=BYTES, keys that begin alike share a bucket. mod is for keys that
+end in a number, and random for keys written once. The salt cannot be changed later.
 
---compression, --ttl and --versions hold for every family that does not set its own. A column is written FAMILY:NAME; one that names no family is in the first.
+--compression, --ttl and --versions hold for every family that does not set its own.
+A column is written FAMILY:NAME; one that names no family is in the first.
 
 Examples:
 
@@ -186,7 +188,8 @@ type tableAdoptCmd struct {
 }
 
 func (*tableAdoptCmd) Help() string {
-	return `It moves no rows, and refuses a salt that the keys contradict. Use none for keys with no salt, and phoenix:N for those that Phoenix or HBaseWD salted.
+	return `It moves no rows, and refuses a salt that the keys contradict. Use none for keys with no salt, and
+phoenix:N for those that Phoenix or HBaseWD salted.
 
 Examples:
 

@@ -19,7 +19,8 @@ type tableHeatCmd struct {
 }
 
 func (*tableHeatCmd) Help() string {
-	return `Skew is the busiest region's requests over the mean: 1 is even. The totals count from the table's creation, or on HBase from each region's opening.
+	return `Skew is the busiest region's requests over the mean: 1 is even. The totals count from the table's
+creation, or on HBase from each region's opening.
 
 Examples:
 
@@ -88,8 +89,10 @@ func printHeat(con *console, heat heatJSON) error {
 	}
 	var rows [][]string
 	for _, r := range heat.Regions {
-		share := fmt.Sprintf("%5.1f%% %s", 100*float64(r.Requests)/float64(max(total, 1)), strings.Repeat("#", int(barCells*r.Requests/max(busiest, 1))))
-		rows = append(rows, []string{cmp.Or(r.Start, "(first)"), cmp.Or(r.Server, "local"), fmt.Sprint(r.Reads), fmt.Sprint(r.Writes), strings.TrimRight(share, " ")})
+		bar := strings.Repeat("#", int(barCells*r.Requests/max(busiest, 1)))
+		share := strings.TrimRight(fmt.Sprintf("%5.1f%% %s", 100*float64(r.Requests)/float64(max(total, 1)), bar), " ")
+		from, server := cmp.Or(r.Start, "(first)"), cmp.Or(r.Server, "local")
+		rows = append(rows, []string{from, server, fmt.Sprint(r.Reads), fmt.Sprint(r.Writes), share})
 	}
 	if err := con.table([]string{"REGION FROM", "SERVER", "READS", "WRITES", "SHARE"}, rows); err != nil {
 		return err
@@ -97,5 +100,6 @@ func printHeat(con *console, heat heatJSON) error {
 	if total == 0 {
 		return con.linef("No requests, so no skew. Bulk loads and snapshot scans do not count.")
 	}
-	return con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, count(int64(len(rows)), "region"))
+	regions := count(int64(len(rows)), "region")
+	return con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, regions)
 }

@@ -19,7 +19,8 @@ func (a *tableArg) readTable(ctx context.Context, salt string, use func(*table.T
 	if salt == "" {
 		err := a.withTable(ctx, use)
 		if errors.Is(err, table.ErrNoSalt) {
-			return fmt.Errorf("table %q has %w; give --salt with the salt that its keys have or none, or adopt it first",
+			return fmt.Errorf("table %q has %w; "+
+				"give --salt with the salt that its keys have or none, or adopt it first",
 				a.Name, table.ErrNoSalt)
 		}
 		return err

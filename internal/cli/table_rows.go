@@ -103,7 +103,8 @@ type tableIncrementCmd struct {
 }
 
 func (*tableIncrementCmd) Help() string {
-	return "A counter is eight bytes, as in HBase; --by 0 reads it.\n\nExamples:\n\n  heatsink table increment users user-42 visits --db ./db"
+	return "A counter is eight bytes, as in HBase; --by 0 reads it.\n\n" +
+		"Examples:\n\n  heatsink table increment users user-42 visits --db ./db"
 }
 
 func (c *tableIncrementCmd) Run(ctx context.Context, con *console) error {

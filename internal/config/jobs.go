@@ -50,7 +50,8 @@ func (j *Jobs) check(p *problems) {
 	middlewareOnly := known && !onWire
 	p.positive("min_postpone", j.MinPostpone)
 	if db, ok := database(j.Redis); ok && db != 0 {
-		p.add("redis", "must not name a database: set jobs.database to %d, and keep /%[1]d in the URL that apps use", db)
+		p.add("redis", "must not name a database: "+
+			"set jobs.database to %d, and keep /%[1]d in the URL that apps use", db)
 	}
 	p.checkRedisURL("redis", j.Redis)
 	p.checkDatabaseURL("quarantine", j.Quarantine)
@@ -68,7 +69,8 @@ func (j *Jobs) check(p *problems) {
 	}
 	for class, path := range j.Tenant {
 		if _, err := jobs.NewSidekiq(map[string]string{class: path}); err != nil {
-			p.add(join("tenant", class), "must be a path such as args.0, args.1.shop_id, cattr.tenant_id or globalid.Account")
+			p.add(join("tenant", class),
+				"must be a path such as args.0, args.1.shop_id, cattr.tenant_id or globalid.Account")
 		}
 	}
 	for _, key := range []string{"listen", "namespace", "tenant"} {
@@ -129,7 +131,8 @@ func (c *Config) jobDestinations() map[string]URL {
 }
 
 func (c *Config) jobsUseTLS() bool {
-	return c.Jobs != nil && (isRediss(c.Jobs.Redis) || slices.ContainsFunc(slices.Collect(maps.Values(c.jobDestinations())), isRediss))
+	return c.Jobs != nil &&
+		(isRediss(c.Jobs.Redis) || slices.ContainsFunc(slices.Collect(maps.Values(c.jobDestinations())), isRediss))
 }
 
 // checkDatabaseURL is checkRedisURL for a server that only Heatsink connects to, and so may name a database.
