@@ -2,7 +2,9 @@ package dfs
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 
@@ -12,7 +14,18 @@ import (
 // On a local disk a claim is a lock on a file in the directory, which ends with its process.
 const claimFile = ".heatsink"
 
-func (local) Claim(dir string) (io.Closer, error) {
+// notes is where a user who may not list parent keeps the names of its claims.
+func (local) notes(parent string) string {
+	return path.Join(os.TempDir(), fmt.Sprint("heatsink-", os.Getuid()), parent)
+}
+
+func (l local) Claim(dir string) (io.Closer, error) {
+	_, err := l.Names(path.Dir(dir))
+	if errors.Is(err, fs.ErrPermission) {
+		if err := os.MkdirAll(l.notes(dir), 0o700); err != nil {
+			return nil, err
+		}
+	}
 	// It gets its name once locked, so that it is never seen unlocked while its owner lives.
 	lock := flock.New(path.Join(dir, claimFile+".new"), flock.SetPermissions(0o644))
 	if err := lock.Lock(); err != nil {
@@ -25,13 +38,19 @@ func (local) Claim(dir string) (io.Closer, error) {
 }
 
 func (l local) Sweep(parent string, remove func(name string) error) {
-	names, _ := l.Names(parent)
+	names, err := l.Names(parent)
+	if err != nil {
+		names, _ = l.Names(l.notes(parent))
+	}
 	for _, name := range names {
 		lock := flock.New(path.Join(parent, name, claimFile), flock.SetFlag(os.O_RDONLY))
 		free, _ := lock.TryLock() // a directory with no claim is another program's
 		if free {
 			_ = remove(name)
 			_ = lock.Close()
+		}
+		if _, err := os.Stat(path.Join(parent, name)); errors.Is(err, fs.ErrNotExist) {
+			_ = os.Remove(path.Join(l.notes(parent), name))
 		}
 	}
 }
