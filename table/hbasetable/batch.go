@@ -10,10 +10,13 @@ import (
 
 	"github.com/tsuna/gohbase/pb"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/heatsink/heatsink/table/internal/engine"
 	"github.com/heatsink/heatsink/table/internal/hbase"
 	"github.com/heatsink/heatsink/table/internal/hfile"
+	"github.com/heatsink/heatsink/table/internal/wire"
 )
 
 // A request ends at either size, which are those of HBase's own client and of its warning.
@@ -24,28 +27,37 @@ const (
 	batchesInFlight = 8
 )
 
+// Batches are encoded and decoded by field number. Generated messages take
+// several allocations for each row, which doubles a writer's CPU time.
+//
+//	MultiRequest  {1 RegionAction {1 region, 3 Action {1 index, 2 mutation, 3 get}}}
+//	MultiResponse {1 RegionActionResult {1 ResultOrException {1 index, 2 result, 3 exception}, 2 exception}}
+
 // mutate puts or deletes distinct rows, with the server's timestamp.
 func (h *handle) mutate(ctx context.Context, kind mutationKind, rows []engine.Row) error {
-	return h.multi(ctx, rows, func(b *batch, row engine.Row) *pb.Action {
+	const rowField, typeField, cellCountField = 1, 2, 8
+	return h.multi(ctx, rows, func(b *batch, row engine.Row) {
 		b.cells = h.appendCells(b.cells, row, nil, 0)
-		return &pb.Action{Mutation: mutation(kind, row)}
+		b.inner = b.inner[:0].Bytes(rowField, row.Key).Uint(typeField, uint64(kind))
+		b.inner = b.inner.Uint(cellCountField, uint64(len(row.Cells)))
+		b.action = b.action.Bytes(2, b.inner)
 	}, nil)
 }
 
 // getRaw reads distinct rows as get says, markers included, and returns their cells by key.
 func (h *handle) getRaw(ctx context.Context, rows []engine.Row, get *pb.Get) (map[string][]hfile.Cell, error) {
-	found, attributes := map[string][]hfile.Cell{}, raw()
-	err := h.multi(ctx, rows, func(_ *batch, row engine.Row) *pb.Action {
-		return &pb.Action{Get: &pb.Get{
-			Row: row.Key, Attribute: attributes,
-			Column: get.Column, TimeRange: get.TimeRange, MaxVersions: get.MaxVersions, Filter: get.Filter,
-		}}
+	const rowField = 1
+	get.Attribute = raw()
+	found, common := map[string][]hfile.Cell{}, hbase.Encode(get)
+	err := h.multi(ctx, rows, func(b *batch, row engine.Row) {
+		b.inner = append(b.inner[:0].Bytes(rowField, row.Key), common...)
+		b.action = b.action.Bytes(3, b.inner)
 	}, func(c hfile.Cell) { found[string(c.Row)] = append(found[string(c.Row)], c) })
 	return found, err
 }
 
-// An asker returns the action for a row, and adds any cells that it needs to the batch.
-type asker func(*batch, engine.Row) *pb.Action
+// An asker completes the batch's action for a row, and adds any cells that it needs.
+type asker func(*batch, engine.Row)
 
 // multi sends each server its rows, and then again those that failed. It calls
 // got, one call at a time, with each cell that comes back.
@@ -112,12 +124,15 @@ func distinct(rows []engine.Row) []engine.Row {
 
 // batch is one request to one server.
 type batch struct {
-	server   string
-	request  pb.MultiRequest
-	cells    []byte
-	keyBytes int
-	rows     []engine.Row // an action's index is its place here
-	reply    []hfile.Cell
+	server  string
+	request wire.Builder
+	cells   []byte
+	rows    []engine.Row // an action's index is its place here
+	reply   []hfile.Cell
+
+	region []byte // the name of the one being filled
+	// These are still to be put in the request, each inside the one before.
+	actions, action, inner wire.Builder
 }
 
 // eachBatch cuts sorted rows into batches.
@@ -130,15 +145,14 @@ func eachBatch(ask asker, rows []engine.Row, regions []hbase.Region, send func(*
 			b = &batch{server: region.Server}
 			filling[b.server] = b
 		}
-		n := len(b.request.RegionAction)
-		if n == 0 || !bytes.Equal(b.request.RegionAction[n-1].Region.Value, region.Name) {
-			b.request.RegionAction = append(b.request.RegionAction, &pb.RegionAction{Region: region.Specifier()})
+		if !bytes.Equal(b.region, region.Name) {
+			b.endRegion()
+			b.region, b.actions = region.Name, b.actions.Bytes(1, hbase.Encode(region.Specifier()))
 		}
-		last := b.request.RegionAction[len(b.request.RegionAction)-1]
-		action := ask(b, row)
-		action.Index = new(uint32(len(b.rows)))
-		last.Action, b.rows, b.keyBytes = append(last.Action, action), append(b.rows, row), b.keyBytes+len(row.Key)
-		if len(b.rows) >= batchRows || max(len(b.cells), b.keyBytes) >= batchBytes {
+		b.action = b.action[:0].Uint(1, uint64(len(b.rows)))
+		ask(b, row)
+		b.actions, b.rows = b.actions.Bytes(3, b.action), append(b.rows, row)
+		if len(b.rows) >= batchRows || max(len(b.cells), len(b.request)+len(b.actions)) >= batchBytes {
 			delete(filling, b.server)
 			send(b)
 		}
@@ -148,26 +162,31 @@ func eachBatch(ask asker, rows []engine.Row, regions []hbase.Region, send func(*
 	}
 }
 
+func (b *batch) endRegion() {
+	if len(b.actions) > 0 {
+		b.request, b.actions = b.request.Bytes(1, b.actions), b.actions[:0]
+	}
+}
+
 // send returns the rows that were not confirmed. The error can be retried only if all of theirs can.
 func (b *batch) send(ctx context.Context, client *hbase.Client) (failed []engine.Row, err error) {
-	var response pb.MultiResponse
-	call := &hbase.Call{
-		Service: hbase.ClientService, Method: "Multi", Request: &b.request, Response: &response, Cells: b.cells,
-	}
+	b.endRegion()
+	call := multiCall(hbase.Raw(b.request), b.cells)
 	if err := client.Send(ctx, b.server, call); err != nil {
 		return b.rows, err
 	}
 	applied := make([]bool, len(b.rows))
-	var results pb.Result
-	for _, region := range response.RegionActionResult {
-		for _, result := range region.ResultOrException {
-			results.Cell = append(results.Cell, result.Result.GetCell()...)
-			if i := int(result.GetIndex()); i < len(applied) {
-				applied[i] = region.Exception == nil && result.Exception == nil
-			}
+	var results []byte // which, being joined, decode as one
+	refusal := eachResult(call, func(index uint64, result []byte) {
+		if index < uint64(len(applied)) {
+			applied[index], results = true, append(results, result...)
 		}
+	})
+	var inline pb.Result
+	if err := proto.Unmarshal(results, &inline); err != nil {
+		return nil, err
 	}
-	b.reply, err = hbase.ResultCells(&results, call.ReplyCells)
+	b.reply, err = hbase.ResultCells(&inline, call.ReplyCells)
 	if err != nil {
 		return nil, err
 	}
@@ -179,22 +198,43 @@ func (b *batch) send(ctx context.Context, client *hbase.Client) (failed []engine
 	if len(failed) == 0 {
 		return nil, nil
 	}
-	unanswered := hbase.Transient(errors.New("a region server did not answer for every row"))
-	return failed, cmp.Or(multiError(&response), unanswered)
+	return failed, cmp.Or(refusal, hbase.Transient(errors.New("a region server did not answer for every row")))
 }
 
-// multiError returns an exception from a response: if there is one, one that cannot be retried.
-func multiError(response *pb.MultiResponse) (err error) {
-	note := func(e *pb.NameBytesPair) {
-		if e != nil && (err == nil || hbase.Retryable(err)) {
-			err = hbase.NewException(e.GetName(), string(e.Value))
+func multiCall(request proto.Message, cells []byte) *hbase.Call {
+	return &hbase.Call{
+		Service: hbase.ClientService, Method: "Multi", Request: request, Response: hbase.Raw(nil), Cells: cells,
+	}
+}
+
+// eachResult calls f for each action of a multiCall that succeeded. It returns
+// the exception of another: if there is one, one that cannot be retried.
+func eachResult(call *hbase.Call, f func(index uint64, result []byte)) (refusal error) {
+	// parse reads a message, and reports whether its field for an exception is empty.
+	parse := func(room wire.Message, b []byte, exceptionField protowire.Number) (wire.Message, bool) {
+		m, err := room.Reparse(b)
+		if exception := m.Bytes(exceptionField); exception != nil {
+			pair, _ := wire.Parse(exception) // if it does not parse, it is an exception all the same
+			err = hbase.NewException(string(pair.Bytes(1)), string(pair.Bytes(2)))
+		}
+		if err != nil && (refusal == nil || hbase.Retryable(refusal)) {
+			refusal = err
+		}
+		return m, err == nil
+	}
+	var region, action wire.Message
+	var ok bool
+	for _, b := range hbase.Extra(call.Response).All(1) {
+		region, ok = parse(region, b, 2)
+		if !ok {
+			continue
+		}
+		for _, b := range region.All(1) {
+			action, ok = parse(action, b, 3)
+			if ok {
+				f(action.Uint(1), action.Bytes(2))
+			}
 		}
 	}
-	for _, region := range response.RegionActionResult {
-		note(region.Exception)
-		for _, result := range region.ResultOrException {
-			note(result.Exception)
-		}
-	}
-	return err
+	return refusal
 }

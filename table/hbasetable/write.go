@@ -164,19 +164,17 @@ func (h *handle) mutateRow(
 	for i, change := range changes {
 		actions = append(actions, &pb.Action{Index: new(uint32(i)), Mutation: change})
 	}
-	var response pb.MultiResponse
 	err = h.at(ctx, changes[0].Row, func(r hbase.Region) error {
 		action := &pb.RegionAction{Region: r.Specifier(), Atomic: new(true), Action: actions}
-		err := h.client.Send(ctx, r.Server, &hbase.Call{
-			Service: hbase.ClientService, Method: "Multi", Response: &response, Cells: cells,
-			Request: &pb.MultiRequest{RegionAction: []*pb.RegionAction{action}, Condition: condition},
-		})
-		if err != nil {
+		call := multiCall(&pb.MultiRequest{RegionAction: []*pb.RegionAction{action}, Condition: condition}, cells)
+		if err := h.client.Send(ctx, r.Server, call); err != nil {
 			return err
 		}
-		return multiError(&response)
+		const processedField = 2
+		done = condition == nil || hbase.Extra(call.Response).Uint(processedField) == 1
+		return eachResult(call, func(uint64, []byte) {})
 	})
-	return err == nil && (condition == nil || response.GetProcessed()), err
+	return done && err == nil, err
 }
 
 func condition(key []byte, column place, compare pb.CompareType, value []byte) *pb.Condition {

@@ -18,8 +18,11 @@ type field struct {
 }
 
 // Parse splits a message into fields, which point into b.
-func Parse(b []byte) (Message, error) {
-	var m Message
+func Parse(b []byte) (Message, error) { return Message(nil).Reparse(b) }
+
+// Reparse is [Parse] into the memory of m.
+func (m Message) Reparse(b []byte) (Message, error) {
+	m = m[:0]
 	for len(b) > 0 {
 		number, kind, n := protowire.ConsumeField(b)
 		if n < 0 {
