@@ -18,21 +18,15 @@ const spin = `local function now() local t = redis.call('TIME') return t[1] * 1e
 func TestNoJobIsLostToALongScript(t *testing.T) {
 	t.Parallel()
 	const queued, scheduled = 1000, 200
-	// Sidekiq's own timeout is 5 s, which a loaded machine could add to the script's 4.5.
+	// A loaded machine could stretch the script past the 5 s at which Redis answers BUSY and Sidekiq gives up.
 	r := start(t, wire, nil, testenv.RedisOptions{Args: []string{"--lua-time-limit", "60000"}})
 	worker := r.sidekiq(testenv.SidekiqOptions{Concurrency: 10, Setup: `
-		Sidekiq.configure_server do |config|
-			config.redis = {url: ENV["REDIS_URL"], network_timeout: 60}
-			config[:poll_interval_average] = 0.1
-		end
-		require "sidekiq/scheduled"
-		Sidekiq::Scheduled::Poller.send(:remove_const, :INITIAL_WAIT)
-		Sidekiq::Scheduled::Poller::INITIAL_WAIT = 0`})
+		Sidekiq.configure_server { |config| config.redis = {url: ENV["REDIS_URL"], network_timeout: 60} }`})
 	for i := range scheduled {
 		r.redis.Do("ZADD", "schedule", "1", testenv.SidekiqJob("default", "RecordJob", "later", i))
 	}
 	r.push(batch("now", queued)...)
-	r.Await("now", 20)
+	r.Await("", 1)
 	r.redis.Do("EVAL", spin, "0", "4500000")
 	r.awaitOnce("now", queued)
 	r.awaitOnce("later", scheduled)
