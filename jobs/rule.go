@@ -29,6 +29,37 @@ type Job struct {
 	Class  string `json:"class"`
 	Tenant string `json:"tenant"`
 	Queue  string `json:"queue"`
+	// Alias is what else a rule may call the job.
+	Alias Alias `json:"alias,omitzero"`
+}
+
+// String describes the job for a log. Few jobs have an alias, so an empty one is left out.
+func (j Job) String() string {
+	text := fmt.Sprintf("ID:%s Class:%s Tenant:%s Queue:%s", j.ID, j.Class, j.Tenant, j.Queue)
+	if j.Alias != (Alias{}) {
+		text += fmt.Sprintf(" Alias:%+v", j.Alias)
+	}
+	return "{" + text + "}"
+}
+
+// An Alias is a second class or tenant of a job. A job that runs inside a wrapper,
+// as UserMailer#welcome does in ActionMailer::MailDeliveryJob, has the wrapper's.
+type Alias struct {
+	Class  string `json:"class,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+}
+
+// As returns the job with no alias, under the class and tenant by which r matches
+// it. Whoever keeps only those can still tell that the rule applies.
+func (j Job) As(r *Rule) Job {
+	if j.Alias.Class != "" && !r.anyClass() && !matchClass(r.Class, j.Class) {
+		j.Class = j.Alias.Class
+	}
+	if r.Tenant != "" && r.Tenant == j.Alias.Tenant {
+		j.Tenant = r.Tenant
+	}
+	j.Alias = Alias{}
+	return j
 }
 
 // An Action is what a rule does to the jobs that it matches.
@@ -118,8 +149,9 @@ func (r Rule) Validate() error {
 	return errors.Join(problems...)
 }
 
-// Matches reports whether the job has the rule's class, tenant and queue.
+// Matches reports whether the job has the rule's class, tenant and queue. Its alias counts too.
 func (r Rule) Matches(j Job) bool {
+	j = j.As(&r)
 	return (r.Tenant == "" || r.Tenant == j.Tenant) && (r.Queue == "" || r.Queue == j.Queue) &&
 		(r.anyClass() || matchClass(r.Class, j.Class))
 }

@@ -75,8 +75,10 @@ func NewSet(rules ...Rule) (*Set, error) {
 
 // weight orders the rules of one action. Each trait outweighs all that follow it.
 func (r Rule) weight() (w int) {
-	for _, trait := range []bool{r.Tenant != "", !r.anyClass() && !isPattern(r.Class), !r.anyClass(), r.Queue != "", !r.Drop} {
-		if w *= 2; trait {
+	exact := !r.anyClass() && !isPattern(r.Class)
+	for _, trait := range []bool{r.Tenant != "", exact, !r.anyClass(), r.Queue != "", !r.Drop} {
+		w *= 2
+		if trait {
 			w++
 		}
 	}
@@ -109,16 +111,25 @@ func (s *Set) Rule(id string) *Rule { return s.byID[id] }
 // Match returns the rules that match the job, in order of precedence. They must
 // not be changed.
 func (s *Set) Match(j Job) []*Rule {
-	ranks := s.exact[j.Class].collect(s.anyClass.collect(nil, j), j)
-	for _, in := range s.patternsFor(j.Class) {
-		ranks = in.collect(ranks, j)
+	ranks := s.collect(s.anyClass.collect(nil, j), j.Class, j)
+	if j.Alias.Class != "" {
+		ranks = s.collect(ranks, j.Alias.Class, j)
 	}
 	slices.Sort(ranks)
 	var rules []*Rule
-	for _, rank := range ranks {
+	for _, rank := range slices.Compact(ranks) {
 		rules = append(rules, s.ranked[rank])
 	}
 	return rules
+}
+
+// collect appends the rules for one of the job's classes.
+func (s *Set) collect(ranks []int, class string, j Job) []int {
+	ranks = s.exact[class].collect(ranks, j)
+	for _, in := range s.patternsFor(class) {
+		ranks = in.collect(ranks, j)
+	}
+	return ranks
 }
 
 func (in scopes) collect(ranks []int, j Job) []int {
@@ -126,14 +137,16 @@ func (in scopes) collect(ranks []int, j Job) []int {
 		return ranks
 	}
 	ranks = append(ranks, in[scope{}]...)
-	if j.Tenant != "" {
-		ranks = append(ranks, in[scope{tenant: j.Tenant}]...)
-	}
 	if j.Queue != "" {
 		ranks = append(ranks, in[scope{queue: j.Queue}]...)
 	}
-	if j.Tenant != "" && j.Queue != "" {
-		ranks = append(ranks, in[scope{j.Tenant, j.Queue}]...)
+	for _, tenant := range [...]string{j.Tenant, j.Alias.Tenant} {
+		if tenant != "" {
+			ranks = append(ranks, in[scope{tenant: tenant}]...)
+		}
+		if tenant != "" && j.Queue != "" {
+			ranks = append(ranks, in[scope{tenant, j.Queue}]...)
+		}
 	}
 	return ranks
 }

@@ -28,16 +28,19 @@ type tenantPath struct{ root, rest string }
 //	args.0, args.1.shop_id   an argument, or a field within one
 //	cattr.tenant_id          a current attribute, or any other field of the payload
 //	globalid.Account         the first GlobalID of that model among the arguments
+//	params.account           what a mailer was given by `with`
 //
-// For ActiveJob, args are the job's own arguments. The tenant is a string, a number
-// exactly as it is written, or the ID in a GlobalID.
+// For ActiveJob, deliver_later and Sidekiq's delay extensions, args are those of the
+// app's own method; a path given for the wrapper's class reads the wrapper's. The
+// tenant is a string, a number exactly as it is written, or the ID in a GlobalID.
 func NewSidekiq(tenantPaths map[string]string) (*Sidekiq, error) {
 	s := &Sidekiq{paths: map[string]tenantPath{}}
 	likePath := regexp.MustCompile(`^[\pL\pN_:-]+(\.[\pL\pN_:-]+)*$`)
 	for class, path := range tenantPaths {
 		root, rest, _ := strings.Cut(path, ".")
 		if !likePath.MatchString(path) || rest == "" && (root == "args" || root == "cattr" || root == "globalid") {
-			return nil, fmt.Errorf("jobs: the tenant path %q for %s is not like args.0, cattr.tenant_id or globalid.Account", path, class)
+			const examples = "args.0, cattr.tenant_id or globalid.Account"
+			return nil, fmt.Errorf("jobs: the tenant path %q for %s is not like %s", path, class, examples)
 		}
 		s.paths[class] = tenantPath{root, rest}
 	}
@@ -46,6 +49,9 @@ func NewSidekiq(tenantPaths map[string]string) (*Sidekiq, error) {
 
 // Parse reads a payload. It reports false for one that is not a JSON object with
 // a class of at most 512 bytes. A tenant or ID that is longer counts as absent.
+//
+// The class is the one that Sidekiq's UI shows, such as UserMailer#welcome, and the
+// wrapper's is the alias. A display_class of the app's own making is only an alias.
 //
 // Queue is the payload's field. Sidekiq goes by the list that a job is in, so a
 // caller that knows the list should put that in its place.
@@ -65,6 +71,8 @@ func (s *Sidekiq) Parse(payload []byte) (Job, bool) {
 			j.Class = value.Str
 		case "wrapped":
 			wrapped = value.Str
+		case "display_class":
+			j.Alias.Class = short(value.Str)
 		case "jid":
 			j.ID = short(value.Str)
 		case "queue":
@@ -74,19 +82,47 @@ func (s *Sidekiq) Parse(payload []byte) (Job, bool) {
 		}
 		return true
 	})
+	unwrap := delayedCall
 	if strings.HasSuffix(j.Class, "::JobWrapper") || j.Class == "Sidekiq::ActiveJob::Wrapper" {
+		unwrap = mailCall
 		wrapped = cmp.Or(wrapped, args.Get("0.job_class").Str)
 		args = args.Get("0.arguments")
 	}
-	if j.Class = short(cmp.Or(wrapped, j.Class)); j.Class == "" {
+	j.Class = short(cmp.Or(wrapped, j.Class))
+	if j.Class == "" {
 		return Job{}, false
 	}
-	path, ok := s.paths[j.Class]
-	if !ok {
-		path = s.paths["default"]
+	j.Tenant = short(cmp.Or(s.paths[j.Class], s.paths["default"]).find(doc, args))
+	if inner, ok := unwrap(j.Class, args); ok {
+		return s.unwrapped(j, inner, doc, args), true
 	}
-	j.Tenant = short(path.find(doc, args))
 	return j, true
+}
+
+// unwrapped names a wrapper's job by the call that it makes.
+func (s *Sidekiq) unwrapped(wrapper Job, inner call, doc, args gjson.Result) Job {
+	j := wrapper
+	if class := short(inner.class); class != "" {
+		j.Class, j.Alias.Class = class, wrapper.Class
+	}
+	path, own := s.paths[inner.class]
+	if !own {
+		path = cmp.Or(s.paths[wrapper.Class], s.paths["default"])
+	}
+	_, forWrapper := s.paths[wrapper.Class]
+	switch {
+	case path.root == "params":
+		j.Tenant = tenantIn(inner.params.Get(path.rest))
+	case path.root == "globalid":
+		j.Tenant = cmp.Or(path.find(doc, args), path.find(doc, inner.args))
+	case own || !forWrapper:
+		j.Tenant = path.find(doc, inner.args)
+	}
+	j.Tenant = short(j.Tenant)
+	if j.Tenant != wrapper.Tenant {
+		j.Alias.Tenant = wrapper.Tenant
+	}
+	return j
 }
 
 // wellFormed is json.Valid. The faster check recurses without a limit, so it gets
@@ -168,7 +204,8 @@ func findGlobalID(v gjson.Result, model string, depth int) (id string) {
 
 // splitGlobalID reads gid://app/Model/id?params.
 func splitGlobalID(s string) (model, id string, ok bool) {
-	if s, ok = strings.CutPrefix(s, "gid://"); !ok {
+	s, ok = strings.CutPrefix(s, "gid://")
+	if !ok {
 		return "", "", false
 	}
 	s, _, _ = strings.Cut(s, "?")

@@ -51,7 +51,7 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 		}
 		// The wire knows a job only by its payload.
 		id, j = "", jobs.Job{
-			ID: read.ID, Class: cmp.Or(j.Class, read.Class),
+			ID: read.ID, Class: cmp.Or(j.Class, read.Class), Alias: read.Alias,
 			Tenant: cmp.Or(j.Tenant, read.Tenant), Queue: cmp.Or(j.Queue, read.Queue),
 		}
 	}

@@ -53,6 +53,7 @@ func (e *Engine) home(system string, j jobs.Job) place {
 
 // binFor returns where a rule keeps a job.
 func binFor(r *jobs.Rule, system string, j jobs.Job) bin {
+	j = j.As(r) // A bin's name has room for one class and tenant, and its rule must match them.
 	j.ID = ""
 	b := bin{state: Parked, action: r.Action, rule: r.ID, system: system, job: j}
 	switch {

@@ -63,7 +63,18 @@ func (t *traffic) record(j jobs.Job, c counts) {
 
 // detach keeps a job's names from holding on to its payload.
 func detach(j jobs.Job) jobs.Job {
-	return jobs.Job{Class: strings.Clone(j.Class), Tenant: strings.Clone(j.Tenant), Queue: strings.Clone(j.Queue)}
+	return jobs.Job{
+		Class: strings.Clone(j.Class), Tenant: strings.Clone(j.Tenant), Queue: strings.Clone(j.Queue),
+		Alias: jobs.Alias{Class: strings.Clone(j.Alias.Class), Tenant: strings.Clone(j.Alias.Tenant)},
+	}
+}
+
+// countName names one of the counts of a kind of job.
+func countName(what string, j jobs.Job) string {
+	if j.Alias == (jobs.Alias{}) {
+		return joinName(what, j.Queue, j.Class, j.Tenant)
+	}
+	return joinName(what, j.Queue, j.Class, j.Tenant, j.Alias.Class, j.Alias.Tenant)
 }
 
 func (k keys) traffic(n int64) string { return k.own + "traffic:" + strconv.FormatInt(n, 10) }
@@ -81,10 +92,10 @@ func (e *Engine) flush(ctx context.Context) error {
 	var args client.Args
 	for j, c := range kinds {
 		if c.enqueued > 0 {
-			args = args.And(joinName("enqueued", j.Queue, j.Class, j.Tenant), c.enqueued)
+			args = args.And(countName("enqueued", j), c.enqueued)
 		}
 		if c.failures > 0 {
-			args = args.And(joinName("failures", j.Queue, j.Class, j.Tenant), c.failures)
+			args = args.And(countName("failures", j), c.failures)
 		}
 	}
 	_, err := e.source.run(ctx, "count", e.keys.traffic(time.Now().Unix()/period), period*(periods+1), args)
@@ -103,11 +114,14 @@ func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, e
 		err := e.source.Scan(ctx, "HSCAN", e.keys.traffic(now.Unix()/period-age), "*", func(page client.Args) error {
 			for pair := range slices.Chunk(page, 2) {
 				f := splitName(string(pair[0]))
-				if len(f) != 4 {
+				if len(f) != 4 && len(f) != 6 {
 					continue
 				}
 				n, _ := strconv.ParseInt(string(pair[1]), 10, 64)
 				j, c := jobs.Job{Queue: f[1], Class: f[2], Tenant: f[3]}, counts{enqueued: n}
+				if len(f) == 6 {
+					j.Alias = jobs.Alias{Class: f[4], Tenant: f[5]}
+				}
 				if f[0] == "failures" {
 					c = counts{failures: n}
 				} else if age < 2 {

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require "active_support/core_ext/string/inflections" # Sidekiq 6.4's perform_inline relies on it.
 require "heatsink/sidekiq"
 require "minitest/autorun"
 require "stringio"
@@ -127,6 +128,29 @@ class SidekiqTest < Minitest::Test
   def test_install
     Heatsink::Sidekiq.install(server: "127.0.0.1:1", token: nil, unreachable: :wait, lease: 1.5, timeout: 1)
     ::Sidekiq.configure_client { |config| assert config.client_middleware.exists?(ClientMiddleware) }
+  end
+
+  class InlineJob
+    include ::Sidekiq::Job
+
+    def perform = InlineJob.block.call
+
+    class << self
+      attr_accessor :block
+    end
+  end
+
+  def test_only_the_inline_job_itself_escapes_the_rules
+    holding = gate { HELD }
+    Heatsink::Sidekiq.install(server: @server.url, token: nil)
+    seen = []
+    InlineJob.block = -> { seen << [ran?(holding), push(holding)] }
+    assert InlineJob.perform_inline
+    assert InlineJob.set(queue: "low").perform_sync
+    assert_equal [[true, nil]] * 2, seen
+    InlineJob.block = -> { raise "failed" }
+    assert_raises(RuntimeError) { InlineJob.perform_inline }
+    refute ran?(holding)
   end
 
   def test_bad_options_are_named

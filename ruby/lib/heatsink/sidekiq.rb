@@ -3,6 +3,7 @@
 require "sidekiq"
 require_relative "sidekiq/api"
 require_relative "sidekiq/gate"
+require_relative "sidekiq/inline"
 require_relative "sidekiq/middleware"
 
 module Heatsink
@@ -20,6 +21,7 @@ module Heatsink
     def self.install(server: ENV.fetch("HEATSINK_SERVER", "http://127.0.0.1:8087"),
                      token: ENV.fetch("HEATSINK_TOKEN", nil), unreachable: :run, enqueue: true, lease: 30, timeout: 2)
       gate = Gate.new(API.new(server, token, timeout), unreachable, lease)
+      ::Sidekiq::Job::Setter.prepend(Inline)
       # Outermost, so that a held job is stored as Redis has it or would have had it.
       add_client = ->(config) { config.client_middleware.prepend(ClientMiddleware, gate) if enqueue }
       ::Sidekiq.configure_client(&add_client)

@@ -10,6 +10,8 @@ module Heatsink
       end
 
       def call(_job_class, _job, _queue, pool)
+        return yield if Inline.claim
+
         job = yield
         return job if !job || job.key?("at") || elsewhere?(pool)
 
@@ -31,7 +33,7 @@ module Heatsink
         @gate = gate
       end
 
-      def call(_instance, job, queue, &) = @gate.run(job, queue, &)
+      def call(_instance, job, queue, &) = Inline.running? ? yield : @gate.run(job, queue, &)
     end
   end
 end
