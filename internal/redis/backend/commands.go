@@ -29,6 +29,14 @@ func (s *Shard) Inquire(name []byte) (absent bool) {
 	}
 }
 
+// Where returns the link's shard, and its client id there if Redis has told it.
+func (l *Link) Where() (s *Shard, id string) {
+	if c := l.conn.Load(); c != nil {
+		id = c.id
+	}
+	return l.shard, id
+}
+
 // LinkAddrs returns the local addresses of the node's links to the shard.
 func (s *Shard) LinkAddrs() map[string]bool {
 	addrs := map[string]bool{}

@@ -35,7 +35,7 @@ func defineServer(define definer) {
 	define(Admin|Personal, nil, `client/-2`) // for the subcommands that are yet to be invented
 	define(Admin, nil, `acl/-2 backup/-2 bgrewriteaof/1 bgsave/-1 cluster/-2 commandlog/-2 config/-2 function/-2
 		hotkeys/-2 latency/-2 module/-2 pfselftest/1 save/1 script/-2 shutdown/-1 slowlog/-2
-		client|help/2 client|unblock/-3`)
+		client|help/2`)
 	define(Admin|Everywhere, nil, `client|pause/-3 client|unpause/2 memory|purge/2 module|load/-3 module|loadex/-3
 		module|unload/3`)
 	define(Admin|Everywhere|Personal, nil, `himport|discard/3 himport|discardall/2 himport|prepare/-4`)
@@ -49,7 +49,7 @@ func defineServer(define definer) {
 		psubscribe/-2 punsubscribe/-1 subscribe/-2 unsubscribe/-1
 		client|caching/3 client|capa/-3 client|getname/2 client|getredir/2 client|id/2 client|import-source/3
 		client|info/2 client|kill/-3 client|list/-2 client|maint_notifications/-2 client|no-evict/3 client|no-touch/3
-		client|reply/3 client|setinfo/4 client|setname/3 client|tracking/-3 client|trackinginfo/2
+		client|reply/3 client|setinfo/4 client|setname/3 client|tracking/-3 client|trackinginfo/2 client|unblock/-3
 		post/-1 host:/-1`)
 	define(Stateful, span(1, -1, 1), `watch/-2`)
 	define(Stateful|Channel, span(1, -1, 1), `ssubscribe/-2 sunsubscribe/-1`)

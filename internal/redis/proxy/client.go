@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -84,6 +85,10 @@ func (s *session) client(j *job) resp.Raw {
 		return s.listClients(j)
 	case "client|kill":
 		return s.killClients(j)
+	case "client|unblock":
+		return s.unblockClient(j)
+	case "client|id", "client|info":
+		return s.describe(j)
 	case "client|tracking":
 		return s.track(j)
 	default:
@@ -92,13 +97,28 @@ func (s *session) client(j *job) resp.Raw {
 	return ackOK
 }
 
+// describe runs CLIENT ID or CLIENT INFO. With several shards no link's id stands for
+// the client, and the same id means a stranger on the next shard, so it gets the proxy's.
+func (s *session) describe(j *job) resp.Raw {
+	reply, sharded := s.onOwnLink(j), s.sharded(j.round.topology)
+	switch {
+	case reply.IsError(), j.Cmd.Name == "client|id" && !sharded:
+		return reply
+	case j.Cmd.Name == "client|id":
+		return resp.AppendInt(nil, s.id)
+	}
+	text := strings.Replace(string(reply.Bytes()), " name="+s.backend.LinkName(), " name=", 1)
+	if sharded {
+		_, rest, _ := strings.Cut(text, " ")
+		text = fmt.Sprintf("id=%d %s", s.id, rest)
+	}
+	return resp.AppendText(nil, s.identity.Protocol, text)
+}
+
 // onOwnLink runs a command for which the client needs a connection of its own to Redis.
 func (s *session) onOwnLink(j *job) resp.Raw {
 	own := s.privateLink(j.Shard, true)
 	reply := own.Do(j.Wire)
-	if prefix := s.backend.LinkName(); prefix != "" && j.Cmd.Name == "client|info" && !reply.IsError() {
-		return resp.AppendText(nil, s.identity.Protocol, strings.Replace(string(reply.Bytes()), " name="+prefix, " name=", 1))
-	}
 	if !reply.IsError() && len(j.Args) > 2 && j.Cmd.Name != "client|caching" {
 		s.inform(j.Wire, own)
 		s.absorb(j)

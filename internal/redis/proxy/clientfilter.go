@@ -23,7 +23,7 @@ func (s *session) listing(now time.Time) listing {
 	l := listing{profile: s.profile.Load(), session: s}
 	age := now.Sub(s.since)
 	l.age, l.idle = int64(age.Seconds()), int64((age - time.Duration(s.activeAt.Load())).Seconds())
-	if s.blocked.Load() {
+	if s.blocked.Load() != nil {
 		l.flags = "b"
 	}
 	l.flags += l.modes.String()

@@ -53,6 +53,22 @@ func (s *session) listClients(j *job) resp.Raw {
 	return resp.AppendText(nil, s.identity.Protocol, text.String())
 }
 
+// unblockClient follows the id of one of the proxy's clients to the link that it is blocked on.
+func (s *session) unblockClient(j *job) resp.Raw {
+	id, _ := resp.ParseInt(j.Args[2])
+	if c := s.server.session(id); c != nil {
+		c.unblocking.Lock()
+		defer c.unblocking.Unlock()
+		if l := c.blocked.Load(); l != nil {
+			sh, linkID := l.Where()
+			args := slices.Clone(j.Args)
+			args[2] = []byte(cmp.Or(linkID, "0")) // which nobody has
+			return s.runAlone(sh, &backend.Request{Wire: resp.AppendCommand(nil, args...)}).Reply
+		}
+	}
+	return s.administer(j)
+}
+
 // killOptions returns the options of a CLIENT KILL, with SKIPME's default spelled out.
 func killOptions(args [][]byte) [][]byte {
 	if len(args) == 3 {

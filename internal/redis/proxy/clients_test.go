@@ -42,7 +42,7 @@ func kill(t *testing.T, addr, filter string) string {
 	testenv.Eventually(t, "the worker is blocked", func() error {
 		list, _ := admin.Do("CLIENT", "LIST")
 		for line := range strings.Lines(list.Text) {
-			if strings.Contains(line, " addr="+worker.LocalAddr().String()+" ") {
+			if strings.Contains(line, " addr="+worker.LocalAddr().String()+" laddr="+addr+" ") {
 				return contains(line, " flags=b ")
 			}
 		}
@@ -82,6 +82,23 @@ func TestClientKillInATransaction(t *testing.T) {
 	app.do("PING", "PONG")
 	admin.do("MULTI; CLIENT KILL ADDR "+app.LocalAddr().String()+"; EXEC", "OK; QUEUED; [1]")
 	app.expectClosed()
+}
+
+func TestAClientsIDFindsItOnAnyShard(t *testing.T) {
+	r := newRig(t, 3)
+	worker, admin := r.dial(), r.dial()
+	id, _ := worker.Do("CLIENT", "ID")
+	worker.do("CLIENT INFO", "id="+id.Text+" addr=*")
+	for _, queue := range []string{"a", "b", "c"} { // one on each shard
+		worker.send("BLPOP " + queue + " 0")
+		testenv.Eventually(t, "the worker is unblocked", func() error {
+			reply, _ := admin.Do("CLIENT", "UNBLOCK", id.Text, "ERROR")
+			return contains("["+reply.String()+"]", "[1]")
+		})
+		worker.expect("(error) UNBLOCKED*")
+	}
+	admin.do("CLIENT UNBLOCK "+id.Text+"; CLIENT KILL ID "+id.Text, "0; 1")
+	worker.expectClosed()
 }
 
 func TestClientPauseCoversEveryShard(t *testing.T) {

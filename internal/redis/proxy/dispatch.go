@@ -209,10 +209,12 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 	j, _ := g.requests[0].Owner.(*job)
 	s.conn.watch()
 	s.conn.watchIfFull = false
-	s.blocked.Store(true)
+	s.blocked.Store(g.link)
 	s.writing.Unlock() // Pushes need not wait.
 	defer func() {
-		s.blocked.Store(false)
+		s.unblocking.Lock()
+		s.blocked.Store(nil)
+		s.unblocking.Unlock()
 		s.writing.Lock()
 		s.conn.watchIfFull = true
 	}()

@@ -173,6 +173,13 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return nil
 }
 
+// session returns the client with this id, or nil.
+func (s *Server) session(id int64) *session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sessions[id]
+}
+
 func (s *Server) each(visit func(*session)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

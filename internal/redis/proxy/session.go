@@ -45,7 +45,9 @@ type session struct {
 	// Other sessions read these three, for CLIENT LIST and CLIENT KILL.
 	profile  atomic.Pointer[profile]
 	activeAt atomic.Int64 // the client's age at its last command
-	blocked  atomic.Bool
+	blocked  atomic.Pointer[backend.Link]
+	// unblocking keeps the link in blocked from going to another client.
+	unblocking sync.Mutex
 
 	replies replyMode
 	tx      *transaction
