@@ -95,7 +95,9 @@ type node struct {
 
 func (b bench) start(redis *testenv.Redis, config testenv.Settings) node {
 	n := node{jobs: testenv.Addr(b)}
-	config["jobs"] = testenv.Settings{"system": "sidekiq", "listen": n.jobs, "redis": redis.URL(), "tenant": testenv.Settings{"default": "args.0"}}
+	config["jobs"] = testenv.Settings{
+		"system": "sidekiq", "listen": n.jobs, "redis": redis.URL(), "tenant": testenv.Settings{"default": "args.0"},
+	}
 	n.Node = testenv.StartNode(b, b.binary, config, "GOMAXPROCS=1")
 	var err error
 	n.Client, err = heatsink.NewClient(n.URL, heatsink.Options{})

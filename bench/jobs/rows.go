@@ -20,7 +20,9 @@ func idleRules(b bench) {
 	none, many := b.start(testenv.StartRedis(b), testenv.Settings{}), b.start(testenv.StartRedis(b), testenv.Settings{})
 	for i := range 1000 {
 		name := fmt.Sprint("other", i)
-		r := []heatsink.JobRule{{Class: name}, {Class: "*" + name + "*"}, {Class: "Sync*", Tenant: name}, {Tenant: name}, {Queue: name}}[i%5]
+		r := []heatsink.JobRule{
+			{Class: name}, {Class: "*" + name + "*"}, {Class: "Sync*", Tenant: name}, {Tenant: name}, {Queue: name},
+		}[i%5]
 		r.Action = "quarantine"
 		b.rule(many, r)
 	}
@@ -138,14 +140,16 @@ func backlog(b bench) {
 	idle, began := n.Memory(), time.Now()
 	b.rule(n, heatsink.JobRule{Action: "quarantine", Class: "SyncJob"})
 	var early, peak int64 // the node's memory in the first fifth, and in all
-	for held := int64(0); held < int64(b.backlog-wanted) || redis.Do("LLEN", "queue:default").Text != strconv.Itoa(wanted); {
+	restored := func() bool { return redis.Do("LLEN", "queue:default").Text == strconv.Itoa(wanted) }
+	for held := int64(0); held < int64(b.backlog-wanted) || !restored(); {
 		if time.Since(began) > 2*testenv.Patience {
 			b.Fatalf("only %d jobs were quarantined", held)
 		}
 		time.Sleep(50 * time.Millisecond)
 		rules, err := n.CountedJobRules(context.Background())
 		b.check(err)
-		if held, peak = rules[0].Matched, max(peak, n.Memory()); early == 0 || held < int64(b.backlog/5) {
+		held, peak = rules[0].Matched, max(peak, n.Memory())
+		if early == 0 || held < int64(b.backlog/5) {
 			early = peak
 		}
 	}
@@ -158,7 +162,8 @@ func backlog(b bench) {
 	}
 	verdict(rate >= 50_000, "%d jobs at %.0f a second (at least 50,000)", b.backlog, rate)
 	verdict(slowest <= 10_000, "no Redis call over %.1f ms (at most 10)", float64(slowest)/1000)
-	verdict(peak <= early+early/4, "node memory: %d MiB idle, %d after a fifth, %d at most (flat: within a quarter)", idle>>20, early>>20, peak>>20)
+	verdict(peak <= early+early/4, "node memory: %d MiB idle, %d after a fifth, %d at most (flat: within a quarter)",
+		idle>>20, early>>20, peak>>20)
 }
 
 func quietTenant(b bench) {
@@ -192,7 +197,8 @@ func newRule(b bench) {
 	redis, etcd := testenv.StartRedis(b), testenv.StartEtcd(b, nil)
 	var nodes []node
 	for i := range 2 {
-		nodes = append(nodes, b.start(redis, testenv.Settings{"etcd": []string{etcd.URL}, "node": fmt.Sprint("node", i)}))
+		config := testenv.Settings{"etcd": []string{etcd.URL}, "node": fmt.Sprint("node", i)}
+		nodes = append(nodes, b.start(redis, config))
 	}
 	var worst time.Duration
 	for round := range 3 {
@@ -219,5 +225,6 @@ func newRule(b bench) {
 		b.check(workers.Wait())
 		worst = max(worst, slices.MaxFunc(last, time.Time.Compare).Sub(asked))
 	}
-	verdict(worst <= time.Second, "the last job starts %.0f ms after the rule is asked for (at most 1,000)", worst.Seconds()*1000)
+	verdict(worst <= time.Second, "the last job starts %.0f ms after the rule is asked for (at most 1,000)",
+		worst.Seconds()*1000)
 }

@@ -52,7 +52,8 @@ func (t *selector) Decode(ctx *kong.DecodeContext) error {
 	if *t != "" {
 		return errors.New("is given twice; it takes one value")
 	}
-	if *t = selector(strings.TrimSpace(fmt.Sprint(token.Value))); *t == "" {
+	*t = selector(strings.TrimSpace(fmt.Sprint(token.Value)))
+	if *t == "" {
 		return errors.New("is empty; leave it out to match any")
 	}
 	return nil
@@ -83,7 +84,8 @@ func confirm(ctx context.Context, con *console, question string) error {
 	if !isTerminal(con.in) || answer == "" {
 		con.notef("")
 	}
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if answer != "y" && answer != "yes" {
 		return errors.New("nothing was changed; answer y, or confirm with --yes")
 	}
 	return nil
@@ -122,7 +124,9 @@ func (c *jobsTopCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	loads = slices.DeleteFunc(loads, func(l heatsink.JobLoad) bool { return !only.Matches(jobs.Job{Class: l.Class, Tenant: l.Tenant}) })
+	loads = slices.DeleteFunc(loads, func(l heatsink.JobLoad) bool {
+		return !only.Matches(jobs.Job{Class: l.Class, Tenant: l.Tenant})
+	})
 	switch {
 	case c.JSON:
 		return con.json(apiv1.JobLoads{Jobs: loads[:min(len(loads), c.Limit)]})

@@ -24,7 +24,9 @@ type heldFlags struct {
 }
 
 func (f heldFlags) filter(state string) heatsink.JobFilter {
-	return heatsink.JobFilter{Class: string(f.Class), Tenant: string(f.Tenant), Queue: string(f.Queue), Rule: string(f.Rule), State: state}
+	return heatsink.JobFilter{
+		Class: string(f.Class), Tenant: string(f.Tenant), Queue: string(f.Queue), Rule: string(f.Rule), State: state,
+	}
 }
 
 func (f heldFlags) held(ctx context.Context, con *console, state string) (heatsink.HeldJobs, error) {
@@ -32,7 +34,9 @@ func (f heldFlags) held(ctx context.Context, con *console, state string) (heatsi
 	if err != nil {
 		return heatsink.HeldJobs{}, err
 	}
-	held, err := scan(ctx, con, func(ctx context.Context) (heatsink.HeldJobs, error) { return client.HeldJobs(ctx, f.filter(state)) })
+	held, err := scan(ctx, con, func(ctx context.Context) (heatsink.HeldJobs, error) {
+		return client.HeldJobs(ctx, f.filter(state))
+	})
 	if held.Warning != "" {
 		con.notef("Some jobs are not counted: %s", held.Warning)
 	}
@@ -87,7 +91,8 @@ type jobsHeldCmd struct {
 }
 
 func (*jobsHeldCmd) Help() string {
-	return `Quarantined jobs wait for a person. Parked ones return by themselves, and outbound ones are on their way to a shell.
+	return `Quarantined jobs wait for a person. Parked ones return by themselves,
+and outbound ones are on their way to a shell.
 
 Examples:
 
@@ -116,7 +121,9 @@ func (c *jobsFindCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	found, err := scan(ctx, con, func(ctx context.Context) (heatsink.JobLocations, error) { return client.FindJob(ctx, string(c.JID)) })
+	found, err := scan(ctx, con, func(ctx context.Context) (heatsink.JobLocations, error) {
+		return client.FindJob(ctx, string(c.JID))
+	})
 	if found.Warning != "" {
 		con.notef("Some places were not searched: %s", found.Warning)
 	}
@@ -124,7 +131,8 @@ func (c *jobsFindCmd) Run(ctx context.Context, con *console) error {
 	case err != nil:
 		return err
 	case len(found.Locations) == 0:
-		return fmt.Errorf("no job with the ID %.100q was found; one that has finished, or was dropped or purged, leaves no trace", string(c.JID))
+		return fmt.Errorf("no job with the ID %.100q was found; "+
+			"one that has finished, or was dropped or purged, leaves no trace", string(c.JID))
 	case c.JSON:
 		return con.json(found)
 	}
@@ -135,7 +143,8 @@ func (c *jobsFindCmd) Run(ctx context.Context, con *console) error {
 			since = l.Since.Local().Format(time.RFC3339)
 		}
 		rows = append(rows, []string{
-			describeState(l.State, l.Shell, l.Separate), l.Class, cmp.Or(l.Tenant, "-"), l.Queue, cmp.Or(strings.TrimSpace(l.Action+" "+l.Rule), "-"), since,
+			describeState(l.State, l.Shell, l.Separate), l.Class, cmp.Or(l.Tenant, "-"), l.Queue,
+			cmp.Or(strings.TrimSpace(l.Action+" "+l.Rule), "-"), since,
 		})
 	}
 	return con.table([]string{"STATE", "CLASS", "TENANT", "QUEUE", "RULE", "SINCE"}, rows)

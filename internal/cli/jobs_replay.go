@@ -35,13 +35,19 @@ func (f heldFlags) work(ctx context.Context, con *console, doing, did string,
 		err = errors.New("interrupted")
 	}
 	if err != nil && p.Done > 0 {
-		return fmt.Errorf("%w\n%s at least %s of %s; run the command again to carry on", err, strings.ToLower(did), humanize.Comma(p.Done), count(p.Total, "job"))
+		return fmt.Errorf("%w\n%s at least %s of %s; run the command again to carry on",
+			err, strings.ToLower(did), humanize.Comma(p.Done), count(p.Total, "job"))
 	}
 	if err == nil && p.Skipped > 0 {
 		con.notef("Left in quarantine, because a rule in force still matches: %s.", count(p.Skipped, "job"))
 	}
 	return f.done(con, err, p, "%s %s.", did, count(p.Done, "job"))
 }
+
+type (
+	jobProgress = heatsink.JobProgress
+	reporter    = func(jobProgress)
+)
 
 type jobsReplayCmd struct {
 	Rate   config.Rate `default:"500/s" placeholder:"RATE" help:"How fast; default ${default}."`
@@ -50,7 +56,8 @@ type jobsReplayCmd struct {
 }
 
 func (*jobsReplayCmd) Help() string {
-	return `Undo the quarantine first: jobs that it still matches stay where they are. Ctrl-C stops the replay, and running it again carries on.
+	return `Undo the quarantine first: jobs that it still matches stay where they are.
+Ctrl-C stops the replay, and running it again carries on.
 
 Examples:
 
@@ -64,9 +71,10 @@ func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
 	case c.DryRun:
 		return c.list(ctx, con, quarantined)
 	}
-	return c.work(ctx, con, "Replaying", "Replayed", func(client *heatsink.Client, report func(heatsink.JobProgress)) (heatsink.JobProgress, error) {
+	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
 		return client.ReplayJobs(ctx, c.filter(""), float64(c.Rate), report)
-	})
+	}
+	return c.work(ctx, con, "Replaying", "Replayed", do)
 }
 
 type jobsPurgeCmd struct {
@@ -103,9 +111,10 @@ func (c *jobsPurgeCmd) Run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	return c.work(ctx, con, "Purging", "Purged", func(client *heatsink.Client, report func(heatsink.JobProgress)) (heatsink.JobProgress, error) {
+	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
 		return client.PurgeJobs(ctx, c.filter(c.State), c.All, report)
-	})
+	}
+	return c.work(ctx, con, "Purging", "Purged", do)
 }
 
 type jobsEvacuateCmd struct {
@@ -117,7 +126,8 @@ type jobsEvacuateCmd struct {
 }
 
 func (*jobsEvacuateCmd) Help() string {
-	return `Quarantined jobs go back too, and will run: purge those that must not. It is refused while job rules are in force.
+	return `Quarantined jobs go back too, and will run: purge those that must not.
+It is refused while job rules are in force.
 
 Examples:
 
@@ -134,9 +144,10 @@ func (c *jobsEvacuateCmd) Run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	return all.work(ctx, con, "Returning", "Returned", func(client *heatsink.Client, report func(heatsink.JobProgress)) (heatsink.JobProgress, error) {
+	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
 		return client.EvacuateJobs(ctx, float64(c.Rate), report)
-	})
+	}
+	return all.work(ctx, con, "Returning", "Returned", do)
 }
 
 func (c *jobsEvacuateCmd) undoRules(ctx context.Context, con *console) error {

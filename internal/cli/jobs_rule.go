@@ -45,14 +45,17 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	}
 	rule := jobrule.ToWire(r)
 	if f.DryRun || ask {
-		loads, err := scan(ctx, con, func(ctx context.Context) ([]heatsink.JobLoad, error) { return client.TryJobRule(ctx, rule) })
+		loads, err := scan(ctx, con, func(ctx context.Context) ([]heatsink.JobLoad, error) {
+			return client.TryJobRule(ctx, rule)
+		})
 		if err != nil {
 			return err
 		}
 		if f.DryRun {
 			return f.printDryRun(con, loads)
 		}
-		if err := confirm(ctx, con, "The rule matches "+human.Matches(loads)+". Discard what is queued or parked, and all that follow, for good?"); err != nil {
+		const question = "Discard what is queued or parked, and all that follow, for good?"
+		if err := confirm(ctx, con, "The rule matches "+human.Matches(loads)+". "+question); err != nil {
 			return err
 		}
 	}
@@ -79,7 +82,8 @@ type quarantineCmd struct {
 }
 
 func (*quarantineCmd) Help() string {
-	return `Prints the rule's id. It also takes what is already queued. Once it is undone, its jobs wait for jobs replay or jobs purge.
+	return `Prints the rule's id. It also takes what is already queued.
+Once it is undone, its jobs wait for jobs replay or jobs purge.
 
 Examples:
 
@@ -160,7 +164,8 @@ func (c *limitCmd) Run(ctx context.Context, con *console) error {
 	}
 	err := c.create(ctx, con, rule, false)
 	if err == nil && rule.Concurrency > 0 {
-		con.notef("Without middleware, concurrency is approximate: a slot is freed only at the workers' next heartbeat, 5 to 10 s after its job ends.")
+		con.notef("Without middleware, concurrency is approximate: " +
+			"a slot is freed only at the workers' next heartbeat, 5 to 10 s after its job ends.")
 	}
 	return err
 }

@@ -39,9 +39,8 @@ func (e *Engine) evalFor(c *call.Call, s client.Script, args client.Args) (resp.
 
 // permits returns Redis's refusal if the client may not run its command.
 func (e *Engine) permits(c *call.Call) error {
-	// Without MULTI, the rehearsal would run the command.
-	if multi, _ := c.Shard.Rehearse(c.Batch.Identity, nil); multi.IsError() {
-		return fmt.Errorf("%w, or the client's needs MULTI: %s", errNoScripts, multi.Bytes())
+	if !e.mayMulti(c) {
+		return fmt.Errorf("%w, and the client's needs those or MULTI", errNoScripts)
 	}
 	_, queued := c.Shard.Rehearse(c.Batch.Identity, c.Wire)
 	if queued.IsErrorWith("OOM") { // Redis checks the ACL first.
@@ -110,7 +109,7 @@ func (e *Engine) Guard(r Removal) call.Handler {
 // copyAndRun runs copy.lua and then a client's command, and returns both replies.
 func (e *Engine) copyAndRun(ctx context.Context, c *call.Call, args client.Args) (copied, reply resp.Raw, err error) {
 	p := client.NewPipeline("MULTI").Add("EVAL", e.scripts.copy.Source(), args).Add(client.Args(c.Args)).Add("EXEC")
-	if e.mayKeep(c) {
+	if e.mayScript(c) && e.mayMulti(c) {
 		replies, err := e.source.As(c.Batch.Identity).Run(context.WithoutCancel(ctx), p)
 		for _, reply := range replies {
 			err = errors.Join(err, e.source.Check(c.Cmd.Name, reply))
@@ -136,31 +135,40 @@ func (e *Engine) copyAndRun(ctx context.Context, c *call.Call, args client.Args)
 	return copied, reply, nil
 }
 
-// mayKeep reports whether a client may run the scripts that keep jobs inside a
-// transaction, where a refusal would come too late. Redis is asked once for each connection.
-func (e *Engine) mayKeep(c *call.Call) bool {
-	w := e.workerOf(c.Batch.Client)
-	if w.mayKeep != nil && *w.mayKeep == c.Batch.Identity {
-		return true
+// probe fails if the user lacks the engine's keys, or a kind of command that its scripts use.
+const probe = `redis.call('HDEL', KEYS[1], '') redis.call('ZCARD', KEYS[2]) redis.call('SCARD', KEYS[2])
+return redis.call('TIME')`
+
+// mayScript reports whether a client may run the engine's scripts, for where a refusal would
+// come too late. Redis is asked once for each connection.
+func (e *Engine) mayScript(c *call.Call) bool {
+	w, id := e.workerOf(c.Batch.Client), c.Batch.Identity
+	if w.scriptsAs != id {
+		_, err := e.source.As(id).Ask(e.life, "EVAL", probe, 2, e.keys.own+"takers", e.keys.own+"none")
+		if err == nil {
+			w.scriptsAs = id
+		}
+		return !forbidden(err) // Any other trouble will befall the command too.
 	}
-	id := c.Batch.Identity
-	probe := client.NewPipeline("EVAL", "return redis.call('HDEL', KEYS[1], '')", 1, e.keys.own+"takers")
-	replies, err := e.source.As(id).Run(context.WithoutCancel(e.life), probe)
-	if err != nil || replies[0].IsError() {
-		return false
-	}
-	if multi, _ := c.Shard.Rehearse(id, nil); multi.IsError() {
-		return false
-	}
-	w.mayKeep = &id
 	return true
+}
+
+// mayMulti reports whether a client may begin a transaction. Without one, its commands would run singly.
+func (e *Engine) mayMulti(c *call.Call) bool {
+	w, id := e.workerOf(c.Batch.Client), c.Batch.Identity
+	if w.multiAs != id {
+		if multi, _ := c.Shard.Rehearse(id, nil); !multi.IsError() {
+			w.multiAs = id
+		}
+	}
+	return w.multiAs == id
 }
 
 // A worker is what the engine remembers of a connection. That connection's goroutine owns it.
 type worker struct {
-	mayKeep      *backend.Identity // as whom it is known to
-	polls        []string          // the keys that it pops from without blocking
-	foundNothing bool
+	scriptsAs, multiAs backend.Identity // as whom it is known to be allowed those
+	polls              []string         // the keys that it pops from without blocking
+	foundNothing       bool
 }
 
 // maxPolls bounds worker.polls.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -118,9 +119,14 @@ func transfer(ctx context.Context, on *Redis, from place, entries client.Args, s
 
 func (e *Engine) pushTo(on *Redis, to place) carrier {
 	return func(ctx context.Context, entries client.Args) (int, error) {
-		// A frozen server would run every push that timed out once it thaws.
-		if _, err := on.Ask(ctx, "PING"); err != nil {
+		// This also spares a frozen server, which would run every push that timed out once it thaws.
+		memory, err := on.Info(ctx, "memory")
+		if err != nil && !client.HasCode(err, "NOPERM", "ERR") {
 			return 0, err
+		}
+		evicts := strings.HasPrefix(memory["maxmemory_policy"], "allkeys") && memory.Number("maxmemory") > 0
+		if evicts && on == e.quarantine {
+			return 0, errors.New("the quarantine could evict jobs: set its maxmemory-policy to noeviction")
 		}
 		p := newPlan(place{})
 		for _, raw := range entries {

@@ -24,6 +24,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
@@ -138,6 +140,7 @@ func New(opts Options) (*Engine, error) {
 	}
 	e.rules.Store(&ruleBook{Set: new(jobs.Set)})
 	e.sweeper.init(e)
+	e.traffic.flushing = semaphore.NewWeighted(1)
 	e.keeper = keeper{Engine: e, node: rand.Text(), nudged: make(chan struct{}, 1), out: map[uint64]bool{}}
 	e.lookout = lookout{Engine: e, waiting: map[string][]*waiter{}}
 	e.life, e.stop = context.WithCancel(context.Background())
@@ -156,12 +159,14 @@ func New(opts Options) (*Engine, error) {
 func (e *Engine) connect() (err error) {
 	e.source = e.newRedis(client.New("the jobs' Redis", e.opts.Backend, e.opts.DB), "")
 	if e.opts.Quarantine != "" {
-		if e.quarantine, err = e.remote("the quarantine", "", e.opts.Quarantine); err != nil {
+		e.quarantine, err = e.remote("the quarantine", "", e.opts.Quarantine)
+		if err != nil {
 			return err
 		}
 	}
 	for name, address := range e.opts.Shells {
-		if e.shells[name], err = e.remote("shell "+name, name, address); err != nil {
+		e.shells[name], err = e.remote("shell "+name, name, address)
+		if err != nil {
 			return err
 		}
 	}

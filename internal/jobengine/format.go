@@ -111,7 +111,8 @@ func splitName(name string) []string {
 	fields := strings.Split(name, "/")
 	for i, f := range fields {
 		var err error
-		if fields[i], err = url.PathUnescape(f); err != nil {
+		fields[i], err = url.PathUnescape(f)
+		if err != nil {
 			return nil
 		}
 	}

@@ -64,7 +64,7 @@ func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) 
 					seen[b], bins, keys = true, append(bins, b), keys.And(e.keys.bin(b).key)
 				}
 			}
-			reply, err := on.run(ctx, "measure", keys)
+			reply, err := on.ask(ctx, "measure", keys)
 			for v := range reply.Values() {
 				if n, _ := v.At(0).Int(); n > 0 {
 					all = append(all, stock{bins[0], on, n, parseEntry(v.At(1).Bytes()).since})

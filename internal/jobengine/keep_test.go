@@ -285,3 +285,43 @@ func TestPopsAnswerAsRedisDoes(t *testing.T) {
 		}
 	}
 }
+
+func TestAUserWithOnlyTheAppsKeysCanEnqueueUnderARule(t *testing.T) {
+	n := start(t, jobengine.Options{}, quarantine("a"))
+	n.redis.Do("ACL", "SETUSER", "app", "on", ">secret", "~queue*", "+@all")
+	app := n.dial()
+	must(app.Do("AUTH", "app", "secret"))
+	enqueue(t, app, job("a", 0), job("b", 0))
+	n.awaitHeld(jobengine.Quarantined, 1)
+	equal(t, "the job", fetch(t, app), job("b", 0))
+}
+
+func TestAQuarantineThatEvictsIsGivenNoJob(t *testing.T) {
+	separate := testenv.StartRedis(t)
+	separate.Do("CONFIG", "SET", "maxmemory", "100mb", "maxmemory-policy", "allkeys-lru")
+	n := start(t, jobengine.Options{Quarantine: separate.URL()}, quarantine("a"))
+	enqueue(t, n.dial(), job("a", 0))
+	await(t, "the quarantine was asked", true, func() bool {
+		return strings.Contains(separate.Do("CLIENT", "LIST").Text, "cmd=info")
+	})
+	where := func() bool { return must(n.Held(t.Context(), jobengine.Filter{}))[0].Separate }
+	equal(t, "the job is in the separate quarantine", where(), false)
+	separate.Do("CONFIG", "SET", "maxmemory-policy", "noeviction")
+	await(t, "the job is in the separate quarantine", true, where)
+}
+
+func TestADemotedRedisLosesNoJob(t *testing.T) {
+	n := start(t, jobengine.Options{})
+	worker := n.dial()
+	enqueue(t, worker, batch("a", 2)...)
+	equal(t, "the job", fetch(t, worker), job("a", 0))
+	host, port, _ := strings.Cut(testenv.Addr(t), ":")
+	n.redis.Do("REPLICAOF", host, port)
+	if reply := must(worker.Do("BRPOP", "queue:default", "1")); !strings.Contains(reply.Text, "READONLY") {
+		t.Errorf("a fetch from a replica: %v", reply)
+	}
+	n.redis.Do("REPLICAOF", "NO", "ONE")
+	equal(t, "the job", fetch(t, worker), job("a", 1))
+	n.stop()
+	equal(t, "queued or kept", len(queued(n.redis, "default"))+copies(n.redis), 0)
+}

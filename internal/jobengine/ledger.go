@@ -56,6 +56,6 @@ func (e *Engine) AmendLedger(ctx context.Context, changes Ledger) error {
 	for id, record := range changes.Rules {
 		args = args.And(id, record)
 	}
-	_, err := e.source.run(ctx, "ledger", args)
+	_, err := e.source.ask(ctx, "ledger", args)
 	return err
 }

@@ -57,6 +57,11 @@ func (s *Redis) run(ctx context.Context, op string, args ...any) (resp.Raw, erro
 	return s.Eval(ctx, s.ops, client.Args{}.And("0", s.prefix, op).And(args...))
 }
 
+// ask is run for an operation that moves no job, and so may be given up when ctx ends.
+func (s *Redis) ask(ctx context.Context, op string, args ...any) (resp.Raw, error) {
+	return s.AskEval(ctx, s.ops, client.Args{}.And("0", s.prefix, op).And(args...))
+}
+
 // Members returns the members of a set.
 func (s *Redis) Members(ctx context.Context, key string) ([]string, error) {
 	members, err := client.List(s.Ask(ctx, "SMEMBERS", key))

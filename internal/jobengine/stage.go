@@ -45,7 +45,7 @@ func (s *stage) admit(c *call.Call) {
 		s.notePoll(c, p)
 		c.TakeOver(f.handle)
 	case f.requeues(s.life):
-	case s.mayKeep(c):
+	case s.mayScript(c):
 		f.inPlace()
 	default:
 		c.TakeOver(f.handle)
@@ -142,6 +142,10 @@ func (s *stage) enqueue(c *call.Call, queue string) {
 		}
 	}
 	if p == nil {
+		return
+	}
+	if !s.mayScript(c) { // The jobs are enqueued, and the sweep or a fetch takes them.
+		s.Later(c, func(context.Context) { s.sweeper.request(queue) })
 		return
 	}
 	// The script is sent whole, because in a transaction a missing one would come to light too late.

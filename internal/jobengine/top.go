@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -35,7 +37,7 @@ func (c counts) plus(d counts) counts {
 
 // traffic is what this node has seen since it last flushed, by job with no ID.
 type traffic struct {
-	flushing sync.Mutex // so that a reader does not overtake counts on their way to Redis
+	flushing *semaphore.Weighted // so that a reader does not overtake counts on their way to Redis
 
 	mu    sync.Mutex
 	kinds map[jobs.Job]*counts
@@ -80,8 +82,10 @@ func countName(what string, j jobs.Job) string {
 func (k keys) traffic(n int64) string { return k.own + "traffic:" + strconv.FormatInt(n, 10) }
 
 func (e *Engine) flush(ctx context.Context) error {
-	e.traffic.flushing.Lock()
-	defer e.traffic.flushing.Unlock()
+	if err := e.traffic.flushing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer e.traffic.flushing.Release(1)
 	e.traffic.mu.Lock()
 	kinds := e.traffic.kinds
 	e.traffic.kinds = nil
@@ -98,7 +102,7 @@ func (e *Engine) flush(ctx context.Context) error {
 			args = args.And(countName("failures", j), c.failures)
 		}
 	}
-	_, err := e.source.run(ctx, "count", e.keys.traffic(time.Now().Unix()/period), period*(periods+1), args)
+	_, err := e.source.ask(ctx, "count", e.keys.traffic(time.Now().Unix()/period), period*(periods+1), args)
 	return err
 }
 
@@ -154,7 +158,9 @@ func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, e
 }
 
 // sample shows a list whole, or evenly spaced pages of it, with how many jobs each one stands for.
-func (e *Engine) sample(ctx context.Context, key string, whole bool, visit func(page client.Args, weight float64)) error {
+func (e *Engine) sample(
+	ctx context.Context, key string, whole bool, visit func(page client.Args, weight float64),
+) error {
 	n, err := client.Int(e.source.Ask(ctx, "LLEN", key))
 	if n == 0 {
 		return err

@@ -114,11 +114,13 @@ func TestUndoingALimitKeepsNobodyWaiting(t *testing.T) {
 }
 
 // another starts a node on the same Redis, with an empty data directory and no etcd.
-func (r *rig) another() *rig {
+func (r *rig) another() *rig { return r.beside(must(os.Executable()), settings{}) }
+
+func (r *rig) beside(program string, config settings) *rig {
 	other := *r
 	other.queues = testenv.Addr(r.t)
-	config := settings{"jobs": settings{"redis": r.redis.URL(), "listen": other.queues, "tenant": settings{"default": "args.0"}}}
-	other.node = testenv.StartNode(r.t, must(os.Executable()), config, asHeatsink+"=1")
+	config["jobs"] = settings{"redis": r.redis.URL(), "listen": other.queues, "tenant": settings{"default": "args.0"}}
+	other.node = testenv.StartNode(r.t, program, config, asHeatsink+"=1")
 	other.client = must(heatsink.NewClient(other.node.URL, heatsink.Options{}))
 	return &other
 }

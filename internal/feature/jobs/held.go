@@ -22,6 +22,8 @@ import (
 
 const progressEvery = 100 * time.Millisecond
 
+type progress = jobengine.Progress
+
 type findJobInput struct {
 	JID string `query:"jid" required:"true" minLength:"1"`
 }
@@ -31,19 +33,20 @@ func (j *Feature) routeHeld() {
 	route(j, web.Op("GET /v1/jobs/find", "find-job", "Say where a job is, and which rule put it there"), j.find)
 
 	api := j.env.Routes.API
-	progress := api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[apiv1.JobProgress](), true, "")
+	line := api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[apiv1.JobProgress](), true, "")
 	longWork := func(name, summary string) huma.Operation {
 		return huma.Operation{
 			OperationID: name + "-jobs", Method: http.MethodPost, Path: "/v1/jobs/" + name, Summary: summary,
 			Responses: map[string]*huma.Response{"200": {
 				Description: "A line of progress now and then. The work stops if the caller hangs up.",
-				Content:     map[string]*huma.MediaType{"application/jsonl": {Schema: progress}},
+				Content:     map[string]*huma.MediaType{"application/jsonl": {Schema: line}},
 			}},
 		}
 	}
 	huma.Register(api, longWork("replay", "Put quarantined jobs back in their queues"), needsEngine(j, j.replay))
 	huma.Register(api, longWork("purge", "Delete held jobs for good"), needsEngine(j, j.purge))
-	huma.Register(api, longWork("evacuate", "Give every held job back, so that Heatsink can be removed"), needsEngine(j, j.evacuate))
+	evacuate := longWork("evacuate", "Give every held job back, so that Heatsink can be removed")
+	huma.Register(api, evacuate, needsEngine(j, j.evacuate))
 }
 
 func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
@@ -52,7 +55,9 @@ func filterOf(f apiv1.JobFilter) (jobengine.Filter, error) {
 	if _, err := path.Match(f.Class, ""); err != nil {
 		return jobengine.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
 	}
-	return jobengine.Filter{Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, Rule: f.Rule, State: jobengine.State(f.State)}, nil
+	return jobengine.Filter{
+		Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, Rule: f.Rule, State: jobengine.State(f.State),
+	}, nil
 }
 
 // HeldJobs counts all the jobs that rules hold.
@@ -70,7 +75,8 @@ func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs
 	for i, g := range groups {
 		held.Total += g.Count
 		held.Groups[i] = apiv1.HeldGroup{
-			State: string(g.State), Action: string(g.Action), Rule: g.Rule, Queue: g.Queue, Class: g.Class, Tenant: g.Tenant,
+			State: string(g.State), Action: string(g.Action), Rule: g.Rule,
+			Queue: g.Queue, Class: g.Class, Tenant: g.Tenant,
 			Count: g.Count, Oldest: g.Oldest.UTC(), Separate: g.Separate,
 		}
 		if why := j.engine.Explain(g); why != nil {
@@ -88,21 +94,23 @@ func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocation
 	found := apiv1.JobLocations{Locations: make([]apiv1.JobLocation, len(places))}
 	for i, l := range places {
 		found.Locations[i] = apiv1.JobLocation{
-			State: string(l.State), Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant, Action: string(l.Action),
-			Rule: l.Rule, Shell: l.Shell, Separate: l.Separate, Since: l.Since.UTC(), Payload: string(l.Payload),
+			State: string(l.State), Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant,
+			Action: string(l.Action), Rule: l.Rule, Shell: l.Shell, Separate: l.Separate,
+			Since: l.Since.UTC(), Payload: string(l.Payload),
 		}
 	}
 	if err != nil && len(places) > 0 {
 		found.Warning, err = oneLine(err), nil
 	} else if err != nil {
-		err = fmt.Errorf("no job with the ID %.100q was found, but some places were not searched: %s", in.JID, oneLine(err))
+		err = fmt.Errorf("no job with the ID %.100q was found, but some places were not searched: %s",
+			in.JID, oneLine(err))
 	}
 	return found, err
 }
 
 func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*huma.StreamResponse, error) {
 	filter, err := filterOf(in.Body.JobFilter)
-	return j.stream("replay", in.Actor(), filter, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
+	return j.stream("replay", in.Actor(), filter, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Replay(ctx, filter, in.Body.Rate, report)
 	}), err
 }
@@ -110,22 +118,26 @@ func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*h
 func (j *Feature) purge(_ context.Context, in *web.Change[apiv1.JobPurge]) (*huma.StreamResponse, error) {
 	filter, err := filterOf(in.Body.JobFilter)
 	if err == nil && !in.Body.All && jobrule.AnyClass(filter.Class) && filter.Tenant+filter.Queue+filter.Rule == "" {
-		err = huma.Error422UnprocessableEntity("the purge would match every job: name a class, tenant, queue or rule, or confirm with --all")
+		err = huma.Error422UnprocessableEntity("the purge would match every job: " +
+			"name a class, tenant, queue or rule, or confirm with --all")
 	}
-	return j.stream("purge", in.Actor(), filter, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
+	return j.stream("purge", in.Actor(), filter, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Purge(ctx, filter, report)
 	}), err
 }
 
 func (j *Feature) evacuate(_ context.Context, in *web.Change[apiv1.JobPace]) (*huma.StreamResponse, error) {
-	return j.stream("evacuate", in.Actor(), jobengine.Filter{}, func(ctx context.Context, report func(jobengine.Progress)) (jobengine.Progress, error) {
+	var all jobengine.Filter
+	return j.stream("evacuate", in.Actor(), all, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Evacuate(ctx, in.Body.Rate, report)
 	}), nil
 }
 
 // stream runs work for as long as the caller listens and the node serves, and
 // writes its progress. Work that fails before it has done anything is a problem like any other.
-func (j *Feature) stream(name, actor string, filter jobengine.Filter, work func(context.Context, func(jobengine.Progress)) (jobengine.Progress, error)) *huma.StreamResponse {
+func (j *Feature) stream(
+	name, actor string, filter jobengine.Filter, work func(context.Context, func(progress)) (progress, error),
+) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(hctx huma.Context) {
 		r, w := humago.Unwrap(hctx)
 		ctx, cancel := context.WithCancel(r.Context())
@@ -149,7 +161,8 @@ func (j *Feature) stream(name, actor string, filter jobengine.Filter, work func(
 			err = errors.New("the node is stopping")
 		}
 		j.env.Log.Info("held jobs were worked on", "work", name, "jobs", p.Done, "actor", actor,
-			"class", filter.Class, "tenant", filter.Tenant, "queue", filter.Queue, "rule", filter.Rule, "finished", err == nil)
+			"class", filter.Class, "tenant", filter.Tenant, "queue", filter.Queue, "rule", filter.Rule,
+			"finished", err == nil)
 		last := apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped, Finished: err == nil}
 		if err != nil && p.Done == 0 && written.IsZero() {
 			web.WriteProblem(w, problem(err).GetStatus(), err.Error())

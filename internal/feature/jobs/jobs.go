@@ -95,7 +95,8 @@ func (j *Feature) open(ctx context.Context, node *config.Config) (err error) {
 		Strained: j.strained, Ended: j.ledger.ended,
 		Stale: func() bool { return env.State.Trouble() != nil },
 	}
-	if opts.TLS, err = node.TLS.Redis.Load(); err != nil {
+	opts.TLS, err = node.TLS.Redis.Load()
+	if err != nil {
 		return fmt.Errorf("tls.redis: %w", err)
 	}
 	opts.Quarantine = cfg.Quarantine.Reveal("redis")
@@ -114,10 +115,12 @@ func (j *Feature) open(ctx context.Context, node *config.Config) (err error) {
 		}
 		env.Life.OnClose(opts.Backend.Close)
 	}
-	if opts.System, err = j.openSystem(opts); err != nil {
+	opts.System, err = j.openSystem(opts)
+	if err != nil {
 		return err
 	}
-	if j.engine, err = jobengine.New(opts); err != nil {
+	j.engine, err = jobengine.New(opts)
+	if err != nil {
 		return fmt.Errorf("jobs: %w", err)
 	}
 	env.Life.OnClose(j.engine.Close)
@@ -154,7 +157,8 @@ func (j *Feature) listen(ctx context.Context, cfg *config.Config, b *backend.Bac
 		env.Log.Info("jobs.listen is not set, so job rules act only through middleware and on the backlog")
 		return nil
 	}
-	if j.port, err = env.Life.Listen(ctx, cfg, "jobs.listen", cfg.Jobs.Listen); err != nil {
+	j.port, err = env.Life.Listen(ctx, cfg, "jobs.listen", cfg.Jobs.Listen)
+	if err != nil {
 		return err
 	}
 	j.server = proxy.New(proxy.Options{

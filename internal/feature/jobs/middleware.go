@@ -64,7 +64,9 @@ func (j *Feature) admit(ctx context.Context, in *web.Body[apiv1.JobOffer]) (apiv
 		Payload: []byte(offer.Payload), Starting: offer.Phase == apiv1.PhaseRun, Lease: leaseTime(offer.LeaseSeconds),
 		Token: offer.Token, Worker: offer.Worker,
 	})
-	verdict := apiv1.JobVerdict{Verdict: apiv1.VerdictHeld, Rule: decision.Rule, Action: string(decision.Action), Lease: decision.Lease}
+	verdict := apiv1.JobVerdict{
+		Verdict: apiv1.VerdictHeld, Rule: decision.Rule, Action: string(decision.Action), Lease: decision.Lease,
+	}
 	if decision.Run {
 		verdict.Verdict = apiv1.VerdictRun
 	} else if rule := cmp.Or(rules.Rule(decision.Rule), j.rules.Load().Rule(decision.Rule)); rule != nil && rule.Drop {

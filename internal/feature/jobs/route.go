@@ -16,14 +16,17 @@ func withEngine[O any](j *Feature, do func() (O, error)) (out O, err error) {
 	if !j.Controlled() {
 		return out, huma.Error404NotFound("this node does not control jobs; add a jobs section to its configuration")
 	}
-	if out, err = do(); err != nil {
+	out, err = do()
+	if err != nil {
 		return out, problem(err)
 	}
 	return out, nil
 }
 
 // needsEngine is withEngine for a route's handler.
-func needsEngine[I, O any](j *Feature, handler func(context.Context, *I) (O, error)) func(context.Context, *I) (O, error) {
+func needsEngine[I, O any](
+	j *Feature, handler func(context.Context, *I) (O, error),
+) func(context.Context, *I) (O, error) {
 	return func(ctx context.Context, in *I) (O, error) {
 		return withEngine(j, func() (O, error) { return handler(ctx, in) })
 	}

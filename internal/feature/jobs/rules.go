@@ -144,7 +144,9 @@ func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.Jo
 }
 
 // AddJobRule puts a rule in force on every node.
-func (j *Feature) AddJobRule(ctx context.Context, actor string, asked apiv1.JobRuleRequest) (apiv1.Intervention, error) {
+func (j *Feature) AddJobRule(
+	ctx context.Context, actor string, asked apiv1.JobRuleRequest,
+) (apiv1.Intervention, error) {
 	return withEngine(j, func() (apiv1.Intervention, error) {
 		rule := jobrule.FromWire(asked.JobRule)
 		if err := j.checkRule(ctx, rule); err != nil {

@@ -133,7 +133,8 @@ func (q system) Deliver(ctx context.Context, d jobengine.Delivery) error {
 // willRun reports whether info is a copy of task that has yet to start.
 func willRun(info *asynq.TaskInfo, task *asynq.Task) bool {
 	return (info.State == asynq.TaskStatePending || info.State == asynq.TaskStateRetry) &&
-		info.Type == task.Type() && bytes.Equal(info.Payload, task.Payload()) && maps.Equal(info.Headers, task.Headers())
+		info.Type == task.Type() && bytes.Equal(info.Payload, task.Payload()) &&
+		maps.Equal(info.Headers, task.Headers())
 }
 
 // Backlog reads the list itself, because asynq's inspector also samples the queue's memory.

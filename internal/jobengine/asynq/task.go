@@ -29,7 +29,8 @@ type heldTask struct {
 
 func encodeTask(info *asynq.TaskInfo) []byte {
 	t := heldTask{
-		Version: heldTaskVersion, Type: info.Type, Headers: info.Headers, RetriesLeft: max(info.MaxRetry-info.Retried, 0),
+		Version: heldTaskVersion, Type: info.Type, Headers: info.Headers,
+		RetriesLeft:    max(info.MaxRetry-info.Retried, 0),
 		TimeoutSeconds: int64(info.Timeout / time.Second), RetentionSeconds: int64(info.Retention / time.Second),
 	}
 	if !info.Deadline.IsZero() {
@@ -50,7 +51,8 @@ func decodeTask(payload []byte) (*asynq.Task, error) {
 		return nil, fmt.Errorf("a held task is damaged: %w", err)
 	}
 	if t.Version != heldTaskVersion {
-		return nil, fmt.Errorf("a held task has format version %d, and this node knows only %d", t.Version, heldTaskVersion)
+		return nil, fmt.Errorf("a held task has format version %d, and this node knows only %d",
+			t.Version, heldTaskVersion)
 	}
 	opts := []asynq.Option{
 		asynq.MaxRetry(t.RetriesLeft),

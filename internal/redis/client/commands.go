@@ -80,10 +80,21 @@ func (s Script) Source() string { return s.source }
 
 // Eval runs a script as Do would. args start with the number of keys.
 func (c *Client) Eval(ctx context.Context, s Script, args ...any) (resp.Raw, error) {
+	return s.run(ctx, c.Do, args)
+}
+
+// AskEval runs a script as Ask would.
+func (c *Client) AskEval(ctx context.Context, s Script, args ...any) (resp.Raw, error) {
+	return s.run(ctx, c.Ask, args)
+}
+
+func (s Script) run(
+	ctx context.Context, send func(context.Context, ...any) (resp.Raw, error), args []any,
+) (resp.Raw, error) {
 	words := Args{}.And(args...)
-	reply, err := c.Do(ctx, "EVALSHA", s.sha, words)
+	reply, err := send(ctx, "EVALSHA", s.sha, words)
 	if HasCode(err, "NOSCRIPT") {
-		return c.Do(ctx, "EVAL", s.source, words)
+		return send(ctx, "EVAL", s.source, words)
 	}
 	return reply, err
 }
