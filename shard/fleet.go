@@ -42,7 +42,8 @@ type Fleet[DB any] struct {
 	spread map[string]bool
 
 	directory atomic.Pointer[Directory]
-	gate      *gate // nil unless it follows a source
+	gate      *gate                // nil unless it follows a source
+	news      atomic.Pointer[news] // likewise
 	tracker   *heat.Tracker
 	stops     []func()
 }
@@ -85,8 +86,13 @@ func NewFleet[DB any](ctx context.Context, stores map[string]DB, opts FleetOptio
 
 // Read returns the place to read a tenant's rows from. The key matters only
 // for a tenant that is spread, which must give one. Ask again for each query.
+//
+// If the fleet loses its source during the tenant's cutover, Read waits as Write does.
 func (f *Fleet[DB]) Read(ctx context.Context, tenant, key string) (Place[DB], error) {
 	if err := ctx.Err(); err != nil {
+		return Place[DB]{}, err
+	}
+	if err := f.awaitNews(ctx, tenant); err != nil {
 		return Place[DB]{}, err
 	}
 	return f.route(tenant, key, heat.Access{Reads: 1})

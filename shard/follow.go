@@ -75,6 +75,7 @@ func (w *follower[DB]) step(ctx context.Context) (changed bool, err error) {
 		w.self.Acks = append(w.self.Acks, Ack{ID: h.ID, Writing: f.gate.isWriting(h.Tenant), Refusal: f.objection(h)})
 	}
 	update, err := w.source.Follow(ctx, w.self)
+	defer func() { f.hear(w.holds, err == nil) }() // once the directory is up to date
 	if err != nil || update == nil {
 		return false, err
 	}

@@ -23,6 +23,10 @@ type HAProxy struct {
 	Socket string
 	// Map is the map's file, as HAProxy's configuration names it.
 	Map string
+	// Confirm, if set, can stop an update whose map turns out to be old. It is asked once HAProxy
+	// has numbered the update, and HAProxy takes none after one with a higher number. So a
+	// writer that stalls after Confirm cannot undo the work of one that knows more.
+	Confirm func(context.Context) error
 }
 
 // Update makes the running HAProxy use m, and reports whether it used another.
@@ -37,6 +41,11 @@ func (h HAProxy) Update(ctx context.Context, m Map) (changed bool, err error) {
 		return false, err
 	} else if !ok {
 		return false, refusal("prepare map", reply)
+	}
+	if h.Confirm != nil {
+		if err := h.Confirm(ctx); err != nil {
+			return false, err
+		}
 	}
 	target := " @" + version + " " + h.Map
 	for len(m) > 0 {

@@ -19,6 +19,8 @@ const (
 	leftFor = time.Minute
 	// pollLasts is how long a follower's request waits for a change.
 	pollLasts = 10 * time.Second
+	// heldPollLasts is that for one under a hold, which must soon learn if its node has lost etcd.
+	heldPollLasts = time.Second
 )
 
 // An app is a process that follows the directory, and so may write by it.
@@ -66,7 +68,15 @@ func (c *Cutovers) Follow(ctx context.Context, id string, f apiv1.Follower, hurr
 	if err := c.register(ctx, id, f); err != nil {
 		return apiv1.FollowerUpdate{}, err
 	}
-	watching, stop := context.WithTimeout(ctx, pollLasts)
+	lasts := pollLasts
+	if len(f.Holds) > 0 {
+		// The app goes on reading the old store for as long as it is told that its holds stand.
+		if err := c.directory.store.Sync(ctx); err != nil {
+			return apiv1.FollowerUpdate{}, err
+		}
+		lasts = heldPollLasts
+	}
+	watching, stop := context.WithTimeout(ctx, lasts)
 	defer stop()
 	if slices.ContainsFunc(f.Holds, func(ack apiv1.HoldAck) bool { return ack.Writing }) {
 		stop() // The app will soon have more to say.
