@@ -99,14 +99,17 @@ func (c *shardRebalanceCmd) Run(ctx context.Context, con *console) error {
 }
 
 // start has a node check the move, and prints the warnings that are not among those shown.
-func (f moveFlags) start(ctx context.Context, con *console, req heatsink.MoveRequest, shown []string) (*heatsink.Client, heatsink.Move, error) {
+func (f moveFlags) start(
+	ctx context.Context, con *console, req heatsink.MoveRequest, shown []string,
+) (*heatsink.Client, heatsink.Move, error) {
 	client, err := f.client()
 	if err != nil {
 		return nil, heatsink.Move{}, err
 	}
 	req.Rate, req.AllowLarge, req.DryRun = float64(f.Rate), f.AllowLarge, f.DryRun
 	req.AllowLessDurable, req.TrustWriters = f.AllowLessDurable, f.TrustWriters
-	stop := showProgress(con.err, isTerminal(con.err), func() step { return step{name: "checking", done: -1, detail: "every key that would move"} })
+	checking := step{name: "checking", done: -1, detail: "every key that would move"}
+	stop := showProgress(con.err, isTerminal(con.err), func() step { return checking })
 	move, err := client.StartMove(ctx, req)
 	stop()
 	for _, warning := range move.Warnings {
@@ -146,7 +149,9 @@ func describePlan(m heatsink.Move) string {
 const movePoll = 50 * time.Millisecond
 
 // followMove shows a move's progress until it ends.
-func followMove(ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move) (_ heatsink.Move, err error) {
+func followMove(
+	ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move,
+) (_ heatsink.Move, err error) {
 	var shown atomic.Pointer[step]
 	shown.Store(moveStep(move))
 	stop := showProgress(con.err, isTerminal(con.err), func() step { return *shown.Load() })
@@ -158,14 +163,16 @@ func followMove(ctx context.Context, con *console, client *heatsink.Client, move
 	}
 	stop()
 	if err != nil {
-		return move, fmt.Errorf("%w\nmove %s goes on in the nodes: follow it with heatsink move wait %[2]s, or undo it with heatsink move abort %[2]s",
-			cmp.Or(context.Cause(ctx), err), id)
+		return move, fmt.Errorf("%w\nmove %s goes on in the nodes: follow it with heatsink move wait %[2]s, "+
+			"or undo it with heatsink move abort %[2]s", cmp.Or(context.Cause(ctx), err), id)
 	}
 	return move, nil
 }
 
 // awaitMove follows a move, and fails unless it ends as wanted.
-func awaitMove(ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move, json bool, want string) error {
+func awaitMove(
+	ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move, json bool, want string,
+) error {
 	move, err := followMove(ctx, con, client, move)
 	if err != nil {
 		return err

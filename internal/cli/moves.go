@@ -49,14 +49,16 @@ func (c *moveListCmd) Run(ctx context.Context, con *console) error {
 	var moves, placed [][]string
 	for _, m := range list.Moves {
 		moves = append(moves, []string{
-			m.ID, m.Started.Local().Format(time.DateTime), strings.TrimSpace(m.Kind + " " + m.Tenant), strings.Join(m.Targets, ","),
+			m.ID, m.Started.Local().Format(time.DateTime), strings.TrimSpace(m.Kind + " " + m.Tenant),
+			strings.Join(m.Targets, ","),
 			m.State, humanize.Comma(m.Copied) + "/" + humanize.Comma(m.Keys), cmp.Or(m.Error, m.Note),
 		})
 	}
 	for _, p := range list.Placed {
 		placed = append(placed, []string{p.Tenant, cmp.Or(p.Shard, "(spread)")})
 	}
-	if err := con.table([]string{"ID", "STARTED", "WHAT", "TO", "STATE", "KEYS", "NOTE"}, moves); err != nil || placed == nil {
+	err = con.table([]string{"ID", "STARTED", "WHAT", "TO", "STATE", "KEYS", "NOTE"}, moves)
+	if err != nil || placed == nil {
 		return err
 	}
 	return cmp.Or(con.linef(""), con.table([]string{"TENANT", "SHARD"}, placed))

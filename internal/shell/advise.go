@@ -41,11 +41,14 @@ func Advise(shells []Shell) apiv1.Shells {
 			to := roomiest(shells)
 			tenant, ok := pick(left, -from.room(), to.room())
 			if !ok {
-				advice.Notices = append(advice.Notices, "shell "+from.Name+" stays full, as no other has room for any of its busiest tenants: cap one, or add capacity")
+				advice.Notices = append(advice.Notices, "shell "+from.Name+" stays full, as no other has room "+
+					"for any of its busiest tenants: cap one, or add capacity")
 				break
 			}
 			load := left[tenant]
-			advice.Moves = append(advice.Moves, apiv1.ShellMove{Tenant: tenant, From: from.Name, To: to.Name, Shard: to.QuietestShard, Load: load})
+			advice.Moves = append(advice.Moves, apiv1.ShellMove{
+				Tenant: tenant, From: from.Name, To: to.Name, Shard: to.QuietestShard, Load: load,
+			})
 			from.Load, to.Load = from.Load-load, to.Load+load
 			from.Buffer = true // Until the move is made, it has no room for others.
 			delete(left, tenant)
@@ -56,11 +59,13 @@ func Advise(shells []Shell) apiv1.Shells {
 
 func (s *Shell) room() float64 { return s.Capacity - s.Load }
 
-// roomiest returns the home with the most room, and then the fewest tenants. If none has room, it returns an empty shell.
+// roomiest returns the home with the most room, and then the fewest tenants.
+// If none has room, it returns an empty shell.
 func roomiest(shells []Shell) *Shell {
 	best := new(Shell)
 	for i := range shells {
-		if s := &shells[i]; !s.Buffer && s.room() > 0 && cmp.Or(cmp.Compare(s.room(), best.room()), best.Tenants-s.Tenants) > 0 {
+		s := &shells[i]
+		if !s.Buffer && s.room() > 0 && cmp.Or(cmp.Compare(s.room(), best.room()), best.Tenants-s.Tenants) > 0 {
 			best = s
 		}
 	}
@@ -69,11 +74,13 @@ func roomiest(shells []Shell) *Shell {
 
 // pick returns, of the tenants that fit in room, the smallest that is more than excess, or else the largest.
 func pick(loads map[string]float64, excess, room float64) (tenant string, ok bool) {
-	for _, name := range slices.SortedFunc(maps.Keys(loads), func(a, b string) int { return cmp.Or(cmp.Compare(loads[a], loads[b]), cmp.Compare(a, b)) }) {
+	byLoad := func(a, b string) int { return cmp.Or(cmp.Compare(loads[a], loads[b]), cmp.Compare(a, b)) }
+	for _, name := range slices.SortedFunc(maps.Keys(loads), byLoad) {
 		if loads[name] >= room {
 			break
 		}
-		if tenant, ok = name, true; loads[name] > excess {
+		tenant, ok = name, true
+		if loads[name] > excess {
 			break
 		}
 	}

@@ -64,7 +64,9 @@ func (c *Cutovers) poll(co cutover) (status apiv1.CutoverStatus, silent []state.
 
 // Follow records what an app has, and waits a while for it to be out of date.
 // It stops waiting when hurry is closed.
-func (c *Cutovers) Follow(ctx context.Context, id string, f apiv1.Follower, hurry <-chan struct{}) (apiv1.FollowerUpdate, error) {
+func (c *Cutovers) Follow(
+	ctx context.Context, id string, f apiv1.Follower, hurry <-chan struct{},
+) (apiv1.FollowerUpdate, error) {
 	if err := c.register(ctx, id, f); err != nil {
 		return apiv1.FollowerUpdate{}, err
 	}
@@ -84,7 +86,8 @@ func (c *Cutovers) Follow(ctx context.Context, id string, f apiv1.Follower, hurr
 	for changed := c.Watch(watching); ; {
 		view := c.viewer.Latest()
 		cutovers, _ := c.List() // catchUp has the error
-		if f.Version == "" || view.Version != f.Version || !slices.EqualFunc(cutovers, f.Holds, func(co apiv1.Cutover, ack apiv1.HoldAck) bool { return co.ID == ack.ID }) {
+		same := func(co apiv1.Cutover, ack apiv1.HoldAck) bool { return co.ID == ack.ID }
+		if f.Version == "" || view.Version != f.Version || !slices.EqualFunc(cutovers, f.Holds, same) {
 			return c.catchUp(ctx, f)
 		}
 		select {
@@ -130,7 +133,8 @@ func (c *Cutovers) register(ctx context.Context, id string, f apiv1.Follower) er
 		case old.Value.Left:
 			return nil, blocked("the app %s has left; to follow again, take a new ID", id)
 		case old.Rev == 0 && len(c.apps.Keys("")) >= maxApps:
-			return nil, invalid{fmt.Errorf("%d apps follow the directory, which is the limit; tenant cutover --forget-silent drops those that are gone", maxApps)}
+			return nil, invalid{fmt.Errorf("%d apps follow the directory, which is the limit; "+
+				"tenant cutover --forget-silent drops those that are gone", maxApps)}
 		case now.Sub(old.Value.Seen) < refreshEvery && slices.Equal(old.Value.Holds, f.Holds):
 			return nil, nil
 		}

@@ -77,8 +77,11 @@ func (c *Cutovers) List() ([]apiv1.Cutover, error) {
 func (c *Cutovers) Watch(ctx context.Context) <-chan struct{} { return c.active.Watch(ctx) }
 
 // Begin asks every app to hold a tenant's writes. Stores are the names that it may use, sorted.
-func (c *Cutovers) Begin(ctx context.Context, actor string, req apiv1.CutoverRequest, stores []string) (apiv1.Cutover, error) {
-	if err := cmp.Or(shard.CheckTenant(req.Tenant), CheckPlace("store", &req.To, stores), CheckPlace("store", &req.From, stores)); err != nil {
+func (c *Cutovers) Begin(
+	ctx context.Context, actor string, req apiv1.CutoverRequest, stores []string,
+) (apiv1.Cutover, error) {
+	badStore := cmp.Or(CheckPlace("store", &req.To, stores), CheckPlace("store", &req.From, stores))
+	if err := cmp.Or(shard.CheckTenant(req.Tenant), badStore); err != nil {
 		return apiv1.Cutover{}, invalid{err}
 	}
 	if err := c.directory.store.Sync(ctx); err != nil {
@@ -86,7 +89,8 @@ func (c *Cutovers) Begin(ctx context.Context, actor string, req apiv1.CutoverReq
 	}
 	made := cutover{
 		Cutover: apiv1.Cutover{
-			ID: strings.ToLower(rand.Text()), Tenant: req.Tenant, To: req.To, Actor: fmt.Sprintf("%.256s", actor), StartedAt: time.Now().UTC(),
+			ID: strings.ToLower(rand.Text()), Tenant: req.Tenant, To: req.To,
+			Actor: fmt.Sprintf("%.256s", actor), StartedAt: time.Now().UTC(),
 		},
 		Lease: cmp.Or(time.Duration(req.LeaseSeconds*float64(time.Second)), defaultLease),
 	}
@@ -99,13 +103,16 @@ func (c *Cutovers) Begin(ctx context.Context, actor string, req apiv1.CutoverReq
 		case err != nil || unreadable != nil:
 			return nil, errors.Join(err, unreadable)
 		case made.From == "":
-			return nil, invalid{fmt.Errorf("the directory has no store for the tenant %q; if the name is right, say with --from which store holds it", req.Tenant)}
+			return nil, invalid{fmt.Errorf("the directory has no store for the tenant %q; "+
+				"if the name is right, say with --from which store holds it", req.Tenant)}
 		case made.From != cmp.Or(home.Store, made.From):
-			return nil, invalid{fmt.Errorf("the tenant %q is in the store %s, not %s", req.Tenant, home.Store, made.From)}
+			return nil, invalid{fmt.Errorf("the tenant %q is in the store %s, not %s",
+				req.Tenant, home.Store, made.From)}
 		case made.From == made.To:
 			return nil, invalid{fmt.Errorf("the tenant %q is already in the store %s", req.Tenant, made.To)}
 		case other.Rev != 0:
-			return nil, blocked("%s is already cutting the tenant %q over to %s; if that command was killed, this ends within about %s",
+			return nil, blocked("%s is already cutting the tenant %q over to %s; "+
+				"if that command was killed, this ends within about %s",
 				other.Value.Actor, req.Tenant, other.Value.To, other.Value.Lease)
 		case len(c.active.Keys("")) >= maxCutovers:
 			return nil, blocked("%d cutovers are under way, which is the limit", maxCutovers)
@@ -131,7 +138,9 @@ func (c *Cutovers) update(ctx context.Context, id string, plan func(state.Record
 }
 
 // Renew extends a cutover's lease, and says which apps it waits for.
-func (c *Cutovers) Renew(ctx context.Context, id string, req apiv1.CutoverRenewal) (status apiv1.CutoverStatus, err error) {
+func (c *Cutovers) Renew(
+	ctx context.Context, id string, req apiv1.CutoverRenewal,
+) (status apiv1.CutoverStatus, err error) {
 	err = c.update(ctx, id, func(r state.Record[cutover]) (ops []state.Op, err error) {
 		var silent []state.Record[app]
 		if status, silent, err = c.poll(r.Value); err != nil {
@@ -139,7 +148,8 @@ func (c *Cutovers) Renew(ctx context.Context, id string, req apiv1.CutoverRenewa
 		}
 		if req.ForgetSilent {
 			for _, gone := range silent[:min(len(silent), state.MaxOps-1)] {
-				ops, r.Value.Forgot = append(ops, c.apps.Delete(gone.Key).IfRev(gone.Rev)), append(r.Value.Forgot, gone.Key)
+				ops = append(ops, c.apps.Delete(gone.Key).IfRev(gone.Rev))
+				r.Value.Forgot = append(r.Value.Forgot, gone.Key)
 			}
 		}
 		return append(ops, c.active.Put(r.Key, r.Value).IfRev(r.Rev).WithTTL(r.Value.Lease)), nil
@@ -157,12 +167,16 @@ func (c *Cutovers) Finish(ctx context.Context, id string) (done apiv1.Cutover, e
 		case err != nil || unreadable != nil:
 			return nil, errors.Join(err, unreadable)
 		case !status.Held:
-			return nil, blocked("some apps do not hold the tenant's writes: %.500s", strings.Join(append(status.Silent, status.Writing...), ", "))
+			return nil, blocked("some apps do not hold the tenant's writes: %.500s",
+				strings.Join(append(status.Silent, status.Writing...), ", "))
 		case home.Value.Store != r.Value.Pin:
 			return nil, blocked("the tenant was assigned to the store %q during the cutover", home.Value.Store)
 		}
 		home.Value.Store = done.To
-		return []state.Op{c.directory.homes.Put(r.Key, home.Value).IfRev(home.Rev), c.active.Delete(r.Key).IfRev(r.Rev)}, nil
+		return []state.Op{
+			c.directory.homes.Put(r.Key, home.Value).IfRev(home.Rev),
+			c.active.Delete(r.Key).IfRev(r.Rev),
+		}, nil
 	})
 	return done, err
 }

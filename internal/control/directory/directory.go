@@ -31,7 +31,11 @@ type Directory struct {
 
 // New returns the directory in store.
 func New(store *state.Store) *Directory {
-	return &Directory{store: store, homes: state.NewTable[shard.Home](store, "tenants", 1), cutovers: state.NewTable[cutover](store, "cutovers", 1)}
+	return &Directory{
+		store:    store,
+		homes:    state.NewTable[shard.Home](store, "tenants", 1),
+		cutovers: state.NewTable[cutover](store, "cutovers", 1),
+	}
 }
 
 // Lookup returns a tenant's home, which is empty if it has none. It never waits.
@@ -126,7 +130,8 @@ func (d *Directory) check(assignments []apiv1.Assignment, places Places) error {
 	for _, a := range assignments {
 		old, err := d.homes.Get(url.PathEscape(a.Tenant))
 		for _, mistake := range []error{
-			shard.CheckTenant(a.Tenant), err, CheckPlace("shell", a.Shell, places.Shells), CheckPlace("store", a.Store, places.Stores),
+			shard.CheckTenant(a.Tenant), err,
+			CheckPlace("shell", a.Shell, places.Shells), CheckPlace("store", a.Store, places.Stores),
 			d.checkNotMoving(a, old.Value),
 		} {
 			if mistake != nil && a.Line > 0 {
@@ -138,7 +143,8 @@ func (d *Directory) check(assignments []apiv1.Assignment, places Places) error {
 		if seen[a.Tenant] {
 			return fmt.Errorf("the tenant %q is assigned twice", a.Tenant)
 		}
-		if seen[a.Tenant] = true; old.Rev == 0 {
+		seen[a.Tenant] = true
+		if old.Rev == 0 {
 			added++
 		}
 	}
@@ -158,7 +164,8 @@ func (d *Directory) checkNotMoving(a apiv1.Assignment, home shard.Home) error {
 	if err != nil || r.Rev == 0 {
 		return err
 	}
-	return fmt.Errorf("%s is cutting the tenant %q over to %s; its store cannot be assigned until that ends", r.Value.Actor, a.Tenant, r.Value.To)
+	return fmt.Errorf("%s is cutting the tenant %q over to %s; its store cannot be assigned until that ends",
+		r.Value.Actor, a.Tenant, r.Value.To)
 }
 
 // CheckPlace refuses the name of a shell or store that is given but not among the sorted names.

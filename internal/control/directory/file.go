@@ -18,7 +18,8 @@ import (
 
 // reformatted matches an ID that a spreadsheet took for a number: 7.38529E+17,
 // 42.0 or 1,042. No job would carry it in that form, and the first has lost digits.
-var reformatted = regexp.MustCompile(`^(\d([.,]\d+)?[eE]\+\d+|\d+[.,]0+|\d{1,3}([,.'’ \x{a0}\x{202f}]\d{3})+([.,]0+)?)$`)
+var reformatted = regexp.MustCompile(
+	`^(\d([.,]\d+)?[eE]\+\d+|\d+[.,]0+|\d{1,3}([,.'’ \x{a0}\x{202f}]\d{3})+([.,]0+)?)$`)
 
 // ReadFile reads a table of tenants with a shell, a store or both. It also
 // returns the columns that it ignored. An empty cell changes nothing.
@@ -50,7 +51,8 @@ func ReadFile(r io.Reader, dialect string) (assignments []apiv1.Assignment, igno
 		}
 		switch i, twice := at[a.Tenant]; {
 		case twice && (!same(a.Shell, assignments[i].Shell) || !same(a.Store, assignments[i].Store)):
-			return nil, nil, fmt.Errorf("line %d: the tenant %q has another home on line %d", row.Line, a.Tenant, assignments[i].Line)
+			return nil, nil, fmt.Errorf("line %d: the tenant %q has another home on line %d",
+				row.Line, a.Tenant, assignments[i].Line)
 		case twice:
 		case len(assignments) == MaxTenants:
 			return nil, nil, fmt.Errorf("line %d: the file is over the limit of %d tenants", row.Line, MaxTenants)
@@ -74,7 +76,8 @@ func readRow(row rowfile.Row, ignore func(column string)) (apiv1.Assignment, err
 			"format the column as text and export it again or, if that is its name, use tenant assign", a.Tenant)
 	}
 	// Tenants are compared byte for byte, so a lookalike would match no job.
-	if !norm.NFC.IsNormalString(a.Tenant) || strings.ContainsFunc(a.Tenant, func(c rune) bool { return c != ' ' && unicode.IsSpace(c) }) {
+	oddSpace := func(c rune) bool { return c != ' ' && unicode.IsSpace(c) }
+	if !norm.NFC.IsNormalString(a.Tenant) || strings.ContainsFunc(a.Tenant, oddSpace) {
 		return a, fmt.Errorf("the tenant %+q has a special space or a separate accent; "+
 			"retype it or, if jobs name it so, use tenant assign", a.Tenant)
 	}

@@ -65,7 +65,8 @@ func (r *Redis) openBackend(ctx context.Context, env feature.Env, cfg *config.Co
 	}
 	if s := redis.Sentinel; s != nil {
 		opts.Sentinel = &backend.SentinelOptions{
-			Name: s.Name, Addrs: revealAll(s.Addrs), Username: s.Username, Password: s.Password.Reveal(), TLS: s.PrimaryTLS(),
+			Name: s.Name, Addrs: revealAll(s.Addrs),
+			Username: s.Username, Password: s.Password.Reveal(), TLS: s.PrimaryTLS(),
 		}
 	}
 	if len(redis.Shards) == 0 {

@@ -62,7 +62,8 @@ func strayAlarm(strays []shardset.Stray) autopilot.Alarm {
 		Culprit: apiv1.Culprit{Key: key, Text: "whatever writes key " + key},
 	}
 	for _, stray := range strays[:min(len(strays), shownStrays)] {
-		a.Evidence = append(a.Evidence, fmt.Sprintf("Key %s is in database %d of shard %s, but is served from shard %s.",
+		a.Evidence = append(a.Evidence, fmt.Sprintf(
+			"Key %s is in database %d of shard %s, but is served from shard %s.",
 			apiv1.EscapeKey(stray.Key), stray.DB, shard, stray.Home))
 	}
 	a.Evidence = append(a.Evidence, "A script that builds key names does that, and so does a program that bypasses "+

@@ -247,8 +247,9 @@ func (a *attempt) undisturbed() error {
 	if err != nil {
 		return err
 	}
+	sweeping := []string{"flushall", "flushdb", "swapdb"}
 	for name, was := range a.before {
-		if sweeping := []string{"flushall", "flushdb", "swapdb"}; after[name].Calls(sweeping...) != was.Calls(sweeping...) {
+		if after[name].Calls(sweeping...) != was.Calls(sweeping...) {
 			return fmt.Errorf("a database of shard %s was flushed or swapped", name)
 		}
 	}

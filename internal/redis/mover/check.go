@@ -89,9 +89,11 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 		return err
 	}
 	for _, target := range pick(conns, move.Targets) {
-		if _, err := owed(target, pick(conns, move.Sources), move.AllowLessDurable); isRefusal(err) {
+		_, err := owed(target, pick(conns, move.Sources), move.AllowLessDurable)
+		if isRefusal(err) {
 			return refusef("%v; change that, or accept it with --allow-less-durable", err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -110,7 +112,10 @@ func (c *conn) checkRights() error {
 			return err
 		}
 	}
-	writes := [][]string{{"HSET", key, backend.RevisionField, "0"}, {"UNLINK", key}, {"DEL", key}, {"EXPIRE", key, keptFor}, {"SELECT", "0"}}
+	writes := [][]string{
+		{"HSET", key, backend.RevisionField, "0"}, {"UNLINK", key}, {"DEL", key},
+		{"EXPIRE", key, keptFor}, {"SELECT", "0"},
+	}
 	for _, args := range writes {
 		_, queued := c.shard.Rehearse(c.shard.Own(2, 0), resp.Command(args...))
 		if err := c.verdict(args[0], queued); err != nil {
@@ -170,12 +175,16 @@ func (s *survey) count(source *conn, change placement.Change) error {
 	})
 }
 
+// multiKeyCommands need their keys on one shard.
+const multiKeyCommands = `eval evalsha fcall rename renamenx copy msetnx smove lmove blmove rpoplpush brpoplpush
+	blpop brpop lmpop blmpop bzpopmin bzpopmax zmpop bzmpop sinter sinterstore sintercard sunion sunionstore
+	sdiff sdiffstore zinter zinterstore zintercard zunion zunionstore zdiff zdiffstore zrangestore pfmerge bitop
+	lcs xread xreadgroup`
+
 // noteUsage looks at a source's counts of commands, which are over all its tenants.
 func (s *survey) noteUsage(source *conn) error {
 	about, err := source.info("commandstats")
-	for name := range strings.FieldsSeq(`eval evalsha fcall rename renamenx copy msetnx smove lmove blmove rpoplpush brpoplpush
-		blpop brpop lmpop blmpop bzpopmin bzpopmax zmpop bzmpop sinter sinterstore sintercard sunion sunionstore sdiff sdiffstore
-		zinter zinterstore zintercard zunion zunionstore zdiff zdiffstore zrangestore pfmerge bitop lcs xread xreadgroup`) {
+	for name := range strings.FieldsSeq(multiKeyCommands) {
 		if upper := strings.ToUpper(name); about.Calls(name) > 0 && !slices.Contains(s.multiKey, upper) {
 			s.multiKey = append(s.multiKey, upper)
 		}
@@ -186,7 +195,8 @@ func (s *survey) noteUsage(source *conn) error {
 func (s *survey) checkTarget(target *conn, change placement.Change) error {
 	err := target.leaving(change.Reverse(), func(db int, keys []string) error {
 		if len(keys) > 0 {
-			return refusef("shard %s already holds the key %.200q in database %d, which is served from shard %s; delete it on shard %[1]s itself",
+			return refusef("shard %s already holds the key %.200q in database %d, which is served from shard %s; "+
+				"delete it on shard %[1]s itself",
 				target.name, keys[0], db, change.From.Owner([]byte(keys[0])))
 		}
 		return nil
@@ -209,7 +219,8 @@ func (s *survey) checkTarget(target *conn, change placement.Change) error {
 	limit := cmp.Or(about.Number("maxmemory"), about.Number("total_system_memory"))
 	// A tenth is kept back for what clients write meanwhile.
 	if free, need := limit-limit/10-about.Number("used_memory"), s.bytes[target.name]; limit > 0 && need > free {
-		return refusef("shard %s has too little memory: the keys take %s, and it has %s to spare", target.name, size(need), size(max(free, 0)))
+		return refusef("shard %s has too little memory: the keys take %s, and it has %s to spare",
+			target.name, size(need), size(max(free, 0)))
 	}
 	return nil
 }
@@ -229,13 +240,15 @@ func (s *survey) checkPair(source, target *conn) error {
 	s.scripts = s.scripts || from.Number("number_of_cached_scripts") > to.Number("number_of_cached_scripts")
 	a, b := from.Number("server_time_usec"), to.Number("server_time_usec")
 	if skew := (time.Duration(a-b) * time.Microsecond).Abs(); a > 0 && b > 0 && skew > maxSkew+took {
-		return refusef("the clocks of shards %s and %s differ by %v, which would change TTLs", source.name, target.name, skew.Round(time.Second))
+		return refusef("the clocks of shards %s and %s differ by %v, which would change TTLs",
+			source.name, target.name, skew.Round(time.Second))
 	}
 	if sample := s.samples[source.name]; sample != "" {
 		// Redis reads the value, sees that it expired in 1970, and keeps nothing.
 		reply, err := target.do("RESTORE", placement.SignpostKey+":probe", "1", sample, "ABSTTL")
 		if reply.IsErrorWith("ERR DUMP payload") || reply.IsErrorWith("ERR Bad data") {
-			return refusef("shard %s (%s) cannot read the keys of shard %s (%s); it must be the same kind of server, and no older",
+			return refusef("shard %s (%s) cannot read the keys of shard %s (%s); "+
+				"it must be the same kind of server, and no older",
 				target.name, to.Version(), source.name, from.Version())
 		}
 		if err != nil {
@@ -251,7 +264,8 @@ func (s *survey) checkPair(source, target *conn) error {
 	}
 	for library := range theirs.Values() {
 		if name := string(library.Field("library_name").Bytes()); !have[name] {
-			return refusef("shard %s lacks the function library %q of shard %s; load it again through Heatsink", target.name, name, source.name)
+			return refusef("shard %s lacks the function library %q of shard %s; load it again through Heatsink",
+				target.name, name, source.name)
 		}
 	}
 	return nil
@@ -283,10 +297,12 @@ func (s *survey) judge(change placement.Change) error {
 		warnf("%s over keys that share no {tag} may come to span shards, and then %s", kinds, rest)
 	}
 	if move.Keys > 0 && len(s.multiKey) > 0 {
-		warnf("of such commands, the shards that the keys leave have run %s, for these keys or others", strings.Join(s.multiKey, ", "))
+		warnf("of such commands, the shards that the keys leave have run %s, for these keys or others",
+			strings.Join(s.multiKey, ", "))
 	}
 	if move.Keys > 0 && s.scripts {
-		warnf("a target lacks some cached scripts, so EVALSHA may get NOSCRIPT, as after a failover; SCRIPT LOAD through Heatsink reaches every shard")
+		warnf("a target lacks some cached scripts, so EVALSHA may get NOSCRIPT, as after a failover; " +
+			"SCRIPT LOAD through Heatsink reaches every shard")
 	}
 	for _, name := range s.unyielding {
 		warnf("shard %s forbids CLIENT UNBLOCK or CLIENT INFO, so the move fails if a client is blocked on "+

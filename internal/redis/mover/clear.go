@@ -60,7 +60,9 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 }
 
 // commitClearing is commit for a move whose copies are being deleted.
-func (m *Mover) commitClearing(ctx context.Context, id string, edit func(*placement.State, *entry)) (*placement.State, error) {
+func (m *Mover) commitClearing(
+	ctx context.Context, id string, edit func(*placement.State, *entry),
+) (*placement.State, error) {
 	return m.commit(ctx, id, func(s *placement.State, e *entry) error {
 		if s.Phase != placement.Clearing || s.Move != id {
 			return errDeposed
@@ -100,7 +102,9 @@ func (m *Mover) clearShards(ctx context.Context, now *placement.State, move *ent
 }
 
 // secureTargets returns once the holders' old copies are no safer than the new ones.
-func (m *Mover) secureTargets(ctx context.Context, now *placement.State, move *entry, conns map[string]*conn, holders []string) error {
+func (m *Mover) secureTargets(
+	ctx context.Context, now *placement.State, move *entry, conns map[string]*conn, holders []string,
+) error {
 	// A step that is taken again must not make the targets save again.
 	proof := fmt.Sprint(now.Switches, holders)
 	if !now.Switched || m.secured == proof {

@@ -33,7 +33,8 @@ func (a *attempt) copyAll(ctx context.Context) error {
 				if wait := time.Until(next); wait > 0 && clock.Sleep(ctx, wait) != nil {
 					return ctx.Err()
 				}
-				next = time.Now().Add(time.Duration(min(float64(len(keys))/rate, time.Hour.Seconds()) * float64(time.Second)))
+				seconds := min(float64(len(keys))/rate, time.Hour.Seconds())
+				next = time.Now().Add(time.Duration(seconds * float64(time.Second)))
 				if err := a.copy(s, db, keys); err != nil {
 					return err
 				}
@@ -117,7 +118,8 @@ func (a *attempt) copy(s *source, db int, keys []string) error {
 	}
 	sizes, err := s.sizes(db, keys)
 	for from, bytes, i := 0, int64(0), 0; err == nil && i < len(keys); i++ {
-		if bytes += sizes[i]; i == len(keys)-1 || bytes+sizes[i+1] > batchBytes {
+		bytes += sizes[i]
+		if i == len(keys)-1 || bytes+sizes[i+1] > batchBytes {
 			err = a.copyBatch(s, db, keys[from:i+1])
 			from, bytes = i+1, 0
 		}

@@ -58,7 +58,8 @@ func (m *Mover) followSignpost(ctx context.Context, sh *backend.Shard) {
 		// A single Redis has no signpost. The shared state will tell of a first move.
 		if first || t.Placement.Revision > 0 || m.opts.State.Trouble() != nil {
 			found, err := sh.ReadSignpost(ctx)
-			if t = m.backend.Topology(); err == nil && found < t.Placement.Revision {
+			t = m.backend.Topology()
+			if err == nil && found < t.Placement.Revision {
 				err = sh.RaiseSignpost(ctx, t.Placement)
 			}
 			if err == nil && !t.Placement.Closing() {
@@ -67,7 +68,8 @@ func (m *Mover) followSignpost(ctx context.Context, sh *backend.Shard) {
 			if err == nil && t.Placement.BeforeSwitch() {
 				err = m.acknowledge(ctx, sh, t, &acked)
 			}
-			if first && m.opts.State.Shared() && errors.As(err, new(*backend.RefusalError)) && t.Placement.Revision.Term() == 0 {
+			refused := errors.As(err, new(*backend.RefusalError))
+			if first && refused && m.opts.State.Shared() && t.Placement.Revision.Term() == 0 {
 				m.Excuse(ctx) // while etcd answers
 			}
 			if err != nil && ctx.Err() == nil {

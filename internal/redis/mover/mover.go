@@ -87,7 +87,8 @@ func isRefusal(err error) bool {
 // New returns a Mover, having made the node known to the fleet if it could.
 func New(ctx context.Context, opts Options) *Mover {
 	m := &Mover{opts: opts, backend: opts.Backend, store: newStore(opts.State)}
-	if m.enrol(ctx); opts.State.Shared() {
+	m.enrol(ctx)
+	if opts.State.Shared() {
 		m.backend.Join(m)
 	}
 	return m
@@ -117,7 +118,8 @@ func (m *Mover) Start(ctx context.Context, req apiv1.MoveRequest, actor string) 
 	}
 	for _, sh := range m.backend.Topology().Shards {
 		if sh.Up() {
-			_, _ = sh.ReadSignpost(ctx) // It may know more than the shared state. The check reports a shard that matters.
+			// It may know more than the shared state. The check reports a shard that matters.
+			_, _ = sh.ReadSignpost(ctx)
 		}
 	}
 	now, err := m.snapshot()
@@ -129,7 +131,8 @@ func (m *Mover) Start(ctx context.Context, req apiv1.MoveRequest, actor string) 
 		return apiv1.Move{}, err
 	}
 	if now.ledger.stranded(now.state) {
-		return apiv1.Move{}, refusef("move %s has left keys that give errors; run heatsink move abort %[1]s", now.state.Move)
+		return apiv1.Move{}, refusef("move %s has left keys that give errors; run heatsink move abort %[1]s",
+			now.state.Move)
 	}
 	if why := m.backend.Doubted(); why != "" {
 		return apiv1.Move{}, refusef("%s", why)
@@ -161,8 +164,10 @@ func (l *ledger) admits(req apiv1.MoveRequest) error {
 		if other.Over() {
 			continue
 		}
-		if queued++; other.Tenant == req.Tenant || other.Tenant == "" || req.Tenant == "" {
-			return refusef("move %s is under way, and covers some of the same keys: wait for it, or run heatsink move abort %[1]s", other.ID)
+		queued++
+		if other.Tenant == req.Tenant || other.Tenant == "" || req.Tenant == "" {
+			return refusef("move %s is under way, and covers some of the same keys: "+
+				"wait for it, or run heatsink move abort %[1]s", other.ID)
 		}
 	}
 	if queued >= maxQueued {

@@ -23,7 +23,8 @@ func (m *Mover) plan(from *placement.Layout, req apiv1.MoveRequest) (placement.C
 	}
 	for _, name := range named {
 		if !slices.Contains(shards, name) {
-			return placement.Change{}, refusef("there is no shard %q; this node has %s", name, strings.Join(shards, ", "))
+			return placement.Change{}, refusef("there is no shard %q; this node has %s",
+				name, strings.Join(shards, ", "))
 		}
 	}
 
@@ -36,7 +37,8 @@ func (m *Mover) plan(from *placement.Layout, req apiv1.MoveRequest) (placement.C
 		req.Kind == apiv1.MoveSpread && len(req.Drain) == 0 && req.To == placement.Spread:
 		change.To, err = m.rehomed(from, req.Tenant, req.To)
 	default:
-		err = refusef("a move takes a tenant and a shard, a spread takes a tenant, and a rebalance takes shards to drain")
+		err = refusef("a move takes a tenant and a shard, a spread takes a tenant, " +
+			"and a rebalance takes shards to drain")
 	}
 	return change, err
 }
@@ -44,7 +46,8 @@ func (m *Mover) plan(from *placement.Layout, req apiv1.MoveRequest) (placement.C
 func (m *Mover) rehomed(from *placement.Layout, tenant, home string) (*placement.Layout, error) {
 	pattern := m.opts.Pattern
 	if len(from.Tenants) > 0 && pattern.String() != from.Pattern.String() {
-		return nil, refusef("tenants were moved under the pattern %s, which places them still; set tenants.key to that", from.Pattern)
+		return nil, refusef("tenants were moved under the pattern %s, which places them still; set tenants.key to that",
+			from.Pattern)
 	}
 	if err := pattern.Check(tenant); err != nil {
 		return nil, refusef("%v", err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -51,12 +52,13 @@ func (a *attempt) callRoll(ctx context.Context, c *conn, deadline time.Time) err
 			if links, err = c.links(); err != nil {
 				return err
 			}
-			if mayKill = mayKill && len(links[a.opts.ID]) > 0 && c.mayKill(); !mayKill {
+			mayKill = mayKill && len(links[a.opts.ID]) > 0 && c.mayKill()
+			if !mayKill {
 				if members, err = a.members(ctx, c.shard); err != nil {
 					return err
 				}
 				if last, _ := a.store.turnover.Get(only); a.state.Journal && last.Rev != a.turnover {
-					return errors.New("node " + last.Value + " started or stopped, so some writes may have gone unreported")
+					return fmt.Errorf("node %s started or stopped, so some writes may have gone unreported", last.Value)
 				}
 			}
 			listed = time.Now()
@@ -147,9 +149,11 @@ func (a *attempt) cutOff(ctx context.Context, c *conn, nodes []string, links map
 	}
 	kills := &client.Pipeline{}
 	for _, node := range nodes {
-		if last, _ := ackOf(acks, node); last.Term() != a.state.Revision.Term() && slices.Contains(a.ejected[c.name], node) {
+		last, _ := ackOf(acks, node)
+		if last.Term() != a.state.Revision.Term() && slices.Contains(a.ejected[c.name], node) {
 			members, _ := a.members(ctx, c.shard) // Its links' name will do.
-			return refusef("node %s uses shard %s but does not acknowledge the move; check the user and password in its URL for that shard",
+			return refusef("node %s uses shard %s but does not acknowledge the move; "+
+				"check the user and password in its URL for that shard",
 				cmp.Or(members[node].Name, backend.LinkName(node)), c.name)
 		}
 		a.ejected[c.name] = append(a.ejected[c.name], node)
@@ -157,7 +161,8 @@ func (a *attempt) cutOff(ctx context.Context, c *conn, nodes []string, links map
 			kills.Add("CLIENT", "KILL", "ID", id)
 		}
 	}
-	a.opts.Logger.Warn("closing the connections of nodes that did not acknowledge a move", "shard", c.name, "nodes", len(nodes), "connections", kills.Len())
+	a.opts.Logger.Warn("closing the connections of nodes that did not acknowledge a move",
+		"shard", c.name, "nodes", len(nodes), "connections", kills.Len())
 	replies, err := c.run(kills)
 	for _, reply := range replies {
 		if err == nil {

@@ -163,7 +163,8 @@ func (s *source) takeChanged(now *placement.State) ([]string, error) {
 	for _, db := range about.Databases() {
 		s.dbs[db] = true
 	}
-	calls := about.Calls("xreadgroup", "xack", "xackdel", "xnack", "xclaim", "xautoclaim", "xgroup", "xsetid", "xdelex", "xcfgset")
+	calls := about.Calls("xreadgroup", "xack", "xackdel", "xnack", "xclaim", "xautoclaim",
+		"xgroup", "xsetid", "xdelex", "xcfgset")
 	if calls != s.groupCalls || about["cmdstat_info"] == "" {
 		s.groupCalls = calls
 		maps.Copy(changed, s.streams)

@@ -121,7 +121,9 @@ var errDeposed = errors.New("another node has taken the move over")
 
 // commit begins a new term, with the placement and the ledger as edit leaves
 // them. The move is a spare one if the ledger lacks it.
-func (m *Mover) commit(ctx context.Context, id string, edit func(*placement.State, *entry) error) (*placement.State, error) {
+func (m *Mover) commit(
+	ctx context.Context, id string, edit func(*placement.State, *entry,
+	) error) (*placement.State, error) {
 	var next placement.State
 	err := m.opts.State.Update(ctx, func() ([]state.Op, error) {
 		now, err := m.snapshot()

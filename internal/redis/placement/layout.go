@@ -126,7 +126,8 @@ func (c Change) Leaves(from string, key []byte) (to string) {
 	if c.From.Owner(key) != from || IsSignpostKey(key) {
 		return ""
 	}
-	if to = c.To.Owner(key); to == from {
+	to = c.To.Owner(key)
+	if to == from {
 		return ""
 	}
 	return to

@@ -136,7 +136,8 @@ func (s *State) Encode() []byte {
 func Parse(data []byte) (*State, error) {
 	var head struct{ Version int }
 	if json.Unmarshal(data, &head) == nil && head.Version > formatVersion {
-		return nil, fmt.Errorf("the placement has version %d, and this program reads up to %d; upgrade it", head.Version, formatVersion)
+		return nil, fmt.Errorf("the placement has version %d, and this program reads up to %d; upgrade it",
+			head.Version, formatVersion)
 	}
 	s := new(State)
 	switch err := json.Unmarshal(data, s); {
@@ -169,7 +170,8 @@ func (l *Layout) UnmarshalJSON(data []byte) (err error) {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return err
 	}
-	if l.Tenants = stored.Tenants; stored.Pattern != "" || len(stored.Tenants) > 0 {
+	l.Tenants = stored.Tenants
+	if stored.Pattern != "" || len(stored.Tenants) > 0 {
 		if l.Pattern, err = tenantkey.Parse(stored.Pattern); err != nil {
 			return fmt.Errorf("the tenant pattern %w", err)
 		}

@@ -52,7 +52,8 @@ func (s *session) hide(ctx context.Context, r *round) {
 			s.discountSignpost(context.WithoutCancel(ctx), j)
 		default:
 			if j.sweeps() {
-				_ = j.Shard.RaiseSignpost(context.WithoutCancel(ctx), t.Placement) // The node's next look at it tries again.
+				// If this fails, the node's next look at it tries again.
+				_ = j.Shard.RaiseSignpost(context.WithoutCancel(ctx), t.Placement)
 			}
 			continue
 		}
@@ -114,7 +115,8 @@ func (j *job) keepSignpost() {
 	}
 	// SWAPDB would otherwise leave a signpost in the other database.
 	before := slices.Concat([][]byte{resp.Command("MULTI")}, inZero(resp.Command("DEL", placement.SignpostKey)))
-	all := slices.Concat(before, [][]byte{j.Wire}, inZero(j.Shard.SetSignpost(j.signpost)), [][]byte{resp.Command("EXEC")})
+	all := slices.Concat(before, [][]byte{j.Wire},
+		inZero(j.Shard.SetSignpost(j.signpost)), [][]byte{resp.Command("EXEC")})
 	j.Wire, j.Replies, j.keptAt = slices.Concat(all...), len(all), len(before)
 }
 

@@ -153,13 +153,15 @@ func (s *session) followMove(ctx context.Context, r *round) bool {
 		if spans && len(r.groups) > 0 {
 			break // It runs by itself, after those before it.
 		}
-		switch j.retry = false; {
+		j.retry = false
+		switch {
 		case j.Wait > 0 && ctx.Err() != nil:
 			if s.conn.ctx.Err() != nil {
 				s.ending, r.muted = true, true // as in awaitBlocked
 			}
 		case j.held(t):
-			j.abort(resp.Errorf("ERR heatsink: shard %s timed out handing the key over to another shard; the command was not run", j.Shard.Name()))
+			j.abort(resp.Errorf("ERR heatsink: shard %s timed out handing the key over to another shard; "+
+				"the command was not run", j.Shard.Name()))
 		case j.lost(t):
 			j.abort(resp.Errorf("ERR heatsink: shard %s came back without the keys that were moved to it, and "+
 				"heatsink move abort %s goes back to their old copies; the command was not run",
@@ -169,7 +171,8 @@ func (s *session) followMove(ctx context.Context, r *round) bool {
 		case spans:
 			s.runKeyByKey(ctx, j)
 		case t.Named(to) == nil:
-			j.abort(resp.Errorf("ERR heatsink: shard %s has the key, and is not in this node's configuration; the command was not run", to))
+			j.abort(resp.Errorf("ERR heatsink: shard %s has the key, and is not in this node's configuration; "+
+				"the command was not run", to))
 		default:
 			for _, m := range j.block {
 				m.Shard = t.Named(to)
@@ -212,7 +215,8 @@ func (s *session) awaitSwitch(ctx context.Context, jobs []*job) *backend.Topolog
 // since j may see what was written later.
 func (r *round) repeatHitsAfter(j *job) {
 	for _, later := range r.jobs[j.Index:len(r.Calls)] {
-		if later.Fate() == call.Answered && later.step > j.step && later.Index >= r.ReadsFrom && !later.Reply.IsError() {
+		if later.Fate() == call.Answered && later.step > j.step &&
+			later.Index >= r.ReadsFrom && !later.Reply.IsError() {
 			r.Repeat(&later.Call)
 			return
 		}
@@ -300,7 +304,8 @@ func (s *session) pinStreamEnds(ctx context.Context, j *job) {
 	for i := range j.Keys {
 		end := j.Args[len(j.Args)-len(j.Keys)+i]
 		if string(end) == "$" {
-			about := j.Shard.Run(j.Shard.Own(2, s.identity.DB), &backend.Request{Wire: resp.Command("XINFO", "STREAM", string(j.Key(i)))}).Reply
+			ask := &backend.Request{Wire: resp.Command("XINFO", "STREAM", string(j.Key(i)))}
+			about := j.Shard.Run(j.Shard.Own(2, s.identity.DB), ask).Reply
 			if about.IsErrorWith("ERR no such key") {
 				end = []byte("0-0")
 			} else if last := about.Field("last-generated-id"); last != nil {

@@ -79,7 +79,8 @@ func (s *Set) connect(ctx context.Context, known *placement.State) (err error) {
 	if len(opts.Shards) == 1 && !s.opts.State.Shared() && (known == nil || known.Revision == 0) {
 		opts.Node = "" // No key can move, and no other node can come to think so.
 	}
-	if s.backend, err = backend.Open(ctx, opts); err != nil || opts.Node != "" {
+	s.backend, err = backend.Open(ctx, opts)
+	if err != nil || opts.Node != "" {
 		return err
 	}
 	if s.ask(ctx, (*backend.Shard).Up)[0].signpost == nil {

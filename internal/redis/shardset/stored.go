@@ -92,7 +92,8 @@ func (s *Set) store(ctx context.Context, p *placement.State, ops []state.Op) err
 	wanted := p.Revision.Term() > 0 || p.Revision > 0 && (store.Shared() || last != nil)
 	newer := last == nil || p.Revision > last.Revision || p.Revision == last.Revision && !p.Layout.Equal(last.Layout)
 	// A node that lacks a tenant's shard gives errors for the tenant, and must be able to start again.
-	whole := !slices.ContainsFunc(p.Layout.Shards(), func(name string) bool { return !slices.Contains(s.names(), name) })
+	lacked := func(name string) bool { return !slices.Contains(s.names(), name) }
+	whole := !slices.ContainsFunc(p.Layout.Shards(), lacked)
 	if wanted && newer && whole && p.Phase == placement.Settled {
 		ops = append(ops, placements.Put(only, p.Encode()).IfRev(record.Rev))
 	}
