@@ -113,7 +113,8 @@ func (s *Set) databases(ctx context.Context, sh *backend.Shard) ([]int, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
 	defer cancel()
 	about, err := client.OnShard(sh, 0).Info(ctx, "keyspace")
-	if isForbidden(err) {
+	refusal, answered := errors.AsType[*client.ServerError](err)
+	if isForbidden(err) || answered && !refusal.Passing() { // A stand-in for Redis may give any error.
 		return []int{0}, nil
 	}
 	return about.Databases(), err
