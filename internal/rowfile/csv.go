@@ -24,6 +24,7 @@ func csvRows(f *File, h header) (*Rows, error) {
 	if h.above > 0 {
 		rows.Notes = append(rows.Notes, "skipped "+human.Plural(int64(h.above), "row")+" above the header")
 	}
+	h.written = slices.Clone(h.names)
 	// pandas and R write each row's number, or else its label, in a first column with no name.
 	switch {
 	case h.names[0] != "" || h.firstValue == "":
@@ -77,7 +78,7 @@ func (c *csvReader) next() ([]string, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case len(c.header.names) > 1 && repeats(fields, c.header.names), repeats(fields, c.header.underline):
+		case len(c.header.names) > 1 && repeats(fields, c.header.written), repeats(fields, c.header.underline):
 		case len(fields) == 1 && strings.HasPrefix(fields[0], "(") && rowCount.MatchString(fields[0]):
 		default:
 			return fields, nil

@@ -1,6 +1,7 @@
 package rowfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -95,6 +96,9 @@ func (c *csvReader) possibleDialects(f *File) []dialect {
 		all = named("csv", "plain", "postgres")
 	default:
 		return named("csv")
+	}
+	if !bytes.ContainsAny(f.head, `"\`) {
+		return all
 	}
 	possible := slices.DeleteFunc(slices.Clone(all), func(d dialect) bool { return !c.fitsHead(f, d) })
 	if len(possible) == 0 {

@@ -20,6 +20,7 @@ const (
 // A header is a row that may be the one that names the columns.
 type header struct {
 	names      []string // trimmed, without blank ones at the end
+	written    []string // names, before a first one that is blank is filled in
 	key        int      // index in names, or -1
 	separator  byte
 	line, last int  // the lines it begins and ends on

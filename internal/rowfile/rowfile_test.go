@@ -115,7 +115,7 @@ func TestValuesStayAsWritten(t *testing.T) {
 		"key,v\r\na,\"two\r\n\r\nlines\"\r\n":                      "a [{v two\n\nlines}]",
 		"key,v\na,\"two\r\nlines\"\n":                              "a [{v two\r\nlines}]",
 		"key,v\n-,-\n":                                             "- [{v -}]",
-		",key\n2026-03-01,a\n":                                     "a [{index 2026-03-01}]",
+		",key\n2026-03-01,a\n,key\n":                               "a [{index 2026-03-01}]",
 		"key,v\nC:\\x64,\\N\n":                                     `C:\x64 [{v \N}]`,
 		`{"key":"\\x41","cells":{"a":"\\x41"}}`:                    `\x41 [{a \x41}]`,
 		`{"cells":{"\\x61":"\\x41"},"escaped":true,"key":"\\x41"}`: "A [{a A}]",
