@@ -13,6 +13,7 @@ type Tenants struct {
 	Total   Load         `json:"total" doc:"Of all keys, with a tenant or without."`
 	Shards  []ShardLoad  `json:"shards" doc:"Likewise."`
 	Tenants []TenantLoad `json:"tenants" doc:"The busiest first, and then idle ones that have a cap or a home."`
+	Partial string       `json:"partial,omitempty" doc:"Why the figures are not those of the whole fleet, or are old."`
 }
 
 // TenantLoad is one tenant's traffic. Requests that its cap refused are not part of it.

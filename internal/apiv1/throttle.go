@@ -33,6 +33,7 @@ type Store struct {
 	HealthyAt time.Time `json:"healthy_at,omitzero" required:"false" doc:"When every signal was last under its threshold."`
 	Signals   []Signal  `json:"signals"`
 	Apps      []App     `json:"apps" doc:"Those that checked lately, on any node."`
+	Partial   string    `json:"partial,omitempty" doc:"Why the apps are not those of the whole fleet, or are old."`
 }
 
 // Signal is one figure that a store is judged by.

@@ -23,6 +23,7 @@ type Top struct {
 	Apps   []AppLoad   `json:"apps" doc:"The Go packages that report. Their load is not in the fields above."`
 
 	Tenants []TenantLoad `json:"tenants,omitempty" doc:"The busiest, if tenants.key is set."`
+	Partial string       `json:"partial,omitempty" doc:"Why the figures are not those of the whole fleet, or are old."`
 }
 
 // ShardLoad is the traffic for one shard's keys.

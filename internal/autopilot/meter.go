@@ -2,7 +2,6 @@ package autopilot
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"math"
 	"slices"
@@ -12,33 +11,22 @@ import (
 	"unique"
 
 	"github.com/heatsink/heatsink/heat"
-	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// reportLasts outlives one lost report.
-const reportLasts = 2500 * time.Millisecond
-
-// A Meter counts the fleet's jobs by class and tenant over the last second, in
+// A Meter counts a node's jobs by class and tenant over the last second, in
 // fixed memory. It is safe for concurrent use.
 type Meter struct {
 	// A key is a class and a tenant, and its shard the class, so that each class's total
 	// is exact among any number of tenants. Reads are starts, and writes enqueues.
 	tracker *heat.Tracker
 	buffers sync.Pool
-
-	store   *state.Store
-	reports state.Table[[]Jobs] // by node
-	node    string
 }
 
-// NewMeter returns the meter of the node with this unique id.
-func NewMeter(store *state.Store, node string) *Meter {
+// NewMeter returns a meter that has counted nothing.
+func NewMeter() *Meter {
 	tracker, _ := heat.New(heat.Options{Threshold: math.MaxInt32}) // these options are valid
-	return &Meter{
-		tracker: tracker, buffers: sync.Pool{New: func() any { return new([]byte) }},
-		store: store, reports: state.NewTable[[]Jobs](store, "live/job-rates", 1), node: node,
-	}
+	return &Meter{tracker: tracker, buffers: sync.Pool{New: func() any { return new([]byte) }}}
 }
 
 // clip bounds a name. One that it cuts is still too long for a remedy to use.
@@ -59,27 +47,34 @@ func (m *Meter) Observe(j jobs.Job, started bool) {
 	batch.End()
 }
 
-// Read shares this node's counts, and returns them added to the other nodes' and to the jobs that are running.
-func (m *Meter) Read(ctx context.Context, running []jobs.Job) []Jobs {
-	own := m.own()
-	if m.store.Shared() && len(own) > 0 && m.store.Trouble() == nil {
-		_ = m.store.Commit(ctx, m.reports.Put(m.node, own).WithTTL(reportLasts)) // the next one takes its place
-	}
+// SumJobs adds up several nodes' counts. It tells the busiest tenants apart, and leaves the rest to their classes.
+func SumJobs(nodes [][]Jobs) []Jobs {
 	sums := jobSums{}
-	sums.add(own...)
-	reports, _ := m.reports.List("") // those of a later version are left out
-	for _, r := range reports {
-		if r.Key != m.node && time.Since(r.Seen) < reportLasts {
-			sums.add(r.Value...)
+	sums.add(slices.Concat(nodes...)...)
+	rows := sums.list()
+	slices.SortStableFunc(rows, func(a, b Jobs) int { return cmp.Compare(b.Enqueued+b.Started, a.Enqueued+a.Started) })
+	clear(sums)
+	for i, row := range rows {
+		if i >= maxListed {
+			row.Tenant = ""
 		}
+		sums.add(row)
 	}
+	return sums.list()
+}
+
+// WithRunning returns counts with the jobs that are running added.
+func WithRunning(counts []Jobs, running []jobs.Job) []Jobs {
+	sums := jobSums{}
+	sums.add(counts...)
 	for _, j := range running {
 		sums.add(Jobs{Class: clip(j.Class), Tenant: clip(j.Tenant), Running: 1})
 	}
 	return sums.list()
 }
 
-func (m *Meter) own() []Jobs {
+// Read returns the counts of the last second.
+func (m *Meter) Read() []Jobs {
 	summary, sums := m.tracker.Summary(time.Now()), jobSums{}
 	for _, class := range summary.Shards {
 		sums.add(Jobs{Class: class.Name, Started: class.Reads, Enqueued: class.Writes})

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/control/state"
 )
@@ -52,7 +53,7 @@ type configuration struct {
 type Pilot struct {
 	opts   Options
 	book   book
-	lease  *lease
+	lease  fleet.Lease[string]
 	config atomic.Pointer[configuration]
 
 	policy  *Policy // these two belong to Run
@@ -65,7 +66,7 @@ type Pilot struct {
 func New(opts Options) *Pilot {
 	newID := func() string { return strings.ToLower(rand.Text()[:8]) }
 	return &Pilot{
-		opts: opts, book: newBook(opts.Store), lease: newLease(opts.Store, opts.Node),
+		opts: opts, book: newBook(opts.Store), lease: fleet.NewLease(opts.Store, "live/autopilot", opts.Node),
 		policy: NewPolicy(Settings{}, opts.Interventions, newID),
 	}
 }
@@ -87,14 +88,14 @@ func (p *Pilot) Run(ctx context.Context) {
 		case <-ctx.Done():
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
-			p.lease.resign(ctx)
+			p.lease.Resign(ctx)
 			return
 		}
 	}
 }
 
 func (p *Pilot) step(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, leaseLife)
+	ctx, cancel := context.WithTimeout(ctx, fleet.LeaseLife)
 	defer cancel()
 	sample := Sample{At: time.Now().UTC()}
 	for _, source := range p.opts.Sources {
@@ -102,8 +103,12 @@ func (p *Pilot) step(ctx context.Context) {
 	}
 	p.opts.Logger.Debug("autopilot's sample", "sample", sample)
 	p.samples++
-	// Having written, a new leader sees all that the last one wrote.
-	leads := p.opts.Store.Trouble() == nil && p.lease.renew(ctx, p.samples > warmUp)
+	// A node that has only just started waits longer for a dead leader's place, so that one with baselines gets it.
+	patience := fleet.LeaseLife
+	if p.samples <= warmUp {
+		patience *= 2
+	}
+	leads := p.lease.Renew(ctx, patience)
 
 	records, unread := p.book.table.List(openKeys)
 	stored, open := map[string]state.Record[entry]{}, make([]apiv1.Incident, len(records))
@@ -122,7 +127,8 @@ func (p *Pilot) step(ctx context.Context) {
 	for _, d := range decisions {
 		// What fails is decided again in a second.
 		err := p.carryOut(ctx, stored[d.Incident.ID], d)
-		if err != nil && !errors.Is(err, state.ErrConflict) && !errors.Is(err, context.Canceled) {
+		overtaken := errors.Is(err, state.ErrConflict) || errors.Is(err, fleet.ErrNotLeader)
+		if err != nil && !overtaken && !errors.Is(err, context.Canceled) {
 			p.opts.Logger.Warn("autopilot will try again", "incident", d.Incident.ID, "error", err)
 		}
 	}
@@ -134,7 +140,7 @@ func (p *Pilot) carryOut(ctx context.Context, old state.Record[entry], d Decisio
 		return nil
 	}
 	// Even with nothing to change, this shows that the node still leads and that nobody has acted meanwhile.
-	if err := p.lease.commit(ctx, p.book.put(old, entry{in, old.Value.Posted})); err != nil {
+	if err := p.lease.Commit(ctx, p.book.put(old, entry{in, old.Value.Posted})...); err != nil {
 		return err
 	}
 	p.log(in, len(old.Value.Incident.Timeline))
@@ -249,12 +255,10 @@ type Stats struct {
 
 // Stats returns this node's figures.
 func (p *Pilot) Stats() Stats {
-	s := Stats{Leads: p.leads(), Posted: p.posted.Load(), PostFailures: p.postFailures.Load()}
+	s := Stats{Leads: p.lease.Held(), Posted: p.posted.Load(), PostFailures: p.postFailures.Load()}
 	records, _ := p.book.table.List(openKeys) // step reports those that cannot be read
 	for _, r := range records {
 		s.Current = append(s.Current, r.Value.Incident)
 	}
 	return s
 }
-
-func (p *Pilot) leads() bool { return p.lease.held.Load() && p.opts.Store.Trouble() == nil }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/jobs"
@@ -112,7 +113,7 @@ func TestAFleetHasOneIncidentThatOutlivesItsLeader(t *testing.T) {
 	a, b := newTestPilot(t, "a", etcd.URL), newTestPilot(t, "b", etcd.URL)
 	play(t, 12, 100, a, b)
 	opened := playUntil(t, "an action", 9000, func(in apiv1.Incident) bool { return in.Action != nil }, a, b)
-	if b.leads() {
+	if b.lease.Held() {
 		a, b = b, a
 	}
 
@@ -120,7 +121,7 @@ func TestAFleetHasOneIncidentThatOutlivesItsLeader(t *testing.T) {
 	playUntil(t, "the other node to carry on", 200, func(in apiv1.Incident) bool {
 		return in.ID == opened.ID && in.State == apiv1.IncidentContained
 	}, b)
-	if err := a.lease.commit(t.Context(), a.book.put(state.Record[entry]{}, entry{Incident: apiv1.Incident{ID: "late"}})); !errors.Is(err, state.ErrConflict) {
+	if err := a.lease.Commit(t.Context(), a.book.put(state.Record[entry]{}, entry{Incident: apiv1.Incident{ID: "late"}})...); !errors.Is(err, fleet.ErrNotLeader) {
 		t.Errorf("the old leader's write gave %v", err)
 	}
 
@@ -133,12 +134,11 @@ func TestAFleetHasOneIncidentThatOutlivesItsLeader(t *testing.T) {
 	}
 
 	t.Run("jobs are counted over the nodes", func(t *testing.T) {
-		here, there := NewMeter(a.store, "a"), NewMeter(b.store, "b")
+		here, there := NewMeter(), NewMeter()
 		testenv.Eventually(t, "both nodes' jobs", func() error {
 			here.Observe(jobs.Job{Class: "Import", Tenant: "acme"}, false)
 			there.Observe(jobs.Job{Class: "Import", Tenant: "acme"}, true)
-			there.Read(t.Context(), nil)
-			got := here.Read(t.Context(), []jobs.Job{{Class: "Import", Tenant: "acme"}})
+			got := WithRunning(SumJobs([][]Jobs{here.Read(), there.Read()}), []jobs.Job{{Class: "Import", Tenant: "acme"}})
 			if len(got) != 1 || got[0].Tenant != "acme" || got[0].Enqueued == 0 || got[0].Started == 0 || got[0].Running != 1 {
 				return fmt.Errorf("got %+v", got)
 			}
@@ -148,12 +148,12 @@ func TestAFleetHasOneIncidentThatOutlivesItsLeader(t *testing.T) {
 }
 
 func TestAClassIsCountedWholeAmongManyTenants(t *testing.T) {
-	m := NewMeter(newTestPilot(t, "a").store, "a")
+	m := NewMeter()
 	testenv.Eventually(t, "a second with all the jobs in it", func() error {
 		for i := range 2000 {
 			m.Observe(jobs.Job{Class: "Import", Tenant: fmt.Sprint(i)}, true)
 		}
-		rows, total := m.Read(t.Context(), nil), 0.0
+		rows, total := SumJobs([][]Jobs{m.Read()}), 0.0
 		for _, j := range rows {
 			total += j.Started
 		}

@@ -45,7 +45,7 @@ func (p *Pilot) post(ctx context.Context) {
 		default:
 		}
 		address := p.config.Load().webhook
-		if caughtUp || address == "" || !p.leads() {
+		if caughtUp || address == "" || !p.lease.Held() {
 			continue
 		}
 		e, pending := p.book.unposted(time.Now())

@@ -48,6 +48,9 @@ func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
 	case len(list.Tenants) == 0:
 		con.notef("No key like %s was read or written in the last second.", list.Key)
 	}
+	if list.Partial != "" {
+		con.notef("These figures are partial: %s.", list.Partial)
+	}
 	if len(list.Tenants) == 0 {
 		return nil
 	}

@@ -99,6 +99,8 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 	case len(stores) == 0:
 		con.notef("The server watches no store. Add `stores:` to its configuration, or start it with --freno-config.")
 		return nil
+	case stores[0].Partial != "":
+		con.notef("The apps' figures are partial: %s.", stores[0].Partial)
 	}
 
 	var signals, faults, hosts, apps [][]string

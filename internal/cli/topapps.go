@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/charmbracelet/x/ansi"
+
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/human"
 )
 
@@ -33,7 +36,11 @@ func (p topPage) apps(maxRows int) []string {
 
 // withoutProxy is the summary of a node that runs none.
 func (p topPage) withoutProxy(maxRows int) []string {
-	return append([]string{"This node runs no Redis proxy; only Go programs that report are shown.", ""}, p.apps(maxRows)...)
+	lines := []string{"This node runs no Redis proxy; only Go programs that report are shown."}
+	if p.top.Partial != "" {
+		lines = append(lines, strings.Split(ansi.Wordwrap("! "+apiv1.Printable(p.top.Partial), p.width, ""), "\n")...)
+	}
+	return append(append(lines, ""), p.apps(maxRows)...)
 }
 
 // withAppKeys ranks the packages' keys among the proxy's, for display.

@@ -13,6 +13,8 @@ import (
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/control/fleet"
+	"github.com/heatsink/heatsink/internal/control/state"
+	"github.com/heatsink/heatsink/internal/feature/keys"
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
@@ -234,7 +236,8 @@ func TestKeyHotOnlyInSum(t *testing.T) {
 	testenv.Eventually(t, "the key to be cached", func() error {
 		for _, id := range []string{"x", "y"} {
 			load := heat.Summary{Keys: []heat.KeyLoad{{Key: "spread", Shard: "a", Load: heat.Load{Reads: 600_000}}}}
-			if err := fleet.NewExchange(n.env.State, id).Publish(t.Context(), fleet.Report{Load: load}); err != nil {
+			report := fleet.Packed[keys.Report]{Value: keys.Report{Load: load}}
+			if _, err := state.NewInbox[any](n.env.State, "keys", 1).Post(t.Context(), id, report, fleet.MaxAge); err != nil {
 				return err
 			}
 		}

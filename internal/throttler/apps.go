@@ -128,7 +128,7 @@ func (as *apps) active(now time.Time) []apiv1.App {
 
 // mergeApps adds up the entries that several nodes have for one app.
 func mergeApps(list []apiv1.App) []apiv1.App {
-	slices.SortFunc(list, func(a, b apiv1.App) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(list, func(a, b apiv1.App) int { return strings.Compare(a.Name, b.Name) })
 	merged := []apiv1.App{}
 	for _, a := range list {
 		n := len(merged)
@@ -137,8 +137,7 @@ func mergeApps(list []apiv1.App) []apiv1.App {
 			continue
 		}
 		sum := &merged[n-1]
-		sum.Admitted += a.Admitted
-		sum.Refused += a.Refused
+		sum.Admitted, sum.Refused = max(sum.Admitted+a.Admitted, 0), max(sum.Refused+a.Refused, 0)
 		if a.WaitingSeconds > sum.WaitingSeconds {
 			sum.WaitingSeconds, sum.Reason = a.WaitingSeconds, a.Reason
 		}

@@ -113,7 +113,8 @@ func (t *Throttler) Check(req Request) (Verdict, error) {
 	case denied:
 		return Verdict{Outcome: Denied, Wait: longWait}, nil
 	case s != nil:
-		return Verdict{}, fmt.Errorf("%w %q of type %.20q; its type is %s", ErrNoStore, req.Store, req.Type, s.options.Type)
+		return Verdict{}, fmt.Errorf("%w %q of type %.20q; its type is %s",
+			ErrNoStore, req.Store, req.Type, s.options.Type)
 	}
 	return Verdict{}, t.noSuchStore(req.Store)
 }
@@ -164,7 +165,8 @@ func (s *store) check(now time.Time, req Request, denied bool) Verdict {
 	for i, sig := range signals {
 		v := sig.judge(now, req)
 		if paced && sig.pacer != nil {
-			if wait := sig.pacer.Ask(caller); wait > 0 && v.Outcome == OK {
+			wait := sig.pacer.Ask(caller)
+			if wait > 0 && v.Outcome == OK {
 				v.Outcome, v.Wait = Paced, wait
 			}
 		}

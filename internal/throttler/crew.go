@@ -20,7 +20,8 @@ func (c *crew[K]) keep(ctx context.Context, keys []K, work func(K) func(context.
 		if next[key] != nil {
 			continue
 		}
-		if next[key] = c.stops[key]; next[key] == nil {
+		next[key] = c.stops[key]
+		if next[key] == nil {
 			ctx, stop := context.WithCancel(ctx)
 			next[key] = stop
 			run := work(key)

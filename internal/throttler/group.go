@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +24,7 @@ const (
 // group keeps the list of a set of replicas current.
 type group struct {
 	Group
+	name   string
 	store  *store
 	roster atomic.Pointer[roster] // nil until the first attempt to find hosts has ended
 }
@@ -34,8 +36,8 @@ type roster struct {
 	err       error // why the list may be out of date
 }
 
-func newGroup(s *store, o Group) *group {
-	g := &group{Group: o, store: s}
+func newGroup(s *store, name string, o Group) *group {
+	g := &group{Group: o, name: name, store: s}
 	if o.Discover == (inventory.Options{}) {
 		g.roster.Store(&roster{hosts: g.hosts(nil)})
 	}
@@ -56,7 +58,9 @@ func (g *group) hosts(found []string) map[string]*url.URL {
 }
 
 func (s *store) ignores(addr string) bool {
-	return slices.ContainsFunc(s.options.Ignore.Hosts, func(part string) bool { return part != "" && strings.Contains(addr, part) })
+	return slices.ContainsFunc(s.options.Ignore.Hosts, func(part string) bool {
+		return part != "" && strings.Contains(addr, part)
+	})
 }
 
 func withHost(u *url.URL, addr string) *url.URL {
@@ -70,6 +74,7 @@ func (g *group) run(ctx context.Context) {
 	defer servers.close()
 	finder := inventory.NewFinder(g.Discover, g.store.throttler.client, servers.replicas)
 
+	remember := g.recall(finder)
 	last := new(roster)
 	for wait := time.Duration(0); clock.Sleep(ctx, wait) == nil; {
 		found, err := finder.Find(ctx, time.Now())
@@ -85,9 +90,34 @@ func (g *group) run(ctx context.Context) {
 		last = &roster{hosts: next.hosts, withdrawn: g.withdrawn(ctx, next.hosts), err: err}
 		g.roster.Store(last)
 
+		if err == nil {
+			remember(ctx, found)
+		}
 		wait = refreshEvery
 		if err != nil || len(next.hosts) == 0 {
 			wait = retryEvery
+		}
+	}
+}
+
+// recall gives a finder the replicas that the last run knew, and returns what keeps them for the next.
+func (g *group) recall(finder *inventory.Finder) (remember func(context.Context, []string)) {
+	memory := g.store.throttler.Memory
+	if memory == nil || g.Discover.Primary == nil {
+		return func(context.Context, []string) {}
+	}
+	list := path.Join(g.store.name, g.name, g.store.options.Primary.Host)
+	known := memory.Recall(list)
+	finder.Recall(known, time.Now())
+	return func(ctx context.Context, found []string) {
+		ctx, cancel := context.WithTimeout(ctx, refreshEvery)
+		defer cancel()
+		if slices.Equal(found, known) {
+			return
+		}
+		err := memory.Remember(ctx, list, found)
+		if err == nil { // or else at the next refresh
+			known = found
 		}
 	}
 }

@@ -23,7 +23,7 @@ func CheckAppName(name string) error {
 		return errors.New("no app indicated")
 	case len(name) > MaxAppName:
 		return fmt.Errorf("the app's name has %d bytes, over the limit of %d", len(name), MaxAppName)
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
+	case !utf8.ValidString(name) || strings.Contains(name, "/") || strings.ContainsFunc(name, unicode.IsControl):
 		return errors.New("an app's name must be text with no / or control character")
 	}
 	return nil
@@ -87,10 +87,12 @@ func (t *Throttler) CheckDeny(req *apiv1.InterventionRequest) error {
 	}
 	ratio := 1.0
 	for name, text := range req.Params {
-		var err error
 		if name != "ratio" {
 			return fmt.Errorf("a deny has no param %.40q, only ratio", name)
-		} else if ratio, err = strconv.ParseFloat(text, 64); err != nil || !(ratio >= 0 && ratio <= 1) {
+		}
+		var err error
+		ratio, err = strconv.ParseFloat(text, 64)
+		if err != nil || !(ratio >= 0 && ratio <= 1) {
 			return fmt.Errorf("the ratio must be a number from 0 to 1, not %.40q", text)
 		}
 	}
@@ -101,7 +103,8 @@ func (t *Throttler) CheckDeny(req *apiv1.InterventionRequest) error {
 // CheckSkipHost refuses a request to skip a host that makes no sense. The host
 // need not be known: it may be about to join.
 func CheckSkipHost(req *apiv1.InterventionRequest) error {
-	if req.Target == "" || len(req.Target) > 260 || strings.ContainsFunc(req.Target, func(r rune) bool { return r <= ' ' || r == '/' || r == '@' }) {
+	notInHost := func(r rune) bool { return r <= ' ' || r == '/' || r == '@' }
+	if req.Target == "" || len(req.Target) > 260 || strings.ContainsFunc(req.Target, notInHost) {
 		return errors.New("the host must be given as HOST or HOST:PORT")
 	}
 	if len(req.Params) > 0 {

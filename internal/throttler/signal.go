@@ -115,7 +115,8 @@ func (sig *signal) gather(ctx context.Context, rules *rules) state {
 		watchers[t] = cmp.Or(sig.currentWatchers()[t], &watcher{target: t, signal: sig, url: u})
 	}
 	sig.watchers.Store(&watchers)
-	sig.running.keep(ctx, slices.Collect(maps.Values(watchers)), func(w *watcher) func(context.Context) { return w.run })
+	run := func(w *watcher) func(context.Context) { return w.run }
+	sig.running.keep(ctx, slices.Collect(maps.Values(watchers)), run)
 
 	now := time.Now()
 	var hosts []hostState

@@ -45,7 +45,7 @@ func newStore(t *Throttler, name string, o StoreOptions) (*store, error) {
 	}
 	urls := []*url.URL{o.Primary}
 	for name, g := range o.Groups {
-		s.groups[name] = newGroup(s, g)
+		s.groups[name] = newGroup(s, name, g)
 		urls = append(append(urls, g.Login), g.Replicas...)
 	}
 	for _, u := range urls {

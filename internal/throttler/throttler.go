@@ -18,8 +18,17 @@ import (
 	"time"
 )
 
+// Memory keeps the lists of replicas that were found attached to a primary.
+type Memory interface {
+	Recall(list string) []string
+	Remember(ctx context.Context, list string, replicas []string) error
+}
+
 // Throttler watches stores and answers checks. It is safe for concurrent use.
 type Throttler struct {
+	// Memory, if set before Run, keeps a replica that has detached on its list through a restart.
+	Memory Memory
+
 	log     *slog.Logger
 	client  *http.Client
 	stores  atomic.Pointer[map[string]*store]
@@ -49,7 +58,10 @@ func (t *Throttler) Configure(options map[string]StoreOptions) (apply func(), er
 	for name, o := range options {
 		if s := current[name]; s != nil && reflect.DeepEqual(s.options, o) {
 			next[name] = s
-		} else if next[name], err = newStore(t, name, o); err != nil {
+			continue
+		}
+		next[name], err = newStore(t, name, o)
+		if err != nil {
 			return nil, fmt.Errorf("store %s: %w", name, err)
 		}
 	}

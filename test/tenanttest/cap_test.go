@@ -2,6 +2,7 @@ package tenanttest
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -66,6 +67,40 @@ func admits(t *testing.T, least, most float64, clients ...*traffic) {
 			return fmt.Errorf("it is %.0f", rate)
 		}
 		return nil
+	})
+}
+
+func TestACapHoldsThroughARollingUpgrade(t *testing.T) {
+	released := os.Getenv("HEATSINK_RELEASED")
+	if released == "" {
+		t.Skip("HEATSINK_RELEASED does not name the released program")
+	}
+	t.Parallel()
+	config := settings{
+		"redis":   settings{"shards": settings{"a": testenv.StartRedis(t).URL()}, "timeout": "1m"},
+		"tenants": settings{"key": "t:<tenant>:*"}, "etcd": []string{testenv.StartEtcd(t, nil).URL},
+	}
+	old, current := testenv.StartNode(t, released, config), testenv.StartNode(t, program(t, "heatsink"), config)
+	run(t, current, "tenant cap acme --rate 100/s", 0)
+	viaOld, viaCurrent := send(t, old, "t:acme:1"), send(t, current, "t:acme:2")
+	admits(t, 40, 60, viaOld)
+	admits(t, 40, 60, viaCurrent)
+	run(t, old, "top --once", 0, "later Heatsink")
+	run(t, current, "top --once", 0, "earlier Heatsink")
+	const leads = "heatsink_autopilot_leader"
+	if leaders := old.Metric(leads) + current.Metric(leads); leaders != 1 {
+		t.Errorf("%v nodes lead", leaders)
+	}
+
+	viaOld.stop()
+	admits(t, 80, 120, viaCurrent)
+	old.Kill()
+	testenv.Eventually(t, "the figures to be whole, and the lead to pass", func() error {
+		list, err := clientOf(t, current.URL).Tenants(t.Context(), heatsink.TenantOptions{})
+		if err == nil && (list.Partial != "" || current.Metric(leads) != 1) {
+			return fmt.Errorf("%+v", list)
+		}
+		return err
 	})
 }
 

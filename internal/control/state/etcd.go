@@ -43,6 +43,7 @@ type etcd struct {
 	client *clientv3.Client // nil while away
 	away   error            // why client is nil
 	leases map[time.Duration]lease
+	dates  []date // the oldest first
 }
 
 type lease struct {
@@ -63,7 +64,8 @@ func openEtcd(ctx context.Context, opts Options, f *file, m *mirror, fleet strin
 		return nil, err
 	}
 	if err != nil && fleet == "" {
-		return nil, fmt.Errorf("cannot use etcd at %s, and %s holds no copy of its state to start from: %w", e.name(), opts.Dir, err)
+		return nil, fmt.Errorf("cannot use etcd at %s, and %s holds no copy of its state to start from: %w",
+			e.name(), opts.Dir, err)
 	}
 	e.setClient(client, err)
 
@@ -83,7 +85,7 @@ func (e *etcd) close() {
 func (e *etcd) setClient(client *clientv3.Client, why error) {
 	e.mu.Lock()
 	was := e.away
-	e.client, e.away, e.leases = client, why, map[time.Duration]lease{}
+	e.client, e.away, e.leases, e.dates = client, why, map[time.Duration]lease{}, nil
 	e.mu.Unlock()
 	switch {
 	case why == nil && was != nil:

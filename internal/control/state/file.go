@@ -61,7 +61,8 @@ func openFile(dir string) (_ *file, saved fileContents, err error) {
 	}()
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, saved, fmt.Errorf("another process is using the data directory %s: give each node its own --data", dir)
+		return nil, saved, fmt.Errorf("another process is using the data directory %s: give each node its own --data",
+			dir)
 	}
 	if err != nil {
 		return nil, saved, fmt.Errorf("cannot open the state file %s: %w", path, err)
@@ -77,11 +78,16 @@ func (c *fileContents) read(tx *bbolt.Tx) error {
 		return nil // nothing has been saved yet
 	}
 	var header fileHeader
-	if meta := tx.Bucket([]byte(metaBucket)); meta == nil || json.Unmarshal(meta.Get([]byte(headerKey)), &header) != nil {
+	var stored []byte
+	if meta := tx.Bucket([]byte(metaBucket)); meta != nil {
+		stored = meta.Get([]byte(headerKey))
+	}
+	if err := json.Unmarshal(stored, &header); err != nil {
 		return errors.New("it was not written by Heatsink")
 	}
 	if header.Format > fileFormat {
-		return fmt.Errorf("it was written by a later Heatsink (format %d; this one reads up to %d)", header.Format, fileFormat)
+		return fmt.Errorf("it was written by a later Heatsink (format %d; this one reads up to %d)",
+			header.Format, fileFormat)
 	}
 	c.rev, c.fleet = header.Rev, header.Fleet
 	records := tx.Bucket([]byte(recordsBucket))

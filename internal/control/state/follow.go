@@ -33,7 +33,8 @@ func (e *etcd) follow(ctx context.Context, client *clientv3.Client) {
 			group.Go(func() error { return e.watch(ctx, client) })
 			group.Go(func() error { return e.probe(ctx, client) })
 			group.Go(func() error { return e.history.keep(ctx, client) })
-			if err := group.Wait(); !errors.Is(err, context.Canceled) {
+			err := group.Wait()
+			if !errors.Is(err, context.Canceled) {
 				e.setClient(nil, err)
 			}
 			_ = client.Close() // only ever reports that its context ended
@@ -52,7 +53,8 @@ func (e *etcd) follow(ctx context.Context, client *clientv3.Client) {
 // watch feeds the mirror. A member that has no leader refuses, and the next try goes to another.
 func (e *etcd) watch(ctx context.Context, client *clientv3.Client) error {
 	for {
-		if err := e.watchMember(ctx, client); !errors.Is(err, rpctypes.ErrNoLeader) {
+		err := e.watchMember(ctx, client)
+		if !errors.Is(err, rpctypes.ErrNoLeader) {
 			return err
 		}
 		if err := clock.Sleep(ctx, noLeaderPause); err != nil {
@@ -64,7 +66,8 @@ func (e *etcd) watch(ctx context.Context, client *clientv3.Client) error {
 func (e *etcd) watchMember(ctx context.Context, client *clientv3.Client) error {
 	rev, _ := e.mirror.revision()
 	// A member cut off from its leader would otherwise look like a quiet one.
-	events := client.Watch(clientv3.WithRequireLeader(ctx), e.opts.Prefix, clientv3.WithPrefix(), clientv3.WithRev(rev+1))
+	events := client.Watch(clientv3.WithRequireLeader(ctx), e.opts.Prefix,
+		clientv3.WithRange(e.opts.Prefix+inboxPrefix), clientv3.WithRev(rev+1))
 	for batch := range events {
 		if err := batch.Err(); err != nil {
 			return err
@@ -108,6 +111,7 @@ func (e *etcd) probe(ctx context.Context, client *clientv3.Client) error {
 		if fleet != e.fleet || rev < known {
 			return errReplaced
 		}
+		e.noteRevision(rev)
 	}
 }
 
@@ -120,7 +124,8 @@ func (e *etcd) record(changes []entry, rev int64) {
 			e.unsaved[change.key] = change
 		}
 	}
-	if err := e.file.save(slices.Collect(maps.Values(e.unsaved)), rev, e.fleet); err == nil {
+	err := e.file.save(slices.Collect(maps.Values(e.unsaved)), rev, e.fleet)
+	if err == nil {
 		clear(e.unsaved)
 		e.diskFailing = false
 	} else if !e.diskFailing {

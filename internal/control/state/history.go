@@ -56,7 +56,8 @@ type slowdownError struct {
 
 func (e *slowdownError) Error() string {
 	return fmt.Sprintf("etcd is %.0f%% full, so nodes report %d times less often: "+
-		"have etcd compact its history with --auto-compaction-retention, or set etcd_compact: true", 100*e.full, e.factor)
+		"have etcd compact its history with --auto-compaction-retention, or set etcd_compact: true",
+		100*e.full, e.factor)
 }
 
 func (h *history) slowdown() (int, error) {
@@ -98,7 +99,8 @@ func (h *history) survey(ctx context.Context, client *clientv3.Client) {
 	}
 	if h.mayCompact(ctx, client) && h.mark > 0 && now.Sub(h.markedAt) >= h.opts.KeepHistory {
 		_, err := client.Compact(ctx, h.mark+1)
-		if err != nil && !errors.Is(err, rpctypes.ErrCompacted) && !errors.Is(err, rpctypes.ErrFutureRev) && ctx.Err() == nil {
+		needless := errors.Is(err, rpctypes.ErrCompacted) || errors.Is(err, rpctypes.ErrFutureRev)
+		if err != nil && !needless && ctx.Err() == nil {
 			h.log.Warn("cannot compact etcd's history", "error", err)
 			h.markedAt = now
 		}
@@ -112,7 +114,8 @@ func (h *history) survey(ctx context.Context, client *clientv3.Client) {
 	}
 
 	for _, endpoint := range h.opts.Endpoints {
-		if full, err := h.fullness(ctx, client, endpoint); err == nil {
+		full, err := h.fullness(ctx, client, endpoint)
+		if err == nil {
 			h.setSlowdown(&slowdownError{slowdownAt(full, now.Sub(h.compactedAt) < compactedFor), full})
 			return
 		}

@@ -122,18 +122,22 @@ func plain(err error) error {
 func (e *etcd) readFleet(ctx context.Context, client *clientv3.Client) (string, int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(e.opts.Prefix + fleetKey)})
+	key := e.opts.Prefix + fleetKey
+	resp, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(key)})
 	if err != nil {
 		return "", 0, plain(err)
 	}
 	var fleet fleetRecord
 	if len(resp.Kvs) > 0 {
-		if err := json.Unmarshal(resp.Kvs[0].Value, &fleet); err != nil || fleet.ID == "" && fleet.Format <= fleetFormat {
-			return "", 0, refusal{fmt.Errorf("etcd key %s was not written by Heatsink: choose another etcd_prefix", e.opts.Prefix+fleetKey)}
+		err := json.Unmarshal(resp.Kvs[0].Value, &fleet)
+		if err != nil || fleet.ID == "" && fleet.Format <= fleetFormat {
+			why := fmt.Errorf("etcd key %s was not written by Heatsink: choose another etcd_prefix", key)
+			return "", 0, refusal{why}
 		}
 	}
 	if fleet.Format > fleetFormat {
-		return "", 0, refusal{fmt.Errorf("the state in etcd was written by a later Heatsink (format %d; this one reads up to %d)", fleet.Format, fleetFormat)}
+		return "", 0, refusal{fmt.Errorf("the state in etcd was written by a later Heatsink "+
+			"(format %d; this one reads up to %d)", fleet.Format, fleetFormat)}
 	}
 	return fleet.ID, resp.Header.Revision, nil
 }
@@ -145,7 +149,8 @@ func (e *etcd) load(ctx context.Context, client *clientv3.Client) error {
 		return err
 	}
 	if fleet == "" || fleet != e.fleet {
-		if fleet, err = e.join(ctx, client); err != nil {
+		fleet, err = e.join(ctx, client)
+		if err != nil {
 			return err
 		}
 	}
@@ -172,7 +177,7 @@ func (e *etcd) join(ctx context.Context, client *clientv3.Client) (fleet string,
 			return "", refusal{fmt.Errorf("this node brings a different %s than the fleet in etcd has (%s): "+
 				"to join that fleet as it is, start with an empty --data", groupOf(ours.key), e.opts.Prefix+ours.key)}
 		}
-		if !exists && durable(ours.key) && ours.key != fleetKey {
+		if !exists && durable(ours.key) && ours.key != fleetKey && ours.key < inboxPrefix {
 			offers = append(offers, Op{key: ours.key, value: ours.value, ttl: ours.ttl}.IfRev(0))
 		}
 	}
@@ -212,10 +217,11 @@ func (e *etcd) offer(ctx context.Context, client *clientv3.Client, op Op) (store
 // readAll returns every record at one revision.
 func (e *etcd) readAll(ctx context.Context, client *clientv3.Client) (all map[string]entry, rev int64, err error) {
 	all = map[string]entry{}
-	from, end := e.opts.Prefix, clientv3.GetPrefixRangeEnd(e.opts.Prefix)
+	from, end := e.opts.Prefix, e.opts.Prefix+inboxPrefix
 	for {
 		request, cancel := context.WithTimeout(ctx, requestTimeout)
-		page, err := client.Get(request, from, clientv3.WithRange(end), clientv3.WithLimit(readPage), clientv3.WithRev(rev))
+		page, err := client.Get(request, from,
+			clientv3.WithRange(end), clientv3.WithLimit(readPage), clientv3.WithRev(rev))
 		cancel()
 		if err != nil {
 			return nil, 0, plain(err)

@@ -28,7 +28,9 @@ type mirror struct {
 }
 
 func newMirror(entries []entry, rev int64) *mirror {
-	m := &mirror{groups: map[string]map[string]entry{}, advanced: make(chan struct{}), watchers: map[chan struct{}]string{}}
+	m := &mirror{
+		groups: map[string]map[string]entry{}, advanced: make(chan struct{}), watchers: map[chan struct{}]string{},
+	}
 	m.apply(entries, rev)
 	return m
 }

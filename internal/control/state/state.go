@@ -1,9 +1,10 @@
 // Package state keeps the records that a node must not forget and that several
 // nodes must agree on: in a bbolt file for one node, in etcd for a fleet.
 //
-// Every node holds all records in memory. Reads come from that mirror and never
-// wait, so traffic does not depend on etcd; they may lag other nodes' writes by
-// a network delay. Writes are atomic and linearizable, and show in the mirror by
+// Every node holds all records in memory, except those of an [Inbox].
+// Reads come from that mirror and never wait, so traffic does not depend on etcd;
+// they may lag other nodes' writes by a network delay.
+// Writes are atomic and linearizable, and show in the mirror by
 // the time they return. With etcd, the bbolt file holds the last known state.
 package state
 
@@ -151,7 +152,8 @@ func (s *Store) Update(ctx context.Context, plan func() ([]Op, error)) error {
 		if err != nil {
 			return err
 		}
-		if err := s.Commit(ctx, ops...); !errors.Is(err, ErrConflict) {
+		err = s.Commit(ctx, ops...)
+		if !errors.Is(err, ErrConflict) {
 			return err
 		}
 	}

@@ -92,8 +92,8 @@ func (t Table[T]) decode(e entry) (Record[T], error) {
 	err := json.Unmarshal(e.value, &stored)
 	// A later format may not fit T, and then its version is the cause to name.
 	if stored.Version > t.version {
-		return r, fmt.Errorf("state record %q was written by a later Heatsink (format %d; this one reads up to %d): upgrade this node",
-			e.key, stored.Version, t.version)
+		return r, fmt.Errorf("state record %q was written by a later Heatsink "+
+			"(format %d; this one reads up to %d): upgrade this node", e.key, stored.Version, t.version)
 	}
 	if err != nil {
 		return r, fmt.Errorf("state record %q is damaged: %w", e.key, err)

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/control/directory"
 	"github.com/heatsink/heatsink/internal/feature"
@@ -68,7 +67,7 @@ func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options)
 		return j, nil
 	}
 
-	j.evidence.meter = autopilot.NewMeter(env.State, env.ID)
+	j.evidence.start(env)
 	j.findsTenants.Store(len(cfg.Jobs.Tenant) > 0)
 	j.ledger = newLedger(env)
 	if err := j.open(ctx, cfg); err != nil {

@@ -17,7 +17,7 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	if p == nil {
 		return
 	}
-	top := p.top("requests", watchedKeys)
+	top := topOf([]Report{p.board.View().Figures(p.report)}, "requests", watchedKeys)
 	waits := p.queues.waits(p.Backend.Topology().Shards)
 	for _, shard := range top.Shards {
 		s.Shards = append(s.Shards, autopilot.Shard{

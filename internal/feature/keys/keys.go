@@ -3,7 +3,6 @@ package keys
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"sync"
 
@@ -18,8 +17,6 @@ import (
 // Tenants is what the keys' views show of tenants.
 type Tenants interface {
 	Busiest(sort string) []apiv1.TenantLoad
-	// Published is what the other nodes hear of this one's tenants.
-	Published() json.RawMessage
 }
 
 // Options are what the feature needs of the others.
@@ -35,7 +32,7 @@ type Options struct {
 type Feature struct {
 	env     feature.Env
 	tenants Tenants
-	apps    *fleet.Apps
+	apps    *apps
 	proxy   *redisProxy // nil if the node runs none
 	moves   *moves
 }
@@ -43,18 +40,17 @@ type Feature struct {
 // redisProxy speaks Redis's protocol.
 type redisProxy struct {
 	Redis
-	env      feature.Env
-	cfg      *config.Redis
-	tenants  Tenants
-	hot      *hotPolicy
-	server   *proxy.Server
-	exchange *fleet.Exchange
-	queues   queueMeter
+	env    feature.Env
+	cfg    *config.Redis
+	hot    *hotPolicy
+	server *proxy.Server
+	board  *fleet.Board[Report]
+	queues queueMeter
 }
 
 // New adds the feature to a node.
 func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options) (_ *Feature, err error) {
-	f := &Feature{env: env, tenants: opts.Tenants, apps: fleet.NewApps(env.State, env.ID)}
+	f := &Feature{env: env, tenants: opts.Tenants, apps: newApps(env.State, env.ID)}
 	if f.moves, err = newMoves(ctx, env, cfg, opts.Redis.Backend); err != nil {
 		return nil, err
 	}
@@ -68,10 +64,10 @@ func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options)
 
 func newProxy(env feature.Env, cfg *config.Config, opts Options) *redisProxy {
 	p := &redisProxy{
-		Redis: opts.Redis, env: env, cfg: cfg.Redis, tenants: opts.Tenants,
-		hot:      &hotPolicy{stage: opts.Redis.stage, log: env.Log, settings: cfg.Hot},
-		exchange: fleet.NewExchange(env.State, env.ID),
+		Redis: opts.Redis, env: env, cfg: cfg.Redis,
+		hot: &hotPolicy{stage: opts.Redis.stage, log: env.Log, settings: cfg.Hot},
 	}
+	p.board = p.newBoard()
 	p.hot.follow(env.Interventions)
 	p.server = proxy.New(proxy.Options{
 		Backend: p.Backend, Stages: slices.DeleteFunc(opts.Stages, func(s call.Stage) bool { return s == nil }),
@@ -95,7 +91,7 @@ func (p *redisProxy) serve() error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	if p.env.State.Shared() {
-		sharing.Go(func() { p.share(ctx) })
+		sharing.Go(func() { p.board.Run(ctx) })
 	}
 	return p.server.Serve(p.port)
 }

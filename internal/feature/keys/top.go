@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -28,48 +29,50 @@ func (f *Feature) routeTop() {
 	})
 
 	op = web.Op("GET /v1/shards", "list-shards", "List the Redis primaries")
-	web.Route(f.env.Routes, op, func(context.Context, *web.None) (apiv1.Shards, error) {
+	web.Route(f.env.Routes, op, func(ctx context.Context, _ *web.None) (apiv1.Shards, error) {
 		if f.proxy == nil {
 			return apiv1.Shards{}, huma.Error404NotFound(noProxy)
 		}
-		return f.proxy.shards(), nil
+		return f.proxy.shards(ctx), nil
 	})
 }
 
 // Top returns the fleet's hottest keys: the proxies', and those that programs report.
-func (f *Feature) Top(_ context.Context, sort string, limit int) (apiv1.Top, error) {
+func (f *Feature) Top(ctx context.Context, sort string, limit int) (apiv1.Top, error) {
 	top := apiv1.Top{At: time.Now().UTC(), Shards: []apiv1.ShardLoad{}, Keys: []apiv1.KeyLoad{}, Nodes: []apiv1.Node{}}
 	if f.proxy != nil {
-		top = f.proxy.top(sort, limit)
+		top = f.proxy.top(ctx, sort, limit)
 		top.Tenants = f.tenants.Busiest(sort)
 	}
-	var err error
-	if top.Apps, err = f.apps.Top(time.Now(), sort, limit); err != nil {
-		f.env.Log.Warn("some nodes' reports of programs cannot be read", "error", err)
-	}
+	apps, partial := f.apps.top(ctx, time.Now(), sort, limit)
+	top.Apps, top.Partial = apps, cmp.Or(top.Partial, fleet.Note(partial))
 	return top, nil
 }
 
-func (p *redisProxy) top(sort string, limit int) apiv1.Top {
-	now := time.Now()
-	own := p.report()
-	others, err := p.exchange.Others(now)
-	if err != nil {
-		own.Node.Notices = append(own.Node.Notices, "some nodes are left out, because their reports cannot be read")
+func (p *redisProxy) top(ctx context.Context, sort string, limit int) apiv1.Top {
+	others, partial := p.board.Others(ctx)
+	var reports []Report
+	for _, other := range others {
+		other.Report.Node.AgeSeconds = other.Age.Seconds()
+		reports = append(reports, other.Report)
 	}
-	top := fleet.Top(append(others, own), sort, limit)
-	top.At = now.UTC()
+	own := p.report()
+	if partial != nil && !slices.Contains(own.Node.Notices, partial.Error()) {
+		own.Node.Notices = append(own.Node.Notices, partial.Error())
+	}
+	top := topOf(append(reports, own), sort, limit)
+	top.At, top.Partial = time.Now().UTC(), fleet.Note(partial)
 	return top
 }
 
-func (p *redisProxy) shards() apiv1.Shards {
+func (p *redisProxy) shards(ctx context.Context) apiv1.Shards {
 	list := apiv1.Shards{Backend: "shards"}
 	if p.Backend.IsCluster() {
 		list.Backend = "cluster"
 	} else if p.cfg.Sentinel != nil {
 		list.Backend = "sentinel"
 	}
-	topology, loads := p.Backend.Topology(), p.top("", 0).Shards
+	topology, loads := p.Backend.Topology(), p.top(ctx, "", 0).Shards
 	slots := map[*backend.Shard]int{}
 	for slot := range shard.Slots {
 		slots[topology.Owner(slot)]++
@@ -85,9 +88,9 @@ func (p *redisProxy) shards() apiv1.Shards {
 }
 
 // report is this node's view of the last second.
-func (p *redisProxy) report() fleet.Report {
+func (p *redisProxy) report() Report {
 	seen, faults := p.stage.Report(), p.faults()
-	r := fleet.Report{Load: seen.Summary, WouldSave: seen.WouldSave, Actions: map[string][]string{}, Node: apiv1.Node{
+	r := Report{Load: seen.Summary, WouldSave: seen.WouldSave, Actions: map[string][]string{}, Node: apiv1.Node{
 		Name: p.env.Name, Version: p.env.Version, Clients: p.server.Stats().Clients,
 		Notices:    slices.Concat(faults, p.standalone.Idle(), p.Backend.Notices()),
 		Degraded:   len(faults) > 0,
@@ -121,28 +124,21 @@ func (p *redisProxy) faults() []string {
 	return notices
 }
 
-// share publishes this node's load and learns which keys are hot in sum, until ctx ends.
-func (p *redisProxy) share(ctx context.Context) {
+// newBoard returns the board that shows this node's load, and tells it which keys are hot only in sum.
+func (p *redisProxy) newBoard() *fleet.Board[Report] {
 	var hot []string
-	for tick := time.Tick(fleet.Interval); ; {
-		own := p.report()
-		others, _ := p.exchange.Others(time.Now()) // top says if some cannot be read
-		if next := fleet.HotInSum(append(others, own), own.Node.Threshold, hot); !slices.Equal(next, hot) {
-			hot = next
-			p.hot.setFleetKeys(hot)
-		}
-		own.Tenants = p.tenants.Published()
-		// The state logs a loss of etcd, and the next report takes this one's place.
-		if err := p.exchange.Publish(ctx, own); err != nil {
-			p.env.Log.Debug("cannot publish this node's load", "error", err)
-		}
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-			defer cancel()
-			_ = p.exchange.Withdraw(ctx) // or else it expires
-			return
-		}
-	}
+	return fleet.NewBoard(p.env.State, p.env.ID, fleet.Reports[Report]{
+		Name: "keys", Sum: sumReports,
+		Own: func() (Report, bool) { return p.report().head(), true },
+		Hear: func(v fleet.View[Report]) {
+			var next []string
+			if _, threshold := p.hot.mode(); v.Recent && v.Nodes > 1 {
+				next = hotInSum(v.Sum, threshold, hot)
+			}
+			if !slices.Equal(next, hot) {
+				hot = next
+				p.hot.setFleetKeys(hot)
+			}
+		},
+	})
 }

@@ -2,7 +2,6 @@ package tenants
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -27,10 +26,13 @@ const (
 // load measures and caps tenants.
 type load struct {
 	*site
-	stage    *tenant.Stage // nil if there is nothing to measure
-	exchange *fleet.Exchange
-	caps     atomic.Pointer[[]tenant.Cap]
-	peers    atomic.Pointer[[]tenant.Report]
+	stage *tenant.Stage // nil if there is nothing to measure
+	board *fleet.Board[tenant.Report]
+	caps  atomic.Pointer[[]tenant.Cap]
+
+	// The board's listener alone uses these.
+	known   int // how many nodes there lately were
+	knownAt time.Time
 }
 
 type tenantsInput struct {
@@ -39,15 +41,20 @@ type tenantsInput struct {
 }
 
 func newLoad(s *site) (_ *load, err error) {
-	t := &load{site: s, exchange: fleet.NewExchange(s.State, s.ID)}
+	t := &load{site: s}
+	t.board = fleet.NewBoard(s.State, s.ID, fleet.Reports[tenant.Report]{
+		Name: "tenants", Own: t.report, Sum: t.sum, Hear: t.hear,
+	})
 	t.caps.Store(new([]tenant.Cap))
-	t.peers.Store(new([]tenant.Report))
 	s.Interventions.Register(intervention.Kind{Name: apiv1.KindCap, Check: t.checkCap})
 	op := web.Op("GET /v1/tenants", "list-tenants", "Rank tenants by their load, over the fleet")
 	web.Route(s.Routes, op, func(ctx context.Context, in *tenantsInput) (apiv1.Tenants, error) {
 		return t.Tenants(ctx, in.Sort, in.Limit)
 	})
 
+	if s.Backend != nil && s.State.Shared() {
+		s.Life.Go(t.tellEarlier)
+	}
 	opts := tenant.Options{Key: s.cfg.Tenants.Key, Wait: s.cfg.Tenants.CapWait, Shell: s.shellOfRequest()}
 	if s.Backend == nil || opts.Key.IsZero() && opts.Shell == nil {
 		return t, nil
@@ -57,7 +64,7 @@ func newLoad(s *site) (_ *load, err error) {
 	}
 	s.Interventions.Follow(t.setCaps, apiv1.KindCap)
 	s.Metrics.Add(t.collect)
-	s.Life.Go(t.run)
+	s.Life.Go(t.board.Run)
 	return t, nil
 }
 
@@ -102,44 +109,37 @@ func (t *load) setCaps(active []apiv1.Intervention) {
 	t.caps.Store(&caps)
 }
 
-// run hears the other nodes, and has the stage divide the caps with them.
-func (t *load) run(ctx context.Context) {
-	var (
-		known   int // how many others there lately were
-		knownAt time.Time
-	)
-	for tick := time.Tick(fleet.Interval); ; {
-		now := time.Now()
-		peers := t.hear(now)
-		uses := make([]tenant.Uses, len(peers))
-		for i, r := range peers {
-			uses[i] = r.Uses
-		}
-		switch {
-		case t.State.Trouble() != nil:
-			uses = make([]tenant.Uses, known) // They are unheard, not gone: take no more than an even share.
-		case len(peers) >= known || now.Sub(knownAt) > fleetMemory:
-			known, knownAt = len(peers), now
-		}
-		t.stage.Tick(now, uses)
-		t.peers.Store(&peers)
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return
-		}
-	}
+// report takes stock, and returns what the other nodes hear of it.
+func (t *load) report() (tenant.Report, bool) {
+	t.stage.Tick(time.Now())
+	return t.own().Head(), true
 }
 
-func (t *load) hear(now time.Time) (peers []tenant.Report) {
-	others, _ := t.exchange.Others(now) // top says if some cannot be read
-	for _, other := range others {
-		var r tenant.Report
-		if json.Unmarshal(other.Tenants, &r) == nil {
-			peers = append(peers, r)
-		}
+// sum adds up the nodes' load, and divides the caps among them.
+func (t *load) sum(reports []tenant.Report) tenant.Report {
+	uses := t.earlierUses()
+	for _, r := range reports {
+		uses = append(uses, r.Uses)
 	}
-	return peers
+	sum := tenant.Sum(reports...).Head()
+	sum.Division = tenant.Divide(*t.caps.Load(), uses)
+	return sum
+}
+
+// hear gives this node its part of each cap.
+func (t *load) hear(v fleet.View[tenant.Report]) {
+	now, nodes := time.Now(), v.Sum.Division.Nodes
+	if nodes >= t.known || nodes > 0 && now.Sub(t.knownAt) > fleetMemory {
+		t.known, t.knownAt = nodes, now
+	}
+	switch {
+	case v.Own != nil:
+		t.stage.Share(now, v.Sum.Division, v.Own.Uses)
+	case nodes > 0: // This node is yet to be counted.
+		t.stage.Share(now, tenant.Division{Nodes: nodes + 1}, nil)
+	default: // The others are unheard, not gone: take no more than an even share.
+		t.stage.Share(now, tenant.Division{Nodes: t.known}, nil)
+	}
 }
 
 // own is this node's report.
@@ -154,23 +154,17 @@ func (t *load) own() tenant.Report {
 	return t.stage.Report(time.Now(), shards...)
 }
 
-// Published is what the other nodes hear of it.
-func (t *load) Published() json.RawMessage {
-	if t.stage == nil {
-		return nil
-	}
-	report, _ := json.Marshal(t.own().Head()) // it holds only strings and finite numbers
-	return report
-}
-
-func (t *load) overFleet() tenant.Report {
-	return tenant.Sum(append([]tenant.Report{t.own()}, *t.peers.Load()...)...)
+// overFleet returns the fleet's load, with the reason if it is only a part of that.
+func (t *load) overFleet() (_ tenant.Report, partial string) {
+	v := t.board.View()
+	return v.Figures(t.own), fleet.Note(v.Partial)
 }
 
 // ranking returns the fleet's busiest tenants, and then the idle ones that have a cap.
 func (t *load) ranking(sort string, limit int) apiv1.Tenants {
-	list := t.overFleet().Rank(*t.caps.Load(), sort)
-	list.At, list.Key = time.Now().UTC(), t.cfg.Tenants.Key.String()
+	report, partial := t.overFleet()
+	list := report.Rank(*t.caps.Load(), sort)
+	list.At, list.Key, list.Partial = time.Now().UTC(), t.cfg.Tenants.Key.String(), partial
 	list.Tenants = list.Tenants[:min(limit, len(list.Tenants))]
 	homes := t.homes.Latest().Homes
 	for i, row := range list.Tenants {

@@ -121,7 +121,8 @@ func (s *shells) digest(view *directory.View) (lines shell.Map, members map[stri
 }
 
 func (s *shells) advise(view *directory.View) apiv1.Shells {
-	configured, report := s.cfg.Shells, s.load.overFleet()
+	configured := s.cfg.Shells
+	report, partial := s.load.overFleet()
 	_, members := s.digest(view)
 	onShard := map[string]float64{}
 	for _, shard := range report.Tenants.Shards {
@@ -146,6 +147,9 @@ func (s *shells) advise(view *directory.View) apiv1.Shells {
 	}
 
 	advice := shell.Advise(all)
+	if partial != "" {
+		advice.Notices = append(advice.Notices, partial)
+	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		if _, known := configured[name]; !known && name != "" {
 			advice.Notices = append(advice.Notices,
@@ -194,7 +198,7 @@ func (s *shells) publish(ctx context.Context, target string, update mapTarget) {
 }
 
 func (s *shells) collect(out feature.Scrape) {
-	report := s.load.overFleet()
+	report, _ := s.load.overFleet()
 	for name, cfg := range s.cfg.Shells {
 		total, _ := report.InShell(name)
 		out.Gauge("shell_requests_per_minute", "The shell's load over the fleet, at the pace of the last ten seconds.",

@@ -38,8 +38,9 @@ func (f *Feature) routeFreno(env feature.Env, cfg *config.Config) {
 
 func (f *Feature) route(r *web.Router) {
 	op := web.Op("GET /v1/stores", "list-stores", "List the stores that the throttler watches, and who waits for them")
-	web.Route(r, op, func(context.Context, *web.None) (apiv1.Stores, error) {
-		return apiv1.Stores{Stores: f.throttler.Status()}, nil
+	web.Route(r, op, func(ctx context.Context, _ *web.None) (apiv1.Stores, error) {
+		stores, err := f.Stores(ctx)
+		return apiv1.Stores{Stores: stores}, err
 	})
 
 	op = web.Op("GET /v1/stores/{store}/check", "check-store",

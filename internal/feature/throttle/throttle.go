@@ -13,6 +13,7 @@ import (
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/throttler"
@@ -26,13 +27,15 @@ const ballast = 32 << 20
 // Feature is a node's throttler.
 type Feature struct {
 	throttler *throttler.Throttler
+	board     *fleet.Board[throttler.Reports]
 	names     atomic.Pointer[[]string]
 }
 
 // New adds the feature to a node.
 func New(env feature.Env, cfg *config.Config) (*Feature, error) {
 	t := throttler.New(env.Log)
-	f := &Feature{throttler: t}
+	t.Memory = newMemory(env.State)
+	f := &Feature{throttler: t, board: newBoard(env, t)}
 	apply, err := f.reload(cfg)
 	if err != nil {
 		return nil, err
@@ -47,11 +50,7 @@ func New(env feature.Env, cfg *config.Config) (*Feature, error) {
 	env.Metrics.Add(f.collect)
 	env.Life.OnReload(f.reload)
 	env.Life.Go(f.run)
-	if env.State.Shared() {
-		gossip := newPaceGossip(env, t)
-		env.Life.Go(gossip.publish)
-		env.Life.Go(gossip.listen)
-	}
+	env.Life.Go(f.board.Run)
 	return f, nil
 }
 
@@ -75,7 +74,13 @@ func (f *Feature) run(ctx context.Context) {
 func (f *Feature) Names() []string { return *f.names.Load() }
 
 // Stores returns how each store is, and who waits for it.
-func (f *Feature) Stores(context.Context) ([]apiv1.Store, error) { return f.throttler.Status(), nil }
+func (f *Feature) Stores(context.Context) ([]apiv1.Store, error) {
+	stores, partial := f.throttler.Status(), fleet.Note(f.board.View().Partial)
+	for i := range stores {
+		stores[i].Partial = partial
+	}
+	return stores, nil
+}
 
 // Health reports whether a store may be written to, and its lag.
 func (f *Feature) Health(store string) (lag time.Duration, healthy bool) {

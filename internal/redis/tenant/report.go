@@ -21,6 +21,8 @@ type Report struct {
 	// Shells is over ten seconds, and has "SHELL TENANT" for keys and shells for shards.
 	Shells heat.Summary `json:"shells"`
 	Uses   Uses         `json:"uses"`
+	// Division is set in the fleet's sum.
+	Division Division `json:"division,omitzero"`
 }
 
 // Report returns the load up to now, over the shards that are named.
@@ -67,7 +69,7 @@ func Sum(reports ...Report) Report {
 			uses[id] = Use{uses[id].Asked + u.Asked, uses[id].Delayed + u.Delayed, uses[id].Refused + u.Refused}
 		}
 	}
-	return Report{heat.Merge(tenants...), heat.Merge(parts...), heat.Merge(shells...), uses}
+	return Report{Tenants: heat.Merge(tenants...), Parts: heat.Merge(parts...), Shells: heat.Merge(shells...), Uses: uses}
 }
 
 // InShell returns the requests a second of a shell, and of its busiest tenants.

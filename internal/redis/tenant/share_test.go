@@ -3,7 +3,6 @@ package tenant
 import (
 	"math"
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 )
@@ -17,7 +16,7 @@ func TestSharesAddUpToTheCap(t *testing.T) {
 		}
 		sum := 0.0
 		for i, own := range nodes {
-			got := share(c, own, slices.Delete(slices.Clone(nodes), i, i+1))
+			got := Divide([]Cap{c}, nodes).share(c, own)
 			if sum += got; got <= 0 || got < min(own["c"].Asked, c.Rate/float64(len(nodes)))-1e-6 {
 				t.Fatalf("node %d of %v gets %v", i, nodes, got)
 			}
@@ -26,7 +25,8 @@ func TestSharesAddUpToTheCap(t *testing.T) {
 			t.Fatalf("the shares of %v add up to %v", nodes, sum)
 		}
 	}
-	if got := share(c, Uses{"c": {Delayed: 1}}, []Uses{{"c": {}}}); got != 950 {
+	busy := Uses{"c": {Delayed: 1}}
+	if got := Divide([]Cap{c}, []Uses{busy, {"c": {}}}).share(c, busy); got != 950 {
 		t.Errorf("the only busy node of two gets %v", got)
 	}
 }

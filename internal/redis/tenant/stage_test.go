@@ -180,7 +180,7 @@ func TestBigTenantsStandOutAmongAMillionInFixedMemory(t *testing.T) {
 			s.Admit(t.Context(), batch)
 			s.Settle(t.Context(), batch)
 		}
-		s.Tick(now, nil)
+		s.Tick(now)
 	}
 	heap := func() int {
 		var stats runtime.MemStats
@@ -188,7 +188,7 @@ func TestBigTenantsStandOutAmongAMillionInFixedMemory(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
-	s.Tick(now, nil)
+	s.Tick(now)
 	second()
 	before := heap()
 	second()
@@ -221,7 +221,7 @@ func TestSamplingIsByKeysAndSparesLargeCalls(t *testing.T) {
 	}
 	// Few commands, of 1,000 keys between them. Once a second comes one huge reply.
 	calls, huge := []*call.Call{callOf("wide", 697, 0), callOf("", 0, 0), callOf("narrow", 303, 0)}, callOf("heavy", 1, 1<<20)
-	s.Tick(now, nil)
+	s.Tick(now)
 	for range 3 {
 		for i := range 1000 {
 			now = now.Add(time.Millisecond)
@@ -229,7 +229,7 @@ func TestSamplingIsByKeysAndSparesLargeCalls(t *testing.T) {
 				s.meter.record([]*call.Call{huge}, now)
 			}
 		}
-		s.Tick(now, nil)
+		s.Tick(now)
 	}
 	if stride := s.meter.stride.Load(); stride < 45 {
 		t.Errorf("of a million keys a second, one in %d is counted", stride)
@@ -245,7 +245,7 @@ func TestABurstIsSampledBeforeTheNextTick(t *testing.T) {
 	shard, s, now := twoShards(t).Topology().Shards[0], newStage(t, 0), time.Now()
 	c := &call.Call{Cmd: new(command.Info), Shard: shard, Keys: []int{0}, Args: [][]byte{[]byte("t:acme:k")}}
 	c.Outcome = backend.Replied
-	s.Tick(now, nil)
+	s.Tick(now)
 	now = now.Add(900 * time.Millisecond)
 	for range 5000 {
 		now = now.Add(time.Microsecond)

@@ -32,9 +32,11 @@ type Stage struct {
 	buckets          atomic.Pointer[map[string]*bucket]
 	delayed, refused atomic.Uint64
 
-	mu    sync.Mutex
-	peers []Uses
-	uses  Uses
+	mu   sync.Mutex
+	uses Uses
+	// division is the fleet's latest, and counted is what this node had in it.
+	division Division
+	counted  Uses
 }
 
 // New returns a stage with no caps. Its owner must call Tick about once a second.
@@ -88,18 +90,26 @@ func (s *Stage) Settle(_ context.Context, b *call.Batch) {
 // Totals returns how many requests caps have delayed and refused, since the start.
 func (s *Stage) Totals() (delayed, refused uint64) { return s.delayed.Load(), s.refused.Load() }
 
-// Tick takes stock of the time since the last, and divides each cap anew. Peers
-// has the latest Uses of every other node.
-func (s *Stage) Tick(now time.Time, peers []Uses) {
+// Tick takes stock of the time since the last.
+func (s *Stage) Tick(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.peers, s.uses = peers, Uses{}
+	s.uses = Uses{}
 	s.meter.adapt(now)
 	for _, b := range *s.buckets.Load() {
 		if use, ok := b.takeStock(now); ok {
 			s.uses[b.ID] = use
 		}
-		b.setShare(now, share(b.Cap, s.uses, peers))
+	}
+}
+
+// Share gives this node its part of each cap. Counted is its Uses as they went into the division.
+func (s *Stage) Share(now time.Time, d Division, counted Uses) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.division, s.counted = d, counted
+	for _, b := range *s.buckets.Load() {
+		b.setShare(now, d.share(b.Cap, counted))
 	}
 }
 
@@ -117,7 +127,7 @@ func (s *Stage) SetCaps(now time.Time, caps []Cap) {
 	old, next := *s.buckets.Load(), make(map[string]*bucket, len(caps))
 	for _, c := range caps {
 		if next[c.Tenant] = old[c.Tenant]; next[c.Tenant] == nil || next[c.Tenant].Cap != c {
-			next[c.Tenant] = newBucket(c, now, share(c, nil, s.peers))
+			next[c.Tenant] = newBucket(c, now, s.division.share(c, s.counted))
 		}
 	}
 	s.buckets.Store(&next)

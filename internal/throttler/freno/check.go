@@ -37,7 +37,8 @@ func (h *handler) check(w http.ResponseWriter, r *http.Request, path []string) {
 	}
 	if req.Read {
 		var err error
-		if req.MaxLag, err = strconv.ParseFloat(path[4], 64); err != nil || math.IsInf(req.MaxLag, 0) {
+		req.MaxLag, err = strconv.ParseFloat(path[4], 64)
+		if err != nil || math.IsInf(req.MaxLag, 0) {
 			reply(w, fmt.Errorf("the threshold %.40q is not a number", path[4]))
 			return
 		}

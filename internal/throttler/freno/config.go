@@ -65,6 +65,12 @@ func (c *converter) fail(format string, args ...any) {
 	c.err = cmp.Or(c.err, fmt.Errorf(format, args...))
 }
 
+func (c *converter) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(c.warnings, warning) {
+		c.warnings = append(c.warnings, warning)
+	}
+}
+
 // lagQuery spots the usual queries of a heartbeat table. The pacer can then take
 // the value for seconds, and settles sooner.
 var lagQuery = regexp.MustCompile(`(?is)^\s*select\b.*(heartbeat|\blag|_lag)`)
@@ -80,11 +86,12 @@ func (c *converter) store(name string, own cluster) throttler.StoreOptions {
 		Name: "lag", Group: group, Max: cmp.Or(own.ThrottleThreshold, all.ThrottleThreshold),
 		Interval: max(time.Duration(cmp.Or(own.CacheMillis, all.CacheMillis))*time.Millisecond, 100*time.Millisecond),
 	}
-	if signal.Query = strings.TrimSpace(cmp.Or(own.MetricQuery, all.MetricQuery)); signal.Query != "" {
+	signal.Query = strings.TrimSpace(cmp.Or(own.MetricQuery, all.MetricQuery))
+	if signal.Query != "" {
 		signal.Name, signal.Measure, signal.QueryIsLag = "metric", throttler.Query, lagQuery.MatchString(signal.Query)
 	} else if signal.Max < 1 {
 		// Freno reads whole seconds, so such a threshold lets anything under one through.
-		c.warnings = append(c.warnings, fmt.Sprintf("cluster %s: ThrottleThreshold is %v, and lag is now measured in fractions of a second", name, signal.Max))
+		c.warn("cluster %s: ThrottleThreshold is %v, and lag is measured in fractions of a second", name, signal.Max)
 	}
 
 	ignore := throttler.Ignore{
@@ -94,7 +101,8 @@ func (c *converter) store(name string, own cluster) throttler.StoreOptions {
 		Above:       cmp.Or(own.IgnoreHostsThreshold, all.IgnoreHostsThreshold),
 	}
 	if port := cmp.Or(own.HTTPCheckPort, all.HTTPCheckPort); port > 0 {
-		ignore.HTTPCheck = inventory.HTTPCheck{Port: port, Path: "/" + strings.TrimLeft(cmp.Or(own.HTTPCheckPath, all.HTTPCheckPath), "/")}
+		path := "/" + strings.TrimLeft(cmp.Or(own.HTTPCheckPath, all.HTTPCheckPath), "/")
+		ignore.HTTPCheck = inventory.HTTPCheck{Port: port, Path: path}
 	}
 	return throttler.StoreOptions{
 		Type: probe.MySQL, Signals: []throttler.Signal{signal}, Ignore: ignore,
@@ -107,10 +115,11 @@ func (c *converter) store(name string, own cluster) throttler.StoreOptions {
 func (c *converter) group(name string, own cluster) throttler.Group {
 	all := c.file.Stores.MySQL
 	port := cmp.Or(own.Port, all.Port, 3306)
+	user := c.inherit("User", own.User, all.User)
 	g := throttler.Group{Login: &url.URL{
 		Scheme: "mysql",
 		Path:   "/information_schema", // as Freno does, and queries rely on it
-		User:   url.UserPassword(c.inherit("User", own.User, all.User), c.inherit("Password", own.Password, all.Password)),
+		User:   url.UserPassword(user, c.inherit("Password", own.Password, all.Password)),
 	}}
 	if all.Collation != "" {
 		g.Login.RawQuery = url.Values{"collation": {all.Collation}}.Encode()
@@ -123,8 +132,11 @@ func (c *converter) group(name string, own cluster) throttler.Group {
 	proxySQL.Addresses = orAll(proxySQL.Addresses, all.ProxySQLAddresses)
 	switch {
 	case haproxy.PoolName != "" && haproxy.Addresses != "":
-		addresses := variable.ReplaceAllStringFunc(haproxy.Addresses, func(v string) string { return c.inherit("Addresses", v, "") })
-		g.Discover.HAProxy = &inventory.HAProxy{URLs: c.urls("http", strings.Split(addresses, ","), 0), Pool: haproxy.PoolName, DefaultPort: port}
+		expand := func(v string) string { return c.inherit("Addresses", v, "") }
+		addresses := strings.Split(variable.ReplaceAllStringFunc(haproxy.Addresses, expand), ",")
+		g.Discover.HAProxy = &inventory.HAProxy{
+			URLs: c.urls("http", addresses, 0), Pool: haproxy.PoolName, DefaultPort: port,
+		}
 	case proxySQL.HostgroupID > 0 && len(proxySQL.Addresses) > 0:
 		g.Discover.ProxySQL = &inventory.ProxySQL{
 			URLs: c.urls("mysql", proxySQL.Addresses, 6032), Hostgroup: proxySQL.HostgroupID,
@@ -132,13 +144,16 @@ func (c *converter) group(name string, own cluster) throttler.Group {
 		}
 		for _, u := range g.Discover.ProxySQL.URLs {
 			u.Path = "/stats"
-			u.User = url.UserPassword(c.inherit("ProxySQL's User", proxySQL.User, all.ProxySQLUser), c.inherit("ProxySQL's Password", proxySQL.Password, all.ProxySQLPassword))
+			user := c.inherit("ProxySQL's User", proxySQL.User, all.ProxySQLUser)
+			u.User = url.UserPassword(user, c.inherit("ProxySQL's Password", proxySQL.Password, all.ProxySQLPassword))
 		}
 	case strings.TrimSpace(vitess.API) != "" && vitess.Keyspace != "":
-		v := &inventory.Vitess{Keyspace: vitess.Keyspace, Shard: vitess.Shard, Timeout: time.Duration(vitess.TimeoutSecs) * time.Second}
+		v := &inventory.Vitess{Keyspace: vitess.Keyspace, Shard: vitess.Shard}
+		v.Timeout = time.Duration(vitess.TimeoutSecs) * time.Second
 		v.URL, g.Discover.Vitess = c.urls("http", []string{vitess.API}, 0)[0], v
 		for _, cell := range orAll(vitess.Cells, all.VitessCells) {
-			if cell = strings.TrimSpace(c.inherit("VitessCells", cell, "")); cell != "" {
+			cell = strings.TrimSpace(c.inherit("VitessCells", cell, ""))
+			if cell != "" {
 				v.Cells = append(v.Cells, cell)
 			}
 		}
@@ -148,7 +163,7 @@ func (c *converter) group(name string, own cluster) throttler.Group {
 			g.Replicas = append(g.Replicas, u)
 		}
 		if len(g.Replicas) == 0 {
-			c.warnings = append(c.warnings, fmt.Sprintf("cluster %s has no hosts and no complete way to find them, so its checks are refused", name))
+			c.warn("cluster %s has no hosts and no complete way to find them, so its checks are refused", name)
 		}
 	}
 	return g
@@ -165,7 +180,8 @@ func orAll(own, all []string) []string {
 func (c *converter) urls(scheme string, addresses []string, port int) []*url.URL {
 	var urls []*url.URL
 	for _, address := range addresses {
-		if address = strings.TrimSpace(address); address == "" {
+		address = strings.TrimSpace(address)
+		if address == "" {
 			continue
 		}
 		if !strings.Contains(address, "://") {
@@ -194,15 +210,16 @@ func (c *converter) inherit(key string, values ...string) string {
 	for _, value := range values {
 		if m := variable.FindStringSubmatch(value); m != nil {
 			var ok bool
-			if value, ok = c.lookup(m[1]); !ok {
+			value, ok = c.lookup(m[1])
+			if !ok {
 				unset = cmp.Or(unset, m[0])
 			}
 		}
 		if value == "" {
 			continue
 		}
-		if warning := fmt.Sprintf("the variable %s is not set, so %s is inherited", unset, key); unset != "" && !slices.Contains(c.warnings, warning) {
-			c.warnings = append(c.warnings, warning)
+		if unset != "" {
+			c.warn("the variable %s is not set, so %s is inherited", unset, key)
 		}
 		return value
 	}

@@ -73,8 +73,9 @@ func decode(data []byte) (f file, unused []string, err error) {
 	}
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		want := map[reflect.Kind]string{
-			reflect.Int: "a whole number", reflect.Float64: "a number", reflect.String: "text in quotes", reflect.Bool: "true or false",
-			reflect.Slice: "a list", reflect.Struct: "an object", reflect.Map: "an object",
+			reflect.Int: "a whole number", reflect.Float64: "a number", reflect.String: "text in quotes",
+			reflect.Bool: "true or false", reflect.Slice: "a list",
+			reflect.Struct: "an object", reflect.Map: "an object",
 		}[e.Type.Kind()]
 		key := e.Field[strings.LastIndexByte(e.Field, '.')+1:]
 		return f, nil, fmt.Errorf("line %d: %s must be %s", line(e.Offset), cmp.Or(key, "the file"), want)
@@ -90,9 +91,10 @@ func unknownKeys(tree any, t reflect.Type, path string) []string {
 	object, _ := tree.(map[string]any)
 	var unknown []string
 	for _, key := range slices.Sorted(maps.Keys(object)) {
+		sameName := func(name string) bool { return strings.EqualFold(name, key) }
 		if t.Kind() == reflect.Map {
 			unknown = append(unknown, unknownKeys(object[key], t.Elem(), path+key+".")...)
-		} else if field, ok := t.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, key) }); ok && !field.Anonymous {
+		} else if field, ok := t.FieldByNameFunc(sameName); ok && !field.Anonymous {
 			unknown = append(unknown, unknownKeys(object[key], field.Type, path+key+".")...)
 		} else {
 			unknown = append(unknown, path+key)

@@ -50,7 +50,8 @@ func (h *HAProxy) parse(page []byte) ([]string, error) {
 	if err != nil || len(rows) == 0 {
 		return nil, errors.New("its reply is not a whole page of statistics")
 	}
-	pool, name, status := slices.Index(rows[0], "pxname"), slices.Index(rows[0], "svname"), slices.Index(rows[0], "status")
+	column := func(name string) int { return slices.Index(rows[0], name) }
+	pool, name, status := column("pxname"), column("svname"), column("status")
 	if min(pool, name, status) < 0 {
 		return nil, errors.New("its reply is not a page of statistics")
 	}

@@ -51,6 +51,13 @@ func NewFinder(o Options, client *http.Client, attached func(context.Context) ([
 	return &Finder{options: o, client: client, attached: attached, until: make(map[string]time.Time)}
 }
 
+// Recall counts hosts as attached to the primary at now, such as those that an earlier run found.
+func (f *Finder) Recall(hosts []string, now time.Time) {
+	for _, addr := range hosts {
+		f.until[addr] = now.Add(f.options.Primary.ForgetAfter)
+	}
+}
+
 // Find returns the hosts as sorted host:port addresses. With an error it still
 // returns all that were known before, since a failure to ask must not hide a
 // replica that lags.
@@ -71,7 +78,8 @@ func (f *Finder) Find(ctx context.Context, now time.Time) ([]string, error) {
 		found, err = o.Vitess.hosts(ctx, f.client)
 	}
 	for i, addr := range found {
-		if host, _, err := net.SplitHostPort(addr); err == nil && f.options.Port != 0 {
+		host, _, err := net.SplitHostPort(addr)
+		if err == nil && f.options.Port != 0 {
 			found[i] = net.JoinHostPort(host, strconv.Itoa(f.options.Port))
 		}
 	}
@@ -90,9 +98,7 @@ func (f *Finder) askPrimary(ctx context.Context, now time.Time) ([]string, error
 	if err != nil {
 		return nil, fmt.Errorf("asking the primary for its replicas: %w", err)
 	}
-	for _, addr := range attached {
-		f.until[addr] = now.Add(f.options.Primary.ForgetAfter)
-	}
+	f.Recall(attached, now)
 	return slices.Collect(maps.Keys(f.until)), nil
 }
 

@@ -21,7 +21,8 @@ type ProxySQL struct {
 func (p *ProxySQL) hosts(ctx context.Context, now time.Time, benched map[string]time.Time) (hosts []string, err error) {
 	for _, u := range p.URLs {
 		var statuses map[string]string
-		if statuses, err = p.statuses(ctx, u); err != nil {
+		statuses, err = p.statuses(ctx, u)
+		if err != nil {
 			err = fmt.Errorf("ProxySQL at %s: %w", u.Host, err)
 			continue
 		}
@@ -50,7 +51,8 @@ func (p *ProxySQL) statuses(ctx context.Context, u *url.URL) (map[string]string,
 	}
 	defer db.Close()
 	// The admin interface has no prepared statements.
-	rows, err := db.QueryContext(ctx, fmt.Sprintf("SELECT srv_host, srv_port, status FROM stats_mysql_connection_pool WHERE hostgroup = %d", p.Hostgroup))
+	const query = "SELECT srv_host, srv_port, status FROM stats_mysql_connection_pool WHERE hostgroup = %d"
+	rows, err := db.QueryContext(ctx, fmt.Sprintf(query, p.Hostgroup))
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,8 @@ type Vitess struct {
 
 func (v *Vitess) hosts(ctx context.Context, client *http.Client) ([]string, error) {
 	page := *v.URL
-	page.Path = path.Join("/", strings.TrimSuffix(strings.TrimRight(page.Path, "/"), "/api"), "api/keyspace", v.Keyspace) + "/tablets/" + v.Shard
+	root := strings.TrimSuffix(strings.TrimRight(page.Path, "/"), "/api")
+	page.Path = path.Join("/", root, "api/keyspace", v.Keyspace) + "/tablets/" + v.Shard
 	if len(v.Cells) > 0 {
 		page.RawQuery = url.Values{"cells": {strings.Join(v.Cells, ",")}}.Encode()
 	}

@@ -58,7 +58,8 @@ type Pacer struct {
 	onset  onset
 	law    law
 	shares shares
-	peers  []Report
+	// fleet is the sum of all nodes' reports, and counted is this node's in it.
+	fleet, counted Report
 
 	paced bool
 	rate  float64 // this node's grants a second, while paced
@@ -124,12 +125,12 @@ func (p *Pacer) Tick(now time.Time, s Sample) {
 	case s.Failed:
 		p.law.lost = true
 	case at > p.law.last.at:
-		p.law.observe(at, value, 1+len(p.peers))
+		p.law.observe(at, value, 1+p.others())
 		rose = p.onset.observe(at, value) && p.law.recentWork(t)
 	}
 
 	crowd := (s.Failed || value > p.threshold) && t-p.lastAsk < crowdSpell
-	if rose || crowd || anyHeld(p.peers) {
+	if rose || crowd || p.others() > 0 && p.fleet.anyHeld() {
 		p.lastHeld = t
 		if !p.paced {
 			p.paced = true
@@ -141,8 +142,7 @@ func (p *Pacer) Tick(now time.Time, s Sample) {
 	}
 	if p.paced {
 		p.shares.age(t, dt)
-		total := p.law.capacity + capacityOf(p.peers)
-		mine := p.shares.divide(total, p.peers, t)
+		mine, total := p.divide()
 		p.law.estimate(t, dt, mine, t-p.lastHeld < 1)
 		rate, saved := p.law.allow(mine, total)
 		p.rate = rate

@@ -94,6 +94,15 @@ func TestNodesTogetherAdmitOneRate(t *testing.T) {
 	}
 }
 
+func TestAHundredNodesAdmitOneRate(t *testing.T) {
+	w := newWorld(8, Lag, 1, 1000, 100)
+	w.workers(200, job("a", 1, 0.05))
+	w.run(30)
+	peak, used := w.measure(30)
+	expect(t, "peak", peak, 0, 1.2)
+	expect(t, "capacity used", used, 0.95, 1.01)
+}
+
 func TestSharesAreFairAcrossNodes(t *testing.T) {
 	w := newWorld(6, Lag, 1, 60, 2)
 	w.workers(8, onNode(job("a", 1, 0.02), 1))

@@ -39,6 +39,7 @@ type world struct {
 type node struct {
 	pacer  *Pacer
 	sample Sample
+	posted Report
 }
 
 type write struct{ at, size float64 }
@@ -74,6 +75,9 @@ func newWorld(seed uint64, kind Kind, threshold, capacity float64, nodes int) *w
 		w.addNode()
 	}
 	w.every(0.01, w.apply)
+	if nodes > 1 {
+		w.every(1, w.collect)
+	}
 	w.every(0.05, func() { w.trace = append(w.trace, point{w.now, w.signal()}) })
 	return w
 }
@@ -86,15 +90,22 @@ func (w *world) addNode() {
 		w.after(w.delay, func() { n.sample = Sample{At: clock(w.now), Value: value, Failed: failed} })
 	})
 	w.every(0.05, func() { n.pacer.Tick(clock(w.now), n.sample) })
-	w.every(1, func() {
-		var reports []Report
-		for _, other := range w.nodes {
-			if r, ok := other.pacer.Report(); ok && other != n && w.gossip {
-				reports = append(reports, r)
-			}
+	w.every(1, func() { n.posted, _ = n.pacer.Report() })
+}
+
+// collect does as the node that adds up the fleet's reports.
+func (w *world) collect() {
+	var sum Report
+	for _, n := range w.nodes {
+		sum = sum.Plus(n.posted)
+	}
+	for _, n := range w.nodes {
+		sum, own := sum, n.posted
+		if !w.gossip {
+			sum, own = Report{}, Report{}
 		}
-		w.after(0.1, func() { n.pacer.SetPeers(reports) })
-	})
+		w.after(0.1, func() { n.pacer.SetFleet(sum, own) })
+	}
 }
 
 func (w *world) after(d float64, do func()) { heap.Push(&w.events, event{w.now + d, do}) }

@@ -71,8 +71,8 @@ func (c timeLimited) Connect(ctx context.Context) (driver.Conn, error) {
 	if execer, ok := conn.(driver.ExecerContext); ok && err == nil {
 		// MariaDB obeys only the first comment, and MySQL only the second. A proxy may
 		// refuse both, and a broken connection shows at its next use.
-		_, _ = execer.ExecContext(ctx, fmt.Sprintf("SET /*M! max_statement_time = %.3f */ /*!50708 max_execution_time = %d */",
-			c.limit.Seconds(), c.limit.Milliseconds()), nil)
+		const set = "SET /*M! max_statement_time = %.3f */ /*!50708 max_execution_time = %d */"
+		_, _ = execer.ExecContext(ctx, fmt.Sprintf(set, c.limit.Seconds(), c.limit.Milliseconds()), nil)
 	}
 	return conn, err
 }
@@ -148,7 +148,9 @@ func (s *mysqlServer) explain(ctx context.Context, query string, err error) erro
 	s.db.SetMaxIdleConns(0)
 	defer s.db.SetMaxIdleConns(1)
 	var account string
-	if s.db.QueryRowContext(ctx, "SELECT CONCAT(QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', 1)), '@', QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', -1)))").Scan(&account) != nil {
+	failed := s.db.QueryRowContext(ctx, `SELECT CONCAT(QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', 1)), '@',
+		QUOTE(SUBSTRING_INDEX(CURRENT_USER(), '@', -1)))`).Scan(&account)
+	if failed != nil {
 		return err
 	}
 	return fmt.Errorf("a privilege is missing; run GRANT %s TO %s", grant, account)

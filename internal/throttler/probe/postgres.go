@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/url"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -68,12 +67,14 @@ func (s *postgresServer) scan(ctx context.Context, columns string, into ...any) 
 
 const postgresAuroraLag = "SELECT coalesce(max(replica_lag_in_msec), 0) / 1000.0 FROM aurora_replica_status()"
 
+var auroraRefusal = regexp.MustCompile(`Aurora|wal_level`)
+
 // scanWAL is scan for the functions of the write-ahead log, which Aurora rejects.
 func (s *postgresServer) scanWAL(ctx context.Context, columns string, into ...any) error {
 	const notSupported = "0A000"
 	err := s.scan(ctx, columns, into...)
 	e, ok := errors.AsType[*pgconn.PgError](err)
-	if ok && (e.Code == notSupported || strings.Contains(e.Message, "Aurora") || strings.Contains(e.Message, "wal_level")) {
+	if ok && (e.Code == notSupported || auroraRefusal.MatchString(e.Message)) {
 		return onAurora(err, postgresAuroraLag)
 	}
 	return err
@@ -91,8 +92,10 @@ func (s *postgresServer) Head(ctx context.Context) (Head, error) {
 		timeline int
 	)
 	// Only what is flushed is sent. A standby that others follow sends what it has.
-	err := s.scanWAL(ctx, postgresSystem+`, extract(epoch FROM pg_postmaster_start_time())::text, NOT pg_is_in_recovery(),
-		(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::text,
+	err := s.scanWAL(ctx, postgresSystem+`, extract(epoch FROM pg_postmaster_start_time())::text,
+		NOT pg_is_in_recovery(),
+		(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+			ELSE pg_current_wal_flush_lsn() END - '0/0')::text,
 		CASE WHEN pg_is_in_recovery() THEN coalesce((SELECT received_tli FROM pg_stat_wal_receiver), 0)
 			ELSE ('x' || left(pg_walfile_name(pg_current_wal_flush_lsn()), 8))::bit(32)::int END`,
 		&system, &head.ID, &head.Writable, &head.Position, &timeline)
@@ -142,7 +145,8 @@ func (s *postgresServer) Links(ctx context.Context) ([]Link, error) {
 // Replicas assumes the primary's port, since standbys do not report theirs.
 func (s *postgresServer) Replicas(ctx context.Context) ([]string, error) {
 	var aurora bool
-	err := s.scan(ctx, "EXISTS (SELECT FROM pg_proc WHERE proname IN ('aurora_version', 'aurora_replica_status'))", &aurora)
+	err := s.scan(ctx, `EXISTS (SELECT FROM pg_proc
+		WHERE proname IN ('aurora_version', 'aurora_replica_status'))`, &aurora)
 	if err != nil {
 		return nil, err
 	}

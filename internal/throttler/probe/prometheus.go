@@ -14,7 +14,9 @@ const maxPrometheusReply = 8 << 20
 
 // Prometheus evaluates a PromQL query on the server at base. It returns the
 // highest value of the result, and the instance label of that series.
-func Prometheus(ctx context.Context, client *http.Client, base *url.URL, query string) (value float64, instance string, err error) {
+func Prometheus(
+	ctx context.Context, client *http.Client, base *url.URL, query string,
+) (value float64, instance string, err error) {
 	u := base.JoinPath("api/v1/query")
 	params := u.Query()
 	params.Set("query", query)

@@ -46,7 +46,8 @@ func (s sqlServer) read(ctx context.Context, query string) (t table, err error) 
 		return t, err
 	}
 	defer rows.Close()
-	if t.columns, err = rows.Columns(); err != nil {
+	t.columns, err = rows.Columns()
+	if err != nil {
 		return t, err
 	}
 	for rows.Next() {
@@ -123,7 +124,8 @@ func (s sqlServer) heartbeatAge(ctx context.Context, h Heartbeat, age string) (f
 		}
 		// A clock that is ahead would hide that much lag.
 		if seconds < -1 {
-			return 0, fmt.Errorf("the heartbeat in %s is %.0f s in the future; check the clocks, and the setting utc", from, -seconds)
+			return 0, fmt.Errorf("the heartbeat in %s is %.0f s in the future; check the clocks, and the setting utc",
+				from, -seconds)
 		}
 		worst = max(worst, seconds)
 	}

@@ -1,14 +1,17 @@
-package fleet
+package keys
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/test/testenv"
 )
@@ -33,8 +36,22 @@ func openState(t *testing.T, opts state.Options) *state.Store {
 
 func TestAppsAreSummedOverNodes(t *testing.T) {
 	store := openState(t, state.Options{Etcd: state.EtcdOptions{Endpoints: []string{testenv.StartEtcd(t, nil).URL}}})
-	east, west := NewApps(store, "east"), NewApps(store, "west")
-	now := time.Now()
+	east, west := newApps(store, "east"), newApps(store, "west")
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() { east.board.Run(t.Context()) })
+	running.Go(func() { west.board.Run(t.Context()) })
+	now := time.Now().Add(time.Hour) // so that no slow machine makes the reports old
+	await := func(node *apps, instances int, reads float64) {
+		t.Helper()
+		testenv.Eventually(t, "the sum", func() error {
+			got, err := node.top(t.Context(), now, "", 10)
+			if err == nil && (len(got) != 1 || got[0].Instances != instances || got[0].Total.Requests != reads || got[0].Keys[0].Reads != reads) {
+				return fmt.Errorf("got %.300v", fmt.Sprint(got))
+			}
+			return err
+		})
+	}
 	check := func(errs ...error) {
 		t.Helper()
 		if err := errors.Join(errs...); err != nil {
@@ -42,14 +59,10 @@ func TestAppsAreSummedOverNodes(t *testing.T) {
 		}
 	}
 	// A load balancer has sent both nodes a report of the instance "roaming".
-	check(east.Add(now, appReport("roaming", 2, 20, "viral")), west.Add(now, appReport("roaming", 1, 4000, "viral")),
-		west.Add(now, appReport("settled", 1, 300, "viral")), east.Share(t.Context(), now), west.Share(t.Context(), now))
-	for _, node := range []*Apps{east, west} {
-		apps, err := node.Top(now, "", 10)
-		if err != nil || len(apps) != 1 || apps[0].Instances != 2 || apps[0].Total.Requests != 320 || apps[0].Keys[0].Reads != 320 {
-			t.Errorf("%s: got %+v, %v", node.id, apps, err)
-		}
-	}
+	check(east.add(now, appReport("roaming", 2, 20, "viral")), west.add(now, appReport("roaming", 1, 4000, "viral")),
+		west.add(now, appReport("settled", 1, 300, "viral")))
+	await(east, 2, 320)
+	await(west, 2, 320)
 
 	// More than etcd takes: the totals and the first keys still arrive.
 	for i := range 200 {
@@ -61,19 +74,22 @@ func TestAppsAreSummedOverNodes(t *testing.T) {
 			}
 			keys = append(keys, key.String())
 		}
-		check(west.Add(now, appReport(fmt.Sprint(i), 1, 1, keys...)))
+		check(west.add(now, appReport(fmt.Sprint(i), 1, 1, keys...)))
 	}
-	check(west.Share(t.Context(), now))
-	if apps, err := east.Top(now, "", 10); err != nil || apps[0].Total.Requests != 520 || apps[0].Keys[0].Reads != 520 {
-		t.Errorf("got %+v, %v", apps, err)
-	}
-	if record, err := west.table.Get("west"); err != nil || len(record.Value) > sharedAppBytes {
-		t.Errorf("passed on %d bytes: %v", len(record.Value), err)
+	await(east, 202, 520)
+	shared, _ := west.shared()
+	if packed, err := json.Marshal(fleet.Packed[[]heard]{Value: shared}); err != nil || len(packed) > sharedAppBytes {
+		t.Errorf("passed on %d bytes: %v", len(packed), err)
 	}
 
-	if apps, err := east.Top(time.Now().Add(2*MaxAge), "", 10); err != nil || len(apps) != 0 {
-		t.Errorf("old reports count: %+v, %v", apps, err)
-	}
+	east.own(now.Add(2 * fleet.MaxAge))
+	west.own(now.Add(2 * fleet.MaxAge))
+	testenv.Eventually(t, "old reports to go", func() error {
+		if got, _ := east.top(t.Context(), now, "", 10); len(got) > 0 {
+			return errors.New("they count")
+		}
+		return nil
+	})
 }
 
 func TestANodeHoldsOnlySoManyReports(t *testing.T) {
@@ -82,18 +98,19 @@ func TestANodeHoldsOnlySoManyReports(t *testing.T) {
 		long[i] = strings.Repeat("k", 1024)
 	}
 	for name, keys := range map[string][]string{"sources": nil, "bytes": long} {
-		apps, now := NewApps(openState(t, state.Options{}), "node"), time.Now()
+		apps, now := newApps(openState(t, state.Options{}), "node"), time.Now()
 		taken := 0
-		for taken <= maxAppSources && apps.Add(now, appReport(fmt.Sprint(taken), 1, 1, keys...)) == nil {
+		for taken <= maxAppSources && apps.add(now, appReport(fmt.Sprint(taken), 1, 1, keys...)) == nil {
 			taken++
 		}
 		if taken < 1000 || taken > maxAppSources || taken*len(keys)*1024 > maxAppBytes {
 			t.Errorf("%s: took %d reports", name, taken)
 		}
-		if err := apps.Add(now, appReport("0", 2, 1, keys...)); err != nil {
+		if err := apps.add(now, appReport("0", 2, 1, keys...)); err != nil {
 			t.Errorf("%s: a known instance was refused: %v", name, err)
 		}
-		if err := errors.Join(apps.Share(t.Context(), now.Add(2*MaxAge)), apps.Add(now, appReport("new", 1, 1, keys...))); err != nil {
+		apps.own(now.Add(2 * fleet.MaxAge))
+		if err := apps.add(now, appReport("new", 1, 1, keys...)); err != nil {
 			t.Errorf("%s: old reports left no room: %v", name, err)
 		}
 	}

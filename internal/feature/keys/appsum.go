@@ -1,4 +1,4 @@
-package fleet
+package keys
 
 import (
 	"cmp"
@@ -23,12 +23,17 @@ func sumApps(reports []apiv1.AppReport, by string, limit int) []apiv1.AppLoad {
 	}
 	apps := []apiv1.AppLoad{}
 	for id, sources := range groups {
-		app := apiv1.AppLoad{Kind: id.kind, Name: id.name, Instances: len(sources), Shards: []apiv1.ShardLoad{}, Keys: []apiv1.KeyLoad{}}
+		app := apiv1.AppLoad{
+			Kind: id.kind, Name: id.name, Instances: len(sources),
+			Shards: []apiv1.ShardLoad{}, Keys: []apiv1.KeyLoad{},
+		}
 		var all heat.Summary
 		for _, s := range sources {
 			add(&app.Total, wire(heat.Load(s.Total), 0))
 			for _, k := range s.Keys {
-				all.Keys = append(all.Keys, heat.KeyLoad{Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Load: heat.Load(k.AppRates)})
+				all.Keys = append(all.Keys, heat.KeyLoad{
+					Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Load: heat.Load(k.AppRates),
+				})
 			}
 			for _, shard := range s.Shards {
 				all.Shards = append(all.Shards, heat.ShardLoad{Name: shard.Name, Load: heat.Load(shard.AppRates)})
@@ -39,12 +44,15 @@ func sumApps(reports []apiv1.AppReport, by string, limit int) []apiv1.AppLoad {
 			app.Shards = append(app.Shards, apiv1.ShardLoad{Name: shard.Name, Load: wire(shard.Load, 0)})
 		}
 		for _, k := range best(sum.Keys, by, limit) {
-			app.Keys = append(app.Keys, apiv1.KeyLoad{Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Actions: []string{}, Load: wire(k.Load, 0)})
+			app.Keys = append(app.Keys, apiv1.KeyLoad{
+				Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Actions: []string{}, Load: wire(k.Load, 0),
+			})
 		}
 		apps = append(apps, app)
 	}
 	slices.SortFunc(apps, func(a, b apiv1.AppLoad) int {
-		return cmp.Or(cmp.Compare(b.Total.Requests, a.Total.Requests), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(b.Total.Requests, a.Total.Requests),
+			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
 	return apps[:min(len(apps), maxApps)]
 }

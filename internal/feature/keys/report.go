@@ -1,10 +1,9 @@
-// Package fleet lets nodes see each other's load: it carries their reports
-// through the shared state, adds them up, and finds keys that are hot only in sum.
-package fleet
+package keys
 
 import (
 	"cmp"
-	"encoding/json"
+	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -14,7 +13,7 @@ import (
 
 // Report is one node's view of the last second.
 type Report struct {
-	// Node lacks its Load, which Top works out.
+	// Node lacks its Load, which topOf works out.
 	Node apiv1.Node `json:"node"`
 	// Load has its keys escaped as by [apiv1.EscapeKey], like the fields below.
 	Load heat.Summary `json:"load"`
@@ -22,8 +21,38 @@ type Report struct {
 	WouldSave heat.Summary `json:"would_save"`
 	// Actions is what the node does about each key that it does something about.
 	Actions map[string][]string `json:"actions,omitempty"`
-	// Tenants is the tenant stage's report, if the node has one.
-	Tenants json.RawMessage `json:"tenants,omitempty"`
+}
+
+// head returns the part of a report that is worth sending to other nodes.
+func (r Report) head() Report {
+	kept := map[string]bool{}
+	for by, limit := range map[string]int{"requests": 100, "writes": 25, "bytes": 25} {
+		for _, k := range best(r.Load.Keys, by, limit) {
+			kept[k.Key] = true
+		}
+	}
+	dropped := func(k heat.KeyLoad) bool { return !kept[k.Key] }
+	r.Load.Keys = slices.DeleteFunc(slices.Clone(r.Load.Keys), dropped)
+	r.WouldSave.Keys = slices.DeleteFunc(slices.Clone(r.WouldSave.Keys), dropped)
+	r.Actions = maps.Clone(r.Actions)
+	maps.DeleteFunc(r.Actions, func(key string, _ []string) bool { return !kept[key] })
+	return r
+}
+
+// sumReports returns what every node needs of the fleet: the shards, and the keys that are hot or near it.
+func sumReports(reports []Report) Report {
+	threshold, summaries := math.Inf(1), make([]heat.Summary, len(reports))
+	for i, r := range reports {
+		threshold, summaries[i] = min(threshold, r.Node.Threshold), r.Load
+	}
+	sum := Report{Load: heat.Merge(summaries...), Actions: map[string][]string{}}
+	sum.Load.Keys = slices.DeleteFunc(sum.Load.Keys, func(k heat.KeyLoad) bool {
+		return !k.Hot && k.Requests() < threshold/2
+	})
+	for _, k := range sum.Load.Keys {
+		sum.Actions[k.Key] = actionsOn(k.Key, reports)
+	}
+	return sum
 }
 
 // rank returns the figure that keys are sorted by.
@@ -49,8 +78,8 @@ func best(keys []heat.KeyLoad, by string, limit int) []heat.KeyLoad {
 	return keys[:min(limit, len(keys))]
 }
 
-// Top adds up reports, and keeps the first limit keys by "requests", "reads", "writes" or "bytes".
-func Top(reports []Report, by string, limit int) apiv1.Top {
+// topOf adds up reports, and keeps the first limit keys by "requests", "reads", "writes" or "bytes".
+func topOf(reports []Report, by string, limit int) apiv1.Top {
 	top := apiv1.Top{Shards: []apiv1.ShardLoad{}, Keys: []apiv1.KeyLoad{}}
 	var summaries []heat.Summary
 	keyWouldSave, shardWouldSave := map[string]float64{}, map[string]float64{}
@@ -96,7 +125,9 @@ func actionsOn(key string, reports []Report) []string {
 }
 
 func wire(l heat.Load, wouldSave float64) apiv1.Load {
-	return apiv1.Load{Requests: l.Requests(), Reads: l.Reads, Writes: l.Writes, Bytes: l.Bytes, Saved: l.Saved, WouldSave: wouldSave}
+	return apiv1.Load{
+		Requests: l.Requests(), Reads: l.Reads, Writes: l.Writes, Bytes: l.Bytes, Saved: l.Saved, WouldSave: wouldSave,
+	}
 }
 
 func add(sum *apiv1.Load, l apiv1.Load) {
@@ -108,19 +139,11 @@ func add(sum *apiv1.Load, l apiv1.Load) {
 	sum.WouldSave += l.WouldSave
 }
 
-// HotInSum returns the keys, unescaped and sorted, that reach the threshold over
-// all reports together. Those in before stay until they fall below half of it,
-// as a node's own hot keys do.
-func HotInSum(reports []Report, threshold float64, before []string) []string {
-	if len(reports) < 2 {
-		return nil
-	}
-	summaries := make([]heat.Summary, len(reports))
-	for i, r := range reports {
-		summaries[i] = r.Load
-	}
+// hotInSum returns the keys of the fleet's sum that reach the threshold, unescaped and sorted.
+// Those in before stay until they fall below half of it, as a node's own hot keys do.
+func hotInSum(sum Report, threshold float64, before []string) []string {
 	var hot []string
-	for _, k := range heat.Merge(summaries...).Keys {
+	for _, k := range sum.Load.Keys {
 		if k.Truncated || k.Requests() < threshold/2 {
 			continue
 		}
