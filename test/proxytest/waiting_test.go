@@ -72,6 +72,31 @@ func TestNoElementIsLostInAStall(t *testing.T) {
 	}
 }
 
+func TestFrozenNodeDoesNotBlameRedis(t *testing.T) {
+	t.Parallel()
+	n, relay, _ := startRelayed(t, settings{"redis.timeout": "3s"})
+	c := n.dial()
+	c.want("RPUSH q job", "1")
+	relay.HoldReplyTo("RPOP")
+	c.send("RPOP q")
+	await(t, "Redis to answer", func() bool { return relay.Holding(testenv.ToClient) })
+	n.Freeze()
+	relay.Restore()
+	time.Sleep(3500 * time.Millisecond)
+	n.Resume()
+	c.expect("job")
+}
+
+func TestFrozenShardIsShownAsDown(t *testing.T) {
+	t.Parallel()
+	n, redis := startProxy(t, patient)
+	const up = `heatsink_shard_up{shard="a"}`
+	redis.Freeze()
+	await(t, "the shard to be down", func() bool { return n.Metric(up) == 0 })
+	redis.Resume()
+	await(t, "the shard to be up", func() bool { return n.Metric(up) == 1 })
+}
+
 func awaitHeld(t *testing.T, redis *testenv.Redis, clients int) {
 	t.Helper()
 	await(t, fmt.Sprint("Redis to hold ", clients, " connections"), func() bool {

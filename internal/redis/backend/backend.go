@@ -277,6 +277,7 @@ func (b *Backend) tend(standalone bool) {
 			}
 		case <-probe.C:
 			for _, s := range b.Topology().Shards {
+				s.noteSilence()
 				if s.suspected.Load() || standalone && tick%2 == 1 {
 					s.probe.send()
 				}
@@ -300,7 +301,7 @@ const (
 )
 
 func (b *Backend) follow(find finder) {
-	failing := false
+	var last error
 	for b.ctx.Err() == nil {
 		_ = clock.Sleep(b.ctx, troubledPoll)
 		if !slices.ContainsFunc(b.Topology().Shards, func(s *Shard) bool { return s.suspected.Load() }) {
@@ -311,9 +312,10 @@ func (b *Backend) follow(find finder) {
 			}
 		}
 		err := find(b.ctx)
-		if err != nil && !failing && !errors.Is(context.Cause(b.ctx), errClosed) {
+		news := last == nil || isMistake(err) != isMistake(last)
+		if err != nil && news && !errors.Is(context.Cause(b.ctx), errClosed) {
 			b.log.Error("cannot read the topology; serving on the last known one", "error", err)
 		}
-		failing = err != nil
+		last = err
 	}
 }

@@ -67,7 +67,7 @@ func (s *Shard) AwaitUnfenced(began time.Time, requests []*Request) bool {
 		waited, timeout := time.Since(began), s.backend.replyTimeout()
 		var why Cause
 		switch {
-		case timeout > 0 && waited >= timeout, timeout == 0 && waited >= patience && !s.Up():
+		case timeout > 0 && waited >= timeout, timeout == 0 && waited >= patience && s.down.Load():
 			why = TimedOut
 		case !slices.ContainsFunc(requests, (*Request).wanted):
 			why = Abandoned

@@ -51,14 +51,16 @@ type Link struct {
 	// the address leads to another. An outdated link takes no more requests.
 	toReplica, outdated atomic.Bool
 
-	mu      sync.Mutex
-	failed  bool
-	out     outgoing
-	sent    []slot // written, and not yet taken by the reader
-	wait    time.Duration
-	watched bool // watchdog is running
-	hungUp  bool
-	used    bool // since the last sweep for idle links
+	mu        sync.Mutex
+	failed    bool
+	out       outgoing
+	sent      []slot // written, and not yet taken by the reader
+	wait      time.Duration
+	watched   bool  // watchdog is running
+	watchAt   int64 // when it is due, by Backend.clock
+	overslept bool  // it last ran long after that
+	hungUp    bool
+	used      bool // since the last sweep for idle links
 	// For moves: the signpostDue that it has met, how many slots it has written, the count
 	// at the last routed one, and the epoch that is known to allow its blocked command.
 	checked         int
@@ -111,7 +113,7 @@ func (l *Link) Send(requests ...*Request) bool {
 	l.wait, l.used = requests[len(requests)-1].Wait, true
 	if !l.watched {
 		l.watched = true
-		l.watchdog.Reset(l.shard.backend.suspectAfter)
+		l.watchIn(l.shard.backend.suspectAfter)
 	}
 	l.mu.Unlock()
 	if before == 0 {

@@ -32,7 +32,8 @@ type Shard struct {
 	objection atomic.Pointer[objection]
 	// suspected is set by a failure or a long silence, and cleared by any reply.
 	suspected atomic.Bool
-	down      atomic.Bool
+	// down means that it cannot be reached, and mute that it has long been Silent.
+	down, mute atomic.Bool
 	// When suspected was last set and last cleared, by Backend.clock.
 	suspectedAt, answeredAt atomic.Int64
 	// mistake is what the last greeting found wrong with the configuration, if anything.
@@ -109,8 +110,8 @@ func (s *Shard) Addr() string { return s.endpoint.addr }
 // Commands counts the commands that have been sent to the shard.
 func (s *Shard) Commands() uint64 { return s.commands.Load() }
 
-// Up is false from a failure to reach the shard until its next reply.
-func (s *Shard) Up() bool { return !s.down.Load() }
+// Up is false from a failure to reach the shard, or a long silence, until its next reply.
+func (s *Shard) Up() bool { return !s.down.Load() && !s.mute.Load() }
 
 // Own returns the identity for Heatsink's own work, from the shard's URL.
 func (s *Shard) Own(protocol, db int) Identity {
@@ -347,12 +348,21 @@ func (s *Shard) suspect() {
 	s.backend.Refresh()
 }
 
+// noteSilence tells the operator of a shard that clients have long been waiting for.
+func (s *Shard) noteSilence() {
+	if s.Up() && s.silentFor(patience) {
+		s.mute.Store(true)
+		s.suspect() // A reply may just have come, and the next one must still end this.
+		s.backend.log.Error("shard does not answer; its clients wait", "shard", s.name, "addr", s.Addr())
+	}
+}
+
 func (s *Shard) trust() {
 	if s.suspected.Load() {
 		s.suspected.Store(false)
 		s.answeredAt.Store(s.backend.clock())
-		wasDown := s.down.Swap(false)
-		if wasDown {
+		wasDown, wasMute := s.down.Swap(false), s.mute.Swap(false)
+		if wasDown || wasMute {
 			s.backend.log.Info("shard is back", "shard", s.name)
 		}
 	}

@@ -44,11 +44,15 @@ func (l *Link) watch() {
 	}
 	stalled := late >= b.suspectAfter
 	l.stalled.Store(stalled)
-	// Blocked commands are many, and need no close watch.
-	l.watchdog.Reset(min(max(-late, b.suspectAfter), time.Second))
+	// If it is this process that was frozen, the replies may be waiting to be read.
+	l.overslept = !l.overslept && time.Duration(b.clock()-l.watchAt) > b.suspectAfter
+	overslept := l.overslept
+	l.watchIn(min(max(-late, b.suspectAfter), time.Second)) // Blocked commands are many, and need no close watch.
 	l.mu.Unlock()
 
 	switch {
+	case overslept:
+		l.signal()
 	case timeout > 0 && late >= timeout:
 		l.cancel(errTimeout)
 	case silence >= deadAfter && l.hostIsDead():
@@ -65,6 +69,12 @@ func (l *Link) watch() {
 	default:
 		l.signal() // The writer may have been held just as a reply came.
 	}
+}
+
+// watchIn needs l.mu.
+func (l *Link) watchIn(d time.Duration) {
+	l.watchAt = l.shard.backend.clock() + int64(d)
+	l.watchdog.Reset(d)
 }
 
 func (l *Link) silence() time.Duration {
@@ -113,8 +123,10 @@ func (s *Shard) hostIsAlive() bool {
 }
 
 // Silent reports whether the shard has answered nothing, not even a probe, for a while.
-func (s *Shard) Silent() bool {
-	return s.suspected.Load() && time.Duration(s.backend.clock()-s.suspectedAt.Load()) > 2*probeEvery
+func (s *Shard) Silent() bool { return s.silentFor(2 * probeEvery) }
+
+func (s *Shard) silentFor(d time.Duration) bool {
+	return s.suspected.Load() && time.Duration(s.backend.clock()-s.suspectedAt.Load()) > d
 }
 
 // Paused reports whether a shard is holding some requests back while it answers

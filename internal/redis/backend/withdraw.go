@@ -82,7 +82,7 @@ func (l *Link) hangUp() {
 	l.mu.Lock()
 	l.hungUp, l.wait = true, 0
 	l.heard.Store(l.shard.backend.clock())
-	l.watchdog.Reset(l.shard.backend.suspectAfter)
+	l.watchIn(l.shard.backend.suspectAfter)
 	l.mu.Unlock()
 	l.signal()
 }
