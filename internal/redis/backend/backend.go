@@ -203,18 +203,6 @@ func (b *Backend) Commands() *command.Table { return b.commands.Load() }
 // IsCluster reports whether the servers are a Redis Cluster.
 func (b *Backend) IsCluster() bool { return b.cluster != nil }
 
-// The default and the most for Timeout.
-const (
-	patience    = 2 * time.Second
-	maxPatience = 10 * time.Second
-)
-
-// Timeout bounds a step of Heatsink's own that must end soon, such as a move's hold.
-// It follows Options.Timeout, but is always short. A client's command may take longer.
-func (b *Backend) Timeout() time.Duration {
-	return min(cmp.Or(b.replyTimeout(), patience), maxPatience)
-}
-
 // Notice tells the operator, once, of something that Redis does not allow.
 func (b *Backend) Notice(text string) {
 	b.mu.Lock()
@@ -251,39 +239,6 @@ func (b *Backend) ask(ctx context.Context, e *endpoint, requests ...[]byte) ([]r
 	}
 	defer c.close()
 	return c.exchange(ctx, requests...)
-}
-
-// idleAfter is how long an unused link is kept, at least.
-const idleAfter = time.Minute
-
-// probeEvery is how often a shard in trouble is probed. A standalone one that is well gets every other probe.
-const probeEvery = 250 * time.Millisecond
-
-// tend closes idle links, and probes the shards.
-func (b *Backend) tend(standalone bool) {
-	probe, sweep := time.NewTicker(probeEvery), time.NewTicker(idleAfter)
-	defer probe.Stop()
-	defer sweep.Stop()
-	for tick := 0; ; tick++ {
-		select {
-		case <-b.ctx.Done():
-			return
-		case <-sweep.C:
-			for _, s := range b.Topology().Shards {
-				s.closeIdle()
-			}
-			if b.cluster != nil {
-				b.cluster.closeIdleStrays()
-			}
-		case <-probe.C:
-			for _, s := range b.Topology().Shards {
-				s.noteSilence()
-				if s.suspected.Load() || standalone && tick%2 == 1 {
-					s.probe.send()
-				}
-			}
-		}
-	}
 }
 
 // Refresh asks for a prompt look at the topology, because it may have changed.

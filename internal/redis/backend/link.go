@@ -3,15 +3,14 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/socket"
 )
@@ -227,39 +226,43 @@ func anyWrite(slots []slot) bool {
 	return false
 }
 
-func (l *Link) fail(slots []slot, o Outcome) {
-	if len(slots) == 0 {
-		return
+// connect gives the link its connection.
+func (l *Link) connect() (*conn, error) {
+	s := l.shard
+	if pause := time.Duration(s.redialAt.Load() - s.backend.clock()); pause > 0 {
+		_ = clock.Sleep(l.ctx, pause)
 	}
-	why, reply := l.explain(o)
-	for i := range slots {
-		slots[i].each(func(r *Request) { r.Fail(o, why, reply) })
+	ctx, cancel := s.backend.withReplyTimeout(l.ctx)
+	defer cancel()
+	renewedAt := s.renewal.at.Load()
+	sock, err := reach(ctx, s.endpoint)
+	// Once a frozen server's backlog is full, its host ignores new connections.
+	for isTimeout(err) && ctx.Err() == nil && l.pending.Load() > 0 && s.hostIsAlive() {
+		sock, err = reach(ctx, s.endpoint)
 	}
+	if err != nil {
+		return nil, err
+	}
+	l.socket.Store(sock)
+	c, err := signIn(ctx, sock, s.endpoint, l.id.handshake())
+	if err == nil {
+		err = s.backend.label(ctx, c, l.id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.anonymous {
+		s.backend.noUnblock.Store(true)
+	}
+	s.meet(ctx, c)
+	l.conn.Store(c)
+	if s.renewal.at.Load() != renewedAt && *s.renewal.run.Load() != c.run {
+		l.cancel(errReplaced) // It may have been dialled before the address changed.
+	}
+	return c, nil
 }
 
-// explain words the link's failure for a client.
-func (l *Link) explain(o Outcome) (Cause, resp.Raw) {
-	why, what := Broken, "lost its connection"
-	cause := context.Cause(l.ctx)
-	var refusal *RefusalError
-	var dial *net.OpError
-	switch {
-	case errors.As(cause, &refusal) && isFull(refusal.Reply):
-		why, what = Declined, "has reached its maxclients"
-	case refusal != nil && refusal.passing():
-		return Declined, refusal.Reply
-	case refusal != nil:
-		return Refused, refusal.Reply
-	case errors.Is(cause, errTimeout):
-		why, what = TimedOut, fmt.Sprintf("timed out after %v", l.shard.backend.replyTimeout())
-	case errors.Is(cause, errDeserted) && o == Unknown:
-		why, what = Abandoned, "was not waited for"
-	case errors.Is(cause, errDeserted):
-		why = Displaced
-	case errors.Is(cause, errDeadHost), errors.Is(cause, syscall.ETIMEDOUT), errors.Is(cause, syscall.EHOSTUNREACH):
-		why, what = Unreachable, fmt.Sprintf("is unreachable (%v)", errDeadHost)
-	case errors.As(cause, &dial) && dial.Op == "dial", errors.Is(cause, errHandshake), errors.Is(cause, errNoPrimary):
-		why, what = Unreachable, fmt.Sprintf("is unreachable (%v)", cause)
-	}
-	return why, l.shard.errorReply(what, o)
+func isTimeout(err error) bool {
+	failure, ok := errors.AsType[net.Error](err)
+	return ok && failure.Timeout()
 }

@@ -181,31 +181,3 @@ func isBlocked(client resp.Raw) bool {
 		return strings.HasPrefix(field, "flags=") && strings.Contains(field, "b")
 	})
 }
-
-// A probe is a shard's one question about its role. The reply also shows that a shard
-// in trouble is back, and that a node which only reads has been left with a replica.
-type probe struct {
-	shard *Shard
-	busy  atomic.Bool
-}
-
-func (p *probe) send() {
-	busy := p.busy.Swap(true)
-	if !busy {
-		p.shard.Send(p.shard.Own(2, 0), Reads, &Request{Wire: askRole, Owner: p})
-	}
-}
-
-// Finish implements Owner.
-func (p *probe) Finish(r *Request) {
-	s := p.shard
-	if isReplica(r.Reply) {
-		s.mu.RLock()
-		l := s.shared[sharing{s.Own(2, 0), Reads}]
-		s.mu.RUnlock()
-		if l != nil {
-			l.foundReplica()
-		}
-	}
-	p.busy.Store(false)
-}

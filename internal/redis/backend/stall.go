@@ -122,13 +122,6 @@ func (s *Shard) hostIsAlive() bool {
 	})
 }
 
-// Silent reports whether the shard has answered nothing, not even a probe, for a while.
-func (s *Shard) Silent() bool { return s.silentFor(2 * probeEvery) }
-
-func (s *Shard) silentFor(d time.Duration) bool {
-	return s.suspected.Load() && time.Duration(s.backend.clock()-s.suspectedAt.Load()) > d
-}
-
 // Paused reports whether a shard is holding some requests back while it answers
 // others, as under CLIENT PAUSE WRITE.
 func (b *Backend) Paused() bool {
@@ -201,21 +194,4 @@ func (r *Request) wanted() bool { return r.Wanted == nil || r.Wanted.Err() == ni
 func (s slot) awaited() (awaited bool) {
 	s.each(func(r *Request) { awaited = awaited || r.Insists || r.wanted() })
 	return awaited
-}
-
-// Hurry gives a backend that has no timeout a short one, so that a node can stop
-// while Redis is frozen.
-func (b *Backend) Hurry() {
-	b.timeout.Store(int64(min(b.Timeout(), patience)))
-}
-
-// replyTimeout is 0 if there is none.
-func (b *Backend) replyTimeout() time.Duration { return time.Duration(b.timeout.Load()) }
-
-// withReplyTimeout ends ctx at the timeout, if there is one.
-func (b *Backend) withReplyTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if timeout := b.replyTimeout(); timeout > 0 {
-		return context.WithTimeoutCause(ctx, timeout, errTimeout)
-	}
-	return context.WithCancel(ctx)
 }
