@@ -108,7 +108,7 @@ func TestReadsPassWritesThatArePaused(t *testing.T) {
 	t.Parallel()
 	reads := map[string]string{
 		"GET k": "1", "GET cold": "(nil)", "MGET k {b}k": "[1 (nil)]", "PING": "PONG", "SELECT 0": "OK",
-		"EVAL_RO 'return 7' 1 k": "7", "HELLO 3": "[server *",
+		"EVAL_RO 'return 7' 1 k": "7", "HELLO 3": "[server *", "SET k": "(error) ERR wrong number *",
 	}
 	onEveryBackend(t, func(t *testing.T, b backend) {
 		n := startNode(t, b.settings, patient)

@@ -115,7 +115,7 @@ func (p *redisProxy) faults() []string {
 	var notices []string
 	for _, s := range p.Backend.Topology().Shards {
 		if !s.Up() {
-			notices = append(notices, "shard "+s.Name()+" at "+s.Addr()+" is down; its keys get errors")
+			notices = append(notices, "shard "+s.Name()+" at "+s.Addr()+" is down; its keys are not served")
 		}
 	}
 	if err := p.env.State.Trouble(); err != nil {

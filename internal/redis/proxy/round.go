@@ -184,7 +184,8 @@ func (j *job) pausable() bool {
 	if j.block != nil {
 		return slices.ContainsFunc(j.block[1:], (*job).pausable)
 	}
-	return !j.Cmd.Is(command.Read) || j.Cmd.Name == "pfcount" // PFCOUNT stores what it has counted.
+	writes := !j.Cmd.Is(command.Read) || j.Cmd.Name == "pfcount" // PFCOUNT stores what it has counted.
+	return writes && j.Cmd.Accepts(len(j.Args))
 }
 
 // execute takes a round from admission to its final replies.
