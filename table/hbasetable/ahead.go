@@ -62,7 +62,7 @@ func (s *schema) place(column string) place {
 func newAhead(cells []hfile.Cell) (ahead, error) {
 	a := ahead{}
 	for i, c := range cells {
-		if c.Timestamp >= serverTime-maxMargin {
+		if c.Timestamp >= serverTime-reach*maxMargin {
 			return nil, errEndOfTime
 		}
 		at := placeOf(&cells[i])

@@ -22,8 +22,10 @@ import (
 const (
 	// rowsInFlight bounds one call's concurrent requests for rows that have something ahead.
 	rowsInFlight = 32
-	// maxMargin bounds how far past a counter a delete reaches to overtake it, in milliseconds.
+	// maxMargin bounds how far a counter may move on while a delete overtakes it, in milliseconds.
 	maxMargin = 1 << 16
+	// reach is how many margins past a moving counter its marker is put.
+	reach = 4
 )
 
 func (h *handle) Put(ctx context.Context, rows []engine.Row) error {
@@ -123,7 +125,8 @@ func (h *handle) deleteOver(ctx context.Context, row engine.Row, a ahead) error 
 		if newest == 0 {
 			return h.mutate(ctx, pb.MutationProto_DELETE, []engine.Row{row})
 		}
-		markers, count := a.markers(row.Key, newest+margin)
+		// The condition can watch only one column, so the markers reach further for any others in use.
+		markers, count := a.markers(row.Key, newest+reach*margin)
 		deletes := []*pb.MutationProto{mutation(pb.MutationProto_DELETE, row), mutation(pb.MutationProto_DELETE, row)}
 		deletes[1].AssociatedCellCount = &count
 		nothingLater := hbase.With(condition(row.Key, column, pb.CompareType_EQUAL, nil),
