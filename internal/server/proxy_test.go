@@ -155,8 +155,8 @@ func TestSlotMapIsKept(t *testing.T) {
 		}
 		return got
 	}
-	// A first start that fails must not fix the placement.
-	wantText(t, slots("typo", testenv.Addr(t)), "connection refused")
+	// A first start that reaches no shard must not fix the placement.
+	wantText(t, slots("typo", testenv.Addr(t)), "typo=16384")
 	wantText(t, slots("b", b, "c", c), "b=8192 c=8192")
 	wantText(t, slots("c", c, "a", a, "b", b), "a=0 b=8192 c=8192")
 	wantText(t, slots("a", a, "b", b), "differ from the slot map", `"c"`)

@@ -17,7 +17,9 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	if p == nil {
 		return
 	}
-	top := topOf([]Report{p.board.View().Figures(p.report)}, "requests", watchedKeys)
+	view := p.board.View()
+	s.Alarms = append(s.Alarms, p.strays.alarms(view.Nodes)...)
+	top := topOf([]Report{view.Figures(p.report)}, "requests", watchedKeys)
 	waits := p.queues.waits(p.Backend.Topology().Shards)
 	for _, shard := range top.Shards {
 		s.Shards = append(s.Shards, autopilot.Shard{

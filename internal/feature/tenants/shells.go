@@ -3,6 +3,7 @@ package tenants
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -73,7 +74,11 @@ func (s *shells) mapTargets() map[string]mapTarget {
 	}
 	for _, socket := range cfg.Sockets {
 		targets[socket] = func(ctx context.Context, m shell.Map) error {
-			changed, err := shell.HAProxy{Socket: socket, Map: cfg.MapName()}.Update(ctx, m)
+			confirm := func(ctx context.Context) error { return s.confirm(ctx, m) }
+			changed, err := shell.HAProxy{Socket: socket, Map: cfg.MapName(), Confirm: confirm}.Update(ctx, m)
+			if errors.Is(err, errOldMap) {
+				return nil // The new one follows at once.
+			}
 			if changed {
 				s.Log.Info("HAProxy's map replaced", "socket", socket, "tenants", len(m))
 			}
@@ -81,6 +86,23 @@ func (s *shells) mapTargets() map[string]mapTarget {
 		}
 	}
 	return targets
+}
+
+var errOldMap = errors.New("the directory has changed")
+
+// confirm makes sure that m is the fleet's map, and not only this node's.
+func (s *shells) confirm(ctx context.Context, m shell.Map) error {
+	if err := s.State.Sync(ctx); err != nil {
+		return err
+	}
+	view, err := s.homes.Current()
+	if err != nil {
+		return err
+	}
+	if lines, _ := s.digest(view); !slices.Equal(lines, m) {
+		return errOldMap
+	}
+	return nil
 }
 
 func (s *shells) list(context.Context, *web.None) (apiv1.Shells, error) {

@@ -54,10 +54,10 @@ func (m *Mover) kept(ctx context.Context, now *placement.State, move *entry) err
 	return nil
 }
 
-// stranded reports whether the move waits for a person.
+// stranded reports whether the move waits for a person. One that has truly ended has no runs.
 func (l *ledger) stranded(s *placement.State) bool {
 	move := l.find(s.Move)
-	return s.Phase == placement.Clearing && move != nil && move.Over()
+	return s.Phase == placement.Clearing && move != nil && move.Over() && move.Runs != nil
 }
 
 // recover deals with targets that have lost their keys.

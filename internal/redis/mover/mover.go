@@ -198,7 +198,7 @@ func (m *Mover) Abort(ctx context.Context, id string, force bool) (apiv1.Move, e
 		switch move := l.find(id); {
 		case move == nil:
 			return errNoMove(id)
-		case s.Move == id && s.Switched && (lost || l.stranded(s)):
+		case s.Move == id && s.Switched && (lost && !move.Over() || l.stranded(s)):
 			move.State, move.Ended, move.Error = apiv1.MoveDeleting, time.Time{}, ""
 			move.Aborting, move.Forced = !force, force
 		case move.State == apiv1.MoveDeleting && force:
