@@ -6,19 +6,21 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
 	code := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`")
-	pages, _ := filepath.Glob("docs/*.md")
+	pages := testenv.DocPages(t, ".")
 	readme := readText(t, "README.md")
 	for _, page := range pages {
 		if !strings.Contains(readme, "]("+page) {
 			t.Errorf("the README does not lead to %s", page)
 		}
 	}
-	for _, page := range append(pages, "README.md") {
+	for _, page := range append(pages, "README.md", "CHANGELOG.md") {
 		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(readText(t, page), ""), -1) {
 			target, anchor := page, match[2]
 			if match[1] != "" {

@@ -1,5 +1,5 @@
 # A first configuration: one Redis, watched and not yet protected.
-# docs/configuration.md has every setting.
+# docs/reference/configuration.md has every setting.
 listen: 127.0.0.1:6380
 http: 127.0.0.1:8087
 redis:

@@ -1,5 +1,5 @@
 // Command counter measures packages counter and rollup on PostgreSQL, with fsync
-// on. docs/counters.md has the method and the current figures.
+// on. docs/reference/figures.md has the method and the current figures.
 package main
 
 import (

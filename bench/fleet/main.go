@@ -1,5 +1,5 @@
 // Fleet measures what a node sends to etcd and gets from it, in a small fleet and a large one.
-// docs/deployment.md describes the method.
+// docs/reference/figures.md describes the method.
 //
 //	go run ./bench/fleet [-released PROGRAM]
 package main

@@ -1,5 +1,5 @@
 // Jobs measures job control against its speed targets, with the real program on
-// real Redis. docs/jobs.md describes the method.
+// real Redis. docs/reference/figures.md describes the method.
 //
 //	go run ./bench/jobs [-rows REGEXP] [-backlog 1000000]
 package main

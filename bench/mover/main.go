@@ -1,5 +1,5 @@
 // Mover measures a move of a million small keys under traffic through two nodes.
-// docs/moves.md describes the method.
+// docs/reference/figures.md describes the method.
 //
 //	go run ./bench/mover [-keys 1000000] [-repeats 3]
 package main

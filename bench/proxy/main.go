@@ -1,5 +1,5 @@
 // Proxy measures the Redis proxy against its speed targets, beside bare Redis
-// and twemproxy. docs/benchmarks.md describes the method.
+// and twemproxy. docs/reference/figures.md describes the method.
 //
 //	go run ./bench/proxy [-rows REGEXP] [-duration 2s] [-repeats 3]
 package main

@@ -1,5 +1,5 @@
 // Tenants measures what a cap does for a flooding tenant's neighbours, and what
-// recognising tenants costs. docs/tenants.md describes the method.
+// recognising tenants costs. docs/reference/figures.md describes the method.
 //
 //	go run ./bench/tenants [-rows REGEXP] [-duration 2s] [-repeats 3]
 package main

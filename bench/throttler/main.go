@@ -1,5 +1,5 @@
 // Command throttler measures the throttler against its targets, on real MariaDB
-// replication. docs/pacing.md has the method and the current figures.
+// replication. docs/reference/figures.md has the method and the current figures.
 package main
 
 import (

@@ -4,8 +4,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,9 +33,8 @@ func TestEveryExampleParses(t *testing.T) {
 	parser := func() *kong.Kong {
 		return newParser(t.Context(), &console{out: io.Discard, err: io.Discard}, func(int) {})
 	}
-	pages, _ := filepath.Glob("../../docs/*.md")
 	var lines []string
-	for _, page := range append(pages, "../../README.md") {
+	for _, page := range append(testenv.DocPages(t, "../.."), "../../README.md") {
 		lines = append(lines, shellSamples(t, page)...)
 	}
 	var addHelp func(*kong.Node)
@@ -68,24 +67,47 @@ func TestEveryExampleParses(t *testing.T) {
 	}
 }
 
+func TestTheReferenceListsEveryCommandAndNoOther(t *testing.T) {
+	t.Parallel()
+	text, err := os.ReadFile("../../docs/reference/cli.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	table := strings.Split(string(text), "\n\n")[2]
+	var listed, known []string
+	for _, name := range regexp.MustCompile("`([a-z ]+)`").FindAllStringSubmatch(table, -1) {
+		listed = append(listed, name[1])
+	}
+	parser := newParser(t.Context(), &console{out: io.Discard, err: io.Discard}, func(int) {})
+	for _, command := range parser.Model.Leaves(true) {
+		known = append(known, command.Path())
+	}
+	slices.Sort(listed)
+	slices.Sort(known)
+	if !slices.Equal(listed, known) {
+		t.Errorf("the page lists\n%q\nand the program has\n%q", listed, known)
+	}
+}
+
 // Each page's commands run in order, in bash, against a node of their own.
 func TestDocumentedCommandsRun(t *testing.T) {
 	t.Parallel()
 	// These lines name an ID, a worker or a server that only the reader has, or wait for an answer.
 	notRun := regexp.MustCompile(`^make |^heatsink serve|^redis-cli|incidents k3|move \w+ k3|jobs find|jobs purge|reroute|cutover|/check/`)
 	for page, want := range map[string]string{
-		"analyze":        "follow time",
-		"api":            "deploy-bot",
-		"autopilot":      "",
-		"cli":            "logouts must show at once",
-		"ids":            "machine",
-		"jobs":           "shard2",
-		"moves":          "big",
-		"remedies":       "",
-		"runbook":        "ReportJob",
-		"table-commands": "Bergen",
-		"tenants":        "",
-		"throttler":      "shard2",
+		"guides/analyze":    "follow time",
+		"guides/bulk":       "Oslo",
+		"guides/deployment": "bypass",
+		"guides/ids":        "machine",
+		"guides/incidents":  "",
+		"guides/jobs":       "Import*",
+		"guides/moves":      "big",
+		"guides/runbook":    "ReportJob",
+		"guides/tables":     "Bergen",
+		"guides/tenants":    "shard2",
+		"guides/throttler":  "shard2",
+		"reference/api":     "deploy-bot",
+		"reference/cli":     "logouts must show at once",
 	} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()

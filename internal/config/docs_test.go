@@ -1,18 +1,20 @@
 package config
 
 import (
-	"maps"
 	"os"
-	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
 	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/heatsink/heatsink/test/testenv"
 )
 
-func readDoc(t *testing.T, name string) string {
+func readDoc(t *testing.T, path string) string {
 	t.Helper()
-	text, err := os.ReadFile("../../docs/" + name)
+	text, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -20,13 +22,12 @@ func readDoc(t *testing.T, name string) string {
 }
 
 func TestDocumentedSamplesAreValid(t *testing.T) {
-	pages, _ := filepath.Glob("../../docs/*.md")
+	anyVariable := func(string) (string, bool) { return "https://some.long.enough/value", true }
 	found := 0
-	for _, page := range pages {
-		name := filepath.Base(page)
-		for _, sample := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readDoc(t, name), -1) {
+	for _, page := range testenv.DocPages(t, "../..") {
+		for _, sample := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readDoc(t, page), -1) {
 			found++
-			if _, err := parse(name, []byte(sample[1]), func(string) (string, bool) { return "some-long-enough-value", true }, nil); err != nil {
+			if _, err := parse(page, []byte(sample[1]), anyVariable, nil); err != nil {
 				t.Error(err)
 			}
 		}
@@ -36,26 +37,65 @@ func TestDocumentedSamplesAreValid(t *testing.T) {
 	}
 }
 
-func TestEverySettingIsDocumented(t *testing.T) {
-	doc := readDoc(t, "configuration.md")
-	elsewhere := settingsOf(reflect.ValueOf(Throttler{}))
-	maps.Copy(elsewhere, settingsOf(reflect.ValueOf(JobControl{})))
-	var walk func(section reflect.Type, path string)
-	walk = func(section reflect.Type, path string) {
-		for name, s := range settingsOf(reflect.New(section).Elem()) {
-			kind := s.value.Type()
-			if kind.Kind() == reflect.Pointer {
-				kind = kind.Elem()
+// defaultsByPath returns every setting and section with its default. The entries of a map are under "*".
+func defaultsByPath() map[string]reflect.Value {
+	all := map[string]reflect.Value{}
+	var walk func(v reflect.Value, path string)
+	walk = func(v reflect.Value, path string) {
+		all[path] = v
+		switch kind := v.Type(); {
+		case isScalar(kind):
+		case kind.Kind() == reflect.Struct:
+			for name, s := range settingsOf(v) {
+				walk(s.value, join(path, name))
 			}
-			if _, skip := elsewhere[join(path, name)]; skip {
-				continue
-			}
-			if kind.Kind() == reflect.Struct && !isScalar(kind) {
-				walk(kind, join(path, name))
-			} else if !strings.Contains(doc, "`"+join(path, name)+"`") && !strings.Contains(doc, "`"+name+"`") {
-				t.Errorf("%s is not documented", join(path, name))
-			}
+		case kind.Kind() == reflect.Map:
+			walk(withDefaults(kind.Elem()), join(path, "*"))
+		case kind.Kind() == reflect.Pointer && kind.Elem().Kind() == reflect.Struct:
+			walk(withDefaults(kind.Elem()), path)
+			all[path] = v
 		}
 	}
-	walk(reflect.TypeFor[Config](), "")
+	walk(withDefaults(reflect.TypeFor[Config]()), "")
+	delete(all, "")
+	return all
+}
+
+func withDefaults(kind reflect.Type) reflect.Value {
+	v := reflect.New(kind).Elem()
+	setDefaults(v)
+	return v
+}
+
+func TestEverySettingIsDocumented(t *testing.T) {
+	doc := readDoc(t, "../../docs/reference/configuration.md") + readDoc(t, "../../docs/reference/stores.md")
+	for path, value := range defaultsByPath() {
+		name := path[strings.LastIndex(path, ".")+1:]
+		section := !isScalar(value.Type()) && strings.Contains(doc, "`"+path+".")
+		named := regexp.MustCompile("(`|`[a-z_]+: {[a-z_, ]*)(" + regexp.QuoteMeta(path) + "|" + regexp.QuoteMeta(name) + ")[`:,}]")
+		if name != "*" && !section && !named.MatchString(doc) {
+			t.Errorf("%s is not documented", path)
+		}
+	}
+}
+
+func TestDocumentedSettingsExistAndHaveTheirDefaults(t *testing.T) {
+	defaults := defaultsByPath()
+	row := regexp.MustCompile("(?m)^\\| `([a-z_.]+)`[^|]*\\| (?:`(.*?)` )?\\|")
+	rows := row.FindAllStringSubmatch(readDoc(t, "../../docs/reference/configuration.md"), -1)
+	for _, cells := range rows {
+		value, exists := defaults[cells[1]]
+		if !exists {
+			t.Errorf("%s is no setting", cells[1])
+			continue
+		}
+		documented := reflect.New(value.Type())
+		err := yaml.Unmarshal([]byte(cells[2]), documented.Interface())
+		if err != nil || !reflect.DeepEqual(documented.Elem().Interface(), value.Interface()) {
+			t.Errorf("the default of %s is %v, not %q: %v", cells[1], value, cells[2], err)
+		}
+	}
+	if len(rows) < 50 {
+		t.Errorf("found only %d settings", len(rows))
+	}
 }

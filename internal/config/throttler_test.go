@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"testing"
 )
@@ -56,18 +55,5 @@ func TestGroupsInheritTheThreshold(t *testing.T) {
 	groups := store.AllGroups()
 	if got := fmt.Sprintln(store.StoreType(), len(groups), groups["api"].MaxLag, groups["jobs"].MaxLag); got != "postgres 2 2s 1m0s\n" {
 		t.Error(got)
-	}
-}
-
-func TestThrottlerSamplesAreValid(t *testing.T) {
-	docs := readDoc(t, "throttler.md") + readDoc(t, "freno.md")
-	samples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(docs, -1)
-	if len(samples) == 0 {
-		t.Error("there is no sample")
-	}
-	for _, sample := range samples {
-		if _, err := parse("sample", []byte(sample[1]), func(string) (string, bool) { return "some-long-enough-value", true }, nil); err != nil {
-			t.Errorf("%s\n%v", sample[1], err)
-		}
 	}
 }

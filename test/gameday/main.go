@@ -1,5 +1,5 @@
 // Command gameday injects incidents into real servers, without Heatsink's
-// protection and then with autopilot. docs/gameday.md has the method and the figures.
+// protection and then with autopilot. docs/reference/figures.md has the method and the figures.
 package main
 
 import (

@@ -13,9 +13,9 @@ import (
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
-// startHAProxy runs the rule in docs/shells.md, before backends that answer with their names.
+// startHAProxy runs the rule in docs/guides/shells.md, before backends that answer with their names.
 func startHAProxy(t *testing.T, mapFile, admin, web string) *testenv.Process {
-	doc, err := os.ReadFile("../../docs/shells.md")
+	doc, err := os.ReadFile("../../docs/guides/shells.md")
 	must(t, err)
 	_, rule, _ := strings.Cut(string(doc), "use_backend ")
 	rule, _, _ = strings.Cut(rule, "\n")

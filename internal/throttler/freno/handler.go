@@ -1,5 +1,5 @@
 // Package freno lets clients and configuration files written for Freno work with
-// the throttler. docs/freno.md lists the differences.
+// the throttler. docs/guides/freno.md lists the differences.
 package freno
 
 import (
