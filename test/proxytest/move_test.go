@@ -20,10 +20,10 @@ func TestMoveThereAndBack(t *testing.T) {
 		hot    settings
 		forbid []string
 	}{
-		"two nodes":                  {2, uncached, nil},
+		"two nodes":                  {2, nil, nil},
 		"one node with its cache":    {1, nil, nil},
-		"without KILL":               {2, uncached, []string{"-@admin", "+acl", "-migrate"}},
-		"without any CLIENT command": {2, uncached, []string{"-client", "-config", "-memory", "-migrate"}},
+		"without KILL":               {2, nil, []string{"-@admin", "+acl", "-migrate"}},
+		"without any CLIENT command": {2, nil, []string{"-client", "-config", "-memory", "-migrate"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -86,7 +86,7 @@ func TestMoveSurvivesFaultsAtEachPhase(t *testing.T) {
 		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			f := startShards(t, durable).startNodes(2, uncached, shortTimeout)
+			f := startShards(t, durable).startNodes(2, shortTimeout)
 			fill(f.nodes[1].dial(), "c", 20)
 			before, writers := contents(f.nodes[1].dial(), "{c}:*"), f.nodes
 			if !fault.survives {
@@ -146,7 +146,7 @@ func TestMoveWaitsForNodesThatCannotBeCutOff(t *testing.T) {
 	t.Parallel()
 	f := startShards(t)
 	f.shards["b"].Do("ACL", "SETUSER", "default", "-client|kill", "-client|list")
-	f.startNodes(2, uncached, settings{"redis.timeout": "2s"})
+	f.startNodes(2, settings{"redis.timeout": "2s"})
 	n, other := f.nodes[0], f.nodes[1]
 	fill(n.dial(), "c", 3)
 	waits := func(m heatsink.Move) bool { return strings.Contains(m.Note, "waiting for node n1") }

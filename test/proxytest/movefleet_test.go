@@ -30,7 +30,7 @@ type moveFleet struct {
 
 const signpostKey = "heatsink:fence"
 
-// uncached keeps keys linearizable through several nodes. They are still merged.
+// uncached sends every read to Redis. They are still merged.
 var uncached = settings{"hot.strict": []string{"*"}}
 
 func startShards(t *testing.T, options ...testenv.RedisOptions) *moveFleet {

@@ -34,7 +34,7 @@ func (n *node) wantFailure(id, text string) {
 
 func TestMoveWaitsForANodeThatStartedWithoutEtcd(t *testing.T) {
 	t.Parallel()
-	f := startManaged(t, "-client|kill", "-client|list").startNodes(2, uncached, settings{"redis.timeout": "2s"})
+	f := startManaged(t, "-client|kill", "-client|list").startNodes(2, settings{"redis.timeout": "2s"})
 	n, guest := f.nodes[0], f.nodes[1]
 	guest.Stop(syscall.SIGTERM)
 	f.toEtcd[1].Refuse()
@@ -68,13 +68,13 @@ func TestMoveWaitsForANodeThatStartedWithoutEtcd(t *testing.T) {
 
 func TestNodeThatCannotReadTheSignpostLosesNoWrite(t *testing.T) {
 	t.Parallel()
-	f := startShards(t).startNodes(2, uncached, settings{"redis.timeout": "2s"})
+	f := startShards(t).startNodes(2, settings{"redis.timeout": "2s"})
 	n, b := f.nodes[0], f.shards["b"]
 	f.nodes[1].Stop(syscall.SIGTERM)
 	b.Do("ACL", "SETUSER", "own", "on", ">pw", "~{*", "+@all")
 	redis, toEtcd := f.redisSettings(false), f.toEtcd[1]
 	redis["shards"].(settings)["b"] = "redis://own:pw@" + b.Addr
-	blind := startNode(t, redis, uncached, settings{"node": "blind", "etcd": []string{"http://" + toEtcd.Addr}})
+	blind := startNode(t, redis, settings{"node": "blind", "etcd": []string{"http://" + toEtcd.Addr}})
 	c := blind.dial()
 	c.want("SET {c}k old", "OK")
 	const refusal = "(error) ERR heatsink: shard b will not let this node's own user read*"
@@ -116,7 +116,7 @@ func TestMoveTellsNodesWithOneHostAndPathApart(t *testing.T) {
 
 func TestJournalOfANodeThatCameAndWent(t *testing.T) {
 	t.Parallel()
-	f := startManaged(t, "-client").startNodes(2, uncached)
+	f := startManaged(t, "-client").startNodes(2)
 	n, brief := f.nodes[0], f.nodes[1]
 	brief.Stop(syscall.SIGTERM)
 	n.dial().want("SET {c}k old", "OK")
@@ -134,11 +134,11 @@ func TestJournalOfANodeThatCameAndWent(t *testing.T) {
 
 func TestDeposedMoverLeavesTheJournalAlone(t *testing.T) {
 	t.Parallel()
-	f := startManaged(t, "-client").startNodes(2, uncached)
+	f := startManaged(t, "-client").startNodes(2)
 	old, heir := f.nodes[0], f.nodes[1]
 	redis, toTarget := f.redisSettings(false), testenv.StartRelay(t, f.shards["big"].Addr)
 	redis["dedicated"] = settings{"big": "redis://" + toTarget.Addr}
-	heir.Configure(configuration(redis, tenantsByTag, uncached, settings{"node": "n1", "etcd": []string{f.etcd.URL}}))
+	heir.Configure(configuration(redis, tenantsByTag, settings{"node": "n1", "etcd": []string{f.etcd.URL}}))
 	heir.Restart()
 	c := heir.dial()
 	c.want("SET {c}k old", "OK")
