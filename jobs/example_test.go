@@ -15,7 +15,8 @@ func ExampleSet_Judge() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	for _, job := range []jobs.Job{{Class: "ReportJob", Tenant: "42"}, {Class: "ReportJob", Tenant: "7"}, {Class: "MailJob", Tenant: "42"}} {
+	for _, job := range []jobs.Job{{Class: "ReportJob", Tenant: "42"}, {Class: "ReportJob", Tenant: "7"},
+		{Class: "MailJob", Tenant: "42"}} {
 		if v := rules.Judge(job, nil); v.Rule != nil {
 			fmt.Println(job.Class, job.Tenant, "meets", v.Rule.ID)
 		} else {

@@ -33,17 +33,30 @@ func TestPrecedence(t *testing.T) {
 		want  string
 		rules []jobs.Rule
 	}{
-		"quarantine beats a closer reroute": {"0", []jobs.Rule{{Action: q, All: true}, {Action: r, Tenant: "42", ToQueue: "slow"}}},
-		"reroute beats postpone":            {"0", []jobs.Rule{{Action: r, All: true, Shell: "s"}, {Action: p, Tenant: "42", Store: "ill"}}},
-		"any unhealthy store postpones":     {"0", []jobs.Rule{{Action: p, All: true, Store: "ill"}, {Action: p, Tenant: "42", Store: "well"}, {Action: l, All: true, Rate: 1}}},
-		"a healthy store leaves the limit":  {"1", []jobs.Rule{{Action: p, All: true, Store: "well"}, {Action: l, All: true, Rate: 1}}},
-		"tenant beats class and queue":      {"0", []jobs.Rule{{Action: q, Tenant: "42"}, {Action: q, Class: "Shop/Sync", Queue: "default"}}},
-		"class beats pattern":               {"0", []jobs.Rule{{Action: q, Class: "Shop/Sync"}, {Action: q, Class: "S*c", Queue: "default"}}},
-		"pattern beats queue":               {"0", []jobs.Rule{{Action: q, Class: "S*c"}, {Action: q, Queue: "default"}}},
-		"keeping beats dropping":            {"0", []jobs.Rule{{Action: q, Tenant: "42"}, {Action: q, Tenant: "42", Drop: true}}},
-		"the newest wins":                   {"1", []jobs.Rule{{Action: l, Tenant: "42", Rate: 1}, {Action: l, Tenant: "42", Rate: 2}}},
-		"a job that has arrived stays":      {"", []jobs.Rule{{Action: r, Tenant: "42", ToQueue: "default"}, {Action: r, All: true, ToQueue: "slow"}}},
-		"a circle moves nothing":            {"", []jobs.Rule{{Action: r, Queue: "default", ToQueue: "slow"}, {Action: r, Queue: "slow", ToQueue: "default"}}},
+		"quarantine beats a closer reroute": {"0",
+			[]jobs.Rule{{Action: q, All: true}, {Action: r, Tenant: "42", ToQueue: "slow"}}},
+		"reroute beats postpone": {"0",
+			[]jobs.Rule{{Action: r, All: true, Shell: "s"}, {Action: p, Tenant: "42", Store: "ill"}}},
+		"any unhealthy store postpones": {"0",
+			[]jobs.Rule{{Action: p, All: true, Store: "ill"}, {Action: p, Tenant: "42", Store: "well"},
+				{Action: l, All: true, Rate: 1}}},
+		"a healthy store leaves the limit": {"1",
+			[]jobs.Rule{{Action: p, All: true, Store: "well"}, {Action: l, All: true, Rate: 1}}},
+		"tenant beats class and queue": {"0",
+			[]jobs.Rule{{Action: q, Tenant: "42"}, {Action: q, Class: "Shop/Sync", Queue: "default"}}},
+		"class beats pattern": {"0",
+			[]jobs.Rule{{Action: q, Class: "Shop/Sync"}, {Action: q, Class: "S*c", Queue: "default"}}},
+		"pattern beats queue": {"0",
+			[]jobs.Rule{{Action: q, Class: "S*c"}, {Action: q, Queue: "default"}}},
+		"keeping beats dropping": {"0",
+			[]jobs.Rule{{Action: q, Tenant: "42"}, {Action: q, Tenant: "42", Drop: true}}},
+		"the newest wins": {"1",
+			[]jobs.Rule{{Action: l, Tenant: "42", Rate: 1}, {Action: l, Tenant: "42", Rate: 2}}},
+		"a job that has arrived stays": {"",
+			[]jobs.Rule{{Action: r, Tenant: "42", ToQueue: "default"}, {Action: r, All: true, ToQueue: "slow"}}},
+		"a circle moves nothing": {"",
+			[]jobs.Rule{{Action: r, Queue: "default", ToQueue: "slow"},
+				{Action: r, Queue: "slow", ToQueue: "default"}}},
 	} {
 		got := ""
 		if v := newSet(t, c.rules...).Judge(job, health); v.Rule != nil {
@@ -79,7 +92,8 @@ func TestTheIndexFindsWhatEachRuleMatches(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		set := newSet(t, rapid.SliceOfN(rapid.Custom(func(t *rapid.T) jobs.Rule {
 			class := rapid.SampledFrom([]string{"", "*", "a", "ab", "a*", "*b", "?", "[ab]b"}).Draw(t, "class")
-			return jobs.Rule{Action: jobs.Quarantine, All: true, Class: class, Tenant: name.Draw(t, "tenant"), Queue: name.Draw(t, "queue")}
+			return jobs.Rule{Action: jobs.Quarantine, All: true, Class: class, Tenant: name.Draw(t, "tenant"),
+				Queue: name.Draw(t, "queue")}
 		}), 0, 20).Draw(t, "rules")...)
 		for range 5 {
 			job := jobs.Job{Class: name.Draw(t, "class"), Tenant: name.Draw(t, "tenant"), Queue: name.Draw(t, "queue")}
@@ -93,7 +107,8 @@ func TestTheIndexFindsWhatEachRuleMatches(t *testing.T) {
 				}
 			}
 			slices.Sort(got)
-			if slices.Sort(want); !slices.Equal(got, want) {
+			slices.Sort(want)
+			if !slices.Equal(got, want) {
 				t.Fatalf("%+v matches %v, want %v", job, got, want)
 			}
 		}
@@ -101,14 +116,21 @@ func TestTheIndexFindsWhatEachRuleMatches(t *testing.T) {
 }
 
 const (
-	sidekiq6 = `{"retry":true,"queue":"default","args":[9007199254740993,{"shop_id":"7"}],"class":"RecordJob","jid":"b539","created_at":1798212887.0001435}`
-	sidekiq8 = `{"class":"RecordJob","args":[1180591620717411303424],"jid":"cf82","created_at":1798213167448,"cattr":[` +
-		`[{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"shop"},{"_aj_globalid":"gid://shop/Shop/a%2Fb?x=1"}],` +
-		`[{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"tenant_id"},9007199254740993],["user",{"org":7}],` +
+	sidekiq6 = `{"retry":true,"queue":"default","args":[9007199254740993,{"shop_id":"7"}],"class":"RecordJob",` +
+		`"jid":"b539","created_at":1798212887.0001435}`
+	sidekiq8 = `{"class":"RecordJob","args":[1180591620717411303424],"jid":"cf82","created_at":1798213167448,` +
+		`"cattr":[` +
+		`[{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"shop"},` +
+		`{"_aj_globalid":"gid://shop/Shop/a%2Fb?x=1"}],` +
+		`[{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"tenant_id"},9007199254740993],` +
+		`["user",{"org":7}],` +
 		`["plan",{"_aj_serialized":"ActiveJob::Serializers::SymbolSerializer","value":"gold"}]]}`
-	activeJob6 = `{"queue":"default","class":"ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper","wrapped":"ReportJob","args":[{"job_class":"ReportJob",` +
-		`"arguments":[{"_aj_globalid":"gid://shop/User/5"},{"shop_id":9,"in":{"_aj_globalid":"gid://shop/Account/42"}}]}],"jid":"316d","cattr":{"tenant_id":43}}`
-	activeJob8 = `{"class":"Sidekiq::ActiveJob::Wrapper","args":[{"job_class":"Shop::ReportJob","arguments":["caf\u00e9"]}]}`
+	activeJob6 = `{"queue":"default","class":"ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper",` +
+		`"wrapped":"ReportJob","args":[{"job_class":"ReportJob",` +
+		`"arguments":[{"_aj_globalid":"gid://shop/User/5"},{"shop_id":9,` +
+		`"in":{"_aj_globalid":"gid://shop/Account/42"}}]}],"jid":"316d","cattr":{"tenant_id":43}}`
+	activeJob8 = `{"class":"Sidekiq::ActiveJob::Wrapper","args":[{"job_class":"Shop::ReportJob",` +
+		`"arguments":["caf\u00e9"]}]}`
 )
 
 func TestParse(t *testing.T) {
@@ -175,7 +197,8 @@ func FuzzParse(f *testing.F) {
 		}
 		class, _ := doc["class"].(string)
 		id, _ := doc["jid"].(string)
-		if len(payload) > 512 || class == "" || doc["wrapped"] != nil || strings.HasSuffix(class, "Wrapper") || strings.Contains(class+id, "\ufffd") {
+		if len(payload) > 512 || class == "" || doc["wrapped"] != nil || strings.HasSuffix(class, "Wrapper") ||
+			strings.Contains(class+id, "\ufffd") {
 			return
 		}
 		if j.Class != class || j.ID != id {

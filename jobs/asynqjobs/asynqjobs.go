@@ -86,7 +86,9 @@ func Middleware(client *heatsink.Client, opts Options) asynq.MiddlewareFunc {
 }
 
 func (g *gate) offer(ctx context.Context, task *asynq.Task) heatsink.JobOffer {
-	o := heatsink.JobOffer{Phase: "run", System: "asynq", Class: task.Type(), LeaseSeconds: g.Lease.Seconds(), Token: rand.Text()}
+	o := heatsink.JobOffer{
+		Phase: "run", System: "asynq", Class: task.Type(), LeaseSeconds: g.Lease.Seconds(), Token: rand.Text(),
+	}
 	o.JID, _ = asynq.GetTaskID(ctx)
 	o.Queue, _ = asynq.GetQueueName(ctx)
 	if g.Tenant != nil {
@@ -165,7 +167,8 @@ func (g *gate) renew(ctx context.Context, lease string) {
 		}
 		request, cancel := context.WithTimeout(ctx, g.Timeout)
 		lost, err := g.client.RenewJobLeases(request, g.Lease, lease)
-		if cancel(); len(lost) > 0 {
+		cancel()
+		if len(lost) > 0 {
 			g.warn("heatsink: a task has outlived its lease, and no longer counts toward its limit")
 			return
 		}

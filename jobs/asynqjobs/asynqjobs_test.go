@@ -94,7 +94,8 @@ func TestAnAnswerThatIsNoVerdictNeverLosesTheTask(t *testing.T) {
 
 func TestASilentServerDelaysOneTaskAndIsAskedAgainLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		process, began := (&fake{answers: []string{silence, held}}).worker(t, asynqjobs.Options{}, func() {}), time.Now()
+		process := (&fake{answers: []string{silence, held}}).worker(t, asynqjobs.Options{}, func() {})
+		began := time.Now()
 		for range 100 {
 			expect(t, process(t.Context()), errRan)
 		}
@@ -120,7 +121,8 @@ func TestWaitEndsWithTheTasksContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		expect(t, (&fake{answers: []string{hangUp}}).worker(t, asynqjobs.Options{Wait: true}, func() {})(ctx), context.DeadlineExceeded)
+		expect(t, (&fake{answers: []string{hangUp}}).worker(t, asynqjobs.Options{Wait: true}, func() {})(ctx),
+			context.DeadlineExceeded)
 	})
 }
 

@@ -94,10 +94,12 @@ func TestMovableKeys(t *testing.T) {
 func TestBlocks(t *testing.T) {
 	table := NewTable()
 	for line, want := range map[string]time.Duration{
-		"GET a": 0, "BLPOP a 1.5": 1500 * time.Millisecond, "BLPOP a 0": Forever, "BLPOP a 1e300": Forever, "BLPOP a": 0,
+		"GET a": 0, "BLPOP a 1.5": 1500 * time.Millisecond, "BLPOP a 0": Forever, "BLPOP a 1e300": Forever,
+		"BLPOP a":          0,
 		"BZMPOP 2 1 a MIN": 2 * time.Second, "WAIT 1 30": 30 * time.Millisecond, "XREAD STREAMS block 0": 0,
 		"xread block 7 streams a $": 7 * time.Millisecond, "XREADGROUP GROUP block 5 STREAMS a >": 0,
-		"TS.READ block 5": 0, "TS.READ a $ MAX_COUNT 2 BLOCK 9 1": 9 * time.Millisecond, "TS.READ a - BLOCK 0 1": Forever,
+		"TS.READ block 5": 0, "TS.READ a $ MAX_COUNT 2 BLOCK 9 1": 9 * time.Millisecond,
+		"TS.READ a - BLOCK 0 1":                Forever,
 		"BLMOVEM a b LEFT LEFT 3 COUNT 2 BULK": 3 * time.Second, "NEW.READ a": 0, "NEW.READ a BLOCK 1": Forever,
 	} {
 		if args := words(line); table.Lookup(args).Blocks(args) != want {
@@ -109,7 +111,8 @@ func TestBlocks(t *testing.T) {
 func TestSortsByPattern(t *testing.T) {
 	table := NewTable()
 	for line, want := range map[string]bool{
-		"SORT a BY nosort GET #": false, "SORT a GET o_*": true, "SORT {t}a BY {t}w_*": false, "SORT {t}a BY *{t}": true,
+		"SORT a BY nosort GET #": false, "SORT a GET o_*": true, "SORT {t}a BY {t}w_*": false,
+		"SORT {t}a BY *{t}": true,
 	} {
 		if args := words(line); table.Lookup(args).SortsByPattern(args) != want {
 			t.Errorf("%s: want %v", line, want)

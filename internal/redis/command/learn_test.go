@@ -2,6 +2,7 @@ package command
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,7 +47,8 @@ func TestLearnedCommandsAreTreatedByTheirFlags(t *testing.T) {
 		entry("m.mode", 2, 0, "admin", "@connection", ""),
 		entry("m.wipe", 1, 0, "write", "", "request_policy:all_shards response_policy:all_succeeded"),
 		entry("load", -2, 0, "", "", "",
-			entry("load|prepare", -3, 0, "", "", "request_policy:all_shards"), entry("load|set", -3, 2, "write", "", "")),
+			entry("load|prepare", -3, 0, "", "", "request_policy:all_shards"),
+			entry("load|set", -3, 2, "write", "", "")),
 		entry("object", -2, 0, "", "", "", entry("object|size", 3, 2, "readonly", "", "")),
 		entry("getdel", -2, 1, "write", "", ""),
 	}
@@ -88,7 +90,7 @@ func TestKeysOfNewerCommands(t *testing.T) {
 		"TS.CREATERULE a b AGGREGATION avg 5": "a b", "TS.NRANGE 2 a b - +": "a b", "HIMPORT SET a u 1": "a",
 		"BLMOVEM a b LEFT LEFT 0 COUNT 2 BULK": "a b", "SUNIONCARD 2 a b APPROX": "a b", "DEBUG OBJECT a": "a",
 	} {
-		if got := keysOf(table, line); !slices.EqualFunc(got, words(want), func(a string, b []byte) bool { return a == string(b) }) {
+		if got := keysOf(table, line); !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%s: got %q, want %s", line, got, want)
 		}
 	}

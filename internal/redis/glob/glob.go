@@ -70,7 +70,8 @@ func compile(p string) (tokens []token, err error) {
 }
 
 func literal(p string) (c byte, rest string, err error) {
-	if p = strings.TrimPrefix(p, `\`); p == "" {
+	p = strings.TrimPrefix(p, `\`)
+	if p == "" {
 		return 0, "", errors.New(`ends in a backslash; write \\ to match one`)
 	}
 	return p[0], p[1:], nil
@@ -83,7 +84,8 @@ func (t *token) parseClass(p string) (rest string, err error) {
 	}
 	for !strings.HasPrefix(p, "]") {
 		var from byte
-		if from, p, err = literal(p); err != nil {
+		from, p, err = literal(p)
+		if err != nil {
 			return "", errors.New(`has a [ with no ]; write \[ to match a bracket`)
 		}
 		to := from
@@ -115,7 +117,8 @@ func match(tokens []token, key []byte) bool {
 	for k < len(key) {
 		switch {
 		case t < len(tokens) && tokens[t].star:
-			if star, resume = t, k; t == len(tokens)-1 {
+			star, resume = t, k
+			if t == len(tokens)-1 {
 				return true
 			}
 			t++

@@ -12,7 +12,8 @@ import (
 
 func TestMistakesAreNamed(t *testing.T) {
 	for pattern, want := range map[string]string{
-		"": "is empty", "a[b": "[ with no ]", `a\`: "ends in a backslash", "a[]": "nothing between", `[a\`: "[ with no ]",
+		"": "is empty", "a[b": "[ with no ]", `a\`: "ends in a backslash", "a[]": "nothing between",
+		`[a\`: "[ with no ]",
 	} {
 		if err := glob.Check(pattern); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", pattern, err, want)

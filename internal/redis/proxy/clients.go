@@ -83,7 +83,8 @@ func (s *session) killClients(j *job) resp.Raw {
 	args := slices.Concat(j.Args[:2], killOptions(j.Args), [][]byte{[]byte("SKIPME"), []byte("yes")})
 	// Redis decides whether this user may, and whether the options are right, on a kill that finds nobody.
 	trial := resp.AppendCommand(nil, slices.Concat(args, [][]byte{[]byte("ADDR"), []byte("nobody")})...)
-	if verdict := s.runAlone(j.Shard, &backend.Request{Wire: trial}).Reply; verdict.IsError() {
+	verdict := s.runAlone(j.Shard, &backend.Request{Wire: trial}).Reply
+	if verdict.IsError() {
 		return verdict
 	}
 	filter := parseClientFilter(killOptions(j.Args))

@@ -98,7 +98,8 @@ func (s *session) forbidden(j *job) resp.Raw {
 	default:
 		return nil
 	}
-	if reply := s.ask(j.Shard, s.identity, resp.Command(harmless...)).Reply; reply.IsErrorWith("NOPERM") {
+	reply := s.ask(j.Shard, s.identity, resp.Command(harmless...)).Reply
+	if reply.IsErrorWith("NOPERM") {
 		return reply
 	}
 	return nil

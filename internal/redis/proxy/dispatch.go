@@ -87,7 +87,8 @@ func (r *round) enlist(j *job) {
 	// A stage may have to undo what its own command did for a client that has left.
 	j.Wanted, j.Insists = r.session.conn.open, r.session.handing != nil
 	g.pausable = g.pausable || j.pausable()
-	if j.RoutedBy = r.routedBy; r.routedBy != nil && j.sweeps() {
+	j.RoutedBy = r.routedBy
+	if r.routedBy != nil && j.sweeps() {
 		j.keepSignpost()
 	}
 	if j.Write && !g.write {
@@ -152,7 +153,8 @@ func (s *session) sendGroups(r *round) {
 
 func (s *session) send(r *round, g *group) {
 	first, _ := g.requests[0].Owner.(*job)
-	switch own := s.privateFor(g.shard, first); {
+	own := s.privateFor(g.shard, first)
+	switch {
 	case own != nil:
 		for _, request := range g.requests {
 			j, _ := request.Owner.(*job)
@@ -194,7 +196,8 @@ func (g *group) giveBack() {
 
 func (j *job) endsScript() bool {
 	name := j.Cmd.Name
-	return name == "shutdown" || (name == "script" || name == "function") && len(j.Args) > 1 && resp.Is(j.Args[1], "kill")
+	kills := len(j.Args) > 1 && resp.Is(j.Args[1], "kill")
+	return name == "shutdown" || kills && (name == "script" || name == "function")
 }
 
 // drainPatience is how long a stopping node waits for a blocked command that Redis
@@ -226,7 +229,12 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 		case <-t.Replaced:
 			old := t.Owner(max(j.Slot, 0))
 			t = s.backend.Topology()
-			if now := t.Owner(max(j.Slot, 0)); t.Placement == nil && (now == old || now == g.shard) || t.Placement != nil && s.stays(ctx, j, g, t) {
+			now := t.Owner(max(j.Slot, 0))
+			stays := now == old || now == g.shard
+			if t.Placement != nil {
+				stays = s.stays(ctx, j, g, t)
+			}
+			if stays {
 				continue
 			}
 		case <-ctx.Done():
@@ -294,7 +302,8 @@ func (s *session) Do(ctx context.Context, args ...[]byte) (resp.Raw, backend.Out
 	j.Args = append(j.Args, args...)
 	j.Encode()
 	s.Resolve(&j.Call)
-	if r.kind = s.kindOf(j); r.kind == local {
+	r.kind = s.kindOf(j)
+	if r.kind == local {
 		return resp.Errorf("ERR heatsink: a stage may not send '%s'", j.Cmd.Name), backend.NotSent
 	}
 	s.execute(ctx, r)

@@ -19,11 +19,13 @@ const bigRequest = 1<<20 - 64<<10
 func (s *session) parse(r *round, p *resp.Parser, buf []byte, at int) (*job, int, error) {
 	j := r.add()
 	args, n, err := p.Parse(buf[at:], j.Args)
-	if j.Args = args; len(args) == 0 {
+	j.Args = args
+	if len(args) == 0 {
 		r.truncate(j.Index)
 		return nil, at + n, err
 	}
-	if j.Wire = buf[at : at+n]; resp.IsInline(j.Wire) {
+	j.Wire = buf[at : at+n]
+	if resp.IsInline(j.Wire) {
 		j.Encode()
 	}
 	s.resolve(r.topology, &j.Call)
@@ -114,7 +116,8 @@ func (s *session) gather(r *round, window int) error {
 		}
 		if j != nil {
 			first := j.Index
-			if end = s.plan(r, j, end); end == 0 {
+			end = s.plan(r, j, end)
+			if end == 0 {
 				r.truncate(first)
 				return nil
 			}
@@ -136,7 +139,8 @@ func (s *session) plan(r *round, j *job, end int) int {
 	if j.Cmd.Is(command.Stateful|command.Admin|command.Blocking) || len(j.Wire) > bigRequest {
 		kind = s.kindOf(j)
 		if j.Cmd.Name == "multi" && s.replies != replySkip && !s.onlyListening() {
-			if blockEnd := s.gatherBlock(r, j, end); blockEnd > 0 {
+			blockEnd := s.gatherBlock(r, j, end)
+			if blockEnd > 0 {
 				kind, end, st.join = together, blockEnd, joinBlock
 			}
 			if st.join == joinBlock && s.watch != nil {

@@ -89,7 +89,8 @@ func (c client) expect(replies string) {
 	for want := range strings.SplitSeq(replies, "; ") {
 		reply, err := c.Receive()
 		got := reply.String()
-		if prefix, ok := strings.CutSuffix(want, "*"); err != nil || got != want && (!ok || !strings.HasPrefix(got, prefix)) {
+		prefix, ok := strings.CutSuffix(want, "*")
+		if err != nil || got != want && (!ok || !strings.HasPrefix(got, prefix)) {
 			c.t.Fatalf("got %q, %v; want %q of %q", got, err, want, replies)
 		}
 	}

@@ -123,7 +123,8 @@ func TestNewerCommandsFindTheirShardWithoutCOMMAND(t *testing.T) {
 		c.do(each.Replace("VSIM KEY ELE e; BF.EXISTS KEY e; DELEX KEY; MSETEX 1 KEY 2 EX 9; GET KEY; DELIFEQ KEY 2"),
 			"1; 1; 1; OK; 2; 1")
 	}
-	c.do("MSETEX 3 a 1 b 2 c 3 EX 9; CMS.MERGE a 2 b c; JSON.MSET a $ 1 b $ 2 c $ 3", "(error) CROSSSLOT*; (error) CROSSSLOT*; (error) CROSSSLOT*")
+	c.do("MSETEX 3 a 1 b 2 c 3 EX 9; CMS.MERGE a 2 b c; JSON.MSET a $ 1 b $ 2 c $ 3",
+		"(error) CROSSSLOT*; (error) CROSSSLOT*; (error) CROSSSLOT*")
 }
 
 func TestCommandsThatCannotBePlacedAreRefused(t *testing.T) {
@@ -180,7 +181,8 @@ func TestScanKeepsCursorsOf64Bits(t *testing.T) {
 	}
 	slices.Sort(want)
 	slices.Sort(got)
-	if got = slices.Compact(got); !slices.Equal(got, want) {
+	got = slices.Compact(got)
+	if !slices.Equal(got, want) {
 		t.Errorf("the scan found %d of %d keys", len(got), len(want))
 	}
 	c.do("SCAN 2047", "(error) ERR invalid cursor: it has expired*")

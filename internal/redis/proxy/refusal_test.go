@@ -24,7 +24,8 @@ func TestUserWithoutMultiRunsNothingThatWasQueued(t *testing.T) {
 	r := newRig(t, 2)
 	c := r.dial()
 	c.do("ACL SETUSER u on >pw ~* +@all -multi; AUTH u pw", "OK; OK")
-	c.stepwise("MULTI; SET k 1; EXEC; EXISTS k", "OK; QUEUED; (error) EXECABORT Transaction discarded because of: NOPERM *; 0")
+	c.stepwise("MULTI; SET k 1; EXEC; EXISTS k",
+		"OK; QUEUED; (error) EXECABORT Transaction discarded because of: NOPERM *; 0")
 }
 
 func TestFullRedisCostsOnlyNewLinks(t *testing.T) {

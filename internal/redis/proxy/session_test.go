@@ -20,7 +20,8 @@ func TestTranscripts(t *testing.T) {
 		{"MULTI; SELECT 3; SET k 3; CLIENT SETNAME me; EXEC; GET k; CLIENT GETNAME; SELECT 0; GET k",
 			"OK; QUEUED; QUEUED; QUEUED; [OK OK OK]; 3; me; OK; (nil)"},
 		{"MULTI; NOSUCH; SET k 1; EXEC; GET k", "OK; (error) ERR unknown*; QUEUED; (error) EXECABORT*; (nil)"},
-		{"MULTI; GET; EXEC; EXEC; DISCARD", "OK; (error) ERR wrong*; (error) EXECABORT*; (error) ERR EXEC*; (error) ERR DISCARD*"},
+		{"MULTI; GET; EXEC; EXEC; DISCARD",
+			"OK; (error) ERR wrong*; (error) EXECABORT*; (error) ERR EXEC*; (error) ERR DISCARD*"},
 		{"MULTI; SET k 1; DISCARD; GET k; MULTI; EXEC", "OK; QUEUED; OK; (nil); OK; []"},
 		{"MULTI; BLPOP q 0; INCR q; LPOP q; EXEC", "OK; QUEUED; QUEUED; QUEUED; [(nil) 1 (error) WRONGTYPE*"},
 		{"WATCH k; SET k 1; MULTI; GET k; EXEC; MULTI; GET k; EXEC", "OK; OK; OK; QUEUED; (nil); OK; QUEUED; [1]"},
@@ -29,7 +30,8 @@ func TestTranscripts(t *testing.T) {
 		{"HELLO 4; HELLO x; HELLO 3 SETNAME; CLIENT SETNAME; AUTH x",
 			"(error) NOPROTO*; (error) ERR Protocol*; (error) ERR Syntax*; (error) ERR wrong*; (error) ERR AUTH*"},
 		{"SUBSCRIBE a; PSUBSCRIBE p*; GET k; PING; UNSUBSCRIBE; PUNSUBSCRIBE; UNSUBSCRIBE; GET k",
-			"[subscribe a 1]; [psubscribe p* 2]; (error) ERR Can't*; [pong ]; [unsubscribe a 1]; [punsubscribe p* 0]; " +
+			"[subscribe a 1]; [psubscribe p* 2]; (error) ERR Can't*; [pong ]; [unsubscribe a 1]; " +
+				"[punsubscribe p* 0]; " +
 				"[unsubscribe (nil) 0]; (nil)"},
 		{"SET k 1; WAIT 0 0; WAIT x 0; DBSIZE", "OK; 0; (error) ERR value*; 1"},
 	} {
@@ -120,7 +122,8 @@ func TestCommandsAcrossShards(t *testing.T) {
 		if err != nil || page.IsError() {
 			t.Fatal(page, err)
 		}
-		if found, cursor = found+len(page.Elems[1].Elems), page.Elems[0].Text; cursor == "0" {
+		found, cursor = found+len(page.Elems[1].Elems), page.Elems[0].Text
+		if cursor == "0" {
 			break
 		}
 	}

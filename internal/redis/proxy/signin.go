@@ -50,7 +50,8 @@ func (s *session) gatherGuest(r *round) error {
 		if end == r.parsed || signIn {
 			return err
 		}
-		if r.parsed, r.used = end, end; j != nil {
+		r.parsed, r.used = end, end
+		if j != nil {
 			r.write(refusal)
 			r.commands++
 		}
@@ -62,7 +63,8 @@ func (s *session) gatherGuest(r *round) error {
 // another cannot hold it up.
 func (s *session) guestShard(r *round) *backend.Shard {
 	defer r.truncate(0)
-	if j, _, _ := s.parse(r, new(resp.Parser), s.in.Bytes(), r.parsed); j != nil && j.Shard != nil {
+	j, _, _ := s.parse(r, new(resp.Parser), s.in.Bytes(), r.parsed)
+	if j != nil && j.Shard != nil {
 		return j.Shard
 	}
 	return r.topology.Any()
@@ -103,7 +105,8 @@ const hedgeAfter = 100 * time.Millisecond
 // ask sends a request that changes nothing on a link with this identity. It turns
 // to other shards if the first is slow or gone.
 func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *backend.Request {
-	others := slices.DeleteFunc(slices.Clone(s.backend.Topology().Shards), func(sh *backend.Shard) bool { return sh == first })
+	others := slices.Clone(s.backend.Topology().Shards)
+	others = slices.DeleteFunc(others, func(sh *backend.Shard) bool { return sh == first })
 	shards := append([]*backend.Shard{first}, others...)
 	if len(others) == 0 {
 		shards = append(shards, nil) // One more try, if an idle link turns out to be broken.
@@ -121,7 +124,8 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 				sh = s.backend.Topology().Any() // After a failover it is not the first.
 			}
 			sh.Send(id, backend.Reads, &backend.Request{Wire: wire, Owner: done, Wanted: wanted})
-			if sent++; sent < len(shards) && len(others) > 0 {
+			sent++
+			if sent < len(shards) && len(others) > 0 {
 				hedge = time.After(hedgeAfter)
 			}
 		}
@@ -131,7 +135,8 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 			if r.Outcome == backend.Replied || r.Cause == backend.Refused {
 				return r
 			}
-			if ended++; failed == nil {
+			ended++
+			if failed == nil {
 				failed = r
 			}
 			if ended == len(shards) || len(others) == 0 && r.Cause != backend.Broken && r.Cause != backend.Displaced {
@@ -211,7 +216,8 @@ func (s *session) parseHello(args [][]byte) (g greeting, refusal resp.Raw) {
 		case resp.Is(rest[0], "auth") && len(rest) >= 3:
 			g.auth, g.identity.Credentials, rest = rest[:3], credentials(rest[1:3]), rest[3:]
 		case resp.Is(rest[0], "setname") && len(rest) >= 2:
-			if g.name, rest = rest[1], rest[2:]; !isName(g.name) {
+			g.name, rest = rest[1], rest[2:]
+			if !isName(g.name) {
 				return g, resp.Errorf(errName, "Client names")
 			}
 		default:
@@ -224,7 +230,8 @@ func (s *session) parseHello(args [][]byte) (g greeting, refusal resp.Raw) {
 func (s *session) hello(j *job) resp.Raw {
 	g, refusal := s.parseHello(j.Args)
 	if refusal == nil && g.auth == nil {
-		if refusal = s.checkAccess(j.Shard); s.access == locked {
+		refusal = s.checkAccess(j.Shard)
+		if s.access == locked {
 			refusal = resp.Errorf("NOAUTH HELLO must be called with the client already authenticated, otherwise the " +
 				"HELLO AUTH <user> <pass> option can be used to authenticate the client and select the RESP " +
 				"protocol version at the same time")

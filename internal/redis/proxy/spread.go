@@ -92,7 +92,8 @@ func (s *session) spread(r *round, j *job, st *step) {
 			r.addTwin(j, p.shard)
 		}
 	default:
-		if st.join = s.everyShard(j); st.join == joinOne {
+		st.join = s.everyShard(j)
+		if st.join == joinOne {
 			return
 		}
 		j.Shard = r.topology.Shards[0]

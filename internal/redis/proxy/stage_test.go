@@ -29,7 +29,8 @@ func (s *stage) Admit(_ context.Context, b *call.Batch) {
 		s.open = map[*call.Call]bool{}
 	}
 	for _, c := range b.Calls {
-		if s.open[c] = true; s.admit != nil {
+		s.open[c] = true
+		if s.admit != nil {
 			s.admit(c)
 		}
 	}
@@ -42,7 +43,8 @@ func (s *stage) Done(c *call.Call) {
 		panic("done twice: " + c.Cmd.Name)
 	}
 	delete(s.open, c)
-	outcome := map[backend.Outcome]string{backend.Replied: "", backend.NotSent: " not sent", backend.Unknown: " unknown"}
+	outcome := map[backend.Outcome]string{backend.Replied: "", backend.NotSent: " not sent",
+		backend.Unknown: " unknown"}
 	s.done = append(s.done, c.Cmd.Name+outcome[c.Outcome])
 }
 

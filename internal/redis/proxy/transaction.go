@@ -31,7 +31,8 @@ func (s *session) multi(j *job) resp.Raw {
 	tx := &transaction{wire: append([]byte(nil), j.Wire...), route: route{slot: -1}}
 	if !s.sharded(j.round.topology) {
 		tx.rehearsal = j.Shard.Borrow(s.identity)
-		if reply := tx.rehearsal.Do(j.Wire); reply.IsError() {
+		reply := tx.rehearsal.Do(j.Wire)
+		if reply.IsError() {
 			tx.rehearsal.Return()
 			if reply.IsErrorWith("NOPERM") || reply.IsErrorWith("NOAUTH") {
 				return reply
@@ -70,7 +71,8 @@ func (d discarding) Finish(r *backend.Request) {
 func (tx *transaction) abortion(exec []byte) resp.Raw {
 	if tx.refused {
 		defer func() { tx.rehearsal = nil }()
-		if reply := tx.rehearsal.Do(exec); reply.IsErrorWith("EXECABORT") {
+		reply := tx.rehearsal.Do(exec)
+		if reply.IsErrorWith("EXECABORT") {
 			tx.rehearsal.Return()
 			return reply
 		}
@@ -86,7 +88,8 @@ func (s *session) queue(r *round, window int) error {
 	for r.parsed < len(buf) && len(r.Calls) < window {
 		var j *job
 		var end int
-		if j, end, err = s.parse(r, &s.parser, buf, r.parsed); end == r.parsed {
+		j, end, err = s.parse(r, &s.parser, buf, r.parsed)
+		if end == r.parsed {
 			break
 		}
 		if j != nil && endsQueue(j) {
@@ -122,7 +125,8 @@ func (s *session) rehearse(r *round) {
 	var asked []*backend.Request
 	for i, j := range jobs {
 		v := &verdicts[i]
-		if v.Reply = s.vet(r, j); v.Reply == nil {
+		v.Reply = s.vet(r, j)
+		if v.Reply == nil {
 			v.Wire, v.Owner, v.Wanted = j.Wire, done, s.conn.open
 			asked = append(asked, v)
 		}
@@ -167,7 +171,8 @@ func (s *session) vet(r *round, j *job) resp.Raw {
 	case name == "watch":
 		return resp.Errorf("ERR WATCH inside MULTI is not allowed")
 	}
-	if refusal := s.place(r, &s.tx.route, j); refusal != nil {
+	refusal := s.place(r, &s.tx.route, j)
+	if refusal != nil {
 		return refusal
 	}
 	return ackQueued
@@ -182,7 +187,8 @@ func unknownCommand(args [][]byte) resp.Raw {
 		}
 		fmt.Fprintf(&rest, "'%s' ", a[:min(len(a), most-rest.Len())])
 	}
-	return resp.Errorf("ERR unknown command '%s', with args beginning with: %s", args[0][:min(len(args[0]), most)], &rest)
+	name := args[0][:min(len(args[0]), most)]
+	return resp.Errorf("ERR unknown command '%s', with args beginning with: %s", name, &rest)
 }
 
 // endTransaction plans the round for a command that leaves MULTI.
@@ -197,7 +203,7 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 		s.unwatch(false)
 	case name != "exec":
 	case len(j.Args) > 1:
-		j.Answer(resp.Errorf("EXECABORT Transaction discarded because of: wrong number of arguments for 'exec' command"))
+		j.Answer(abortedBy(resp.Errorf("wrong number of arguments for 'exec' command")))
 		s.unwatch(false)
 	case tx.aborted:
 		j.Answer(tx.abortion(j.Wire))
@@ -209,7 +215,8 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 		for at, p := 0, new(resp.Parser); at < len(wire); {
 			_, at, _ = s.parse(r, p, wire, at)
 		}
-		if r.kind = together; tx.special || s.watch != nil || len(wire) > bigRequest {
+		r.kind = together
+		if tx.special || s.watch != nil || len(wire) > bigRequest {
 			r.kind = apart
 		}
 		s.sealBlock(r, r.jobs[0], &tx.route)

@@ -61,7 +61,8 @@ func step(buf []byte, pos int) (next, children int, err error) {
 	}
 	switch kind {
 	case '$', '=', '!':
-		if next += int(n) + 2; next > len(buf) {
+		next += int(n) + 2
+		if next > len(buf) {
 			return 0, 0, nil
 		}
 		return next, 0, nil
@@ -153,7 +154,8 @@ func (r Raw) Values() iter.Seq[Raw] {
 		n, rest := r.Body()
 		for range n {
 			var v Raw
-			if v, rest = rest.Cut(); v == nil || !yield(v) {
+			v, rest = rest.Cut()
+			if v == nil || !yield(v) {
 				return
 			}
 		}

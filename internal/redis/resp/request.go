@@ -59,7 +59,8 @@ func (p *Parser) Parse(buf []byte, args [][]byte) (_ [][]byte, n int, err error)
 	}
 	if p.pos > 0 {
 		// The buffer may have moved, so collect arguments only once all are here.
-		if _, n, err = p.bulks(buf, nil, p.pos, p.left, false); n == 0 {
+		_, n, err = p.bulks(buf, nil, p.pos, p.left, false)
+		if n == 0 {
 			return args, 0, err
 		}
 	}

@@ -26,7 +26,8 @@ func parseAll(input []byte, piece int) (found []string) {
 			if n == 0 {
 				break
 			}
-			if at += n; len(args) > 0 {
+			at += n
+			if len(args) > 0 {
 				found = append(found, fmt.Sprintf("%q", args))
 			}
 		}
@@ -72,7 +73,8 @@ func TestRedisParsesAlike(t *testing.T) {
 	disputed := []string{`ECHO "a"b`, "*1\r\n$111"}
 	seven := strings.Contains(redis.Do("INFO", "server").Text, "redis_version:7.0.")
 	for _, c := range requests {
-		if !seven && slices.ContainsFunc(disputed, func(start string) bool { return strings.HasPrefix(c.input, start) }) {
+		begins := func(start string) bool { return strings.HasPrefix(c.input, start) }
+		if !seven && slices.ContainsFunc(disputed, begins) {
 			continue
 		}
 		conn := redis.Dial()
@@ -94,7 +96,8 @@ func TestGuestLimits(t *testing.T) {
 	for input, want := range map[string]error{
 		"*11\r\n": ErrGuestArgs, "*10\r\n": nil, "*1\r\n$16385\r\n": ErrGuestBulk, "*1\r\n$16384\r\n": nil,
 	} {
-		if _, _, err := (&Parser{Guest: true}).Parse([]byte(input), nil); err != want { //nolint:errorlint // Never wrapped.
+		_, _, err := (&Parser{Guest: true}).Parse([]byte(input), nil)
+		if err != want { //nolint:errorlint // Never wrapped.
 			t.Errorf("%q: got %v, want %v", input, err, want)
 		}
 	}
@@ -125,7 +128,8 @@ func FuzzParse(f *testing.F) {
 }
 
 var replies = []string{
-	"+OK\r\n", "-x\r\n", ":-12\r\n", "$-1\r\n", "*-1\r\n", "_\r\n", "$0\r\n\r\n", "$4\r\n\r\n\r\n\r\n", ",inf\r\n", "#t\r\n",
+	"+OK\r\n", "-x\r\n", ":-12\r\n", "$-1\r\n", "*-1\r\n", "_\r\n", "$0\r\n\r\n", "$4\r\n\r\n\r\n\r\n", ",inf\r\n",
+	"#t\r\n",
 	"(123456789012345678901234567890\r\n", "=7\r\ntxt:abc\r\n", "!3\r\nERR\r\n", "*0\r\n", "~1\r\n:1\r\n",
 	"*2\r\n*1\r\n*0\r\n%1\r\n+k\r\n$1\r\nv\r\n", ">2\r\n+invalidate\r\n_\r\n", "|1\r\n+ttl\r\n:1\r\n+value\r\n",
 }
@@ -171,7 +175,8 @@ func FuzzScan(f *testing.F) {
 }
 
 func FuzzParseInt(f *testing.F) {
-	for _, s := range []string{"0", "-0", "+1", "01", "9223372036854775807", "9223372036854775808", "-9223372036854775808"} {
+	for _, s := range []string{"0", "-0", "+1", "01", "9223372036854775807", "9223372036854775808",
+		"-9223372036854775808"} {
 		f.Add(s)
 	}
 	f.Fuzz(func(t *testing.T, s string) {

@@ -79,7 +79,8 @@ func (p Pattern) Check(tenant string) error {
 	case len(tenant) > maxName:
 		return fmt.Errorf("the tenant %.40q... is longer than the limit of %d bytes", tenant, maxName)
 	case string(found) != tenant:
-		return fmt.Errorf("no key can belong to the tenant %q, because in %s a name ends at the first %q", tenant, p, p.after)
+		return fmt.Errorf("no key can belong to the tenant %q, because in %s a name ends at the first %q",
+			tenant, p, p.after)
 	}
 	return nil
 }

@@ -27,7 +27,8 @@ func TestSplit(t *testing.T) {
 			t.Fatal(p, err)
 		}
 		key := []byte(c.key)
-		if tenant, rest := p.Split(key); string(tenant) != c.tenant || string(rest) != c.rest || (tenant == nil) != (c.tenant == "") {
+		if tenant, rest := p.Split(key); string(tenant) != c.tenant || string(rest) != c.rest ||
+			(tenant == nil) != (c.tenant == "") {
 			t.Errorf("%s in %s: got %q and %q", c.pattern, c.key, tenant, rest)
 		}
 		if testing.AllocsPerRun(1, func() { p.Split(key) }) > 0 {
@@ -49,7 +50,8 @@ func TestMistakes(t *testing.T) {
 		}
 	}
 	p, _ := Parse("t:<tenant>::*")
-	for name, want := range map[string]string{"": "no name", "a::b": "ends at", "a:": "ends at", strings.Repeat("x", 257): "limit"} {
+	for name, want := range map[string]string{"": "no name", "a::b": "ends at", "a:": "ends at",
+		strings.Repeat("x", 257): "limit"} {
 		if err := p.Check(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", name, err, want)
 		}
