@@ -30,7 +30,8 @@ func (s *Stage) charge(b *call.Batch, n *notes, buckets map[string]*bucket) (wai
 		from := len(n.charges)
 		n.charges = s.appendCharges(n.charges, whole, buckets)
 		due, short := s.pay(n.charges[from:], b.Now)
-		if wait = max(wait, due); short == nil {
+		wait = max(wait, due)
+		if short == nil {
 			continue
 		}
 		refused = true
@@ -99,7 +100,8 @@ func (s *Stage) pay(charges []charge, now time.Time) (wait time.Duration, short 
 			s.refused.Add(uint64(ch.cost))
 			return 0, ch.bucket
 		}
-		if wait = max(wait, due); due > 0 {
+		wait = max(wait, due)
+		if due > 0 {
 			s.delayed.Add(uint64(ch.cost))
 		}
 	}

@@ -33,7 +33,8 @@ type bucket struct {
 func newBucket(c Cap, now time.Time, share float64) *bucket {
 	return &bucket{
 		Cap: c, share: share, tokens: max(share, 1), filled: now, since: now,
-		refusal: resp.Errorf("CAPPED heatsink: tenant %q is over its cap of %.10g requests a second (intervention %s)", c.Tenant, c.Rate, c.ID),
+		refusal: resp.Errorf("CAPPED heatsink: tenant %q is over its cap of %.10g requests a second (intervention %s)",
+			c.Tenant, c.Rate, c.ID),
 	}
 }
 
@@ -56,7 +57,8 @@ func (b *bucket) take(now time.Time, cost int, patience time.Duration) (wait tim
 		b.refused += cost
 		return 0, false
 	}
-	if b.tokens -= float64(cost); seconds > 0 {
+	b.tokens -= float64(cost)
+	if seconds > 0 {
 		b.delayed += cost
 	}
 	return time.Duration(seconds * float64(time.Second)), true

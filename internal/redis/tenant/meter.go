@@ -107,7 +107,8 @@ func (t *tally) count(c *call.Call, first, stride int) {
 	var scratch [128]byte
 	each, shard := accessOf(c, stride), c.Shard.Name()
 	for i := first; i < len(c.Keys); i += stride {
-		if t.keys += stride; neverRan(c) {
+		t.keys += stride
+		if neverRan(c) {
 			continue
 		}
 		tenant, _ := t.key.Split(c.Key(i))
@@ -118,7 +119,8 @@ func (t *tally) count(c *call.Call, first, stride int) {
 			a.Key, a.Shard = appendPair(scratch[:0], shard, tenant), ""
 			t.byPair.Record(a)
 		}
-		if a.Shard = t.shell(tenant, shard); a.Shard != "" {
+		a.Shard = t.shell(tenant, shard)
+		if a.Shard != "" {
 			a.Key = appendPair(scratch[:0], a.Shard, tenant)
 			t.byShell.Record(a)
 		}

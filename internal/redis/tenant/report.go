@@ -28,7 +28,12 @@ type Report struct {
 // Report returns the load up to now, over the shards that are named.
 func (s *Stage) Report(now time.Time, shards ...string) Report {
 	m := s.meter
-	r := Report{Tenants: m.tenants.Summary(now, shards...), Parts: m.pairs.Summary(now), Shells: m.shells.Summary(now), Uses: s.Uses()}
+	r := Report{
+		Tenants: m.tenants.Summary(now, shards...),
+		Parts:   m.pairs.Summary(now),
+		Shells:  m.shells.Summary(now),
+		Uses:    s.Uses(),
+	}
 	r.Tenants.Keys = slices.DeleteFunc(r.Tenants.Keys, func(k heat.KeyLoad) bool { return k.Key == "" })
 	for i, k := range r.Tenants.Keys {
 		r.Tenants.Keys[i].Key = apiv1.EscapeKey(k.Key)
@@ -69,7 +74,8 @@ func Sum(reports ...Report) Report {
 			uses[id] = Use{uses[id].Asked + u.Asked, uses[id].Delayed + u.Delayed, uses[id].Refused + u.Refused}
 		}
 	}
-	return Report{Tenants: heat.Merge(tenants...), Parts: heat.Merge(parts...), Shells: heat.Merge(shells...), Uses: uses}
+	return Report{Tenants: heat.Merge(tenants...), Parts: heat.Merge(parts...), Shells: heat.Merge(shells...),
+		Uses: uses}
 }
 
 // InShell returns the requests a second of a shell, and of its busiest tenants.
@@ -94,8 +100,12 @@ func (r Report) Rank(caps []Cap, by string) apiv1.Tenants {
 	var total heat.Load
 	onShard := map[string]float64{}
 	for _, s := range r.Tenants.Shards {
-		list.Shards, onShard[s.Name] = append(list.Shards, apiv1.ShardLoad{Name: s.Name, Load: wire(s.Load)}), s.Requests()
-		total = heat.Load{Reads: total.Reads + s.Reads, Writes: total.Writes + s.Writes, Bytes: total.Bytes + s.Bytes, Saved: total.Saved + s.Saved}
+		list.Shards = append(list.Shards, apiv1.ShardLoad{Name: s.Name, Load: wire(s.Load)})
+		onShard[s.Name] = s.Requests()
+		total.Reads += s.Reads
+		total.Writes += s.Writes
+		total.Bytes += s.Bytes
+		total.Saved += s.Saved
 	}
 	list.Total = wire(total)
 
@@ -106,7 +116,8 @@ func (r Report) Rank(caps []Cap, by string) apiv1.Tenants {
 	for _, k := range r.Parts.Keys {
 		shard, tenant, _ := strings.Cut(k.Key, " ")
 		if row, ok := rows[tenant]; ok {
-			row.Shards = append(row.Shards, apiv1.TenantShard{Name: shard, Share: fraction(k.Requests(), onShard[shard]), Load: wire(k.Load)})
+			part := fraction(k.Requests(), onShard[shard])
+			row.Shards = append(row.Shards, apiv1.TenantShard{Name: shard, Share: part, Load: wire(k.Load)})
 			rows[tenant] = row
 		}
 	}
@@ -124,7 +135,9 @@ func (r Report) Rank(caps []Cap, by string) apiv1.Tenants {
 		slices.SortStableFunc(row.Shards, func(a, b apiv1.TenantShard) int { return cmp.Compare(b.Share, a.Share) })
 		list.Tenants = append(list.Tenants, row)
 	}
-	slices.SortStableFunc(list.Tenants, func(a, b apiv1.TenantLoad) int { return cmp.Compare(figure(b, by), figure(a, by)) })
+	slices.SortStableFunc(list.Tenants, func(a, b apiv1.TenantLoad) int {
+		return cmp.Compare(figure(b, by), figure(a, by))
+	})
 	return list
 }
 

@@ -12,12 +12,14 @@ func TestSharesAddUpToTheCap(t *testing.T) {
 	for range 2000 {
 		nodes := make([]Uses, 1+random.IntN(8))
 		for i := range nodes {
-			nodes[i] = []Uses{nil, {"c": {}}, {"c": {Asked: 1200 * random.Float64() * random.Float64()}}, {"c": {Asked: 50, Refused: 1}}}[random.IntN(4)]
+			nodes[i] = []Uses{nil, {"c": {}}, {"c": {Asked: 1200 * random.Float64() * random.Float64()}},
+				{"c": {Asked: 50, Refused: 1}}}[random.IntN(4)]
 		}
 		sum := 0.0
 		for i, own := range nodes {
 			got := Divide([]Cap{c}, nodes).share(c, own)
-			if sum += got; got <= 0 || got < min(own["c"].Asked, c.Rate/float64(len(nodes)))-1e-6 {
+			sum += got
+			if got <= 0 || got < min(own["c"].Asked, c.Rate/float64(len(nodes)))-1e-6 {
 				t.Fatalf("node %d of %v gets %v", i, nodes, got)
 			}
 		}

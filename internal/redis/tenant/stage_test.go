@@ -39,7 +39,8 @@ func newStage(t *testing.T, wait time.Duration) *Stage {
 // twoShards returns shards a and b. The tag {b} is on a, and {a} on b.
 func twoShards(t *testing.T) *backend.Backend {
 	b, err := backend.Open(t.Context(), backend.Options{
-		Shards: map[string]string{"a": testenv.StartRedis(t).URL(), "b": testenv.StartRedis(t).URL()}, Timeout: testenv.Patience,
+		Shards:  map[string]string{"a": testenv.StartRedis(t).URL(), "b": testenv.StartRedis(t).URL()},
+		Timeout: testenv.Patience,
 	})
 	must(t, err)
 	t.Cleanup(b.Close)
@@ -67,7 +68,8 @@ func ask(t *testing.T, conn *testenv.RedisConn, commands string) string {
 	for i := range replies {
 		reply, err := conn.Receive()
 		must(t, err)
-		if replies[i] = reply.String(); strings.HasPrefix(reply.Text, "CAPPED ") {
+		replies[i] = reply.String()
+		if strings.HasPrefix(reply.Text, "CAPPED ") {
 			replies[i] = "CAPPED"
 		}
 	}
@@ -82,26 +84,33 @@ func TestCaps(t *testing.T) {
 	addr := serve(t, b, s)
 	for name, steps := range map[string][]string{
 		"only the tenant's keys are refused": {
-			"SET t:acme:k 1; SET t:acme:k 2; SET t:acme2:k 3; SET t:acm:k 4; SET acme 5; PUBLISH t:acme:news x; PING", "OK; CAPPED; OK; OK; OK; 0; PONG",
+			"SET t:acme:k 1; SET t:acme:k 2; SET t:acme2:k 3; SET t:acm:k 4; SET acme 5; PUBLISH t:acme:news x; PING",
+			"OK; CAPPED; OK; OK; OK; 0; PONG",
 			"uncap", "", "GET t:acme:k", "1",
 		},
 		"a name is no pattern": {"GET t:a*:k; GET t:a*:k; GET t:ab:k; GET t:ab:k", "(nil); CAPPED; (nil); (nil)"},
 		"a transaction is admitted whole": {
-			"MULTI; INCR t:acme:n; INCR t:acme:n; INCR t:acme:n; EXEC; GET t:acme:n", "OK; QUEUED; QUEUED; QUEUED; [1 2 3]; CAPPED",
+			"MULTI; INCR t:acme:n; INCR t:acme:n; INCR t:acme:n; EXEC; GET t:acme:n",
+			"OK; QUEUED; QUEUED; QUEUED; [1 2 3]; CAPPED",
 		},
 		"a transaction is refused whole": {
-			"GET t:acme:k; MULTI; SET t:other:{a} 1; SET t:acme:{a} 1; EXEC; MULTI; GET t:other:{a}; EXEC", "(nil); OK; QUEUED; QUEUED; CAPPED; OK; QUEUED; [(nil)]",
-			"MULTI", "OK", "SET t:other:{a} 1", "QUEUED", "SET t:acme:{a} 1", "QUEUED", "EXEC", "CAPPED", "GET t:other:{a}", "(nil)",
+			"GET t:acme:k; MULTI; SET t:other:{a} 1; SET t:acme:{a} 1; EXEC; MULTI; GET t:other:{a}; EXEC",
+			"(nil); OK; QUEUED; QUEUED; CAPPED; OK; QUEUED; [(nil)]",
+			"MULTI", "OK", "SET t:other:{a} 1", "QUEUED", "SET t:acme:{a} 1", "QUEUED", "EXEC", "CAPPED",
+			"GET t:other:{a}", "(nil)",
 		},
 		"WATCH is never refused, and a refused EXEC ends it": {
 			"GET t:acme:{a}; WATCH t:acme:{a} w{a}; MULTI; SET t:acme:{a} 1; EXEC", "(nil); OK; OK; QUEUED; CAPPED",
 			"SET w{a} 1; MULTI; GET w{a}; EXEC", "OK; OK; QUEUED; [1]",
 		},
 		"a command over two shards is admitted or refused whole": {
-			"MSET t:acme:{a} 1 t:acme:{b} 1; MSET x{a} 2 t:acme:{b} 2; MGET x{a}", "OK; CAPPED; [(nil)]", "uncap", "", "MGET t:acme:{a} t:acme:{b}", "[1 1]",
+			"MSET t:acme:{a} 1 t:acme:{b} 1; MSET x{a} 2 t:acme:{b} 2; MGET x{a}", "OK; CAPPED; [(nil)]", "uncap", "",
+			"MGET t:acme:{a} t:acme:{b}", "[1 1]",
 		},
-		"one tenant's refusal costs another nothing": {"GET t:acme:k; MGET t:a*:k t:acme:k; GET t:a*:k", "(nil); CAPPED; (nil)"},
-		"scripts and blocking commands count":        {"EVAL return(1) 1 t:acme:k", "1", "BLPOP t:acme:list 0", "CAPPED"},
+		"one tenant's refusal costs another nothing": {"GET t:acme:k; MGET t:a*:k t:acme:k; GET t:a*:k",
+			"(nil); CAPPED; (nil)"},
+		"scripts and blocking commands count": {"EVAL return(1) 1 t:acme:k", "1", "BLPOP t:acme:list 0",
+			"CAPPED"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			conn := testenv.DialRedis(t, addr)
@@ -141,7 +150,8 @@ func TestCaps(t *testing.T) {
 		testenv.Eventually(t, "one second's ranking", func() error {
 			caps := []Cap{{time.Now().String(), "\xff", once}}
 			s.SetCaps(time.Now(), caps)
-			ask(t, conn, "MGET t:acme:{a}1 t:acme:{a}2 t:acme:{b}; GET plain{a}; SET t:\xff:{a} 1; GET t:\xff:{a}; GET t:\xff:{a}")
+			ask(t, conn, "MGET t:acme:{a}1 t:acme:{a}2 t:acme:{b}; GET plain{a}; SET t:\xff:{a} 1; GET t:\xff:{a}; "+
+				"GET t:\xff:{a}")
 			var got []string
 			for _, row := range s.Report(time.Now(), "a", "b").Rank(caps, "requests").Tenants {
 				got = append(got, fmt.Sprintf("%s %.1f capped=%t", row.Tenant, row.Share, row.Cap != nil))
@@ -149,8 +159,9 @@ func TestCaps(t *testing.T) {
 					got = append(got, fmt.Sprintf("%s %.2f", part.Name, part.Share))
 				}
 			}
-			if got := strings.Join(got, ", "); got != `acme 0.6 capped=false, a 1.00, b 0.50, \xff 0.2 capped=true, b 0.25` {
-				return errors.New(got)
+			text := strings.Join(got, ", ")
+			if text != `acme 0.6 capped=false, a 1.00, b 0.50, \xff 0.2 capped=true, b 0.25` {
+				return errors.New(text)
 			}
 			return nil
 		})
@@ -200,12 +211,15 @@ func TestBigTenantsStandOutAmongAMillionInFixedMemory(t *testing.T) {
 	report := s.Report(now, "a", "b")
 	list := Sum(report, report.Head()).Rank(nil, "share")
 	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.15 } // six times the error of sampling
-	if top := list.Tenants[0]; top.Tenant != "big" || !near(top.Requests, 80_000) || !near(top.Share, 0.25) || !near(top.Shards[0].Share, 0.4) {
+	top := list.Tenants[0]
+	if top.Tenant != "big" || !near(top.Requests, 80_000) || !near(top.Share, 0.25) || !near(top.Shards[0].Share, 0.4) {
 		t.Errorf("over two such nodes, the first is %+v", top)
 	}
 	const span = 10.5 // the window, and the slice that is filling
-	if total, tenants := report.InShell("of-a"); !near(total, 300_000/span) || !near(tenants["big"], 120_000/span) || s.meter.stride.Load() < 8 {
-		t.Errorf("after three of ten seconds the shell has %v, of which big has %v, at a stride of %d", total, tenants["big"], s.meter.stride.Load())
+	total, tenants := report.InShell("of-a")
+	if !near(total, 300_000/span) || !near(tenants["big"], 120_000/span) || s.meter.stride.Load() < 8 {
+		t.Errorf("after three of ten seconds the shell has %v, of which big has %v, at a stride of %d", total,
+			tenants["big"], s.meter.stride.Load())
 	}
 }
 
@@ -220,12 +234,14 @@ func TestSamplingIsByKeysAndSparesLargeCalls(t *testing.T) {
 		return c
 	}
 	// Few commands, of 1,000 keys between them. Once a second comes one huge reply.
-	calls, huge := []*call.Call{callOf("wide", 697, 0), callOf("", 0, 0), callOf("narrow", 303, 0)}, callOf("heavy", 1, 1<<20)
+	calls := []*call.Call{callOf("wide", 697, 0), callOf("", 0, 0), callOf("narrow", 303, 0)}
+	huge := callOf("heavy", 1, 1<<20)
 	s.Tick(now)
 	for range 3 {
 		for i := range 1000 {
 			now = now.Add(time.Millisecond)
-			if s.meter.record(calls, now); i == 500 {
+			s.meter.record(calls, now)
+			if i == 500 {
 				s.meter.record([]*call.Call{huge}, now)
 			}
 		}
@@ -236,7 +252,8 @@ func TestSamplingIsByKeysAndSparesLargeCalls(t *testing.T) {
 	}
 	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.1 }
 	rows := s.Report(now, "a", "b").Rank(nil, "requests").Tenants
-	if len(rows) != 3 || !near(rows[0].Requests, 697_000) || !near(rows[1].Requests, 303_000) || !near(rows[2].Bytes, 1<<20) {
+	if len(rows) != 3 || !near(rows[0].Requests, 697_000) || !near(rows[1].Requests, 303_000) ||
+		!near(rows[2].Bytes, 1<<20) {
 		t.Errorf("got %+v", rows)
 	}
 }
@@ -261,11 +278,13 @@ func TestRefusedClientsDoNotReturnTogether(t *testing.T) {
 	s.SetCaps(now, []Cap{{"id", "acme", once}})
 	for range 200 {
 		c := &call.Call{Cmd: new(command.Info), Keys: []int{0}, Args: [][]byte{[]byte("t:acme:k")}}
-		if wait := s.charge(&call.Batch{Calls: []*call.Call{c}, Now: now}, new(notes), *s.buckets.Load()); c.Fate() == call.Answered {
+		wait := s.charge(&call.Batch{Calls: []*call.Call{c}, Now: now}, new(notes), *s.buckets.Load())
+		if c.Fate() == call.Answered {
 			waits = append(waits, wait)
 		}
 	}
-	if least, most := slices.Min(waits), slices.Max(waits); len(waits) != 199 || least < time.Second/2 || most > time.Second || most-least < time.Second/4 {
+	least, most := slices.Min(waits), slices.Max(waits)
+	if len(waits) != 199 || least < time.Second/2 || most > time.Second || most-least < time.Second/4 {
 		t.Errorf("%d were refused, after %v to %v", len(waits), least, most)
 	}
 }

@@ -58,7 +58,8 @@ func (s *Stage) Admit(ctx context.Context, b *call.Batch) {
 	if len(buckets) == 0 {
 		return
 	}
-	if wait := s.charge(b, n, buckets); wait > 0 {
+	wait := s.charge(b, n, buckets)
+	if wait > 0 {
 		timer := time.NewTimer(wait)
 		defer timer.Stop()
 		select {
@@ -97,7 +98,8 @@ func (s *Stage) Tick(now time.Time) {
 	s.uses = Uses{}
 	s.meter.adapt(now)
 	for _, b := range *s.buckets.Load() {
-		if use, ok := b.takeStock(now); ok {
+		use, ok := b.takeStock(now)
+		if ok {
 			s.uses[b.ID] = use
 		}
 	}
@@ -126,7 +128,8 @@ func (s *Stage) SetCaps(now time.Time, caps []Cap) {
 	defer s.mu.Unlock()
 	old, next := *s.buckets.Load(), make(map[string]*bucket, len(caps))
 	for _, c := range caps {
-		if next[c.Tenant] = old[c.Tenant]; next[c.Tenant] == nil || next[c.Tenant].Cap != c {
+		next[c.Tenant] = old[c.Tenant]
+		if next[c.Tenant] == nil || next[c.Tenant].Cap != c {
 			next[c.Tenant] = newBucket(c, now, s.division.share(c, s.counted))
 		}
 	}
