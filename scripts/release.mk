@@ -16,6 +16,7 @@ compat-release: packages compat-api ## Open what the released build stored, and 
 
 # apiv1 counts as public, since the root package's types are aliases of its own.
 # apidiff succeeds whatever it finds, so its report is what fails the target.
+# api-breaks.txt has the deliberate ones, each with an upgrade step in the changelog.
 compat-api: $(BUILDS)/source-$(RELEASED)/go.mod ## Check that programs which use the released Go API still compile
 	go build -modfile=tools/go.mod -o $(BUILDS)/apidiff golang.org/x/exp/cmd/apidiff
 	@set -e; packages=$$(go list -C $(<D) -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./...); \
@@ -24,7 +25,7 @@ compat-api: $(BUILDS)/source-$(RELEASED)/go.mod ## Check that programs which use
 		(cd $(<D) && ../apidiff -allow-internal -w ../released.api $$package); \
 		$(BUILDS)/apidiff -allow-internal -incompatible $(BUILDS)/released.api $$package; \
 	done >$(BUILDS)/breaks.txt
-	@! grep . $(BUILDS)/breaks.txt
+	@! grep -vxF -f test/compattest/testdata/api-breaks.txt $(BUILDS)/breaks.txt
 
 $(BUILDS)/source-$(RELEASED)/go.mod:
 	mkdir -p $(@D)
