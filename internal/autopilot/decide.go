@@ -44,7 +44,11 @@ func decline(in *apiv1.Incident, at time.Time, why string) {
 // exemption says why an incident's suggestion could touch what is exempt, or is empty.
 func (p *Policy) exemption(in apiv1.Incident) string {
 	c, onJobs := in.Culprit, in.Suggestion.JobRule != nil
-	exempts := func(class string) bool { return jobs.Rule{Class: class}.Matches(jobs.Job{Class: c.Class}) }
+	exempts := func(pattern string) bool {
+		return slices.ContainsFunc(append(jobs.WrappersOf(c.Class), c.Class), func(class string) bool {
+			return jobs.Rule{Class: pattern}.Matches(jobs.Job{Class: class})
+		})
+	}
 	switch {
 	case c.Tenant != "" && slices.Contains(p.ExemptTenants, c.Tenant):
 		return "tenant " + c.Tenant + " is exempt"

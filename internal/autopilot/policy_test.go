@@ -132,6 +132,7 @@ func TestExemptions(t *testing.T) {
 			w.flows[subject{fmt.Sprint("Job", i), "hooli"}] = &flow{rate: 20, cost: 0.03}
 		}
 	}
+	mail := func(w *world) { w.flows[subject{"UserMailer#welcome", "hooli"}] = &flow{rate: 100, cost: 0.03} }
 	surge, flood := func(w *world) { w.flows[imports].rate = 60 }, func(w *world) { w.tenants["acme"] = 8000 }
 	for _, c := range []struct {
 		classes, tenants []string
@@ -139,6 +140,7 @@ func TestExemptions(t *testing.T) {
 		objection        string
 	}{
 		{[]string{"Import*"}, nil, surge, "class ImportJob is exempt"},
+		{[]string{"ActionMailer::*"}, nil, mail, "class UserMailer#welcome is exempt"},
 		{nil, []string{"acme"}, surge, "tenant acme is exempt"},
 		{nil, []string{"acme"}, flood, "tenant acme is exempt"},
 		{nil, []string{"7"}, wholeClass, "exempt tenants too"},
