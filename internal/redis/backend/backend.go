@@ -124,7 +124,7 @@ func (b *Backend) findFirst(ctx context.Context, find finder) error {
 	if c := b.cluster; c != nil {
 		b.publish([]*Shard{b.newShard(c.seeds[0].addr, c.seeds[0])}, new([shard.Slots]uint16))
 	} else {
-		b.publish([]*Shard{b.newShard("primary", &endpoint{})}, nil)
+		b.publish([]*Shard{b.newShard("primary", &endpoint{open: new(sync.Map)})}, nil)
 	}
 	return nil
 }

@@ -37,13 +37,13 @@ func (l *Link) Where() (s *Shard, id string) {
 	return l.shard, id
 }
 
-// LinkAddrs returns the local addresses of the node's links to the shard.
-func (s *Shard) LinkAddrs() map[string]bool {
+// OwnAddrs returns the local addresses of the backend's connections to the shard,
+// and of those that have just closed.
+func (s *Shard) OwnAddrs() map[string]bool {
 	addrs := map[string]bool{}
-	for _, l := range s.links.all() {
-		if c := l.conn.Load(); c != nil {
-			addrs[c.LocalAddr().String()] = true
-		}
+	for _, value := range s.endpoint.open.Range {
+		addr, _ := value.(string)
+		addrs[addr] = true
 	}
 	return addrs
 }

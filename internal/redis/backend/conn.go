@@ -20,6 +20,7 @@ import (
 type conn struct {
 	net.Conn
 	tcp *net.TCPConn
+	to  *endpoint
 	in  resp.Buffer
 	// kill and unblock act on this connection from another. They are nil if Redis
 	// has not told us enough to write them.
@@ -78,8 +79,9 @@ func reach(ctx context.Context, e *endpoint) (*socket.Socket, error) {
 
 // signIn sends the handshake, and closes the socket if that fails.
 func signIn(ctx context.Context, sock *socket.Socket, e *endpoint, handshake [][]byte) (*conn, error) {
-	c := &conn{Conn: sock}
+	c := &conn{Conn: sock, to: e}
 	c.tcp, _ = sock.Stream.(*net.TCPConn)
+	e.open.Store(c.tcp, sock.LocalAddr().String())
 	if e.tls != nil {
 		c.Conn = tls.Client(sock, e.tls)
 	}
@@ -172,7 +174,12 @@ func (c *conn) interrupt() { _ = c.tcp.SetDeadline(time.Unix(1, 0)) }
 
 // Errors in closing are dropped: the connection is unusable either way.
 func (c *conn) closeWrite() { _ = c.tcp.CloseWrite() }
-func (c *conn) close()      { _ = c.tcp.Close() }
+
+func (c *conn) close() {
+	_ = c.tcp.Close()
+	open, key := c.to.open, c.tcp
+	time.AfterFunc(deadAfter, func() { open.Delete(key) }) // A CLIENT LIST on its way may still show it.
+}
 
 // abort closes the socket and discards what the kernel has yet to deliver.
 func (c *conn) abort() {

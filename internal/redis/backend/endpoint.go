@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -16,6 +17,8 @@ type endpoint struct {
 	addr        string
 	credentials string // as in Identity
 	tls         *tls.Config
+	// open has the local address of each socket to it, or to an endpoint made from it.
+	open *sync.Map
 }
 
 func parseURL(raw string, base *tls.Config) (*endpoint, error) {
@@ -32,7 +35,7 @@ func parseURL(raw string, base *tls.Config) (*endpoint, error) {
 	case u.RawQuery != "" || u.Fragment != "":
 		return nil, errors.New("the URL takes no options; percent-encode any ? or # in the password")
 	}
-	e := &endpoint{addr: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "6379"))}
+	e := &endpoint{addr: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "6379")), open: new(sync.Map)}
 	switch password, given := u.User.Password(); {
 	case u.User.Username() != "":
 		e.credentials = string(resp.Command("AUTH", u.User.Username(), password))

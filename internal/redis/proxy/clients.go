@@ -121,7 +121,6 @@ func (s *session) killOn(sh *backend.Shard, kill []byte, named bool) (killed int
 		list := resp.Command("CLIENT", "LIST")
 		r.Wire, r.Replies = slices.Concat(list, r.Wire, list), 3
 	}
-	ours := sh.LinkAddrs()
 	reply := s.runAlone(sh, r).Reply
 	var before, after resp.Raw
 	if !named && r.Outcome == backend.Replied {
@@ -132,6 +131,7 @@ func (s *session) killOn(sh *backend.Shard, kill []byte, named bool) (killed int
 		return 0, reply
 	}
 	killed, _ = reply.Int()
+	ours := sh.OwnAddrs()
 	return max(killed-countAt(before, ours)+countAt(after, ours), 0), nil
 }
 
