@@ -1,6 +1,7 @@
 package compattest
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/url"
 	"os"
@@ -21,9 +22,9 @@ func TestCountersAndSketchesOpenWhole(t *testing.T) {
 		"sqlite":   func(t *testing.T) string { return filepath.Join(t.TempDir(), "counts.db") },
 		"pebble":   func(t *testing.T) string { return t.TempDir() },
 		"redis":    func(t *testing.T) string { return testenv.StartRedis(t).Addr },
-		"postgres": func(t *testing.T) string { return testenv.StartPostgres(t).URL },
+		"postgres": func(t *testing.T) string { return testenv.StartPostgres(t).Primary.URL },
 		"mysql": func(t *testing.T) string {
-			at := must(url.Parse(testenv.StartMariaDB(t, testenv.MySQLOptions{}).URL))
+			at := must(url.Parse(testenv.StartMariaDB(t, testenv.MySQLOptions{}).Primary.URL))
 			return fmt.Sprintf("%s@tcp(%s)/app", at.User, at.Host)
 		},
 	} {
@@ -71,9 +72,9 @@ func TestTablesAndSnapshotsOpenWhole(t *testing.T) {
 
 				for _, read := range []string{"table scan NAME --json",
 					"table scan NAME --snapshot NAME-before --json"} {
-					got := on(current, read)
-					equal(t, salt+": rows of "+read, strings.Count(got, `"key"`), 300)
-					equal(t, salt+": "+read, got, on(released, read))
+					got := rowsIn(t, on(current, read))
+					equal(t, salt+": rows of "+read, len(got), 300)
+					equal(t, salt+": "+read, fmt.Sprint(got), fmt.Sprint(rowsIn(t, on(released, read))))
 				}
 				contains(t, on(current, "table get NAME 007"), "name 7")
 				contains(t, on(current, "table list"), salt)
@@ -84,15 +85,32 @@ func TestTablesAndSnapshotsOpenWhole(t *testing.T) {
 	}
 }
 
+type row struct {
+	Key   string
+	Cells map[string]string
+}
+
+// rowsIn reads the fields of a scan's output that both builds have.
+func rowsIn(t *testing.T, output string) (rows []row) {
+	for line := range strings.Lines(output) {
+		var r row
+		if err := json.Unmarshal([]byte(line), &r); err != nil {
+			t.Fatal(err)
+		}
+		rows = append(rows, r)
+	}
+	return rows
+}
+
 // A generator that dies has reserved ten seconds, and no successor may stamp them.
 func TestIDStateKeepsItsReservation(t *testing.T) {
 	released, current := builds(t)
-	dir, last := t.TempDir(), int64(0)
-	for _, b := range []build{released, current, released} {
-		stamped := must(strconv.ParseInt(b.run(t, "app", "id", dir), 10, 64))
-		if stamped < last+5000 {
-			t.Errorf("%s stamped a time only %d ms after its predecessor's", b, stamped-last)
+	for _, order := range [][2]build{{released, current}, {current, released}} {
+		dir := t.TempDir()
+		first := must(strconv.ParseInt(order[0].run(t, "app", "id", dir), 10, 64))
+		second := must(strconv.ParseInt(order[1].run(t, "app", "id", dir), 10, 64))
+		if second < first+9000 {
+			t.Errorf("%s stamped a time only %d ms after its predecessor's", order[1], second-first)
 		}
-		last = stamped
 	}
 }

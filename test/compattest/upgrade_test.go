@@ -37,7 +37,7 @@ func TestANodeIsUpgradedInPlace(t *testing.T) {
 			old := f.start(released, "one", data)
 			old.writeKeys("v")
 			old.heatsink("tenant move acme --to big")
-			old.heatsink("tenant spread bolt")
+			old.heatsink("tenant move bolt --to a")
 			old.heatsink("tenant assign cogs --shell two")
 			old.heatsink("hot pin plain:1 --reason viral")
 			old.heatsink("hot exclude session:* --for 24h")
