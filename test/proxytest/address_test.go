@@ -55,7 +55,7 @@ func TestAddressLeadsToANewPrimary(t *testing.T) {
 				}
 				next.Do("SET", "k", "2")
 				relay := testenv.StartRelay(t, old.Addr)
-				c := startNode(t, testenv.Shards("redis://"+relay.Addr), patient).dial()
+				c := startNode(t, testenv.Shards("redis://"+relay.Addr)).dial()
 				c.want("SET k 1", "OK")
 				c.want("EVAL 'return 1' 0", "1")
 				c.want("BRPOP q 0.001", "(nil)")
@@ -72,7 +72,7 @@ func TestAddressLeadsToANewPrimary(t *testing.T) {
 
 func TestBlockedPopFollowsItsAddress(t *testing.T) {
 	t.Parallel()
-	n, relay, old := startRelayed(t, patient)
+	n, relay, old := startRelayed(t)
 	next := testenv.StartRedis(t)
 	worker := n.dial()
 	worker.send("BRPOP q 0")
@@ -86,7 +86,7 @@ func TestBlockedPopFollowsItsAddress(t *testing.T) {
 
 func TestAddressLeadsAwayFromAFrozenPrimary(t *testing.T) {
 	t.Parallel()
-	n, relay, old := startRelayed(t, patient)
+	n, relay, old := startRelayed(t)
 	next := testenv.StartRedis(t)
 	next.Do("SET", "k", "2")
 	c := n.dial()
@@ -112,7 +112,7 @@ func TestAddressLeadsAwayFromAFrozenPrimary(t *testing.T) {
 
 func TestShardThatIsAReplicaKeepsItsLinks(t *testing.T) {
 	t.Parallel()
-	n, redis := startProxy(t, patient)
+	n, redis := startProxy(t)
 	c, subscriber := n.dial(), n.dial()
 	subscriber.want("SUBSCRIBE news", "[subscribe news 1]")
 	c.want(`EVAL 'return redis.error_reply("READONLY " .. redis.call("INCR", "runs"))' 0`, "(error) READONLY 1")
@@ -145,7 +145,7 @@ func TestNodeStartsWithEveryServerDown(t *testing.T) {
 			for _, redis := range servers {
 				stop(redis)
 			}
-			c := startNode(t, b.settings, patient).dial()
+			c := startNode(t, b.settings).dial()
 			if kind != onCluster {
 				c.want("GET k", "(error) ERR heatsink: shard *")
 			}
@@ -166,7 +166,7 @@ func TestWrongPasswordIsNamedWhenItsShardComesUp(t *testing.T) {
 	t.Parallel()
 	redis := testenv.StartRedis(t, testenv.RedisOptions{Password: "right"})
 	redis.Kill()
-	n := startNode(t, testenv.Shards("redis://:wrong@"+redis.Addr), patient)
+	n := startNode(t, testenv.Shards("redis://:wrong@"+redis.Addr))
 	redis.Restart()
 	await(t, "the log to name the mistake", func() bool {
 		return strings.Contains(n.Output(), "refused the user or password in its URL")

@@ -77,7 +77,7 @@ func TestDeadHostIsNoticedAndFrozenOneIsWaitedFor(t *testing.T) {
 
 	t.Run("dead", func(t *testing.T) {
 		t.Parallel()
-		n, redis := startProxy(t, patient)
+		n, redis := startProxy(t)
 		writer, reader, worker, subscriber := n.dial(), n.dial(), n.dial(), n.dial()
 		writer.want("SET k 1", "OK")
 		reader.warm(redis, "GET k", "1")
@@ -102,7 +102,7 @@ func TestDeadHostIsNoticedAndFrozenOneIsWaitedFor(t *testing.T) {
 
 	t.Run("frozen with its buffers full, and then dead", func(t *testing.T) {
 		t.Parallel()
-		n, redis := startProxy(t, patient)
+		n, redis := startProxy(t)
 		c := n.dial()
 		c.want(huge, "OK") // The next one finds a link that has signed in.
 		redis.Freeze()
@@ -115,7 +115,7 @@ func TestDeadHostIsNoticedAndFrozenOneIsWaitedFor(t *testing.T) {
 	t.Run("frozen with its buffers and its backlog full", func(t *testing.T) {
 		t.Parallel()
 		redis := testenv.StartRedis(t, testenv.RedisOptions{Args: []string{"--tcp-backlog", "4"}})
-		n := startNode(t, testenv.Shards(redis.URL()), patient)
+		n := startNode(t, testenv.Shards(redis.URL()))
 		c := n.dial()
 		c.want(huge, "OK")
 		var workers []*client

@@ -62,7 +62,7 @@ type node struct {
 // slow machine causes no error. Overrides have keys such as "hot.max_stale".
 func configuration(redis settings, overrides ...settings) settings {
 	config := settings{
-		"redis": settings{"timeout": "50s"},
+		"redis": settings{},
 		"hot":   settings{"threshold": "1/m", "max_stale": "1h"},
 	}
 	maps.Copy(config["redis"].(settings), redis)

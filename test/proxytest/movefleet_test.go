@@ -63,7 +63,7 @@ func (f *moveFleet) startNodes(n int, overrides ...settings) *moveFleet {
 		f.etcd = testenv.StartEtcd(f.t, nil)
 	}
 	for i := range n {
-		own := settings{"node": "n" + strconv.Itoa(i)}
+		own := settings{"node": "n" + strconv.Itoa(i), "redis.timeout": "50s"} // A slow machine needs a long hold.
 		if f.etcd != nil {
 			f.toEtcd = append(f.toEtcd, testenv.StartRelay(f.t, f.etcd.Addr))
 			own["etcd"] = []string{"http://" + f.toEtcd[i].Addr}

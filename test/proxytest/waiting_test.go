@@ -13,9 +13,6 @@ import (
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
-// patient has the default for redis.timeout, which is none.
-var patient = settings{"redis.timeout": "0s"}
-
 // longStall is longer than any bound that a node sets on its own work.
 const longStall = 2500 * time.Millisecond
 
@@ -38,7 +35,7 @@ func TestNoElementIsLostInAStall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			const clients, each = 25, 40
-			n, redis := startProxy(t, patient)
+			n, redis := startProxy(t)
 			redis.Do("EVAL", "for i = 1, ARGV[1] do redis.call('LPUSH', 'q', i) end", "0", fmt.Sprint(clients*each))
 			var all []*client
 			for range clients {
@@ -89,7 +86,7 @@ func TestFrozenNodeDoesNotBlameRedis(t *testing.T) {
 
 func TestFrozenShardIsShownAsDown(t *testing.T) {
 	t.Parallel()
-	n, redis := startProxy(t, patient)
+	n, redis := startProxy(t)
 	const up = `heatsink_shard_up{shard="a"}`
 	redis.Freeze()
 	await(t, "the shard to be down", func() bool { return n.Metric(up) == 0 })
@@ -111,7 +108,7 @@ func TestReadsPassWritesThatArePaused(t *testing.T) {
 		"EVAL_RO 'return 7' 1 k": "7", "HELLO 3": "[server *", "SET k": "(error) ERR wrong number *",
 	}
 	onEveryBackend(t, func(t *testing.T, b backend) {
-		n := startNode(t, b.settings, patient)
+		n := startNode(t, b.settings)
 		writer, reader := n.dial(), n.dial()
 		writer.want("SET k 1", "OK")
 		for _, write := range [][]string{
@@ -146,7 +143,7 @@ func TestReadsPassWritesThatArePaused(t *testing.T) {
 
 func TestReadsPassAWriteThatFailoverHolds(t *testing.T) {
 	t.Parallel()
-	n, redis := startProxy(t, patient)
+	n, redis := startProxy(t)
 	replica := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: redis})
 	writer := n.dial()
 	replica.Freeze()
@@ -161,7 +158,7 @@ func TestReadsPassAWriteThatFailoverHolds(t *testing.T) {
 
 func TestWaitIsAnsweredWhileWritesArePaused(t *testing.T) {
 	t.Parallel()
-	n, redis := startProxy(t, patient)
+	n, redis := startProxy(t)
 	replica := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: redis})
 	c := n.dial()
 	c.want("SET k 1", "OK")
@@ -176,7 +173,7 @@ func TestWaitIsAnsweredWhileWritesArePaused(t *testing.T) {
 
 func TestMissIsAnsweredWhileItsLeaseIsPaused(t *testing.T) {
 	t.Parallel()
-	n, redis := startProxy(t, patient, settings{"hot.lease": []string{"*"}})
+	n, redis := startProxy(t, settings{"hot.lease": []string{"*"}})
 	redis.Do("CLIENT", "PAUSE", "600000", "WRITE")
 	n.dial().want("GET k", "(nil)")
 }
@@ -209,7 +206,7 @@ func TestRefusedSumKeepsItsPlaceInAPipeline(t *testing.T) {
 		{"GET n", []string{top, overflow, top}, top},
 		{"SET n 0", []string{anError, anError, "OK"}, "0"},
 	} {
-		n, redis := startProxy(t, patient)
+		n, redis := startProxy(t)
 		c := n.dial()
 		await(t, "increments to be combined", func() bool {
 			c.send("INCR n", "INCR n")
@@ -232,7 +229,7 @@ func TestRefusedSumKeepsItsPlaceInAPipeline(t *testing.T) {
 
 func TestPausedCommandLeavesWithItsClient(t *testing.T) {
 	t.Parallel()
-	n, redis := startProxy(t, patient)
+	n, redis := startProxy(t)
 	c := n.dial()
 	c.want("RPUSH q job", "1")
 	for _, pop := range []string{"RPOP q", "BRPOP q 0"} {
@@ -251,7 +248,7 @@ func TestPausedCommandLeavesWithItsClient(t *testing.T) {
 func TestClientsThatGiveUpOnAFrozenShardLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
 	const each, size = 40, 256 << 10
-	n, redis := startProxy(t, patient)
+	n, redis := startProxy(t)
 	stays := n.dial()
 	stays.want("SET hot 1", "OK")
 	stays.warm(redis, "GET hot", "1")
@@ -283,7 +280,7 @@ func TestClientsThatGiveUpOnAFrozenShardLeaveNothingBehind(t *testing.T) {
 
 func TestClientThatClosesItsHalfIsAnswered(t *testing.T) {
 	t.Parallel()
-	n, redis := startProxy(t, patient)
+	n, redis := startProxy(t)
 	c := n.dial()
 	c.want("PING", "PONG")
 	redis.Freeze()
@@ -297,7 +294,7 @@ func TestClientThatClosesItsHalfIsAnswered(t *testing.T) {
 func TestDrainEndsWhileRedisIsFrozen(t *testing.T) {
 	t.Parallel()
 	b := startBackend(t, threeShards)
-	n := startNode(t, b.settings, patient, settings{"drain": settings{"timeout": "200ms"}})
+	n := startNode(t, b.settings, settings{"drain": settings{"timeout": "200ms"}})
 	var clients []*client
 	for range 5 {
 		clients = append(clients, n.dial())
@@ -317,7 +314,7 @@ func TestDrainEndsWhileRedisIsFrozen(t *testing.T) {
 
 func TestLinkThatALoadBalancerHasLostIsReplaced(t *testing.T) {
 	t.Parallel()
-	n, relay, _ := startRelayed(t, patient, uncached)
+	n, relay, _ := startRelayed(t, uncached)
 	writer, reader := n.dial(), n.dial()
 	writer.want("SET k 1", "OK")
 	reader.want("GET k", "1")
@@ -334,7 +331,7 @@ func TestFrozenPrimaryIsLeftAfterAFailover(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			b := startBackend(t, kind)
-			n := startNode(t, b.settings, patient)
+			n := startNode(t, b.settings)
 			writer, reader, worker := n.dial(), n.dial(), n.dial()
 			writer.want("SET {b}k 1", "OK")
 			writer.until("WAIT 1 100", "1")

@@ -105,7 +105,7 @@ func (a *audience) word(r *backend.Request) {
 // judge ends the views if Redis would not have served their reads. Any other
 // error, such as NOPERM, has still come after the invalidations.
 func (t *tracker) judge(r *backend.Request) {
-	if r.Cause == backend.TimedOut {
+	if r.Cause == backend.TimedOut || r.Cause == backend.Unreachable {
 		timeout := slices.Clone(r.Reply)
 		t.timeout.Store(&timeout)
 	}
