@@ -105,6 +105,10 @@ func (r *round) writeHeader(kind byte, n int64) {
 
 func (r *round) emitStep(st *step) {
 	jobs := r.jobs[st.first : st.last+1]
+	if r.muted && jobs[0].confirmed() {
+		r.muted = false
+		defer func() { r.muted = true }()
+	}
 	switch st.join {
 	case joinOne:
 		r.write(jobs[0].Reply)
@@ -159,6 +163,12 @@ func (r *round) emitStep(st *step) {
 	default:
 		r.write(jobs[0].Reply)
 	}
+}
+
+// confirmed reports whether the reply is the confirmations of a subscription. Those are
+// pushes, which CLIENT REPLY does not switch off.
+func (j *job) confirmed() bool {
+	return j.Subscription.Command != "" && (j.Reply.Kind() == '>' || j.Reply.Kind() == '*')
 }
 
 // open readies the jobs' arrays for nextValue, and returns how many values they hold.
