@@ -53,6 +53,7 @@ func TestNodeWithoutTheTargetDoesNotStallAMove(t *testing.T) {
 	fill(n.dial(), "c", 3)
 	redis := f.redisSettings(false)
 	delete(redis, "dedicated")
+	redis["timeout"] = "50s" // Its request outlasts the takeover.
 	behind.Configure(configuration(redis, settings{"node": "behind", "etcd": []string{f.etcd.URL}}))
 
 	id := f.stopAt(whileHolding, moveTo("c", "big"), "b")
