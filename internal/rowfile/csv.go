@@ -9,6 +9,9 @@ import (
 	"github.com/heatsink/heatsink/internal/human"
 )
 
+// indexName is what pandas calls a first column that has no name.
+const indexName = "index"
+
 type csvReader struct {
 	header   header
 	records  records
@@ -20,7 +23,7 @@ type csvReader struct {
 }
 
 func csvRows(f *File, h header) (*Rows, error) {
-	rows := &Rows{Format: "csv", KeyColumn: h.names[h.key], line: h.line}
+	rows := &Rows{Format: "csv", line: h.line}
 	if h.above > 0 {
 		rows.Notes = append(rows.Notes, "skipped "+human.Plural(int64(h.above), "row")+" above the header")
 	}
@@ -28,17 +31,18 @@ func csvRows(f *File, h header) (*Rows, error) {
 	// pandas and R write each row's number, or else its label, in a first column with no name.
 	switch {
 	case h.names[0] != "" || h.firstValue == "":
-	case isRowNumber(h.firstValue):
+	case h.key != 0 && isRowNumber(h.firstValue):
 		rows.Notes = append(rows.Notes, "left out the first column, which has no name and numbers the rows")
 	default:
-		h.names[0] = "index"
-		rows.Notes = append(rows.Notes, `the first column has no name, so it is called "index"`)
+		h.names[0] = indexName
+		rows.Notes = append(rows.Notes, fmt.Sprintf("the first column has no name, so it is called %q", indexName))
 	}
+	rows.KeyColumn = h.names[h.key]
 	if err := h.checkNames(); err != nil {
 		return nil, err
 	}
 	c := &csvReader{header: h, chosen: f.Dialect != ""}
-	possible := named(f.Dialect)
+	possible := c.named(f.Dialect)
 	if !c.chosen {
 		possible = c.possibleDialects(f)
 	} else if len(possible) == 0 {
@@ -58,7 +62,7 @@ func (c *csvReader) start(lines *lines, possible []dialect) error {
 	c.dialects = possible
 	c.records = records{
 		lines: lines, separator: h.separator, trim: h.padded,
-		quotes: only == "csv", keepCR: !h.crlf, bareCR: only == "mysql",
+		quotes: only == "csv", escapes: only == "postgres", keepCR: !h.crlf, bareCR: only == "mysql",
 	}
 	for lines.number < h.last {
 		if _, err := lines.next(); err != nil {

@@ -18,18 +18,19 @@ type dialect struct {
 	null    string
 }
 
-func dialects() []dialect {
+func dialects(separator byte) []dialect {
 	return []dialect{
 		{name: "csv", quotes: true},
 		{name: "plain"},
-		{name: "postgres", escapes: `\tnrbfv`, null: `\N`},
+		{name: "postgres", escapes: `\tnrbfv` + string(separator), null: `\N`},
 		{name: "mysql", escapes: `\tn0`, null: "NULL"},
 		{name: "sqlcmd", null: "NULL"},
 	}
 }
 
-func named(names ...string) []dialect {
-	return slices.DeleteFunc(dialects(), func(d dialect) bool { return !slices.Contains(names, d.name) })
+func (c *csvReader) named(names ...string) []dialect {
+	other := func(d dialect) bool { return !slices.Contains(names, d.name) }
+	return slices.DeleteFunc(dialects(c.header.separator), other)
 }
 
 // A cell is what a field stands for.
@@ -40,7 +41,7 @@ type cell struct {
 
 // decode reads a field that is not in quotes. It fails on a backslash that d would not have written.
 func (d dialect) decode(field string) (c cell, ok bool) {
-	const letters, meanings = `\tnrbfv0`, "\\\t\n\r\b\f\v\x00"
+	const letters, meanings = `\tnrbfv0` + separators, "\\\t\n\r\b\f\v\x00" + separators
 	if d.null != "" && field == d.null {
 		return cell{null: true}, true
 	}
@@ -87,15 +88,15 @@ func (c *csvReader) possibleDialects(f *File) []dialect {
 	var all []dialect
 	switch {
 	case c.header.quoted:
-		return named("csv")
+		return c.named("csv")
 	case c.header.underline != nil:
-		all = named("csv", "plain", "sqlcmd")
+		all = c.named("csv", "plain", "sqlcmd")
 	case c.header.separator == '\t':
-		all = named("csv", "plain", "postgres", "mysql")
+		all = c.named("csv", "plain", "postgres", "mysql")
 	case c.header.separator == '|':
-		all = named("csv", "plain", "postgres")
+		all = c.named("csv", "plain", "postgres")
 	default:
-		return named("csv")
+		return c.named("csv")
 	}
 	if !bytes.ContainsAny(f.head, `"\`) {
 		return all

@@ -133,3 +133,18 @@ func FuzzWrittenByCopy(f *testing.F) {
 		wantRightOrDoubt(t, text, "postgres", "1 [{v "+a+"}]", "2 [{v "+b+"}]")
 	})
 }
+
+func TestCopyEscapesItsSeparator(t *testing.T) {
+	for _, separator := range []string{"|", ","} {
+		text := strings.ReplaceAll("id|v\n"+`a\|b|\|\\`+"\n"+`c\\|\\\|`+"\n", "|", separator)
+		want := []string{"a" + separator + "b [{v " + separator + `\}]`, `c\ [{v \` + separator + "}]"}
+		dialect := map[string]string{",": "postgres"}[separator]
+		if got, err := readDialect(strings.NewReader(text), "id", dialect); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
+		}
+	}
+	got, err := readAll(strings.NewReader("id|v\n"+`C:\|x`), "id")
+	if err != nil || !slices.Equal(got, []string{`C:\ [{v x}]`}) {
+		t.Errorf("a plain file: got %q, %v", got, err)
+	}
+}

@@ -15,6 +15,7 @@ type records struct {
 	separator byte
 	trim      bool // drop the spaces around bare fields
 	quotes    bool // a field may be in quotes
+	escapes   bool // a separator after a backslash is data
 	keepCR    bool // the file's rows end in LF alone, so a CR before one is data if it is in quotes
 	bareCR    bool // or even if it is not
 
@@ -61,10 +62,7 @@ func (r *records) split(text string) (err error) {
 				return err
 			}
 		} else {
-			end := strings.IndexByte(text, r.separator)
-			if end < 0 {
-				end = len(text)
-			}
+			end := r.bareEnd(text)
 			field, text = text[:end], text[end:]
 			if r.trim {
 				field = strings.Trim(field, " ")
@@ -79,6 +77,21 @@ func (r *records) split(text string) (err error) {
 			return nil
 		}
 		text = text[1:]
+	}
+}
+
+// bareEnd returns where the field that begins text ends, if it is not in quotes.
+func (r *records) bareEnd(text string) int {
+	for from := 0; ; {
+		i := strings.IndexByte(text[from:], r.separator)
+		if i < 0 {
+			return len(text)
+		}
+		end := from + i
+		if !r.escapes || (end-len(strings.TrimRight(text[:end], `\`)))%2 == 0 {
+			return end
+		}
+		from = end + 1
 	}
 }
 

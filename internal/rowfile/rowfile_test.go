@@ -131,6 +131,23 @@ func TestValuesStayAsWritten(t *testing.T) {
 	}
 }
 
+func TestTheUnnamedFirstColumnCanBeTheKey(t *testing.T) {
+	for text, want := range map[string]string{
+		",v\nann,x\n":            "ann [{v x}]",
+		",v\n17,x\n":             "17 [{v x}]",
+		`"","v"` + "\n\"a\",1\n": "a [{v 1}]",
+		",index,v\n0,a,x\n":      "a [{v x}]",
+		",Title\nindex,v\na,x\n": "a [{v x}]",
+	} {
+		if got, err := readAll(strings.NewReader(text), "index"); err != nil || !slices.Equal(got, []string{want}) {
+			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
+		}
+	}
+	if got, err := readAll(strings.NewReader("a,,b\n1,2,3\n"), "index"); err == nil {
+		t.Errorf("another column with no name was taken: %q", got)
+	}
+}
+
 func TestErrorsNameTheCause(t *testing.T) {
 	zipped := gzipped(clean)
 	for _, c := range [][2]string{

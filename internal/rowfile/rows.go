@@ -88,6 +88,11 @@ func (f *File) rows(keyNames []string) (*Rows, error) {
 	if err == nil {
 		return csvRows(f, h)
 	}
+	if slices.Contains(keyNames, indexName) {
+		if h, err := findHeader(f, []string{""}); err == nil && h.key == 0 {
+			return csvRows(f, h)
+		}
+	}
 	// JSON Lines under a stray line should have that line blamed, not its own quotes.
 	isObject := func(line string) bool { return strings.HasPrefix(line, `{"`) && json.Valid([]byte(line)) }
 	if slices.ContainsFunc(f.Head(5), isObject) {
