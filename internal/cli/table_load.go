@@ -45,6 +45,7 @@ func (c *tableLoadCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
+	stats.Read -= source.extraPieces
 	if repeats := stats.Read - stats.Loaded; repeats > 0 {
 		con.notef("%s repeated an earlier key; the later values were kept.", count(repeats, "row"))
 	}

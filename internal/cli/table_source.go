@@ -22,6 +22,7 @@ type rowSource struct {
 	refused     int   // the line at which the load stopped taking rows, or 0
 	escapesLine int   // the first line whose key is text that looks escaped, or 0
 	skipped     int64 // rows with no cell to store
+	extraPieces int64 // rows handed over beyond one for each of the file's
 	row         table.Row
 	bytes       []byte // holds row's key and values
 }
@@ -60,11 +61,30 @@ func (s *rowSource) all(yield func(table.Row, error) bool) {
 			return
 		case len(s.row.Cells) == 0:
 			s.skipped++
-		case !yield(s.row, nil):
+		case !s.handOver(next.Scanned, yield):
 			s.refused = next.Line
 			return
 		}
 	}
+}
+
+// handOver yields the row. One that was scanned may have grown past the limit
+// of one write, so it goes in pieces, which the load joins again.
+func (s *rowSource) handOver(scanned bool, yield func(table.Row, error) bool) bool {
+	const pieceBytes = 4 << 20
+	rest, size := s.row, 0
+	for i := len(rest.Cells) - 1; scanned && i >= 0; i-- {
+		cellSize := len(rest.Cells[i].Column) + len(rest.Cells[i].Value)
+		if size > 0 && size+cellSize > pieceBytes {
+			if !yield(table.Row{Key: rest.Key, Cells: rest.Cells[i+1:]}, nil) {
+				return false
+			}
+			s.extraPieces++
+			rest.Cells, size = rest.Cells[:i+1], 0
+		}
+		size += cellSize
+	}
+	return yield(rest, nil)
 }
 
 var (

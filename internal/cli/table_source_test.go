@@ -29,6 +29,10 @@ func TestAScanLoadsBackByteForByte(t *testing.T) {
 		{Key: []byte("counter"), Cells: []table.Cell{{Column: "n", Value: []byte{0, 0, 0, 0, 0, 0, 0, 200}}}},
 		{Key: []byte("large"), Cells: []table.Cell{{Column: "v", Value: bytes.Repeat([]byte{1}, 3<<20)}}},
 	}
+	for _, column := range []string{"a", "b", "c"} { // together more than one write can bring
+		cells := []table.Cell{{Column: column, Value: bytes.Repeat([]byte(column), 3<<20)}}
+		rows = append(rows, table.Row{Key: []byte("wide"), Cells: cells})
+	}
 	for range 1000 {
 		cells := []table.Cell{{Column: text(1), Value: []byte(text(0))}}
 		rows = append(rows, table.Row{Key: []byte(text(1)), Cells: cells})
@@ -71,7 +75,10 @@ func TestAScanLoadsBackByteForByte(t *testing.T) {
 	heatsink("", "table create original --salt none")
 	heatsink("", "table create copy --salt none --id-regions 4")
 	withTable("original", func(original *table.Table) error { return original.Put(t.Context(), rows...) })
-	heatsink(heatsink("", "table scan original --json"), "table load copy - --key key")
+	report := heatsink(heatsink("", "table scan original --json"), "table load copy - --key key")
+	if strings.Contains(report, "repeated") {
+		t.Errorf("a scan has no repeated key: %s", report)
+	}
 	if want, got := stored("original"), stored("copy"); len(want) < 500 || !reflect.DeepEqual(got, want) {
 		t.Errorf("the copy's %d rows differ from the original's %d", len(got), len(want))
 	}
