@@ -59,6 +59,7 @@ func TestCommandsReadATableThatWasNeverAdopted(t *testing.T) {
 		{"scan T --salt none", `\x00k  v=1`},
 		{"scan T --salt hash:1 --snapshot " + snapshot, "k  v=1\n"},
 		{"heat T --salt hash:1", "Skew 1.00"},
+		{"heat T", "READS includes the check"},
 		{"salt T T-new --salt mod:2 --from-salt hash:1", "Copied 1 row"},
 		{"get T-new k", "k  v=1\n"},
 		{"put T k v=2", "adopt it first"},

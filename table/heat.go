@@ -10,7 +10,8 @@ import (
 )
 
 // Region is a part of a table that one server holds, with the requests it got.
-// Each row read or written counts as one; bulk loads and snapshot scans do not count.
+// Each row read or written counts as one; those of bulk loads and snapshot scans do not count.
+// On HBase a put or a delete checks its row first, and so counts as a read too.
 type Region struct {
 	// Start and End bound the stored keys, which begin with the bucket's byte if
 	// the table is salted. End is excluded, and an empty bound is open.

@@ -99,7 +99,7 @@ func printReport(con *console, r analyze.Report) error {
 		lines = append(lines, r.Headline())
 		balance := fmt.Sprintf("Placed by hash, the "+busiest+".", r.Regions, r.HashedSkew)
 		if r.Verdict == analyze.Even && r.HashedSkew > 1.5 && r.TopKeys[0].Share*float64(r.Regions) > 0.5 {
-			balance += " Several popular keys add up to that; a cache would even it out."
+			balance += " The most popular keys cause that; a cache would even it out."
 		}
 		lines = append(lines, paragraph("Balance", balance)...)
 		lines = append(lines, "")

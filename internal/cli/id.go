@@ -168,7 +168,7 @@ func (*idExplainCmd) Help() string {
 
 Examples:
 
-  heatsink id explain 738529527931269425`
+  heatsink id explain 1441580800771358944`
 }
 
 func (c *idExplainCmd) Run(con *console) error {

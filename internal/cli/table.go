@@ -42,7 +42,8 @@ func (f dbFlag) open() (*table.DB, error) {
 		return db, nil
 	}
 	if hosts.MatchString(f.DB) {
-		return nil, usagef("--db looks like an address; write hbase://%s for HBase, or ./%[1]s for a directory", f.DB)
+		return nil, usagef("--db looks like an address; write hbase://%s for HBase, or ./%s for a directory",
+			strings.Replace(f.DB, ":/", "/", 1), f.DB)
 	}
 	if !f.isDirectory() {
 		return nil, usagef("--db must be a directory or hbase://ZOOKEEPER_HOSTS")
@@ -56,7 +57,8 @@ func (f dbFlag) isDirectory() bool {
 }
 
 // hosts matches a list of hosts, a host with a port, or an IP address, where a path would begin.
-var hosts = regexp.MustCompile(`^([^/]*(:\d+|,[^/]+)|\d+(\.\d+){3}|localhost|\[[^/]*:[^/]*\])(/|$)`)
+// HBase's own tools write a colon before the path: zk1:2181:/hbase.
+var hosts = regexp.MustCompile(`^([^/]*(:\d+:?|,[^/]+)|\d+(\.\d+){3}|localhost|\[[^/]*:[^/]*\])(/|$)`)
 
 // withDB runs use on a database that exists: a mistyped --db must not look like an empty one.
 func (f dbFlag) withDB(use func(*table.DB) error) error {

@@ -84,8 +84,10 @@ func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
 
 func printHeat(con *console, heat heatJSON) error {
 	var total, busiest uint64
+	var writtenOnHBase bool
 	for _, r := range heat.Regions {
 		total, busiest = total+r.Requests, max(busiest, r.Requests)
+		writtenOnHBase = writtenOnHBase || r.Server != "" && r.Writes > 0
 	}
 	var rows [][]string
 	for _, r := range heat.Regions {
@@ -98,8 +100,12 @@ func printHeat(con *console, heat heatJSON) error {
 		return err
 	}
 	if total == 0 {
-		return con.linef("No requests, so no skew. Bulk loads and snapshot scans do not count.")
+		return con.linef("No requests, so no skew. The rows of bulk loads and snapshot scans do not count.")
 	}
 	regions := count(int64(len(rows)), "region")
-	return con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, regions)
+	err := con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, regions)
+	if err != nil || !writtenOnHBase {
+		return err
+	}
+	return con.linef("READS includes the check that Heatsink makes of each row before it puts or deletes it.")
 }
