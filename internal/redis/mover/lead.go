@@ -8,28 +8,37 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/clock"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 )
 
 const (
 	beatEvery = 250 * time.Millisecond
-	// lease is the silence after which another node takes a move over.
-	lease = 3 * time.Second
 	// A failed step is tried again after a pause that doubles up to maxBackoff.
 	maxBackoff = 2 * time.Second
 )
 
-var (
-	errAborted = errors.New("the move was aborted")
-	errNotOurs = errors.New("another node runs the moves")
-)
+var errAborted = errors.New("the move was aborted")
+
+// lease is the ledger, as the record that says who runs the moves. The runner's progress shows that it lives.
+func (m *Mover) lease() fleet.Lease[ledger] {
+	return fleet.Lease[ledger]{
+		Store: m.opts.State, Table: m.store.ledger, Key: only, Node: m.opts.ID,
+		Leader: func(l *ledger) *string { return &l.Runner },
+		Heard: func() time.Time {
+			beat, _ := m.store.beats.Get(only)
+			return beat.Seen
+		},
+	}
+}
 
 // lead works on moves whenever there are some and nobody else does.
 func (m *Mover) lead(ctx context.Context) {
 	changed := m.store.ledger.Watch(ctx)
 	for {
-		if m.claim(ctx) == nil {
+		err := m.claim(ctx)
+		if err == nil {
 			m.work(ctx)
 		}
 		select {
@@ -43,22 +52,11 @@ func (m *Mover) lead(ctx context.Context) {
 
 // claim makes this node the runner, if there is work that has none.
 func (m *Mover) claim(ctx context.Context) error {
-	if m.opts.State.Trouble() != nil {
-		return errNotOurs
+	record, err := m.store.ledger.Get(only)
+	if err != nil || !m.hasWork(&record.Value, m.backend.Topology().Placement) {
+		return fleet.ErrNotLeader
 	}
-	return m.editLedger(ctx, func(l *ledger) error {
-		if !m.hasWork(l, m.backend.Topology().Placement) {
-			return errNotOurs
-		}
-		record, _ := m.store.ledger.Get(only)
-		beat, _ := m.store.beats.Get(only)
-		alive := min(time.Since(record.Seen), time.Since(beat.Seen)) < lease
-		if l.Runner != m.opts.ID && l.Runner != "" && m.opts.State.Shared() && alive {
-			return errNotOurs
-		}
-		l.Runner = m.opts.ID
-		return nil
-	})
+	return m.lease().Take(ctx, fleet.LeaseLife)
 }
 
 // hasWork reports whether there is a step that this node could take.
@@ -87,7 +85,8 @@ func (m *Mover) work(ctx context.Context) {
 	beating.Go(func() {
 		for m.opts.State.Shared() && clock.Sleep(ctx, beatEvery) == nil {
 			if record, _ := m.store.ledger.Get(only); record.Value.Runner == m.opts.ID {
-				_ = m.opts.State.Commit(ctx, m.store.beats.Put(only, m.report()).WithTTL(lease)) // The next may pass.
+				beat := m.store.beats.Put(only, m.report()).WithTTL(fleet.LeaseLife)
+				_ = m.opts.State.Commit(ctx, beat) // The next may pass.
 			}
 		}
 	})

@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/shardset"
@@ -90,8 +92,6 @@ func (l *ledger) trim() {
 // A snapshot is the shared state, as far as this node knows it.
 type snapshot struct {
 	ledger ledger
-	rev    int64
-	seen   time.Time
 	// state is the stored placement, or a later one from a shard's signpost. So a
 	// shared state that was lost or rolled back learns from the shards.
 	state *placement.State
@@ -103,7 +103,7 @@ func (m *Mover) snapshot() (snapshot, error) {
 	if stored != nil {
 		m.backend.Adopt(stored)
 	}
-	return snapshot{record.Value, record.Rev, record.Seen, m.backend.Topology().Placement}, errors.Join(err1, err2)
+	return snapshot{record.Value, m.backend.Topology().Placement}, errors.Join(err1, err2)
 }
 
 func (m *Mover) editLedger(ctx context.Context, edit func(*ledger) error) error {
@@ -117,36 +117,33 @@ func (m *Mover) editLedger(ctx context.Context, edit func(*ledger) error) error 
 	})
 }
 
-var errDeposed = errors.New("another node has taken the move over")
+var errDeposed = fleet.ErrNotLeader
 
 // commit begins a new term, with the placement and the ledger as edit leaves
 // them. The move is a spare one if the ledger lacks it.
 func (m *Mover) commit(
-	ctx context.Context, id string, edit func(*placement.State, *entry,
-	) error) (*placement.State, error) {
+	ctx context.Context, id string, edit func(*placement.State, *entry) error,
+) (*placement.State, error) {
 	var next placement.State
-	err := m.opts.State.Update(ctx, func() ([]state.Op, error) {
+	advance := func(l *ledger) error {
 		now, err := m.snapshot()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if now.ledger.Runner != m.opts.ID {
-			return nil, errDeposed
-		}
-		move := now.ledger.find(id)
-		if move == nil {
-			move = new(entry)
-		}
+		move := cmp.Or(l.find(id), new(entry))
 		if live := m.report(); live.Move == id {
 			move.MoveProgress = live.MoveProgress
 		}
 		next = *now.state
 		next.Revision = next.Revision.NextTerm()
-		err = edit(&next, move)
-		return []state.Op{
-			m.store.ledger.Put(only, now.ledger).IfRev(now.rev),
-			m.store.placement.Put(only, next.Encode()),
-		}, err
+		return edit(&next, move)
+	}
+	err := m.opts.State.Update(ctx, func() ([]state.Op, error) {
+		guard, err := m.lease().Guard(advance)
+		if err != nil {
+			return nil, err
+		}
+		return []state.Op{guard, m.store.placement.Put(only, next.Encode())}, nil
 	})
 	if err != nil {
 		return nil, err
