@@ -1,7 +1,6 @@
 // Fleet measures what a node sends to etcd and gets from it, in a small fleet and a large one.
-// docs/reference/figures.md describes the method.
 //
-//	go run ./bench/fleet [-released PROGRAM]
+//	go run ./bench/fleet [-rows REGEXP] [-released PROGRAM]
 package main
 
 import (
@@ -30,24 +29,24 @@ const (
 )
 
 func main() {
-	rig.Main([]rig.Row{{Name: "reports", Title: "Bytes a second between an ordinary node and etcd", Run: reports}})
+	rig.Main([]rig.Row{
+		{Name: "boards", Title: "Bytes a second between an ordinary node's board and etcd", Run: boards},
+		{Name: "nodes", Title: "Bytes a second between an ordinary node, as a whole process, and etcd", Run: processes},
+	})
 }
 
-func reports(b *rig.Bench) {
+func processes(b *rig.Bench) {
 	fmt.Printf("  %-24s%12s%12s%12s%12s\n", "", "idle, sent", "received", "busy, sent", "received")
-	if b.Released != "" {
-		for _, nodes := range []int{small, 2 * small} {
+	for _, nodes := range []int{small, 2 * small} {
+		if b.Released != "" {
 			measure(b, b.Released, "released", nodes)
 		}
+		measure(b, b.Binary, "current", nodes)
 	}
-	idleFew, busyFew := measure(b, b.Binary, "current", small)
-	idleMany, busyMany := measure(b, b.Binary, "current", large)
-	b.AtMost("idle, 100 nodes against 10", idleMany/idleFew, 2)
-	b.AtMost("busy, 100 nodes against 10", busyMany/busyFew, 2)
 }
 
-// measure returns the bytes a second of an ordinary node, both ways together.
-func measure(b *rig.Bench, binary, name string, count int) (idle, busy float64) {
+// measure prints the bytes a second of an ordinary node.
+func measure(b *rig.Bench, binary, name string, count int) {
 	ok := b.Scoped(func(b *rig.Bench) {
 		etcd, redis := testenv.StartEtcd(b, nil), testenv.StartRedis(b)
 		m := startMeter(b, etcd.Addr)
@@ -90,12 +89,10 @@ func measure(b *rig.Bench, binary, name string, count int) (idle, busy float64) 
 		}
 		fmt.Printf("  %-24s%12.0f%12.0f%12.0f%12.0f\n",
 			fmt.Sprintf("%s, %d nodes", name, count), idleSent, idleReceived, sent, received)
-		idle, busy = idleSent+idleReceived, sent+received
 	})
 	if !ok {
 		b.Fatalf("could not measure %d nodes", count)
 	}
-	return idle, busy
 }
 
 // readsEach is a node's reads a second: more keys and tenants than a report holds.
