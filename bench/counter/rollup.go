@@ -80,13 +80,15 @@ func (b *bench) visitorErrors(ctx context.Context, r *rollup.Rollup, all []rollu
 	counts, visitors := map[string]int64{}, map[string]map[string]bool{}
 	for _, e := range all {
 		v := value(e)
-		if counts[v] += passes; visitors[v] == nil {
+		counts[v] += passes
+		if visitors[v] == nil {
 			visitors[v] = map[string]bool{}
 		}
 		visitors[v][e.Visitor] = true
 	}
 	rows, err := r.Query(ctx, rollup.Query{Key: all[0].Key, By: by})
-	if b.check(err); len(rows) != len(counts) {
+	b.check(err)
+	if len(rows) != len(counts) {
 		b.t.Fatalf("by %q there are %d rows, not %d", by, len(rows), len(counts))
 	}
 	for _, row := range rows {

@@ -71,7 +71,8 @@ func run(b *rig.Bench, client *heatsink.Client, to string) (_ heatsink.Move, pha
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
-	if b.Check(err); move.State != apiv1.MoveDone {
+	b.Check(err)
+	if move.State != apiv1.MoveDone {
 		b.Fatalf("the move ended as %+v", move)
 	}
 	return move, phases

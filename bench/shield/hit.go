@@ -66,7 +66,8 @@ func timeHits(t testenv.T, get func(string) bool, keys []string, goroutines int)
 	}
 	callers.Wait()
 	took := time.Since(start)
-	if runtime.ReadMemStats(&after); slices.Contains(missed, true) {
+	runtime.ReadMemStats(&after)
+	if slices.Contains(missed, true) {
 		t.Fatalf("a key was missing")
 	}
 	return float64(took) / calls, float64(after.Mallocs-before.Mallocs) / float64(calls*goroutines)

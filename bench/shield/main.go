@@ -44,7 +44,8 @@ func readFlatOut(t testenv.T, instances []*shield.Shield[string]) (stop func()) 
 	for i, s := range instances {
 		readers.Go(func() {
 			for n := 1; ctx.Err() == nil && failures[i] == nil; n++ {
-				if _, failures[i] = s.Get(context.Background(), key); n%100 == 0 {
+				_, failures[i] = s.Get(context.Background(), key)
+				if n%100 == 0 {
 					runtime.Gosched() // the instances share this process's cores
 				}
 			}

@@ -79,7 +79,8 @@ func (b *bench) put(t *table.Table, rows iter.Seq2[table.Row, error]) {
 	var batch []table.Row
 	for row, err := range rows {
 		b.check(err)
-		if batch = append(batch, row); len(batch) == batchRows {
+		batch = append(batch, row)
+		if len(batch) == batchRows {
 			b.check(t.Put(context.Background(), batch...))
 			batch = batch[:0]
 		}
@@ -89,7 +90,8 @@ func (b *bench) put(t *table.Table, rows iter.Seq2[table.Row, error]) {
 
 func (b *bench) load(t *table.Table, rows int) {
 	stats, err := t.Load(context.Background(), generate(rows, randomKey), table.LoadOptions{})
-	if b.check(err); stats.Loaded != int64(rows) {
+	b.check(err)
+	if stats.Loaded != int64(rows) {
 		b.t.Fatalf("loaded %d of %d rows", stats.Loaded, rows)
 	}
 }

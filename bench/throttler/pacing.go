@@ -128,7 +128,8 @@ func (a *arm) watch(ctx context.Context) error {
 		a.applied = 0
 		a.mu.Lock()
 		for id, n := range counts {
-			if a.applied += n; n < len(a.commits[id]) {
+			a.applied += n
+			if n < len(a.commits[id]) {
 				s.lag = max(s.lag, now.Sub(a.commits[id][n]).Seconds())
 			}
 		}

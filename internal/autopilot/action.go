@@ -38,7 +38,8 @@ func (p *Policy) followAction(in *apiv1.Incident) {
 			return
 		default:
 			note(in, a.EndedAt, apiv1.StepExpired,
-				fmt.Sprintf("Intervention %s expired with the trouble not contained; this needs a person.", a.Intervention))
+				fmt.Sprintf("Intervention %s expired with the trouble not contained; this needs a person.",
+					a.Intervention))
 		}
 	}
 	iv, ok := find(active, func(iv apiv1.Intervention) bool { return madeFor(*in, iv) })

@@ -87,7 +87,9 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 		}
 		summary := fmt.Sprintf("Key %s on shard %s is hot, with %s requests a second.",
 			k.Name, k.Shard, figure(k.Requests))
-		in := p.open(t, summary, apiv1.IncidentSignal{Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2})
+		in := p.open(t, summary, apiv1.IncidentSignal{
+			Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2,
+		})
 		f := finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name, Strong: true}}
 		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reach Redis.",
 			figure(k.Threshold), figure(k.Requests-k.Saved))}

@@ -121,6 +121,7 @@ func blameSkew(s Sample, shard string, load float64) (finding, bool) {
 	return finding{
 		culprit: apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name},
 		evidence: []string{fmt.Sprintf(
-			"It is %s of the shard's requests. If that lasts, consider tenant move or tenant spread.", percent(t.Share))},
+			"It is %s of the shard's requests. If that lasts, consider tenant move or tenant spread.",
+			percent(t.Share))},
 	}, true
 }

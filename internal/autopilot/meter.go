@@ -81,7 +81,8 @@ func (m *Meter) Read() []Jobs {
 	}
 	for _, k := range summary.Keys[:min(len(summary.Keys), maxListed)] {
 		if tenant := strings.TrimPrefix(k.Key, k.Shard+"\x00"); tenant != "" {
-			sums.add(Jobs{Class: k.Shard, Tenant: tenant, Started: k.Reads, Enqueued: k.Writes}, Jobs{Class: k.Shard, Started: -k.Reads, Enqueued: -k.Writes})
+			sums.add(Jobs{Class: k.Shard, Tenant: tenant, Started: k.Reads, Enqueued: k.Writes})
+			sums.add(Jobs{Class: k.Shard, Started: -k.Reads, Enqueued: -k.Writes})
 		}
 	}
 	return sums.list()
@@ -94,7 +95,10 @@ func (sums jobSums) add(all ...Jobs) {
 		// Names cross to other nodes as JSON, which would do this to only some of them.
 		s := subject{strings.ToValidUTF8(j.Class, "\uFFFD"), strings.ToValidUTF8(j.Tenant, "\uFFFD")}
 		sum := sums[s]
-		sums[s] = Jobs{Class: s.class, Tenant: s.tenant, Enqueued: sum.Enqueued + j.Enqueued, Started: sum.Started + j.Started, Running: sum.Running + j.Running}
+		sums[s] = Jobs{
+			Class: s.class, Tenant: s.tenant,
+			Enqueued: sum.Enqueued + j.Enqueued, Started: sum.Started + j.Started, Running: sum.Running + j.Running,
+		}
 	}
 }
 

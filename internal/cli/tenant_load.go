@@ -57,7 +57,8 @@ func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
 	var rows [][]string
 	for _, t := range list.Tenants {
 		rows = append(rows, []string{
-			t.Tenant, human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1), shardShares(t), cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
+			t.Tenant, human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1), shardShares(t),
+			cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
 		})
 	}
 	return con.table([]string{"TENANT", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "SHELL", "STORE", "CAP"}, rows)
@@ -99,7 +100,8 @@ func (p topPage) tenants(maxRows int) []string {
 	}
 	rows := [][]string{{"REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
 	for _, t := range p.top.Tenants[:min(len(p.top.Tenants), maxRows)] {
-		rows = append(rows, []string{human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1), shardShares(t), capState(t), t.Tenant})
+		rows = append(rows, []string{human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
+			shardShares(t), capState(t), t.Tenant})
 	}
 	return append(p.grid("rrrlll", rows), "")
 }
@@ -131,7 +133,8 @@ func (c *tenantCapCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	if err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindCap, Target: tenant, Params: map[string]string{"rate": c.Rate}}); err != nil {
+	req := heatsink.InterventionRequest{Kind: apiv1.KindCap, Target: tenant, Params: map[string]string{"rate": c.Rate}}
+	if err := c.intervene(ctx, con, req); err != nil {
 		return err
 	}
 	// A tenant may be capped ahead of its traffic, but a slip of the finger should not go unnoticed.

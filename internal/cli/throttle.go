@@ -110,7 +110,8 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 			if state == throttler.Paced.String() {
 				state = fmt.Sprintf("paced to %s/s", human.Roughly(s.Rate))
 			}
-			signals = append(signals, []string{store.Name, s.Name, state, human.SignalValue(s, s.Value), human.SignalValue(s, &s.Threshold), lagSparkline(s), s.Host})
+			signals = append(signals, []string{store.Name, s.Name, state, human.SignalValue(s, s.Value),
+				human.SignalValue(s, &s.Threshold), lagSparkline(s), s.Host})
 			for _, fault := range []string{s.Error, s.Warning} {
 				if fault != "" && (fault == s.Error || !strings.Contains(s.Error, fault)) {
 					faults = append(faults, []string{store.Name, s.Name, fault})
@@ -118,7 +119,9 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 			}
 			for _, h := range s.Hosts {
 				if c.Hosts || h.Ignored != "" {
-					hosts = append(hosts, []string{store.Name, s.Name, h.Addr, human.SignalValue(s, h.Value), strings.Trim(h.Ignored+"; "+h.Error, "; ")})
+					hosts = append(hosts, []string{
+						store.Name, s.Name, h.Addr, human.SignalValue(s, h.Value), strings.Trim(h.Ignored+"; "+h.Error, "; "),
+					})
 				}
 			}
 		}
@@ -127,7 +130,9 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 			if a.Reason != "" {
 				waiting = fmt.Sprintf("%v: %s", time.Duration(math.Ceil(a.WaitingSeconds))*time.Second, a.Reason)
 			}
-			apps = append(apps, []string{store.Name, a.Name, human.Roughly(a.Admitted) + "/s", human.Roughly(a.Refused) + "/s", waiting})
+			apps = append(apps, []string{
+				store.Name, a.Name, human.Roughly(a.Admitted) + "/s", human.Roughly(a.Refused) + "/s", waiting,
+			})
 		}
 	}
 

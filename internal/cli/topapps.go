@@ -22,7 +22,9 @@ func (p topPage) apps(maxRows int) []string {
 	for _, app := range p.top.Apps {
 		busiest := "-"
 		if len(app.Shards) > 1 && app.Total.Requests > 0 {
-			s := slices.MaxFunc(app.Shards, func(a, b heatsink.ShardLoad) int { return cmp.Compare(a.Requests, b.Requests) })
+			s := slices.MaxFunc(app.Shards, func(a, b heatsink.ShardLoad) int {
+				return cmp.Compare(a.Requests, b.Requests)
+			})
 			busiest = fmt.Sprintf("%s (%s)", s.Name, human.Percent(s.Requests, app.Total.Requests))
 		}
 		rows = append(rows, []string{
@@ -57,7 +59,9 @@ func withAppKeys(top heatsink.Top, opts heatsink.TopOptions) heatsink.Top {
 		}
 	}
 	figure := keyFigureOf(opts.Sort).of
-	slices.SortStableFunc(top.Keys, func(a, b heatsink.KeyLoad) int { return cmp.Compare(figure(b.Load), figure(a.Load)) })
+	slices.SortStableFunc(top.Keys, func(a, b heatsink.KeyLoad) int {
+		return cmp.Compare(figure(b.Load), figure(a.Load))
+	})
 	top.Keys = top.Keys[:min(len(top.Keys), opts.Limit)]
 	return top
 }

@@ -58,7 +58,8 @@ func main() {
 			fmt.Printf("\n== %s\n", s.name)
 			played = append(played, s.name)
 			var met bool
-			if testenv.Scope(func(t testenv.T) { met = s.play(t, p) }); !met {
+			testenv.Scope(func(t testenv.T) { met = s.play(t, p) })
+			if !met {
 				missed = append(missed, s.name)
 			}
 		}

@@ -131,7 +131,8 @@ func sideBySide(without, with *outcome) error {
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	row := func(name string, cell func(*outcome) string) {
 		for _, o := range []*outcome{without, with} {
-			if name += "\t"; o != nil {
+			name += "\t"
+			if o != nil {
 				name += cell(o)
 			}
 		}

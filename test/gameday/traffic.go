@@ -66,7 +66,8 @@ func (c *crew) pipeline(addr string, period time.Duration, batch func() [][]stri
 		err := conn.Send(commands...)
 		for i := 0; err == nil && i < len(commands); i++ {
 			var reply testenv.Reply
-			if reply, err = conn.Receive(); err == nil && !reply.IsError() && done != nil {
+			reply, err = conn.Receive()
+			if err == nil && !reply.IsError() && done != nil {
 				done(commands[i])
 			}
 		}

@@ -66,7 +66,8 @@ func (j *Journal) Runs(tenant string) []Run {
 func (j *Journal) Await(tenant string, n int) (runs []Run) {
 	j.t.Helper()
 	Eventually(j.t, fmt.Sprintf("%d jobs of tenant %q to succeed", n, tenant), func() error {
-		if runs = slices.DeleteFunc(j.Runs(tenant), func(r Run) bool { return !r.Succeeded() }); len(runs) < n {
+		runs = slices.DeleteFunc(j.Runs(tenant), func(r Run) bool { return !r.Succeeded() })
+		if len(runs) < n {
 			return fmt.Errorf("%d have", len(runs))
 		}
 		return nil

@@ -133,7 +133,8 @@ func (c *RedisConn) read() (Reply, error) {
 		return r, nil
 	case r.Kind == '$' || r.Kind == '=' || r.Kind == '!':
 		body := make([]byte, n+2)
-		if _, err = io.ReadFull(c.in, body); err == nil && string(body[n:]) != "\r\n" {
+		_, err = io.ReadFull(c.in, body)
+		if err == nil && string(body[n:]) != "\r\n" {
 			err = fmt.Errorf("a bulk of %d bytes ends in %q", n, body[n:])
 		}
 		r.Text = string(body[:n])

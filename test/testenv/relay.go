@@ -149,7 +149,8 @@ func (r *Relay) serve(client net.Conn) {
 	}
 	l := &link{client: client, server: server}
 	r.locked(func() {
-		if l.held, r.links[l] = r.held, true; r.refusing {
+		l.held, r.links[l] = r.held, true
+		if r.refusing {
 			r.cut(l)
 		}
 	})

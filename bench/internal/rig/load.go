@@ -99,7 +99,8 @@ func (c *client) roundTrip() error {
 			return err
 		}
 		// No value has a minus sign, so one means an error or a null.
-		if lines -= bytes.Count(c.in[:n], []byte{'\n'}); c.mayFail {
+		lines -= bytes.Count(c.in[:n], []byte{'\n'})
+		if c.mayFail {
 			c.errors += bytes.Count(c.in[:n], []byte{'-'})
 		} else if lines < 0 || bytes.IndexByte(c.in[:n], '-') >= 0 {
 			return fmt.Errorf("unexpected reply %.200q", c.in[:n])

@@ -53,7 +53,8 @@ func (w *workers) enqueue(ctx context.Context) error {
 		}
 	}
 	add(mailJobs, "MailJob", "initech")
-	if w.ticks++; w.runaway.Load() {
+	w.ticks++
+	if w.runaway.Load() {
 		add(runawayJobs, runawayClass, runawayTenant)
 	} else if w.ticks%int(time.Second/jobTick) == 0 {
 		add(1, runawayClass, runawayTenant)

@@ -78,11 +78,14 @@ func newStage(ctx context.Context, opts Options) (_ *stage, err error) {
 		return nil, err
 	}
 	file := filepath.Join(dir, "heatsink.yaml")
-	if err := os.WriteFile(file, fmt.Appendf(nil, settings, append(values, hotThreshold, metrics.URL, s.queues.Addr())...), 0o600); err != nil {
+	values = append(values, hotThreshold, metrics.URL, s.queues.Addr())
+	if err := os.WriteFile(file, fmt.Appendf(nil, settings, values...), 0o600); err != nil {
 		return nil, err
 	}
 	cfg, err := config.Load(file, func(cfg *config.Config) error {
-		cfg.Listen, cfg.HTTP, cfg.Data = cmp.Or(opts.Listen, freeOrAny(cfg.Listen)), cmp.Or(opts.HTTP, freeOrAny(cfg.HTTP)), dir
+		cfg.Listen = cmp.Or(opts.Listen, freeOrAny(cfg.Listen))
+		cfg.HTTP = cmp.Or(opts.HTTP, freeOrAny(cfg.HTTP))
+		cfg.Data = dir
 		return nil
 	})
 	if err != nil {

@@ -33,7 +33,9 @@ func (s *show) viralKey(ctx context.Context) (err error) {
 	}
 
 	s.Say("2. One link goes viral, with protection off (heatsink hot bypass).")
-	bypass, err := s.api.Intervene(ctx, heatsink.InterventionRequest{Kind: apiv1.KindBypass, Reason: "to show the load without protection"})
+	bypass, err := s.api.Intervene(ctx, heatsink.InterventionRequest{
+		Kind: apiv1.KindBypass, Reason: "to show the load without protection",
+	})
 	if err != nil {
 		return err
 	}
@@ -74,7 +76,8 @@ func (s *show) measure(ctx context.Context, length time.Duration) (Phase, error)
 	top, err := s.api.Top(ctx, heatsink.TopOptions{})
 	phase.HotKeys = slices.DeleteFunc(top.Keys, func(k heatsink.KeyLoad) bool { return !k.Hot })
 	for _, k := range phase.HotKeys {
-		s.Say("   hot key  %5s requests/s  %s on shard %s: %s", human.Count(k.Requests), k.Key, k.Shard, cmp.Or(strings.Join(k.Actions, ", "), "left alone"))
+		s.Say("   hot key  %5s requests/s  %s on shard %s: %s", human.Count(k.Requests), k.Key, k.Shard,
+			cmp.Or(strings.Join(k.Actions, ", "), "left alone"))
 	}
 	s.Say("")
 	return phase, err

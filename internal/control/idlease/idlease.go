@@ -64,7 +64,8 @@ type Pools struct {
 
 // New returns the pools kept in store.
 func New(store *state.Store, now func() time.Time) *Pools {
-	return &Pools{store: store, records: state.NewTable[record](store, "machine-ids", 1), now: now, turn: make(chan struct{}, 1)}
+	return &Pools{store: store, records: state.NewTable[record](store, "machine-ids", 1), now: now,
+		turn: make(chan struct{}, 1)}
 }
 
 // Acquire extends the lease that req names if the caller still holds it, and
@@ -85,7 +86,9 @@ func (p *Pools) Acquire(ctx context.Context, req apiv1.MachineLeaseRequest) (api
 			next.From, next.Token = latest(req.From, next.Until), rand.Text()
 		}
 		next.Until = latest(next.Until, now.Add(term), req.From.Add(term))
-		lease = apiv1.MachineLease{Pool: req.Pool, Machine: machine, From: next.From, Until: next.Until, Token: next.Token}
+		lease = apiv1.MachineLease{
+			Pool: req.Pool, Machine: machine, From: next.From, Until: next.Until, Token: next.Token,
+		}
 		return []state.Op{p.records.Put(last.Key, next).IfRev(last.Rev)}, nil
 	})
 	if err != nil {

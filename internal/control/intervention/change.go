@@ -89,16 +89,21 @@ func (r *Registry) install(
 		case old.Rev != 0 && expired(old.Value, iv.CreatedAt):
 			events = append(events, expiry(old.Value))
 		case old.Rev != 0:
-			events = append(events, apiv1.Event{At: iv.CreatedAt, Action: apiv1.ActionReplaced, Actor: actor, Intervention: old.Value})
+			events = append(events, apiv1.Event{
+				At: iv.CreatedAt, Action: apiv1.ActionReplaced, Actor: actor, Intervention: old.Value,
+			})
 		}
-		events = append(events, apiv1.Event{At: iv.CreatedAt, Action: apiv1.ActionCreated, Actor: actor, Intervention: iv})
+		events = append(events, apiv1.Event{
+			At: iv.CreatedAt, Action: apiv1.ActionCreated, Actor: actor, Intervention: iv,
+		})
 		return append(r.remember(events...), r.active.Put(key, iv).IfRev(old.Rev)), nil
 	})
 	if err != nil {
 		return apiv1.Intervention{}, err
 	}
 	r.notify()
-	r.log.Info("intervention created", "id", iv.ID, "kind", iv.Kind, "target", iv.Target, "actor", actor, "reason", iv.Reason)
+	r.log.Info("intervention created", "id", iv.ID, "kind", iv.Kind, "target", iv.Target, "actor", actor, "reason",
+		iv.Reason)
 	return iv, nil
 }
 
@@ -116,7 +121,8 @@ func (r *Registry) Undo(ctx context.Context, actor, id string) (apiv1.Interventi
 		now := time.Now().UTC()
 		records, _ := r.active.List("")
 		for _, record := range records {
-			if iv = record.Value; iv.ID == id && !expired(iv, now) {
+			iv = record.Value
+			if iv.ID == id && !expired(iv, now) {
 				event := apiv1.Event{At: now, Action: apiv1.ActionUndone, Actor: actor, Intervention: iv}
 				return append(r.remember(event), r.active.Delete(record.Key).IfRev(record.Rev)), nil
 			}
@@ -145,7 +151,8 @@ func (r *Registry) sweep(ctx context.Context, signal <-chan struct{}) {
 			if !expired(iv, time.Now()) {
 				continue
 			}
-			if r.store.Commit(ctx, append(r.remember(expiry(iv)), r.active.Delete(record.Key).IfRev(record.Rev))...) != nil {
+			ops := append(r.remember(expiry(iv)), r.active.Delete(record.Key).IfRev(record.Rev))
+			if err := r.store.Commit(ctx, ops...); err != nil {
 				break // Run signals again while any remains
 			}
 			r.log.Info("intervention expired", "id", iv.ID, "kind", iv.Kind, "target", iv.Target)
@@ -161,7 +168,8 @@ func expiry(iv apiv1.Intervention) apiv1.Event {
 func (r *Registry) remember(events ...apiv1.Event) []state.Op {
 	var ops []state.Op
 	for i, event := range events {
-		ops = append(ops, r.history.Put(fmt.Sprintf("%020d-%d-%s", event.At.UnixNano(), i, event.Intervention.ID), event))
+		key := fmt.Sprintf("%020d-%d-%s", event.At.UnixNano(), i, event.Intervention.ID)
+		ops = append(ops, r.history.Put(key, event))
 	}
 	keys := r.history.Keys("")
 	excess := min(len(keys)+len(events)-MaxHistory, state.MaxOps/2)

@@ -45,7 +45,8 @@ func sumApps(reports []apiv1.AppReport, by string, limit int) []apiv1.AppLoad {
 		}
 		for _, k := range best(sum.Keys, by, limit) {
 			app.Keys = append(app.Keys, apiv1.KeyLoad{
-				Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Actions: []string{}, Load: wire(k.Load, 0),
+				Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Actions: []string{},
+				Load: wire(k.Load, 0),
 			})
 		}
 		apps = append(apps, app)

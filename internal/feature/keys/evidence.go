@@ -30,7 +30,8 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	for _, k := range top.Keys {
 		if k.Hot {
 			s.HotKeys = append(s.HotKeys, autopilot.Key{
-				Name: k.Key, Shard: k.Shard, Requests: k.Requests, Saved: k.Saved, Threshold: threshold, Actions: k.Actions,
+				Name: k.Key, Shard: k.Shard, Requests: k.Requests, Saved: k.Saved, Threshold: threshold,
+				Actions: k.Actions,
 			})
 		}
 	}

@@ -17,7 +17,8 @@ func (p *redisProxy) collect(s feature.Scrape) {
 	report := p.stage.Report()
 	for _, shard := range p.Backend.Topology().Shards {
 		s.Flag("shard_up", "0 while the shard cannot be reached or does not answer.", shard.Up(), "shard", shard.Name())
-		s.Counter("shard_commands_total", "Commands sent to the shard.", float64(shard.Commands()), "shard", shard.Name())
+		s.Counter("shard_commands_total", "Commands sent to the shard.", float64(shard.Commands()), "shard",
+			shard.Name())
 	}
 	s.Gauge("shard_skew", "Requests that reach the busiest shard, over the mean of all shards.", report.Summary.Skew())
 

@@ -64,7 +64,9 @@ func (in *checkInput) Resolve(ctx huma.Context) []error {
 }
 
 func (f *Feature) check(_ context.Context, in *checkInput) (apiv1.Verdict, error) {
-	v, err := f.throttler.Check(throttler.Request{App: in.App, Store: in.Store, From: in.from, Low: in.Low, Read: in.Read})
+	v, err := f.throttler.Check(throttler.Request{
+		App: in.App, Store: in.Store, From: in.from, Low: in.Low, Read: in.Read,
+	})
 	switch {
 	case errors.Is(err, throttler.ErrNoStore):
 		return apiv1.Verdict{}, huma.Error404NotFound(err.Error())

@@ -106,7 +106,8 @@ func (f *Feature) collect(s feature.Scrape) {
 			labels := []string{"store", store.Name, "signal", signal.Name}
 			s.Flag("throttle_signal_known", "0 while a signal cannot be read, and otherwise 1.",
 				signal.Value != nil, labels...)
-			s.Gauge("throttle_signal_threshold", "The highest value at which writes go on.", signal.Threshold, labels...)
+			s.Gauge("throttle_signal_threshold", "The highest value at which writes go on.", signal.Threshold,
+				labels...)
 			if signal.Value != nil {
 				s.Gauge("throttle_signal_value", "A signal on its worst host; absent while unknown.",
 					*signal.Value, labels...)

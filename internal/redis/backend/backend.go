@@ -31,11 +31,9 @@ import (
 type Options struct {
 	// Shards has the URLs of standalone servers, by name.
 	Shards map[string]string
-	// Slots places keys on Shards. The default divides them evenly.
-	Slots *shard.Map
 	// Node lets keys move between Shards. It is a [crypto/rand.Text], unique to the process.
 	Node string
-	// Placement replaces Slots, once a move has been made. It needs Node.
+	// Placement says where keys live, and needs Node. By default the slots are divided evenly.
 	Placement *placement.State
 	// Cluster has the URLs of some nodes of a Redis Cluster.
 	Cluster  []string
@@ -140,9 +138,6 @@ func (b *Backend) configure(opts Options) (finder, error) {
 		return s.find, err
 	}
 	slots, err := shard.NewMap(slices.Collect(maps.Keys(opts.Shards))...)
-	if err == nil && opts.Slots != nil {
-		slots, err = opts.Slots.Reconcile(slots.Names()...)
-	}
 	if err != nil {
 		return nil, err
 	}
