@@ -32,14 +32,14 @@ type Columns struct {
 
 // String lists the columns, as in: key "path", time "ts".
 func (c Columns) String() string {
-	text := fmt.Sprintf("key %.60q", c.Key)
+	parts := []string{fmt.Sprintf("key %.60q", c.Key)}
 	others := [][2]string{{"time", c.Time}, {"tenant", c.Tenant}, {"client", c.Client}, {"operation", c.Operation}}
 	for _, column := range others {
 		if column[1] != "" {
-			text += fmt.Sprintf(", %s %.60q", column[0], column[1])
+			parts = append(parts, fmt.Sprintf("%s %.60q", column[0], column[1]))
 		}
 	}
-	return text
+	return strings.Join(parts, ", ")
 }
 
 func (in *reading) readRows(ctx context.Context, file *rowfile.File, opts Options) error {

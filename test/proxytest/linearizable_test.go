@@ -190,7 +190,7 @@ func (h *history) record(t *testing.T, addrs ...string) *traffic {
 		c := &caller{id: id, conn: dial(t, addr), onlyReads: addr == h.readersOn, random: random, history: h,
 			start: start}
 		c.conn.do("CLIENT SETNAME caller") // Some tests forbid it.
-		if id == 0 { // The two protocols do not share links or cache entries.
+		if id == 0 {                       // The two protocols do not share links or cache entries.
 			c.conn.want("HELLO 3", "[server *")
 		}
 		steps = append(steps, c.step)

@@ -1,7 +1,6 @@
 package proxytest
 
 import (
-	"flag"
 	"fmt"
 	"syscall"
 	"testing"
@@ -9,17 +8,13 @@ import (
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
-var firstRelease = flag.String("first-release", "", "the heatsink `program` of the first release")
-
-func TestPlacementBesideTheFirstRelease(t *testing.T) {
-	if *firstRelease == "" {
-		t.Skip("it needs -first-release")
-	}
+func TestPlacementHoldsThroughARollingUpgrade(t *testing.T) {
+	released := testenv.Released(t)
 	t.Parallel()
 	f := startShards(t)
 	fleet := settings{"etcd": []string{testenv.StartEtcd(t, nil).URL}}
 	startOld := func(redis settings, overrides ...settings) *node {
-		return &node{testenv.StartNode(t, *firstRelease, configuration(redis, overrides...)), t}
+		return &node{testenv.StartNode(t, released, configuration(redis, overrides...)), t}
 	}
 	grown := f.listed("a", "b", "c")
 	filler := startOld(f.listed("a", "b"), fleet)

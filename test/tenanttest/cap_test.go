@@ -2,7 +2,6 @@ package tenanttest
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,10 +70,7 @@ func admits(t *testing.T, least, most float64, clients ...*traffic) {
 }
 
 func TestACapHoldsThroughARollingUpgrade(t *testing.T) {
-	released := os.Getenv("HEATSINK_RELEASED")
-	if released == "" {
-		t.Skip("HEATSINK_RELEASED does not name the released program")
-	}
+	released := testenv.Released(t)
 	t.Parallel()
 	config := settings{
 		"redis":   settings{"shards": settings{"a": testenv.StartRedis(t).URL()}, "timeout": "1m"},

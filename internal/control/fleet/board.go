@@ -92,7 +92,7 @@ func (b *Board[T]) Run(ctx context.Context) {
 		case !ok:
 			b.leave(ctx)
 		case b.store.Shared() && (skipped >= factor || factor != lastFactor):
-			b.share(ctx, own, time.Duration(factor))
+			b.share(ctx, own, factor)
 			skipped, lastFactor = 0, factor
 		}
 		select {
@@ -114,10 +114,11 @@ func (b *Board[T]) listen(ctx context.Context) {
 }
 
 // share drops errors: the state logs a loss of etcd, and the next report takes this one's place.
-func (b *Board[T]) share(ctx context.Context, own T, slowdown time.Duration) {
+func (b *Board[T]) share(ctx context.Context, own T, slowdown int) {
+	maxAge, leaseLife := time.Duration(slowdown)*MaxAge, time.Duration(slowdown)*LeaseLife
 	ctx, cancel := context.WithTimeout(ctx, LeaseLife)
 	defer cancel()
-	rev, err := b.inbox.Post(ctx, b.node, Packed[T]{own}, slowdown*MaxAge)
+	rev, err := b.inbox.Post(ctx, b.node, Packed[T]{own}, maxAge)
 	if err != nil {
 		return
 	}
@@ -127,7 +128,7 @@ func (b *Board[T]) share(ctx context.Context, own T, slowdown time.Duration) {
 	b.mu.Unlock()
 
 	// Publishing the sum renews the lease.
-	if b.reports.Sum == nil || !b.lease.Held() && b.lease.Take(ctx, slowdown*LeaseLife) != nil {
+	if b.reports.Sum == nil || !b.lease.Held() && b.lease.Take(ctx, leaseLife) != nil {
 		return
 	}
 	entries, rev, err := b.read(ctx)
@@ -139,7 +140,7 @@ func (b *Board[T]) share(ctx context.Context, own T, slowdown time.Duration) {
 		all[i] = e.Report
 	}
 	total := sum[T]{Of: Packed[T]{b.reports.Sum(all)}, Nodes: len(all), Rev: rev, Unread: err != nil}
-	_ = b.lease.Commit(ctx, b.sums.Put("", total).WithTTL(slowdown*MaxAge))
+	_ = b.lease.Commit(ctx, b.sums.Put("", total).WithTTL(maxAge))
 }
 
 // leave takes this node's report off the board ahead of its expiry.

@@ -13,6 +13,7 @@ const maxReport = 8 << 20
 // Packed is a value that is stored as gzipped JSON, since etcd keeps every version for minutes.
 type Packed[T any] struct{ Value T }
 
+// MarshalJSON implements [json.Marshaler].
 func (p Packed[T]) MarshalJSON() ([]byte, error) {
 	var zipped bytes.Buffer
 	zip := gzip.NewWriter(&zipped)
@@ -22,6 +23,7 @@ func (p Packed[T]) MarshalJSON() ([]byte, error) {
 	return json.Marshal(zipped.Bytes())
 }
 
+// UnmarshalJSON implements [json.Unmarshaler].
 func (p *Packed[T]) UnmarshalJSON(data []byte) error {
 	var zipped []byte
 	if err := json.Unmarshal(data, &zipped); err != nil {

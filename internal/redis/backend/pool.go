@@ -10,6 +10,7 @@ import (
 // A Lane separates shared links that must not wait for each other.
 type Lane uint8
 
+// The lanes.
 const (
 	// Ordinary is for clients' batches that CLIENT PAUSE WRITE may hold.
 	Ordinary Lane = iota
