@@ -42,25 +42,36 @@ func keeping(b bench) {
 	}
 	earlier := b
 	earlier.binary = b.released
-	nodes := [2]node{}
+	nodes, servers := [2]node{}, [2]*testenv.Redis{testenv.StartRedis(b), testenv.StartRedis(b)}
 	for i, build := range []bench{earlier, b} {
-		nodes[i] = build.start(testenv.StartRedis(b), testenv.Settings{})
+		nodes[i] = build.start(servers[i], testenv.Settings{})
 	}
 	for _, load := range []struct {
 		name string
 		run  func(node) float64
 	}{
+		{"25 workers that wait for 4 producers", func(n node) float64 { return b.workers(n, 4000, 1) }},
 		{"25 clients that each enqueue and fetch", b.throughput},
-		{"25 workers on a backlog", func(n node) float64 { return b.workers(n, 20_000, 1000) }},
-		{"25 workers that wait for 4 producers", func(n node) float64 { return b.workers(n, 8000, 1) }},
+		{"25 workers on a backlog", func(n node) float64 { return b.workers(n, 8000, 1000) }},
 	} {
 		var before, after, ratios []float64
+		var cpu [2]time.Duration
+		var jobs [2]float64
+		measure := func(i int) float64 {
+			began, used := time.Now(), nodes[i].CPU()+servers[i].CPU()
+			rate := load.run(nodes[i])
+			cpu[i] += nodes[i].CPU() + servers[i].CPU() - used
+			jobs[i] += rate * time.Since(began).Seconds()
+			return rate
+		}
 		for i := range 7 {
-			before, after = append(before, load.run(nodes[0])), append(after, load.run(nodes[1]))
+			before, after = append(before, measure(0)), append(after, measure(1))
 			ratios = append(ratios, after[i]/before[i])
 		}
 		verdict(median(ratios) >= 0.8, "%s: %.0f jobs a second, from %.0f; ratio %.2f (at least 0.8)",
 			load.name, median(after), median(before), median(ratios))
+		fmt.Printf("         the node and Redis use %.0f µs of CPU for a job, from %.0f\n",
+			cpu[1].Seconds()*1e6/jobs[1], cpu[0].Seconds()*1e6/jobs[0])
 	}
 }
 

@@ -168,6 +168,7 @@ func (e *Engine) mayMulti(c *call.Call) bool {
 type worker struct {
 	scriptsAs, multiAs backend.Identity // as whom it is known to be allowed those
 	polls              []string         // the keys that it pops from without blocking
+	hasFetched         bool
 	foundNothing       bool
 }
 

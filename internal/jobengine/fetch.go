@@ -69,7 +69,16 @@ func (f *fetch) run(ctx context.Context) (resp.Raw, error) {
 	if blocks {
 		deadline = f.call.Batch.Now.Add(f.wait)
 	}
-	for tried := func() {}; ; {
+	tried := func() {}
+	for waits := blocks && f.joinsLine(); ; {
+		if waits {
+			var again bool
+			again, tried = f.await(ctx, blocks, time.Until(deadline))
+			if !again || ctx.Err() != nil {
+				tried()
+				break
+			}
+		}
 		h, err := f.take()
 		tried()
 		tried = func() {}
@@ -78,26 +87,29 @@ func (f *fetch) run(ctx context.Context) (resp.Raw, error) {
 		}
 		if blocks && ctx.Err() != nil && len(h.payloads) > 0 { // The worker has left, or soon must.
 			h.Settle(false)
-			return nil, ctx.Err()
+			break
 		}
 		if reply := f.handOut(h); reply != nil {
 			return reply, nil
 		}
-		if len(h.payloads) == 0 {
-			var again bool
-			again, tried = f.await(ctx, blocks, time.Until(deadline))
-			if !again {
-				deadline = time.Time{}
-			}
-		}
 		if ctx.Err() != nil || time.Now().After(deadline) {
-			tried()
-			if blocks && ctx.Err() != nil {
-				return nil, ctx.Err()
-			}
-			return f.nothing(f.call), nil
+			break
 		}
+		waits = len(h.payloads) == 0
 	}
+	if blocks && ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return f.nothing(f.call), nil
+}
+
+// joinsLine reports whether a fetch may spare Redis its first try, because others are waiting
+// already. A connection's first fetch always tries, so that it hears at once of a refusal.
+func (f *fetch) joinsLine() bool {
+	worker := f.workerOf(f.call.Batch.Client)
+	known := worker.hasFetched
+	worker.hasFetched = true
+	return known && f.wait >= time.Second && f.lookout.crowded(f.from)
 }
 
 // await waits until another try is worth making, and reports false if none is.

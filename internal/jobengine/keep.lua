@@ -2,15 +2,17 @@
 local call, P, node, stamp = redis.call, ARGV[1], ARGV[2], ARGV[3]
 local taken, takers = P .. 'taken:' .. node, P .. 'takers'
 
+local deleted
+
 -- Forgets the jobs that ARGV names from this position on.
 local function forget(from)
-  for i = from, #ARGV do call('HDEL', taken, ARGV[i]) end
+  for i = from, #ARGV do deleted = call('HDEL', taken, ARGV[i]) end
 end
 
 -- Comes before a job is taken, and returns an error if it could not be kept. A full
 -- Redis refuses a script only until its first write, so that is a deletion.
 local function sign()
-  local refusal = redis.pcall('HDEL', taken, '')
+  local refusal = deleted or redis.pcall('HDEL', taken, '')
   if type(refusal) == 'table' then return refusal end
   call('HSET', takers, node, stamp)
 end

@@ -66,6 +66,18 @@ func (l *lookout) await(ctx context.Context, keys []string, most time.Duration) 
 	return w.key, func() { close(w.tried) }
 }
 
+// crowded reports whether each of the lists has a fetch waiting for it, and so is empty or soon will be.
+func (l *lookout) crowded(keys client.Args) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, key := range keys {
+		if waiting := l.waiting[string(key)]; len(waiting) == 0 || waiting[len(waiting)-1].key != "" {
+			return false
+		}
+	}
+	return true
+}
+
 func (l *lookout) watch(key string, blocks bool) {
 	for l.wanted(key) {
 		// Looking again before they have tried would wake others for the same jobs.

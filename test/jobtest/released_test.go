@@ -2,6 +2,7 @@ package jobtest
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -10,10 +11,11 @@ import (
 )
 
 func TestARollingUpgradeKeepsRulesAndHeldJobs(t *testing.T) {
-	program := os.Getenv("HEATSINK_RELEASED")
-	if program == "" {
-		t.Skip("HEATSINK_RELEASED does not name the released program")
+	builds := os.Getenv("HEATSINK_BUILDS")
+	if builds == "" {
+		t.Skip("make compat-release builds the released program for this")
 	}
+	program := filepath.Join(builds, "released", "heatsink")
 	t.Parallel()
 	etcd := []string{testenv.StartEtcd(t, nil).URL}
 	shared := &rig{Journal: testenv.NewJournal(t), t: t, redis: testenv.StartRedis(t), system: wire}
