@@ -1,8 +1,10 @@
 package jobengine_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/jobs"
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
@@ -324,4 +327,19 @@ func TestADemotedRedisLosesNoJob(t *testing.T) {
 	equal(t, "the job", fetch(t, worker), job("a", 1))
 	n.stop()
 	equal(t, "queued or kept", len(queued(n.redis, "default"))+copies(n.redis), 0)
+}
+
+func TestAJobGoesBackIfItsReplyCannotBeWritten(t *testing.T) {
+	taken, reset := make(chan struct{}), make(chan struct{})
+	n := start(t, jobengine.Options{Observe: func(jobs.Job, bool) {
+		close(taken)
+		<-reset
+	}})
+	enqueue(t, n.redis.Dial(), job("a", 0))
+	worker := must(net.DialTCP("tcp", nil, must(net.ResolveTCPAddr("tcp", n.addr))))
+	must(worker.Write([]byte("MULTI\r\nRPOP queue:default\r\nEXEC\r\n")))
+	<-taken
+	must(0, errors.Join(worker.SetLinger(0), worker.Close()))
+	close(reset)
+	awaitQueue(t, n.redis, "default", batch("a", 1))
 }

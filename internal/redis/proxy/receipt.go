@@ -112,9 +112,13 @@ func (s *session) closeReceipts() {
 	}
 }
 
+// awaitAck also looks for a reset, after which a write fails and leaves nothing to acknowledge.
 func (s *session) awaitAck() bool {
-	for pause := time.Millisecond; pause < lastAck/2 && !s.conn.Acknowledged(); pause *= 2 {
+	for pause := time.Millisecond; pause < lastAck && s.conn.Connected(); pause *= 2 {
+		if s.conn.Acknowledged() {
+			return true
+		}
 		time.Sleep(pause)
 	}
-	return s.conn.Acknowledged()
+	return false
 }

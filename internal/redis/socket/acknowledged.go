@@ -1,5 +1,7 @@
 package socket
 
+import "syscall"
+
 // Acknowledged reports whether the peer's host has taken all that has been written.
 // Any goroutine may call it.
 func (c *Socket) Acknowledged() (all bool) {
@@ -8,4 +10,13 @@ func (c *Socket) Acknowledged() (all bool) {
 		all = n == 0 && err == nil
 	})
 	return all
+}
+
+// Connected is false once the socket is closed, or the peer has reset it.
+func (c *Socket) Connected() (connected bool) {
+	_ = c.raw.Control(func(fd uintptr) {
+		_, err := syscall.Getpeername(int(fd))
+		connected = err == nil
+	})
+	return connected
 }

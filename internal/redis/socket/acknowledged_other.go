@@ -2,10 +2,5 @@
 
 package socket
 
-import "syscall"
-
-// unacknowledged knows only of a reset, which leaves the socket with no peer.
-func unacknowledged(fd int) (int, error) {
-	_, err := syscall.Getpeername(fd)
-	return 0, err
-}
+// unacknowledged cannot tell, which leaves a reset as the only sign of a reply that was lost.
+func unacknowledged(int) (int, error) { return 0, nil }
