@@ -115,6 +115,7 @@ func (f *fetch) joinsLine() bool {
 // await waits until another try is worth making, and reports false if none is.
 // Its caller must call tried afterwards.
 func (f *fetch) await(ctx context.Context, blocks bool, most time.Duration) (again bool, tried func()) {
+	worker := f.call.Batch.Client
 	sources, _ := f.sources(f.sweeper.busy())
 	own := make([]string, len(sources))
 	for i, key := range sources {
@@ -122,20 +123,20 @@ func (f *fetch) await(ctx context.Context, blocks bool, most time.Duration) (aga
 	}
 	switch {
 	case f.avoid != nil:
-		key, tried := f.lookout.await(ctx, own, min(most, giveWay))
+		key, tried := f.lookout.await(ctx, worker, own, min(most, giveWay))
 		if key == "" {
 			f.avoid = nil
 		}
 		return true, tried
 	case blocks:
-		key, tried := f.lookout.await(ctx, own, most)
+		key, tried := f.lookout.await(ctx, worker, own, most)
 		return key != "", tried
 	}
 	others, ok := f.mayLinger(ctx)
 	if !ok {
 		return false, func() {}
 	}
-	key, tried := f.lookout.await(ctx, append(others, own...), most)
+	key, tried := f.lookout.await(ctx, worker, append(others, own...), most)
 	return slices.Contains(own, key), tried
 }
 

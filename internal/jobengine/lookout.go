@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/client"
 )
 
@@ -30,12 +31,15 @@ type waiter struct {
 const (
 	// maxBlocked bounds the connections that watch lists. Further lists are polled.
 	maxBlocked = 128
+	shortWait  = 20 * time.Millisecond
 	pollPause  = 50 * time.Millisecond
 )
 
 // await returns a list that may have a job, or "" if ctx or the time has ended.
 // The caller must call tried once it has looked there.
-func (l *lookout) await(ctx context.Context, keys []string, most time.Duration) (key string, tried func()) {
+func (l *lookout) await(
+	ctx context.Context, worker call.Client, keys []string, most time.Duration,
+) (key string, tried func()) {
 	w := &waiter{woken: make(chan struct{}), tried: make(chan struct{})}
 	l.mu.Lock()
 	for _, key := range keys {
@@ -48,12 +52,19 @@ func (l *lookout) await(ctx context.Context, keys []string, most time.Duration) 
 	}
 	l.mu.Unlock()
 
-	timer := time.NewTimer(most)
-	defer timer.Stop()
-	select {
-	case <-w.woken:
-	case <-timer.C:
-	case <-ctx.Done():
+	endsWithin := func(d time.Duration) bool {
+		select {
+		case <-w.woken:
+		case <-ctx.Done():
+		case <-time.After(d):
+			return false
+		}
+		return true
+	}
+	// Looking out for the worker's leaving costs a goroutine, which a short wait can do without.
+	if !endsWithin(min(most, shortWait)) && most > shortWait {
+		worker.Input()
+		endsWithin(most - shortWait)
 	}
 
 	l.mu.Lock()

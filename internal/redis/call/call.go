@@ -46,8 +46,8 @@ const (
 	TakenOver
 )
 
-// A Handler stands in for Redis, and may wait. Its context ends when the client
-// leaves or the proxy drains.
+// A Handler stands in for Redis, and may wait. Its context ends when the proxy
+// drains, or when the client leaves after a call of Input or while Do blocks.
 type Handler func(ctx context.Context, c *Call) (resp.Raw, backend.Outcome)
 
 // Fate returns what has been decided so far.

@@ -259,7 +259,6 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 func (s *session) handOver(ctx context.Context, j *job) {
 	r := j.round
 	if last := r.jobs[r.steps[j.step].last]; !j.InTx || j == last || last.ran() {
-		s.conn.watch()
 		s.handing = j
 		reply, outcome := j.Handler()(ctx, &j.Call)
 		s.handing = nil

@@ -36,7 +36,10 @@ const (
 func (s *session) OnReceipt(tell func(received bool)) {
 	r := &s.receipts
 	r.left = s.conn.ctx.Err() != nil && s.server.draining.Err() == nil
-	if s.conn.watching != nil {
+	if s.conn.watching == nil {
+		more, ended := s.conn.Peek()
+		r.early, r.left = r.early || more || s.conn.ahead.Len() > 0, r.left || ended
+	} else {
 		select {
 		case <-s.conn.input:
 			r.early = true

@@ -1,6 +1,9 @@
 package socket
 
-import "syscall"
+import (
+	"errors"
+	"syscall"
+)
 
 // Acknowledged reports whether the peer's host has taken all that has been written.
 // Any goroutine may call it.
@@ -19,4 +22,15 @@ func (c *Socket) Connected() (connected bool) {
 		connected = err == nil
 	})
 	return connected
+}
+
+// Peek reports whether a Read would find more, or the end of the connection. It takes nothing.
+func (c *Socket) Peek() (more, ended bool) {
+	ended = true
+	_ = c.raw.Control(func(fd uintptr) {
+		n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+		more = n > 0
+		ended = !more && !errors.Is(err, syscall.EAGAIN) && !errors.Is(err, syscall.EINTR)
+	})
+	return more, ended
 }
