@@ -307,7 +307,7 @@ func TestAQuarantineThatEvictsIsGivenNoJob(t *testing.T) {
 	await(t, "the quarantine was asked", true, func() bool {
 		return strings.Contains(separate.Do("CLIENT", "LIST").Text, "cmd=info")
 	})
-	where := func() bool { return must(n.Held(t.Context(), jobengine.Filter{}))[0].Separate }
+	where := func() bool { return separate.Do("EXISTS", "heatsink:v1:quarantined").Text == "1" }
 	equal(t, "the job is in the separate quarantine", where(), false)
 	separate.Do("CONFIG", "SET", "maxmemory-policy", "noeviction")
 	await(t, "the job is in the separate quarantine", true, where)
