@@ -60,6 +60,8 @@ type Options struct {
 	// Ended reports whether a rule is known to have been undone or to have expired. The
 	// jobs of one that is neither in force nor ended stay held. By default all have ended.
 	Ended func(rule string) bool
+	// CatchUp, if set, is called before a job is let start. It may wait for rules that the node has yet to learn.
+	CatchUp func(context.Context)
 	// Stale reports whether other nodes may have rules that cannot reach this one.
 	Stale func() bool
 
@@ -253,6 +255,12 @@ func (e *Engine) announce(p *plan) {
 func (e *Engine) move(ctx context.Context, p *plan) (int, error) {
 	defer e.announce(p)
 	return client.Int(e.source.run(ctx, "move", "", p.args()))
+}
+
+func (e *Engine) catchUp(ctx context.Context) {
+	if e.opts.CatchUp != nil {
+		e.opts.CatchUp(ctx)
+	}
 }
 
 func (e *Engine) observe(j jobs.Job, started bool) {

@@ -70,6 +70,9 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 	if !o.Starting || e.clients != nil { // A ClientSystem has no hook at enqueue.
 		e.observe(j, false)
 	}
+	if o.Starting {
+		e.catchUp(ctx)
+	}
 	v := e.judge(j)
 	if v.Rule == nil || e.inShell(ctx, o.Worker) || !o.Starting && e.joinsBacklog(ctx, j.Queue, v.Rule) {
 		if o.Starting {

@@ -29,8 +29,9 @@ type findJobInput struct {
 }
 
 func (j *Feature) routeHeld() {
-	route(j, web.Op("GET /v1/jobs/held", "list-held-jobs", "Count the jobs that rules hold"), j.held)
-	route(j, web.Op("GET /v1/jobs/find", "find-job", "Say where a job is, and which rule put it there"), j.find)
+	route(j, web.Op("GET /v1/jobs/held", "list-held-jobs", "Count the jobs that rules hold"), asksRedis(j, j.held))
+	op := web.Op("GET /v1/jobs/find", "find-job", "Say where a job is, and which rule put it there")
+	route(j, op, asksRedis(j, j.find))
 
 	api := j.env.Routes.API
 	line := api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[apiv1.JobProgress](), true, "")

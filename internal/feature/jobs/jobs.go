@@ -37,11 +37,12 @@ type Options struct {
 
 // Feature is a node's job control.
 type Feature struct {
-	env    feature.Env
-	opts   Options
-	cfg    *config.Jobs      // as at the start; nil if jobs are not configured
-	engine *jobengine.Engine // likewise
-	rules  atomic.Pointer[jobs.Set]
+	env     feature.Env
+	opts    Options
+	cfg     *config.Jobs      // as at the start; nil if jobs are not configured
+	engine  *jobengine.Engine // likewise
+	backend *backend.Backend  // likewise
+	rules   atomic.Pointer[jobs.Set]
 
 	findsTenants atomic.Bool
 	evidence     evidence
@@ -91,7 +92,7 @@ func (j *Feature) open(ctx context.Context, node *config.Config) (err error) {
 		Backend: j.opts.Backend, DB: cfg.Database, Namespace: cfg.Namespace,
 		Shells: map[string]string{}, Health: j.health, MinPostpone: cfg.MinPostpone,
 		Observe: j.evidence.meter.Observe, Logger: env.Log,
-		Strained: j.strained, Ended: j.ledger.ended,
+		Strained: j.strained, Ended: j.ledger.ended, CatchUp: j.ledger.catchUp,
 		Stale: func() bool { return env.State.Trouble() != nil },
 	}
 	opts.TLS, err = node.TLS.Redis.Load()
@@ -114,6 +115,7 @@ func (j *Feature) open(ctx context.Context, node *config.Config) (err error) {
 		}
 		env.Life.OnClose(opts.Backend.Close)
 	}
+	j.backend = opts.Backend
 	opts.System, err = j.openSystem(opts)
 	if err != nil {
 		return err

@@ -9,11 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/jobrule"
+	"github.com/heatsink/heatsink/internal/redis/client"
 )
 
 // A ledger keeps the node's job rules and the copy in the jobs' Redis alike. So rules hold on a
@@ -27,7 +30,11 @@ type ledger struct {
 	// recheck means that over may be out of date.
 	recheck atomic.Bool
 
-	shared jobengine.Ledger // reconcile's own
+	// consulted means that Redis has shown the copy, or has refused to.
+	consulted atomic.Bool
+
+	reconciling *semaphore.Weighted // guards shared
+	shared      jobengine.Ledger
 }
 
 const (
@@ -37,7 +44,7 @@ const (
 )
 
 func newLedger(env feature.Env) *ledger {
-	l := &ledger{env: env, changed: make(chan struct{}, 1)}
+	l := &ledger{env: env, changed: make(chan struct{}, 1), reconciling: semaphore.NewWeighted(1)}
 	l.over.Store(new(map[string]bool))
 	return l
 }
@@ -81,8 +88,30 @@ func (l *ledger) start(ctx context.Context, engine *jobengine.Engine) {
 	})
 }
 
-func (l *ledger) reconcile(ctx context.Context) (err error) {
+// catchUp is for a node that started without Redis. Its workers may be back before the loop is.
+func (l *ledger) catchUp(ctx context.Context) {
+	if l.consulted.Load() || l.reconciling.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer l.reconciling.Release(1)
+	if !l.consulted.Load() {
+		_ = l.compare(ctx) // If Redis fails, so will the worker's pop.
+	}
+}
+
+func (l *ledger) reconcile(ctx context.Context) error {
+	if err := l.reconciling.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer l.reconciling.Release(1)
+	return l.compare(ctx)
+}
+
+func (l *ledger) compare(ctx context.Context) (err error) {
 	l.shared, err = l.engine.ReadLedger(ctx, l.shared)
+	if err == nil || client.HasCode(err, "NOPERM", "WRONGTYPE", "ERR") {
+		defer l.consulted.Store(true)
+	}
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/web"
@@ -29,6 +30,31 @@ func needsEngine[I, O any](
 ) func(context.Context, *I) (O, error) {
 	return func(ctx context.Context, in *I) (O, error) {
 		return withEngine(j, func() (O, error) { return handler(ctx, in) })
+	}
+}
+
+var errSilent = errors.New("the jobs' Redis does not answer")
+
+// asksRedis is for a handler that only reads. It may take long over many jobs, but
+// unlike a worker, whoever asks is better off knowing that Redis is silent.
+func asksRedis[I, O any](
+	j *Feature, handler func(context.Context, *I) (O, error),
+) func(context.Context, *I) (O, error) {
+	return func(ctx context.Context, in *I) (O, error) {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		go func() {
+			for clock.Sleep(ctx, j.backend.Timeout()) == nil {
+				if !j.backend.Topology().Home().Up() {
+					cancel(errSilent)
+				}
+			}
+		}()
+		out, err := handler(ctx, in)
+		if err != nil && errors.Is(context.Cause(ctx), errSilent) {
+			err = errSilent
+		}
+		return out, err
 	}
 }
 

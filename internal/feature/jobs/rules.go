@@ -109,9 +109,10 @@ type listRulesInput struct {
 }
 
 func (j *Feature) routeRules() {
-	route(j, web.Op("GET /v1/jobs/rules", "list-job-rules", "List the job rules in force"), j.listRules)
+	op := web.Op("GET /v1/jobs/rules", "list-job-rules", "List the job rules in force")
+	route(j, op, asksRedis(j, j.listRules))
 
-	op := web.Op("POST /v1/jobs/rules", "create-job-rule", "Create a job rule, which is an intervention")
+	op = web.Op("POST /v1/jobs/rules", "create-job-rule", "Create a job rule, which is an intervention")
 	op.DefaultStatus = http.StatusCreated
 	route(j, op, func(ctx context.Context, in *web.Change[apiv1.JobRuleRequest]) (apiv1.Intervention, error) {
 		return j.AddJobRule(ctx, in.Actor(), in.Body)
@@ -119,16 +120,16 @@ func (j *Feature) routeRules() {
 
 	op = web.Op("POST /v1/jobs/rules/dry-run", "try-job-rule",
 		"Show what a rule would match, in the queues and in recent traffic")
-	route(j, op, func(ctx context.Context, in *web.Body[apiv1.JobRule]) (apiv1.JobLoads, error) {
+	route(j, op, asksRedis(j, func(ctx context.Context, in *web.Body[apiv1.JobRule]) (apiv1.JobLoads, error) {
 		loads, err := j.TryJobRule(ctx, in.Body)
 		return apiv1.JobLoads{Jobs: loads}, err
-	})
+	}))
 
 	op = web.Op("GET /v1/jobs/top", "top-jobs", "Rank classes and tenants by their jobs")
-	route(j, op, func(ctx context.Context, _ *web.None) (apiv1.JobLoads, error) {
+	route(j, op, asksRedis(j, func(ctx context.Context, _ *web.None) (apiv1.JobLoads, error) {
 		loads, err := j.TopJobs(ctx)
 		return apiv1.JobLoads{Jobs: loads}, err
-	})
+	}))
 }
 
 func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.JobRules, err error) {
