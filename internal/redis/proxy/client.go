@@ -15,6 +15,7 @@ type profile struct {
 	protocol, db              int
 	modes                     modes
 	capabilities              string
+	linkID                    int64 // what CLIENT ID has told it, on a single shard
 }
 
 func (s *session) editProfile(edit func(*profile)) {
@@ -102,7 +103,10 @@ func (s *session) client(j *job) resp.Raw {
 func (s *session) describe(j *job) resp.Raw {
 	reply, sharded := s.onOwnLink(j), s.sharded(j.round.topology)
 	switch {
-	case reply.IsError(), j.Cmd.Name == "client|id" && !sharded:
+	case reply.IsError():
+		return reply
+	case j.Cmd.Name == "client|id" && !sharded:
+		s.editProfile(func(p *profile) { p.linkID, _ = reply.Int() })
 		return reply
 	case j.Cmd.Name == "client|id":
 		return resp.AppendInt(nil, s.id)

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -53,7 +54,8 @@ func (s *session) listClients(j *job) resp.Raw {
 	return resp.AppendText(nil, s.identity.Protocol, text.String())
 }
 
-// unblockClient follows the id of one of the proxy's clients to the link that it is blocked on.
+// unblockClient follows the id of one of the proxy's clients to the link that it is blocked on,
+// or to the stage that keeps it waiting.
 func (s *session) unblockClient(j *job) resp.Raw {
 	id, _ := resp.ParseInt(j.Args[2])
 	if c := s.server.session(id); c != nil {
@@ -66,8 +68,31 @@ func (s *session) unblockClient(j *job) resp.Raw {
 			return s.runAlone(sh, &backend.Request{Wire: resp.AppendCommand(nil, args...)}).Reply
 		}
 	}
-	return s.administer(j)
+	reply := s.administer(j)
+	if reply.IsError() {
+		return reply
+	}
+	cause := errUnblocked
+	if len(j.Args) > 3 && resp.Is(j.Args[3], "error") {
+		cause = errUnblockedWithError
+	}
+	s.server.each(func(c *session) {
+		named := id != 0 && (c.id == id || c.profile.Load().linkID == id)
+		if n, _ := reply.Int(); !named || n > 0 {
+			return
+		}
+		if interrupt := c.interrupt.Swap(nil); interrupt != nil {
+			(*interrupt)(cause)
+			reply = resp.AppendInt(nil, 1)
+		}
+	})
+	return reply
 }
+
+var (
+	errUnblocked          = errors.New("unblocked")
+	errUnblockedWithError = errors.New("UNBLOCKED client unblocked via CLIENT UNBLOCK")
+)
 
 // killOptions returns the options of a CLIENT KILL, with SKIPME's default spelled out.
 func killOptions(args [][]byte) [][]byte {

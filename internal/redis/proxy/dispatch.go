@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -260,7 +261,7 @@ func (s *session) handOver(ctx context.Context, j *job) {
 	r := j.round
 	if last := r.jobs[r.steps[j.step].last]; !j.InTx || j == last || last.ran() {
 		s.handing = j
-		reply, outcome := j.Handler()(ctx, &j.Call)
+		reply, outcome := s.handle(ctx, j)
 		s.handing = nil
 		j.SetReply(reply)
 		j.Outcome = outcome
@@ -269,6 +270,26 @@ func (s *session) handOver(ctx context.Context, j *job) {
 		}
 	}
 	j.conclude()
+}
+
+// handle lets CLIENT UNBLOCK end a handler that stands in for a blocking command.
+func (s *session) handle(ctx context.Context, j *job) (resp.Raw, backend.Outcome) {
+	if j.InTx || j.Cmd.Blocks(j.Args) == 0 {
+		return j.Handler()(ctx, &j.Call)
+	}
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	s.interrupt.Store(&interrupt)
+	defer s.interrupt.Store(nil)
+	reply, outcome := j.Handler()(ctx, &j.Call)
+	switch cause := context.Cause(ctx); {
+	case outcome != backend.NotSent:
+	case errors.Is(cause, errUnblocked):
+		return resp.Null(s.identity.Protocol, '*'), backend.Replied
+	case errors.Is(cause, errUnblockedWithError):
+		return resp.Errorf("%v", cause), backend.Replied
+	}
+	return reply, outcome
 }
 
 // ID implements call.Client.
