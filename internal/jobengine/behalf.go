@@ -42,7 +42,7 @@ func (e *Engine) permits(c *call.Call) error {
 	if !e.mayMulti(c) {
 		return fmt.Errorf("%w, and the client's needs those or MULTI", errNoScripts)
 	}
-	_, queued := c.Shard.Rehearse(c.Batch.Identity, c.Wire)
+	_, queued := c.Shard.Rehearse(e.life, c.Batch.Identity, c.Wire)
 	if queued.IsErrorWith("OOM") { // Redis checks the ACL first.
 		return nil
 	}
@@ -157,7 +157,7 @@ func (e *Engine) mayScript(c *call.Call) bool {
 func (e *Engine) mayMulti(c *call.Call) bool {
 	w, id := e.workerOf(c.Batch.Client), c.Batch.Identity
 	if w.multiAs != id {
-		if multi, _ := c.Shard.Rehearse(id, nil); !multi.IsError() {
+		if multi, _ := c.Shard.Rehearse(e.life, id, nil); !multi.IsError() {
 			w.multiAs = id
 		}
 	}

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -103,11 +104,12 @@ func (s *Shard) Borrow(id Identity) *Link {
 // Rehearse finds out whether a user may run MULTI, and the request if there is
 // one, by queueing it and discarding that. It returns the two replies, or an
 // error for each if there was no answer. Without MULTI the request does run, so
-// it must be harmless.
-func (s *Shard) Rehearse(id Identity, request []byte) (multi, queued resp.Raw) {
+// it must be harmless. A silent shard is waited for until wanted ends.
+func (s *Shard) Rehearse(wanted context.Context, id Identity, request []byte) (multi, queued resp.Raw) {
 	l := s.Borrow(id)
 	defer l.Return()
 	r := &Request{Wire: slices.Concat(resp.Command("MULTI"), request, resp.Command("DISCARD")), Replies: 2}
+	r.Wanted = wanted
 	if request != nil {
 		r.Replies++
 	}

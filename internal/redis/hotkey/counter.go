@@ -1,6 +1,7 @@
 package hotkey
 
 import (
+	"context"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -101,7 +102,7 @@ func (k *key) renewPermit(c *call.Call) {
 	var p permit // Without an answer, the next increment asks.
 	if c.Outcome == backend.Replied {
 		// Should it run after all, its step is no number.
-		_, verdict := c.Shard.Rehearse(c.Batch.Identity, resp.Command("INCRBY", k.name, "none"))
+		_, verdict := c.Shard.Rehearse(context.Background(), c.Batch.Identity, resp.Command("INCRBY", k.name, "none"))
 		p.granted = !verdict.IsError() || verdict.IsErrorWith("ERR value is not an integer")
 		if p.granted || verdict.IsErrorWith("NOPERM") || verdict.IsErrorWith("ERR unknown command") {
 			p.askedAt = c.Batch.Now

@@ -117,7 +117,7 @@ func (c *conn) checkRights() error {
 		{"EXPIRE", key, keptFor}, {"SELECT", "0"},
 	}
 	for _, args := range writes {
-		_, queued := c.shard.Rehearse(c.shard.Own(2, 0), resp.Command(args...))
+		_, queued := c.shard.Rehearse(c.ctx, c.shard.Own(2, 0), resp.Command(args...))
 		if err := c.verdict(args[0], queued); err != nil {
 			return err
 		}

@@ -53,7 +53,7 @@ func (c *conn) safety() (safety, error) {
 		s.scheduled = len(schedule.Bytes()) > 0
 		s.never = !s.scheduled
 	}
-	_, queued := c.shard.Rehearse(c.shard.Own(2, 0), resp.Command("BGSAVE"))
+	_, queued := c.shard.Rehearse(c.ctx, c.shard.Own(2, 0), resp.Command("BGSAVE"))
 	s.maySave = !queued.IsErrorWith("NOPERM") && !queued.IsErrorWith("ERR unknown command")
 	return s, nil
 }

@@ -19,6 +19,7 @@ func (s *session) administer(j *job) resp.Raw {
 }
 
 func (s *session) runAlone(sh *backend.Shard, r *backend.Request) *backend.Request {
+	r.Wanted = s.conn.open
 	if own := s.private.to(sh); own != nil {
 		return own.Run(r)
 	}

@@ -231,7 +231,7 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 // checkMulti refuses the transaction of a user who may not use MULTI. The client was
 // told QUEUED, and Redis would run the commands one by one.
 func (s *session) checkMulti(exec *job) {
-	verdict, _ := exec.Shard.Rehearse(s.identity, nil)
+	verdict, _ := exec.Shard.Rehearse(s.conn.open, s.identity, nil)
 	s.mayMulti = !verdict.IsError()
 	if verdict.IsErrorWith("NOPERM") {
 		exec.Answer(abortedBy(verdict))

@@ -1,0 +1,27 @@
+package proxytest
+
+import (
+	"strings"
+	"testing"
+)
+
+// The healthy shards sign these clients in, so each gets as far as a link of its own to the frozen one.
+func TestClientsThatGiveUpOnOneShardAreLetGo(t *testing.T) {
+	t.Parallel()
+	const clients, size = 20, 512 << 10
+	b := startBackend(t, threeShards)
+	n := startNode(t, b.settings)
+	n.dial().want("MSET {b}k 0 {c}k 1 {a}k 2", "OK")
+	before := n.liveHeap()
+
+	b.home(0).Freeze()
+	defer b.home(0).Resume()
+	for range clients {
+		c := n.dial()
+		c.want("MULTI", "OK")
+		c.want("SET {b}k "+strings.Repeat("x", size), "QUEUED")
+		c.send("EXEC")
+		must(t, c.Close())
+	}
+	await(t, "their sessions to end", func() bool { return n.liveHeap() < before+clients*size/2 })
+}
