@@ -24,8 +24,12 @@ type conn struct {
 	guarded int64
 }
 
-// replyPatience allows for DUMP and RESTORE of a large key.
-const replyPatience = 30 * time.Second
+const (
+	// replyPatience allows for DUMP and RESTORE of a large key.
+	replyPatience = 30 * time.Second
+	// lastPatience is for a shard that has been silent for a while already.
+	lastPatience = 2 * time.Second
+)
 
 // dial returns links to the named shards, which last until ctx ends.
 func (m *Mover) dial(ctx context.Context, names []string) (map[string]*conn, error) {
@@ -59,7 +63,22 @@ func (m *Mover) lacks(names []string) error {
 // run returns a reply for each command. Its error is the link's, not Redis's.
 func (c *conn) run(p *client.Pipeline) ([]resp.Raw, error) {
 	p.Wait = replyPatience
-	return c.client.Run(c.ctx, p)
+	return bounded(c, func() ([]resp.Raw, error) { return c.client.Run(c.ctx, p) })
+}
+
+// bounded closes the link if its shard leaves an exchange unanswered. A link by itself waits
+// while the host lives, and a mover that waits can neither report nor be ended by force.
+func bounded[T any](c *conn, exchange func() (T, error)) (T, error) {
+	patience := replyPatience
+	if !c.shard.Up() {
+		patience = lastPatience
+	}
+	limit := time.AfterFunc(patience, c.client.Close)
+	reply, err := exchange()
+	if !limit.Stop() {
+		err = fmt.Errorf("shard %s does not answer", c.name)
+	}
+	return reply, err
 }
 
 // in runs commands in a database.
@@ -86,7 +105,7 @@ func (c *conn) doIn(db int, command string, args ...any) (resp.Raw, error) {
 }
 
 func (c *conn) info(sections ...string) (client.Info, error) {
-	about, err := c.client.Info(c.ctx, sections...)
+	about, err := bounded(c, func() (client.Info, error) { return c.client.Info(c.ctx, sections...) })
 	return about, judge(err)
 }
 

@@ -25,3 +25,14 @@ func TestClientsThatGiveUpOnOneShardAreLetGo(t *testing.T) {
 	}
 	await(t, "their sessions to end", func() bool { return n.liveHeap() < before+clients*size/2 })
 }
+
+func TestMoveToAFrozenShardIsRefused(t *testing.T) {
+	t.Parallel()
+	f := startShards(t).startNodes(1)
+	n := f.nodes[0]
+	n.dial().want("SET {c}k v", "OK")
+	f.shards["big"].Freeze()
+	defer f.shards["big"].Resume()
+	await(t, "the shard to be found silent", func() bool { return strings.Contains(n.Output(), "shard does not answer") })
+	n.wantRefusal(moveTo("c", "big"), "shard big does not answer")
+}
