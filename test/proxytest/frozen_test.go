@@ -3,6 +3,8 @@ package proxytest
 import (
 	"strings"
 	"testing"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // The healthy shards sign these clients in, so each gets as far as a link of its own to the frozen one.
@@ -26,13 +28,21 @@ func TestClientsThatGiveUpOnOneShardAreLetGo(t *testing.T) {
 	await(t, "their sessions to end", func() bool { return n.liveHeap() < before+clients*size/2 })
 }
 
-func TestMoveToAFrozenShardIsRefused(t *testing.T) {
+func TestAFrozenTargetDoesNotHoldTheMover(t *testing.T) {
 	t.Parallel()
 	f := startShards(t).startNodes(1)
 	n := f.nodes[0]
-	n.dial().want("SET {c}k v", "OK")
+	fill(n.dial(), "c", 3)
+	id := f.stopAt(whileCopying, moveTo("c", "big"), "b")
 	f.shards["big"].Freeze()
 	defer f.shards["big"].Resume()
+	f.goOn()
 	await(t, "the shard to be found silent", func() bool { return strings.Contains(n.Output(), "shard does not answer") })
+
+	_, err := n.api().AbortMove(t.Context(), id)
+	must(t, err)
+	n.awaitMove(id, noting("shard big does not answer"))
+	n.command(0, "move", "abort", "--force", id)
+	n.wantEnd(id, apiv1.MoveFailed)
 	n.wantRefusal(moveTo("c", "big"), "shard big does not answer")
 }

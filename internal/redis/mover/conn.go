@@ -61,24 +61,33 @@ func (m *Mover) lacks(names []string) error {
 }
 
 // run returns a reply for each command. Its error is the link's, not Redis's.
-func (c *conn) run(p *client.Pipeline) ([]resp.Raw, error) {
+func (c *conn) run(p *client.Pipeline) (replies []resp.Raw, err error) {
 	p.Wait = replyPatience
-	return bounded(c, func() ([]resp.Raw, error) { return c.client.Run(c.ctx, p) })
+	err = c.bounded(c.ctx, func(ctx context.Context) (err error) {
+		replies, err = c.client.Run(ctx, p)
+		return err
+	})
+	return replies, err
 }
 
-// bounded closes the link if its shard leaves an exchange unanswered. A link by itself waits
-// while the host lives, and a mover that waits can neither report nor be ended by force.
-func bounded[T any](c *conn, exchange func() (T, error)) (T, error) {
+// bounded ends an exchange that the shard leaves unanswered, and the link with it. A link by itself
+// waits while the host lives, and a mover that waits can neither report nor be ended by force.
+func (c *conn) bounded(ctx context.Context, exchange func(context.Context) error) error {
 	patience := replyPatience
 	if !c.shard.Up() {
 		patience = lastPatience
 	}
-	limit := time.AfterFunc(patience, c.client.Close)
-	reply, err := exchange()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	limit := time.AfterFunc(patience, func() {
+		cancel()
+		c.client.Close()
+	})
+	err := exchange(ctx)
 	if !limit.Stop() {
-		err = fmt.Errorf("shard %s does not answer", c.name)
+		return fmt.Errorf("shard %s does not answer", c.name)
 	}
-	return reply, err
+	return err
 }
 
 // in runs commands in a database.
@@ -104,8 +113,11 @@ func (c *conn) doIn(db int, command string, args ...any) (resp.Raw, error) {
 	return replies[0], c.verdict(command, replies[0])
 }
 
-func (c *conn) info(sections ...string) (client.Info, error) {
-	about, err := bounded(c, func() (client.Info, error) { return c.client.Info(c.ctx, sections...) })
+func (c *conn) info(sections ...string) (about client.Info, err error) {
+	err = c.bounded(c.ctx, func(ctx context.Context) (err error) {
+		about, err = c.client.Info(ctx, sections...)
+		return err
+	})
 	return about, judge(err)
 }
 

@@ -188,7 +188,7 @@ func raise(ctx context.Context, conns map[string]*conn, s *placement.State) erro
 	done := make(chan error, len(conns))
 	for _, c := range conns {
 		go func() {
-			err := c.shard.RaiseSignpost(ctx, s)
+			err := c.bounded(ctx, func(ctx context.Context) error { return c.shard.RaiseSignpost(ctx, s) })
 			if refusal, ok := errors.AsType[*backend.RefusalError](err); ok {
 				err = c.verdict("to keep the signpost", refusal.Reply)
 			}

@@ -119,7 +119,9 @@ func (m *Mover) Start(ctx context.Context, req apiv1.MoveRequest, actor string) 
 	for _, sh := range m.backend.Topology().Shards {
 		if sh.Up() {
 			// It may know more than the shared state. The check reports a shard that matters.
-			_, _ = sh.ReadSignpost(ctx)
+			briefly, cancel := context.WithTimeout(ctx, m.backend.Timeout())
+			_, _ = sh.ReadSignpost(briefly)
+			cancel()
 		}
 	}
 	now, err := m.snapshot()
