@@ -104,6 +104,10 @@ func (c *csvReader) read(row *Row) error {
 	// A doubt about quotes comes first, since it can explain a wrong width.
 	c.cells = c.cells[:0]
 	for _, field := range fields {
+		if c.records.simple {
+			c.cells = append(c.cells, cell{text: field})
+			continue
+		}
 		meaning, err := c.decode(field)
 		if err != nil {
 			return fmt.Errorf("line %d: %w", row.Line, err)

@@ -126,7 +126,7 @@ func (c *csvReader) fitsHead(f *File, d dialect) bool {
 
 // decode gives a field's meaning, if every dialect that is still possible agrees on it.
 func (c *csvReader) decode(field string) (cell, error) {
-	if c.records.quotes || !special(field) {
+	if !special(field) {
 		return cell{text: field}, nil
 	}
 	if c.chosen {

@@ -22,6 +22,7 @@ type records struct {
 	fields []string
 	line   int  // where the last record began
 	quoted bool // some field of that record was in quotes
+	simple bool // its fields need no decoding
 }
 
 // next returns the next record that has anything in it. The slice is reused.
@@ -52,17 +53,27 @@ func (r *records) endingCRs() string {
 }
 
 func (r *records) split(text string) (err error) {
+	hasQuote := strings.Contains(text, `"`)
 	r.fields, r.quoted = r.fields[:0], false
+	r.simple = r.quotes || !hasQuote && !strings.Contains(text, `\`) && !strings.Contains(text, "NULL")
 	for room := MaxRow; ; {
 		var field string
-		if r.quotes && opensQuote(text) {
+		if r.quotes && hasQuote && opensQuote(text) {
 			r.quoted = true
 			field, text, err = r.unquote(strings.TrimLeft(text, " ")[1:], room)
 			if err != nil {
 				return err
 			}
 		} else {
-			end := r.bareEnd(text)
+			var end int
+			if r.escapes {
+				end = unescapedIndex(text, r.separator)
+			} else {
+				end = strings.IndexByte(text, r.separator)
+			}
+			if end < 0 {
+				end = len(text)
+			}
 			field, text = text[:end], text[end:]
 			if r.trim {
 				field = strings.Trim(field, " ")
@@ -80,19 +91,17 @@ func (r *records) split(text string) (err error) {
 	}
 }
 
-// bareEnd returns where the field that begins text ends, if it is not in quotes.
-func (r *records) bareEnd(text string) int {
-	for from := 0; ; {
-		i := strings.IndexByte(text[from:], r.separator)
-		if i < 0 {
-			return len(text)
+// unescapedIndex returns the index of the first separator that no backslash escapes, or -1.
+func unescapedIndex(text string, separator byte) int {
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
+		case separator:
+			return i
+		case '\\':
+			i++
 		}
-		end := from + i
-		if !r.escapes || (end-len(strings.TrimRight(text[:end], `\`)))%2 == 0 {
-			return end
-		}
-		from = end + 1
 	}
+	return -1
 }
 
 // unquote reads a field whose opening quote came just before text. What it
