@@ -65,7 +65,8 @@ func TestHeldJobsCostNoTraffic(t *testing.T) {
 	// An idle fetch looks at the queue, and at what a sweep may have set aside.
 	fetched := func() int { return r.redis.Calls("llen") - r.redis.Calls("blmove") }
 	began, fetches, pushes := time.Now(), fetched(), r.redis.Calls("lpush")+r.redis.Calls("rpush")
-	await(t, "each thread to fetch twice", true, func() bool { return fetched() >= fetches+2*2*threads })
+	waits := r.redis.Calls("blmove") // Each lasts a second.
+	await(t, "each thread to fetch twice", true, func() bool { return r.redis.Calls("blmove") >= waits+5 })
 	// Sidekiq's fetch blocks for two seconds. One that was under way may be sent again.
 	if n := (fetched() - fetches) / 2; float64(n) > threads*(time.Since(began).Seconds()/2+2) {
 		t.Errorf("idle workers fetched %d times in %v", n, time.Since(began))
