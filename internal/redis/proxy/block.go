@@ -11,25 +11,25 @@ import (
 
 // A block is a whole transaction, sent as one request. That leaves no state on
 // its link, so it can share one, and it can be redirected or merged as a unit.
-// Its EXEC is the job that carries it.
+// Its EXEC is the errand that carries it.
 
 // gatherBlock adds the rest of a transaction that is complete in the input, and
 // returns where it ends. For one that needs more care it adds nothing and returns 0.
-func (s *session) gatherBlock(r *round, multi *job, at int) int {
+func (s *session) gatherBlock(r *round, multi *errand, at int) int {
 	buf, start := s.in.Bytes(), at
 	var p resp.Parser
 	route := route{slot: -1}
 	for len(multi.Args) == 1 && at-start < bigRequest {
-		j, end, _ := s.parse(r, &p, buf, at)
+		e, end, _ := s.parse(r, &p, buf, at)
 		at = end
-		if j == nil || at-start > bigRequest {
+		if e == nil || at-start > bigRequest {
 			break
 		}
-		if j.Cmd.Name == "exec" && len(j.Args) == 1 {
+		if e.Cmd.Name == "exec" && len(e.Args) == 1 {
 			s.sealBlock(r, multi, &route)
 			return at
 		}
-		if j.Cmd.Is(command.Stateful|command.Admin|command.Blocking) || s.place(r, &route, j) != nil {
+		if e.Cmd.Is(command.Stateful|command.Admin|command.Blocking) || s.place(r, &route, e) != nil {
 			break
 		}
 	}
@@ -43,31 +43,31 @@ type route struct {
 	slot   int
 }
 
-// place narrows the route to suit j, or returns why it cannot.
-func (s *session) place(r *round, to *route, j *job) resp.Raw {
+// place narrows the route to suit e, or returns why it cannot.
+func (s *session) place(r *round, to *route, e *errand) resp.Raw {
 	t := r.topology
 	switch {
 	case !s.sharded(t):
-	case s.unplaced(j):
-		return cannotPlace(j)
-	case j.Shard == nil, j.Cmd.SortsByPattern(j.Args):
+	case s.unplaced(e):
+		return cannotPlace(e)
+	case e.Shard == nil, e.Cmd.SortsByPattern(e.Args):
 		return resp.Raw(errCrossSlot)
-	case j.Cmd.Name == "scan", s.everyShard(j) != joinOne:
-		return resp.Errorf("CROSSSLOT '%s' covers every shard, and a transaction only one", j.Cmd.Name)
-	case j.Slot < 0:
-	case to.placed && !s.together(t, to.slot, j.Slot),
-		s.watch != nil && !s.watch.broken && t.Owner(s.watch.slot) != t.Owner(j.Slot):
+	case e.Cmd.Name == "scan", s.everyShard(e) != joinOne:
+		return resp.Errorf("CROSSSLOT '%s' covers every shard, and a transaction only one", e.Cmd.Name)
+	case e.Slot < 0:
+	case to.placed && !s.together(t, to.slot, e.Slot),
+		s.watch != nil && !s.watch.broken && t.Owner(s.watch.slot) != t.Owner(e.Slot):
 		return resp.Raw(errCrossSlot)
 	default:
-		to.placed, to.slot = true, j.Slot
+		to.placed, to.slot = true, e.Slot
 	}
 	return nil
 }
 
-// sealBlock makes a block of the jobs from multi to the round's last.
-func (s *session) sealBlock(r *round, multi *job, to *route) {
-	exec := r.jobs[len(r.Calls)-1]
-	exec.block = r.jobs[multi.Index:exec.Index:exec.Index]
+// sealBlock makes a block of the errands from multi to the round's last.
+func (s *session) sealBlock(r *round, multi *errand, to *route) {
+	exec := r.errands[len(r.Calls)-1]
+	exec.block = r.errands[multi.Index:exec.Index:exec.Index]
 	exec.Slot = to.slot
 	switch {
 	case s.watch != nil:
@@ -75,9 +75,9 @@ func (s *session) sealBlock(r *round, multi *job, to *route) {
 	case to.placed:
 		exec.Shard = r.topology.Owner(to.slot)
 	}
-	for _, j := range r.jobs[multi.Index : exec.Index+1] {
-		j.InTx, j.Shard = true, exec.Shard
-		if j.Cmd.Is(command.Script) {
+	for _, e := range r.errands[multi.Index : exec.Index+1] {
+		e.InTx, e.Shard = true, exec.Shard
+		if e.Cmd.Is(command.Script) {
 			r.lane = backend.Scripts
 		}
 	}
@@ -87,15 +87,15 @@ func (s *session) sealBlock(r *round, multi *job, to *route) {
 }
 
 // packBlock writes the request, once the stages have had their say.
-func (s *session) packBlock(exec *job) {
-	if slices.ContainsFunc(exec.block, func(j *job) bool { return j.Slot >= 0 && j.Shard != exec.Shard }) {
+func (s *session) packBlock(exec *errand) {
+	if slices.ContainsFunc(exec.block, func(e *errand) bool { return e.Slot >= 0 && e.Shard != exec.Shard }) {
 		s.reroute(exec)
 	}
 	wire, sent := exec.buf[:0], 0
-	for i, j := range exec.block {
-		if i == 0 || j.Fate() == call.Pass {
-			wire, sent = append(wire, j.Wire...), sent+1
-			exec.Write = exec.Write || j.Write
+	for i, e := range exec.block {
+		if i == 0 || e.Fate() == call.Pass {
+			wire, sent = append(wire, e.Wire...), sent+1
+			exec.Write = exec.Write || e.Write
 		}
 	}
 	wire = append(wire, exec.Wire...)
@@ -117,13 +117,13 @@ func (s *session) packBlock(exec *job) {
 }
 
 // reroute follows the keys of a block in which a stage has rewritten some.
-func (s *session) reroute(exec *job) {
+func (s *session) reroute(exec *errand) {
 	to := route{slot: -1}
-	for _, j := range exec.block {
-		if j.Fate() != call.Pass {
+	for _, e := range exec.block {
+		if e.Fate() != call.Pass {
 			continue
 		}
-		if refusal := s.place(exec.round, &to, j); refusal != nil {
+		if refusal := s.place(exec.round, &to, e); refusal != nil {
 			exec.Answer(refusal)
 			return
 		}
@@ -133,10 +133,10 @@ func (s *session) reroute(exec *job) {
 	}
 }
 
-// abort gives a job that did not run its final reply.
-func (j *job) abort(reply resp.Raw) {
-	j.SetReply(reply)
-	j.Outcome = backend.NotSent
+// abort gives an errand that did not run its final reply.
+func (e *errand) abort(reply resp.Raw) {
+	e.SetReply(reply)
+	e.Outcome = backend.NotSent
 }
 
 var (
@@ -145,10 +145,10 @@ var (
 )
 
 // concludeBlock deals the replies out to the block, and leaves EXEC its own.
-func (j *job) concludeBlock() {
-	replied := j.Outcome == backend.Replied && j.Fate() == call.Pass
-	rest := j.Reply
-	for i, m := range j.block {
+func (e *errand) concludeBlock() {
+	replied := e.Outcome == backend.Replied && e.Fate() == call.Pass
+	rest := e.Reply
+	for i, m := range e.block {
 		switch {
 		case replied && (i == 0 || m.Fate() == call.Pass):
 			m.ack, rest = rest.Cut()
@@ -158,23 +158,23 @@ func (j *job) concludeBlock() {
 			m.ack = ackQueued
 		}
 	}
-	j.SetReply(rest)
-	ran := j.ran()
+	e.SetReply(rest)
+	ran := e.ran()
 	_, values := rest.Body()
-	for _, m := range j.block {
+	for _, m := range e.block {
 		switch {
-		case m.Fate() == call.TakenOver && j.Fate() != call.TakenOver:
+		case m.Fate() == call.TakenOver && e.Fate() != call.TakenOver:
 			continue
 		case m.Fate() != call.Pass:
 		case string(m.ack) != resp.Queued:
 			m.SetReply(m.ack)
-			m.Outcome = j.Outcome
+			m.Outcome = e.Outcome
 		case ran:
 			var v resp.Raw
 			v, values = values.Cut()
 			m.SetReply(v)
-			m.Outcome, m.Merged = backend.Replied, j.Merged
-		case j.Outcome == backend.Unknown:
+			m.Outcome, m.Merged = backend.Replied, e.Merged
+		case e.Outcome == backend.Unknown:
 			m.SetReply(rest)
 			m.Outcome = backend.Unknown
 		default:
@@ -185,12 +185,12 @@ func (j *job) concludeBlock() {
 }
 
 // ran reports whether Redis carried out the transaction of a concluded EXEC.
-func (j *job) ran() bool {
-	return j.Outcome == backend.Replied && j.Fate() == call.Pass && j.Reply.Kind() == '*' && !j.Reply.IsNull()
+func (e *errand) ran() bool {
+	return e.Outcome == backend.Replied && e.Fate() == call.Pass && e.Reply.Kind() == '*' && !e.Reply.IsNull()
 }
 
 // emitBlock writes a transaction's replies, with its acknowledgements if they are still owed.
-func (r *round) emitBlock(exec *job, acks bool) {
+func (r *round) emitBlock(exec *errand, acks bool) {
 	queued := 0
 	aborted := exec.Reply.IsErrorWith("EXECABORT Transaction discarded because of previous")
 	for _, m := range exec.block {
@@ -217,12 +217,12 @@ func (r *round) emitBlock(exec *job, acks bool) {
 	}
 }
 
-// isNested reports whether j is refused inside MULTI in a way that aborts the
+// isNested reports whether e is refused inside MULTI in a way that aborts the
 // transaction on some servers and not on others.
-func isNested(j *job) bool { return j.Cmd.Name == "multi" || j.Cmd.Name == "watch" }
+func isNested(e *errand) bool { return e.Cmd.Name == "multi" || e.Cmd.Name == "watch" }
 
 // absorbBlock applies what a transaction did to its connection.
-func (s *session) absorbBlock(exec *job) {
+func (s *session) absorbBlock(exec *errand) {
 	for _, m := range exec.block[1:] {
 		if m.Cmd.Name == "client|kill" && m.Outcome == backend.Replied {
 			s.finishKill(m)

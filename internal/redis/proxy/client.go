@@ -59,9 +59,9 @@ func isName(b []byte) bool {
 }
 
 // client runs the CLIENT subcommands that concern the connection.
-func (s *session) client(j *job) resp.Raw {
-	last := j.Args[len(j.Args)-1]
-	switch j.Cmd.Name {
+func (s *session) client(e *errand) resp.Raw {
+	last := e.Args[len(e.Args)-1]
+	switch e.Cmd.Name {
 	case "client|getname":
 		if name := s.profile.Load().name; name != "" {
 			return resp.AppendBulk(nil, name)
@@ -73,42 +73,42 @@ func (s *session) client(j *job) resp.Raw {
 		}
 		s.rename(func(p *profile) { p.name = string(last) })
 	case "client|setinfo":
-		return s.setInfo(j.Args[2], last)
+		return s.setInfo(e.Args[2], last)
 	case "client|reply":
-		return s.setReplies(j, last)
+		return s.setReplies(e, last)
 	case "client|capa":
-		if slices.ContainsFunc(j.Args[2:], func(arg []byte) bool { return resp.Is(arg, "redirect") }) {
+		if slices.ContainsFunc(e.Args[2:], func(arg []byte) bool { return resp.Is(arg, "redirect") }) {
 			s.editProfile(func(p *profile) { p.capabilities = "r" })
 		}
 	case "client|maint_notifications": // Its pushes would name servers that the client cannot use.
-		return resp.Errorf("ERR unknown subcommand '%s'. Try CLIENT HELP.", j.Args[1])
+		return resp.Errorf("ERR unknown subcommand '%s'. Try CLIENT HELP.", e.Args[1])
 	case "client|list":
-		return s.listClients(j)
+		return s.listClients(e)
 	case "client|kill":
-		return s.killClients(j)
+		return s.killClients(e)
 	case "client|unblock":
-		return s.unblockClient(j)
+		return s.unblockClient(e)
 	case "client|id", "client|info":
-		return s.describe(j)
+		return s.describe(e)
 	case "client|tracking":
-		return s.track(j)
+		return s.track(e)
 	default:
-		return s.onOwnLink(j)
+		return s.onOwnLink(e)
 	}
 	return ackOK
 }
 
 // describe runs CLIENT ID or CLIENT INFO. With several shards no link's id stands for
 // the client, and the same id means a stranger on the next shard, so it gets the proxy's.
-func (s *session) describe(j *job) resp.Raw {
-	reply, sharded := s.onOwnLink(j), s.sharded(j.round.topology)
+func (s *session) describe(e *errand) resp.Raw {
+	reply, sharded := s.onOwnLink(e), s.sharded(e.round.topology)
 	switch {
 	case reply.IsError():
 		return reply
-	case j.Cmd.Name == "client|id" && !sharded:
+	case e.Cmd.Name == "client|id" && !sharded:
 		s.editProfile(func(p *profile) { p.linkID, _ = reply.Int() })
 		return reply
-	case j.Cmd.Name == "client|id":
+	case e.Cmd.Name == "client|id":
 		return resp.AppendInt(nil, s.id)
 	}
 	text := strings.Replace(string(reply.Bytes()), " name="+s.backend.LinkName(), " name=", 1)
@@ -120,12 +120,12 @@ func (s *session) describe(j *job) resp.Raw {
 }
 
 // onOwnLink runs a command for which the client needs a connection of its own to Redis.
-func (s *session) onOwnLink(j *job) resp.Raw {
-	own := s.privateLink(j.Shard, true)
-	reply := own.Do(j.Wire)
-	if !reply.IsError() && len(j.Args) > 2 && j.Cmd.Name != "client|caching" {
-		s.inform(j.Wire, own)
-		s.absorb(j)
+func (s *session) onOwnLink(e *errand) resp.Raw {
+	own := s.privateLink(e.Shard, true)
+	reply := own.Do(e.Wire)
+	if !reply.IsError() && len(e.Args) > 2 && e.Cmd.Name != "client|caching" {
+		s.inform(e.Wire, own)
+		s.absorb(e)
 	}
 	return reply
 }
@@ -144,10 +144,10 @@ func (s *session) setInfo(attribute, value []byte) resp.Raw {
 	return ackOK
 }
 
-func (s *session) setReplies(j *job, mode []byte) resp.Raw {
+func (s *session) setReplies(e *errand, mode []byte) resp.Raw {
 	switch {
 	case resp.Is(mode, "on"):
-		s.replies, j.round.muted = replyOn, false
+		s.replies, e.round.muted = replyOn, false
 		return ackOK
 	case resp.Is(mode, "off"):
 		s.replies = replyOff
@@ -162,13 +162,13 @@ func (s *session) setReplies(j *job, mode []byte) resp.Raw {
 // track runs CLIENT TRACKING. Across shards there is no one "next command" for
 // CLIENT CACHING to apply to, so OPTIN and OPTOUT become plain tracking, which
 // only invalidates more.
-func (s *session) track(j *job) resp.Raw {
-	t := j.round.topology
+func (s *session) track(e *errand) resp.Raw {
+	t := e.round.topology
 	if !s.sharded(t) {
-		return s.onOwnLink(j)
+		return s.onOwnLink(e)
 	}
-	args, broadcast := slices.Clone(j.Args[:3]), false
-	for rest := j.Args[3:]; len(rest) > 0; rest = rest[1:] {
+	args, broadcast := slices.Clone(e.Args[:3]), false
+	for rest := e.Args[3:]; len(rest) > 0; rest = rest[1:] {
 		switch {
 		case resp.Is(rest[0], "redirect"):
 			return resp.Errorf("ERR heatsink: REDIRECT needs a single shard; use RESP3 to get invalidations")
@@ -181,8 +181,8 @@ func (s *session) track(j *job) resp.Raw {
 		}
 		args = append(args, rest[0])
 	}
-	j.Rewrite(args...)
-	reply := s.onOwnLink(j)
+	e.Rewrite(args...)
+	reply := s.onOwnLink(e)
 	if broadcast && !reply.IsError() {
 		for _, sh := range t.Shards {
 			s.privateLink(sh, true)

@@ -13,9 +13,9 @@ import (
 
 // This file has the commands that are about other connections.
 
-// administer runs j where it holds up no other client.
-func (s *session) administer(j *job) resp.Raw {
-	return s.runAlone(j.Shard, &backend.Request{Wire: j.Wire}).Reply
+// administer runs e where it holds up no other client.
+func (s *session) administer(e *errand) resp.Raw {
+	return s.runAlone(e.Shard, &backend.Request{Wire: e.Wire}).Reply
 }
 
 func (s *session) runAlone(sh *backend.Shard, r *backend.Request) *backend.Request {
@@ -42,14 +42,14 @@ func (s *session) selected(f clientFilter) (found []listing) {
 }
 
 // listClients adds the proxy's clients to Redis's, which are mostly links.
-func (s *session) listClients(j *job) resp.Raw {
-	reply := s.administer(j)
+func (s *session) listClients(e *errand) resp.Raw {
+	reply := s.administer(e)
 	if reply.IsError() {
 		return reply
 	}
 	var text strings.Builder
 	text.Write(reply.Bytes())
-	for _, l := range s.selected(parseClientFilter(j.Args[2:])) {
+	for _, l := range s.selected(parseClientFilter(e.Args[2:])) {
 		text.WriteString(l.String())
 	}
 	return resp.AppendText(nil, s.identity.Protocol, text.String())
@@ -57,24 +57,24 @@ func (s *session) listClients(j *job) resp.Raw {
 
 // unblockClient follows the id of one of the proxy's clients to the link that it is blocked on,
 // or to the stage that keeps it waiting.
-func (s *session) unblockClient(j *job) resp.Raw {
-	id, _ := resp.ParseInt(j.Args[2])
+func (s *session) unblockClient(e *errand) resp.Raw {
+	id, _ := resp.ParseInt(e.Args[2])
 	if c := s.server.session(id); c != nil {
 		c.unblocking.Lock()
 		defer c.unblocking.Unlock()
 		if l := c.blocked.Load(); l != nil {
 			sh, linkID := l.Where()
-			args := slices.Clone(j.Args)
+			args := slices.Clone(e.Args)
 			args[2] = []byte(cmp.Or(linkID, "0")) // which nobody has
 			return s.runAlone(sh, &backend.Request{Wire: resp.AppendCommand(nil, args...)}).Reply
 		}
 	}
-	reply := s.administer(j)
+	reply := s.administer(e)
 	if reply.IsError() {
 		return reply
 	}
 	cause := errUnblocked
-	if len(j.Args) > 3 && resp.Is(j.Args[3], "error") {
+	if len(e.Args) > 3 && resp.Is(e.Args[3], "error") {
 		cause = errUnblockedWithError
 	}
 	s.server.each(func(c *session) {
@@ -104,21 +104,21 @@ func killOptions(args [][]byte) [][]byte {
 }
 
 // killClients closes the clients that match, on the proxy and then on the shards.
-func (s *session) killClients(j *job) resp.Raw {
+func (s *session) killClients(e *errand) resp.Raw {
 	// The link that asks must live to answer.
-	args := slices.Concat(j.Args[:2], killOptions(j.Args), [][]byte{[]byte("SKIPME"), []byte("yes")})
+	args := slices.Concat(e.Args[:2], killOptions(e.Args), [][]byte{[]byte("SKIPME"), []byte("yes")})
 	// Redis decides whether this user may, and whether the options are right, on a kill that finds nobody.
 	trial := resp.AppendCommand(nil, slices.Concat(args, [][]byte{[]byte("ADDR"), []byte("nobody")})...)
-	verdict := s.runAlone(j.Shard, &backend.Request{Wire: trial}).Reply
+	verdict := s.runAlone(e.Shard, &backend.Request{Wire: trial}).Reply
 	if verdict.IsError() {
 		return verdict
 	}
-	filter := parseClientFilter(killOptions(j.Args))
+	filter := parseClientFilter(killOptions(e.Args))
 	killed := s.dismiss(filter)
 
-	shards := j.round.topology.Shards
+	shards := e.round.topology.Shards
 	if filter["id"] != nil { // Each shard has its own ids, and CLIENT LIST shows this one's.
-		shards = []*backend.Shard{j.Shard}
+		shards = []*backend.Shard{e.Shard}
 	}
 	var failure resp.Raw
 	for _, sh := range shards {
@@ -131,7 +131,7 @@ func (s *session) killClients(j *job) resp.Raw {
 	switch {
 	case failure != nil:
 		return failure
-	case len(j.Args) > 3:
+	case len(e.Args) > 3:
 		return resp.AppendInt(nil, killed)
 	case killed == 0:
 		return resp.Errorf("ERR No such client")
@@ -173,15 +173,15 @@ func countAt(list resp.Raw, addrs map[string]bool) (n int64) {
 }
 
 // finishKill closes the proxy's clients for a CLIENT KILL that Redis ran in a transaction.
-func (s *session) finishKill(j *job) {
-	if j.Reply.IsError() && !j.Reply.IsErrorWith("ERR No such client") {
+func (s *session) finishKill(e *errand) {
+	if e.Reply.IsError() && !e.Reply.IsErrorWith("ERR No such client") {
 		return
 	}
-	ours := s.dismiss(parseClientFilter(killOptions(j.Args)))
-	if theirs, counts := j.Reply.Int(); counts {
-		j.SetReply(resp.AppendInt(nil, theirs+ours))
+	ours := s.dismiss(parseClientFilter(killOptions(e.Args)))
+	if theirs, counts := e.Reply.Int(); counts {
+		e.SetReply(resp.AppendInt(nil, theirs+ours))
 	} else if ours > 0 {
-		j.SetReply(ackOK)
+		e.SetReply(ackOK)
 	}
 }
 

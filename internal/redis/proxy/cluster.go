@@ -14,14 +14,14 @@ import (
 
 // cluster answers CLUSTER in front of a Redis Cluster. The proxy appears as a
 // cluster of one node that owns every slot, so cluster clients stay with it.
-func (s *session) cluster(j *job) resp.Raw {
+func (s *session) cluster(e *errand) resp.Raw {
 	addr := cmp.Or(s.server.opts.Advertise, s.conn.LocalAddr().String())
 	host, portText, _ := net.SplitHostPort(addr)
 	port, _ := resp.ParseInt([]byte(portText))
 	sum := sha256.Sum256([]byte(addr))
 	id, protocol := hex.EncodeToString(sum[:20]), s.identity.Protocol
 
-	switch sub := strings.ToLower(string(j.Args[1])); sub {
+	switch sub := strings.ToLower(string(e.Args[1])); sub {
 	case "myid", "myshardid":
 		return resp.AppendBulk(nil, id)
 	case "slots":
@@ -47,16 +47,16 @@ func (s *session) cluster(j *job) resp.Raw {
 	case "replicas", "slaves":
 		return resp.AppendArray(nil, 0)
 	case "countkeysinslot", "getkeysinslot":
-		if len(j.Args) > 2 {
-			if slot, _ := resp.ParseInt(j.Args[2]); slot >= 0 && slot < shard.Slots {
-				j.Shard = j.round.topology.Owner(int(slot))
+		if len(e.Args) > 2 {
+			if slot, _ := resp.ParseInt(e.Args[2]); slot >= 0 && slot < shard.Slots {
+				e.Shard = e.round.topology.Owner(int(slot))
 			}
 		}
-		return s.administer(j)
+		return s.administer(e)
 	case "info", "keyslot", "help":
-		return s.administer(j)
+		return s.administer(e)
 	default:
-		return resp.Errorf("ERR heatsink: CLUSTER %.32s is for one node; connect to that node itself", j.Args[1])
+		return resp.Errorf("ERR heatsink: CLUSTER %.32s is for one node; connect to that node itself", e.Args[1])
 	}
 }
 

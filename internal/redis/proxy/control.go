@@ -10,31 +10,31 @@ import (
 )
 
 // control runs a command that concerns the connection itself, and concludes it.
-func (s *session) control(ctx context.Context, j *job) {
-	name := j.Cmd.Name
+func (s *session) control(ctx context.Context, e *errand) {
+	name := e.Cmd.Name
 	switch {
-	case name == "quit" || name == "post" || name == "host:" || name == "reset" && len(j.Args) == 1:
-	case s.onlyListening(), !j.Cmd.Accepts(len(j.Args)) && s.access == granted:
+	case name == "quit" || name == "post" || name == "host:" || name == "reset" && len(e.Args) == 1:
+	case s.onlyListening(), !e.Cmd.Accepts(len(e.Args)) && s.access == granted:
 		// Redis will refuse it.
-		j.round.enlist(j)
-		s.exchange(ctx, j.round)
+		e.round.enlist(e)
+		s.exchange(ctx, e.round)
 		return
 	case name == "watch":
-		s.startWatch(ctx, j)
+		s.startWatch(ctx, e)
 		return
 	}
-	reply := s.controlReply(ctx, j)
-	j.SetReply(reply)
-	j.Outcome = backend.Replied
-	j.conclude()
+	reply := s.controlReply(ctx, e)
+	e.SetReply(reply)
+	e.Outcome = backend.Replied
+	e.conclude()
 }
 
-func (s *session) controlReply(ctx context.Context, j *job) resp.Raw {
-	name := j.Cmd.Name
-	if !j.Cmd.Accepts(len(j.Args)) {
-		return wrongArity(j)
+func (s *session) controlReply(ctx context.Context, e *errand) resp.Raw {
+	name := e.Cmd.Name
+	if !e.Cmd.Accepts(len(e.Args)) {
+		return wrongArity(e)
 	}
-	if refusal := s.forbidden(j); refusal != nil {
+	if refusal := s.forbidden(e); refusal != nil {
 		return refusal
 	}
 	switch name {
@@ -46,17 +46,17 @@ func (s *session) controlReply(ctx context.Context, j *job) resp.Raw {
 		return nil
 	case "reset":
 		s.reset()
-		j.round.muted = false
+		e.round.muted = false
 		return resp.Raw("+RESET\r\n")
 	case "hello":
-		return s.hello(j)
+		return s.hello(e)
 	case "auth", "select":
-		if id, ok := s.identityAfter(j); ok {
-			return s.become(j, id, j.Wire)
+		if id, ok := s.identityAfter(e); ok {
+			return s.become(e, id, e.Wire)
 		}
-		return s.aside(j)
+		return s.aside(e)
 	case "multi":
-		return s.multi(j)
+		return s.multi(e)
 	case "exec":
 		return resp.Errorf("ERR EXEC without MULTI")
 	case "discard":
@@ -65,26 +65,26 @@ func (s *session) controlReply(ctx context.Context, j *job) resp.Raw {
 		s.unwatch(false)
 		return ackOK
 	case "wait", "waitaof":
-		return s.wait(ctx, j)
+		return s.wait(ctx, e)
 	case "cluster":
-		return s.cluster(j)
+		return s.cluster(e)
 	case "readonly", "readwrite", "asking":
 		if s.backend.IsCluster() {
 			return ackOK
 		}
-		return s.aside(j)
+		return s.aside(e)
 	}
 	if isUnsupported(name) {
 		return resp.Errorf("ERR heatsink: '%s' cannot pass a proxy; connect to Redis itself", name)
 	}
-	return s.client(j)
+	return s.client(e)
 }
 
 // forbidden returns Redis's refusal of a command that the proxy would carry out
 // itself. It asks with a form of the command that leaves a shared link as it is.
-func (s *session) forbidden(j *job) resp.Raw {
+func (s *session) forbidden(e *errand) resp.Raw {
 	var harmless []string
-	switch j.Cmd.Name {
+	switch e.Cmd.Name {
 	case "wait":
 		harmless = []string{"WAIT", "0", "0"}
 	case "waitaof":
@@ -98,7 +98,7 @@ func (s *session) forbidden(j *job) resp.Raw {
 	default:
 		return nil
 	}
-	reply := s.ask(j.Shard, s.identity, resp.Command(harmless...)).Reply
+	reply := s.ask(e.Shard, s.identity, resp.Command(harmless...)).Reply
 	if reply.IsErrorWith("NOPERM") {
 		return reply
 	}
@@ -109,10 +109,10 @@ func isUnsupported(name string) bool {
 	return name == "sync" || name == "psync" || name == "replconf" || name == "script|debug"
 }
 
-// aside runs j on a borrowed link, which it keeps only if j failed.
-func (s *session) aside(j *job) resp.Raw {
-	l := j.Shard.Borrow(s.identity)
-	reply := l.Do(j.Wire)
+// aside runs e on a borrowed link, which it keeps only if e failed.
+func (s *session) aside(e *errand) resp.Raw {
+	l := e.Shard.Borrow(s.identity)
+	reply := l.Do(e.Wire)
 	if reply.IsError() {
 		l.Return()
 	} else {
@@ -122,38 +122,38 @@ func (s *session) aside(j *job) resp.Raw {
 }
 
 // absorb notes what a command that succeeded on the client's own link did to it.
-func (s *session) absorb(j *job) {
-	switch j.Cmd.Name {
+func (s *session) absorb(e *errand) {
+	switch e.Cmd.Name {
 	case "auth", "select":
-		id, _ := s.identityAfter(j)
+		id, _ := s.identityAfter(e)
 		s.setIdentity(id)
 	case "hello":
-		g, _ := s.parseHello(j.Args)
+		g, _ := s.parseHello(e.Args)
 		s.setIdentity(g.identity)
 		if g.name != nil {
 			s.rename(func(p *profile) { p.name = string(g.name) })
 		}
 	case "client|setname", "client|setinfo":
-		s.client(j)
+		s.client(e)
 	case "client|tracking":
-		s.private.tracking = resp.Is(j.Args[2], "on")
+		s.private.tracking = resp.Is(e.Args[2], "on")
 		s.caches.Store(s.private.tracking)
 		s.setMode(tracking, s.private.tracking)
-		s.remember(j, !s.private.tracking)
+		s.remember(e, !s.private.tracking)
 	case "client|no-touch", "client|no-evict", "client|import-source":
-		s.remember(j, true)
-		s.setMode(modeSetBy(j.Cmd.Name), resp.Is(j.Args[2], "on"))
+		s.remember(e, true)
+		s.setMode(modeSetBy(e.Cmd.Name), resp.Is(e.Args[2], "on"))
 	}
 }
 
 // remember keeps a setting for the links that the client has yet to get.
-func (s *session) remember(j *job, replace bool) {
+func (s *session) remember(e *errand, replace bool) {
 	s.private.settings = slices.DeleteFunc(s.private.settings, func(wire []byte) bool {
 		args, _, _ := new(resp.Parser).Parse(wire, nil)
-		return slices.Equal(wire, j.Wire) || replace && s.backend.Commands().Lookup(args) == j.Cmd
+		return slices.Equal(wire, e.Wire) || replace && s.backend.Commands().Lookup(args) == e.Cmd
 	})
-	if resp.Is(j.Args[2], "on") {
-		s.private.settings = append(s.private.settings, slices.Clone(j.Wire))
+	if resp.Is(e.Args[2], "on") {
+		s.private.settings = append(s.private.settings, slices.Clone(e.Wire))
 	}
 	s.private.always = len(s.private.settings) > 0
 }

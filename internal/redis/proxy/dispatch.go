@@ -26,83 +26,83 @@ type group struct {
 // run gets a reply for every call of a round that the stages have admitted.
 func (s *session) run(ctx context.Context, r *round) {
 	s.activeAt.Store(int64(r.Now.Sub(s.since)))
-	jobs := r.jobs[:len(r.Calls)]
-	takeOver := slices.IndexFunc(jobs, func(j *job) bool { return j.Fate() == call.TakenOver })
+	errands := r.errands[:len(r.Calls)]
+	takeOver := slices.IndexFunc(errands, func(e *errand) bool { return e.Fate() == call.TakenOver })
 	if takeOver >= 0 {
-		last := r.steps[jobs[takeOver].step].last
-		r.cut(jobs[takeOver].step + 1)
-		for _, j := range jobs[last+1:] {
-			j.Outcome = backend.NotSent
-			j.tell()
+		last := r.steps[errands[takeOver].step].last
+		r.cut(errands[takeOver].step + 1)
+		for _, e := range errands[last+1:] {
+			e.Outcome = backend.NotSent
+			e.tell()
 		}
-		jobs = jobs[:last+1]
+		errands = errands[:last+1]
 	}
 
-	for _, j := range jobs {
-		if j.block != nil && j.Fate() == call.Pass {
-			s.packBlock(j)
+	for _, e := range errands {
+		if e.block != nil && e.Fate() == call.Pass {
+			s.packBlock(e)
 		}
 		switch {
-		case j.InTx && j.block == nil: // Its EXEC carries it.
-		case j.Fate() == call.Answered:
-			j.conclude()
-		case j.Fate() == call.TakenOver:
+		case e.InTx && e.block == nil: // Its EXEC carries it.
+		case e.Fate() == call.Answered:
+			e.conclude()
+		case e.Fate() == call.TakenOver:
 		case r.kind == local:
-			s.control(ctx, j)
-		case r.kind == together && !j.InTx && j.Cmd.Is(command.Stateful|command.Blocking) && s.kindOf(j) != together:
-			j.Answer(resp.Errorf("ERR heatsink: a stage made '%s' of a command that shares its link", j.Cmd.Name))
-			j.conclude()
+			s.control(ctx, e)
+		case r.kind == together && !e.InTx && e.Cmd.Is(command.Stateful|command.Blocking) && s.kindOf(e) != together:
+			e.Answer(resp.Errorf("ERR heatsink: a stage made '%s' of a command that shares its link", e.Cmd.Name))
+			e.conclude()
 		default:
-			r.enlist(j)
+			r.enlist(e)
 		}
 	}
 	s.exchange(ctx, r)
-	if last := jobs[len(jobs)-1]; r.kind == apart && last.block != nil {
+	if last := errands[len(errands)-1]; r.kind == apart && last.block != nil {
 		s.absorbBlock(last)
 	} else if r.kind == apart {
-		s.keepAltered(jobs)
+		s.keepAltered(errands)
 	}
 
 	if takeOver >= 0 {
-		for _, j := range jobs[takeOver:] {
-			if j.Fate() == call.TakenOver {
-				s.handOver(ctx, j)
+		for _, e := range errands[takeOver:] {
+			if e.Fate() == call.TakenOver {
+				s.handOver(ctx, e)
 			}
 		}
 	}
 }
 
-// enlist puts j in its shard's group.
-func (r *round) enlist(j *job) {
+// enlist puts e in its shard's group.
+func (r *round) enlist(e *errand) {
 	i := len(r.groups) - 1
-	for i >= 0 && r.groups[i].shard != j.Shard {
+	for i >= 0 && r.groups[i].shard != e.Shard {
 		i--
 	}
 	if i < 0 {
 		i = len(r.groups)
 		r.groups = slices.Grow(r.groups, 1)[:i+1]
-		r.groups[i] = group{shard: j.Shard, requests: r.groups[i].requests[:0]}
+		r.groups[i] = group{shard: e.Shard, requests: r.groups[i].requests[:0]}
 	}
 	g := &r.groups[i]
-	g.requests = append(g.requests, &j.Request)
+	g.requests = append(g.requests, &e.Request)
 	// A stage may have to undo what its own command did for a client that has left.
-	j.Wanted, j.Insists = r.session.conn.open, r.session.handing != nil
-	g.pausable = g.pausable || j.pausable()
-	j.RoutedBy = r.routedBy
-	if r.routedBy != nil && j.sweeps() {
-		j.keepSignpost()
+	e.Wanted, e.Insists = r.session.conn.open, r.session.handing != nil
+	g.pausable = g.pausable || e.pausable()
+	e.RoutedBy = r.routedBy
+	if r.routedBy != nil && e.sweeps() {
+		e.keepSignpost()
 	}
-	if j.Write && !g.write {
+	if e.Write && !g.write {
 		g.write = true
-		r.session.noteWrite(j)
+		r.session.noteWrite(e)
 	}
-	if r.kind != together && j.block == nil {
-		j.Wait, j.Subscription = j.Cmd.Blocks(j.Args), subscription(j)
-		j.slice()
+	if r.kind != together && e.block == nil {
+		e.Wait, e.Subscription = e.Cmd.Blocks(e.Args), subscription(e)
+		e.slice()
 	}
 }
 
-// exchange sends the enlisted jobs and waits for them, as often as it takes.
+// exchange sends the enlisted errands and waits for them, as often as it takes.
 func (s *session) exchange(ctx context.Context, r *round) {
 	for len(r.groups) > 0 {
 		n := 0
@@ -153,13 +153,13 @@ func (s *session) sendGroups(r *round) {
 }
 
 func (s *session) send(r *round, g *group) {
-	first, _ := g.requests[0].Owner.(*job)
+	first, _ := g.requests[0].Owner.(*errand)
 	own := s.privateFor(g.shard, first)
 	switch {
 	case own != nil:
 		for _, request := range g.requests {
-			j, _ := request.Owner.(*job)
-			j.link = own
+			e, _ := request.Owner.(*errand)
+			e.link = own
 		}
 		g.link = own.Link
 	case r.kind == together:
@@ -181,13 +181,13 @@ func (g *group) giveBack() {
 	if g.borrowed == nil {
 		return
 	}
-	j, _ := g.requests[0].Owner.(*job)
+	e, _ := g.requests[0].Owner.(*errand)
 	switch {
-	case j.Reply.IsErrorWith("ERR Protocol error"):
-		j.round.session.ending = true
+	case e.Reply.IsErrorWith("ERR Protocol error"):
+		e.round.session.ending = true
 		g.borrowed.Close()
 	// A command that was withdrawn while Redis was paused is run again when the pause ends.
-	case j.Outcome != backend.Replied:
+	case e.Outcome != backend.Replied:
 		g.borrowed.Close()
 	default:
 		g.borrowed.Return()
@@ -195,9 +195,9 @@ func (g *group) giveBack() {
 	g.borrowed, g.link = nil, nil
 }
 
-func (j *job) endsScript() bool {
-	name := j.Cmd.Name
-	kills := len(j.Args) > 1 && resp.Is(j.Args[1], "kill")
+func (e *errand) endsScript() bool {
+	name := e.Cmd.Name
+	kills := len(e.Args) > 1 && resp.Is(e.Args[1], "kill")
 	return name == "shutdown" || kills && (name == "script" || name == "function")
 }
 
@@ -210,7 +210,7 @@ const drainPatience = 5 * time.Second
 // gets a new owner.
 func (s *session) awaitBlocked(ctx context.Context, r *round) {
 	g := &r.groups[0]
-	j, _ := g.requests[0].Owner.(*job)
+	e, _ := g.requests[0].Owner.(*errand)
 	s.conn.watch()
 	s.conn.watchIfFull = false
 	s.blocked.Store(g.link)
@@ -228,12 +228,12 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 		case <-r.done:
 			return
 		case <-t.Replaced:
-			old := t.Owner(max(j.Slot, 0))
+			old := t.Owner(max(e.Slot, 0))
 			t = s.backend.Topology()
-			now := t.Owner(max(j.Slot, 0))
+			now := t.Owner(max(e.Slot, 0))
 			stays := now == old || now == g.shard
 			if t.Placement != nil {
-				stays = s.stays(ctx, j, g, t)
+				stays = s.stays(ctx, e, g, t)
 			}
 			if stays {
 				continue
@@ -248,7 +248,7 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 		default:
 			g.link.Withdraw(r.done, 0)
 		}
-		if ctx.Err() != nil && j.Outcome != backend.Replied && s.conn.ctx.Err() != nil {
+		if ctx.Err() != nil && e.Outcome != backend.Replied && s.conn.ctx.Err() != nil {
 			// Say nothing, as Redis does when it stops: clients then reconnect.
 			s.ending, r.muted = true, true
 		}
@@ -257,31 +257,31 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 }
 
 // handOver runs the handler of a call that a stage has taken over.
-func (s *session) handOver(ctx context.Context, j *job) {
-	r := j.round
-	if last := r.jobs[r.steps[j.step].last]; !j.InTx || j == last || last.ran() {
-		s.handing = j
-		reply, outcome := s.handle(ctx, j)
+func (s *session) handOver(ctx context.Context, e *errand) {
+	r := e.round
+	if last := r.errands[r.steps[e.step].last]; !e.InTx || e == last || last.ran() {
+		s.handing = e
+		reply, outcome := s.handle(ctx, e)
 		s.handing = nil
-		j.SetReply(reply)
-		j.Outcome = outcome
+		e.SetReply(reply)
+		e.Outcome = outcome
 		if outcome != backend.Replied && s.conn.ctx.Err() != nil {
 			s.ending, r.muted = true, true // as for a blocked command that was withdrawn
 		}
 	}
-	j.conclude()
+	e.conclude()
 }
 
 // handle lets CLIENT UNBLOCK end a handler that stands in for a blocking command.
-func (s *session) handle(ctx context.Context, j *job) (resp.Raw, backend.Outcome) {
-	if j.InTx || j.Cmd.Blocks(j.Args) == 0 {
-		return j.Handler()(ctx, &j.Call)
+func (s *session) handle(ctx context.Context, e *errand) (resp.Raw, backend.Outcome) {
+	if e.InTx || e.Cmd.Blocks(e.Args) == 0 {
+		return e.Handler()(ctx, &e.Call)
 	}
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
 	s.interrupt.Store(&interrupt)
 	defer s.interrupt.Store(nil)
-	reply, outcome := j.Handler()(ctx, &j.Call)
+	reply, outcome := e.Handler()(ctx, &e.Call)
 	switch cause := context.Cause(ctx); {
 	case outcome != backend.NotSent:
 	case errors.Is(cause, errUnblocked):
@@ -317,15 +317,15 @@ func (s *session) Do(ctx context.Context, args ...[]byte) (resp.Raw, backend.Out
 	}()
 	s.round, r.stages = r, outer.stages[handing.stage+1:]
 
-	j := r.add()
+	e := r.add()
 	r.steps, r.ReadsFrom = append(r.steps, step{}), 1
-	j.Args = append(j.Args, args...)
-	j.Encode()
-	s.Resolve(&j.Call)
-	r.kind = s.kindOf(j)
+	e.Args = append(e.Args, args...)
+	e.Encode()
+	s.Resolve(&e.Call)
+	r.kind = s.kindOf(e)
 	if r.kind == local {
-		return resp.Errorf("ERR heatsink: a stage may not send '%s'", j.Cmd.Name), backend.NotSent
+		return resp.Errorf("ERR heatsink: a stage may not send '%s'", e.Cmd.Name), backend.NotSent
 	}
 	s.execute(ctx, r)
-	return slices.Clone(j.Reply), j.Outcome
+	return slices.Clone(e.Reply), e.Outcome
 }

@@ -18,22 +18,22 @@ var errReplyLimit = errors.New("one pipeline of its commands drew more than 1 Gi
 func (r *round) emit() {
 	s := r.session
 	steps := r.steps
-	for _, j := range r.jobs[:len(r.Calls)] {
+	for _, e := range r.errands[:len(r.Calls)] {
 		switch {
-		case j.shed && (j.Index < r.ReadsFrom || j.step == 0):
+		case e.shed && (e.Index < r.ReadsFrom || e.step == 0):
 			s.disconnect(errReplyLimit)
 			s.ending = true
 			return
-		case j.shed:
-			r.Repeat(&j.Call)
-		case j.Cause == backend.Refused:
+		case e.shed:
+			r.Repeat(&e.Call)
+		case e.Cause == backend.Refused:
 			s.ending = true // Redis no longer knows this user, and would have closed the connection.
 		}
 	}
 	repeats := s.repeats
 	s.repeats = 0
-	if c := r.Repeated(); c != nil && r.jobs[c.Index].step < len(steps) {
-		at := r.jobs[c.Index].step
+	if c := r.Repeated(); c != nil && r.errands[c.Index].step < len(steps) {
+		at := r.errands[c.Index].step
 		s.repeats = 1
 		if at == 0 {
 			s.repeats += repeats
@@ -104,95 +104,95 @@ func (r *round) writeHeader(kind byte, n int64) {
 }
 
 func (r *round) emitStep(st *step) {
-	jobs := r.jobs[st.first : st.last+1]
-	if r.muted && jobs[0].confirmed() {
+	errands := r.errands[st.first : st.last+1]
+	if r.muted && errands[0].confirmed() {
 		r.muted = false
 		defer func() { r.muted = true }()
 	}
 	switch st.join {
 	case joinOne:
-		r.write(jobs[0].Reply)
+		r.write(errands[0].Reply)
 		return
 	case joinBlock, joinExec:
-		r.emitBlock(jobs[len(jobs)-1], st.join == joinBlock)
+		r.emitBlock(errands[len(errands)-1], st.join == joinBlock)
 		return
 	}
-	for _, j := range jobs {
-		if j.Reply.IsError() != (st.join == joinEither) {
-			r.write(j.Reply)
+	for _, e := range errands {
+		if e.Reply.IsError() != (st.join == joinEither) {
+			r.write(e.Reply)
 			return
 		}
 	}
 	switch st.join {
 	case joinSum:
 		var sum int64
-		for _, j := range jobs {
-			n, _ := j.Reply.Int()
+		for _, e := range errands {
+			n, _ := e.Reply.Int()
 			sum += n
 		}
 		r.writeHeader(':', sum)
 	case joinLeast:
-		least := jobs[0].Reply
-		for _, j := range jobs[1:] {
-			least = worseWait(least, j.Reply)
+		least := errands[0].Reply
+		for _, e := range errands[1:] {
+			least = worseWait(least, e.Reply)
 		}
 		r.write(least)
 	case joinConcat:
-		r.writeHeader('*', r.open(jobs))
-		for _, j := range jobs {
-			r.write(j.values)
+		r.writeHeader('*', r.open(errands))
+		for _, e := range errands {
+			r.write(e.values)
 		}
 	case joinValues:
-		n := r.open(jobs)
+		n := r.open(errands)
 		r.writeHeader('*', n)
 		for _, at := range r.order[st.order:][:n] {
-			r.write(r.jobs[at].nextValue())
+			r.write(r.errands[at].nextValue())
 		}
 	case joinAll:
-		r.emitAll(jobs)
+		r.emitAll(errands)
 	case joinLeft:
-		r.emitLeft(jobs)
+		r.emitLeft(errands)
 	case joinScan:
-		r.emitScan(jobs[0].Reply, st.scanned)
+		r.emitScan(errands[0].Reply, st.scanned)
 	case joinFound:
-		found := slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.Reply.IsNull() })
+		found := slices.DeleteFunc(slices.Clone(errands), func(e *errand) bool { return e.Reply.IsNull() })
 		if len(found) > 0 {
-			jobs = found[rand.IntN(len(found)):]
+			errands = found[rand.IntN(len(found)):]
 		}
-		r.write(jobs[0].Reply)
+		r.write(errands[0].Reply)
 	default:
-		r.write(jobs[0].Reply)
+		r.write(errands[0].Reply)
 	}
 }
 
 // confirmed reports whether the reply is the confirmations of a subscription. Those are
 // pushes, which CLIENT REPLY does not switch off.
-func (j *job) confirmed() bool {
-	return j.Subscription.Command != "" && (j.Reply.Kind() == '>' || j.Reply.Kind() == '*')
+func (e *errand) confirmed() bool {
+	return e.Subscription.Command != "" && (e.Reply.Kind() == '>' || e.Reply.Kind() == '*')
 }
 
-// open readies the jobs' arrays for nextValue, and returns how many values they hold.
-func (r *round) open(jobs []*job) (total int64) {
-	for _, j := range jobs {
+// open readies the errands' arrays for nextValue, and returns how many values they hold.
+func (r *round) open(errands []*errand) (total int64) {
+	for _, e := range errands {
 		var n int
-		n, j.values = j.Reply.Body()
+		n, e.values = e.Reply.Body()
 		total += int64(n)
 	}
 	return total
 }
 
-func (j *job) nextValue() (v resp.Raw) {
-	v, j.values = j.values.Cut()
+func (e *errand) nextValue() (v resp.Raw) {
+	v, e.values = e.values.Cut()
 	return v
 }
 
-func (r *round) emitAll(jobs []*job) {
-	each := r.open(jobs) / int64(len(jobs))
+func (r *round) emitAll(errands []*errand) {
+	each := r.open(errands) / int64(len(errands))
 	r.writeHeader('*', each)
 	for range each {
 		all := int64(1)
-		for _, j := range jobs {
-			n, _ := j.nextValue().Int()
+		for _, e := range errands {
+			n, _ := e.nextValue().Int()
 			all &= n
 		}
 		r.writeHeader(':', all)
@@ -201,10 +201,10 @@ func (r *round) emitAll(jobs []*job) {
 
 // emitLeft counts the confirmations of several nodes down to zero together, since
 // that is how a client knows the last.
-func (r *round) emitLeft(jobs []*job) {
+func (r *round) emitLeft(errands []*errand) {
 	var left []resp.Raw
-	for _, j := range jobs {
-		for rest := j.Reply; len(rest) > 0; {
+	for _, e := range errands {
+		for rest := e.Reply; len(rest) > 0; {
 			var confirmation resp.Raw
 			confirmation, rest = rest.Cut()
 			if !confirmation.At(1).IsNull() {
@@ -213,7 +213,7 @@ func (r *round) emitLeft(jobs []*job) {
 		}
 	}
 	if left == nil {
-		r.write(jobs[0].Reply)
+		r.write(errands[0].Reply)
 	}
 	for i, confirmation := range left {
 		r.write(confirmation[:len(confirmation)-len(confirmation.At(2))])

@@ -14,33 +14,33 @@ import (
 // longer might get its connection closed, so it stays off shared links.
 const bigRequest = 1<<20 - 64<<10
 
-// parse adds a job for the request at buf[at:], and returns where it ends. It
+// parse adds an errand for the request at buf[at:], and returns where it ends. It
 // adds none if the request is incomplete, which it shows by returning at, or empty.
-func (s *session) parse(r *round, p *resp.Parser, buf []byte, at int) (*job, int, error) {
-	j := r.add()
-	args, n, err := p.Parse(buf[at:], j.Args)
-	j.Args = args
+func (s *session) parse(r *round, p *resp.Parser, buf []byte, at int) (*errand, int, error) {
+	e := r.add()
+	args, n, err := p.Parse(buf[at:], e.Args)
+	e.Args = args
 	if len(args) == 0 {
-		r.truncate(j.Index)
+		r.truncate(e.Index)
 		return nil, at + n, err
 	}
-	j.Wire = buf[at : at+n]
-	if resp.IsInline(j.Wire) {
-		j.Encode()
+	e.Wire = buf[at : at+n]
+	if resp.IsInline(e.Wire) {
+		e.Encode()
 	}
-	s.resolve(r.topology, &j.Call)
-	if j.Cmd.Is(command.Unknown) && s.access == granted {
-		s.inquire(j)
+	s.resolve(r.topology, &e.Call)
+	if e.Cmd.Is(command.Unknown) && s.access == granted {
+		s.inquire(e)
 	}
-	return j, at + n, nil
+	return e, at + n, nil
 }
 
 // inquire resolves a command that the shards may have gained since they were last asked.
-func (s *session) inquire(j *job) {
-	if j.Shard.Inquire(j.Args[0]) {
-		j.Cmd = command.Absent()
+func (s *session) inquire(e *errand) {
+	if e.Shard.Inquire(e.Args[0]) {
+		e.Cmd = command.Absent()
 	} else {
-		s.resolve(j.round.topology, &j.Call)
+		s.resolve(e.round.topology, &e.Call)
 	}
 }
 
@@ -49,7 +49,7 @@ func (s *session) Resolve(c *call.Call) {
 	r := s.round
 	s.resolve(r.topology, c)
 	if !c.Cmd.Is(command.Read) {
-		r.ReadsFrom = max(r.ReadsFrom, r.steps[r.jobs[c.Index].step].last+1)
+		r.ReadsFrom = max(r.ReadsFrom, r.steps[r.errands[c.Index].step].last+1)
 	}
 	if c.Shard == nil {
 		c.Shard = r.topology.Owner(max(c.Slot, 0))
@@ -106,17 +106,17 @@ func (s *session) keyless(t *backend.Topology, cmd *command.Info) *backend.Shard
 func (s *session) gather(r *round, window int) error {
 	buf := s.in.Bytes()
 	for r.parsed < len(buf) && len(r.Calls) < window && r.kind == together {
-		j, end, err := s.parse(r, &s.parser, buf, r.parsed)
-		if s.access != granted && (j != nil || isGuestLimit(err)) && !isSignIn(j) {
+		e, end, err := s.parse(r, &s.parser, buf, r.parsed)
+		if s.access != granted && (e != nil || isGuestLimit(err)) && !isSignIn(e) {
 			r.truncate(0)
 			return s.gatherGuest(r)
 		}
 		if err != nil || end == r.parsed {
 			return err
 		}
-		if j != nil {
-			first := j.Index
-			end = s.plan(r, j, end)
+		if e != nil {
+			first := e.Index
+			end = s.plan(r, e, end)
 			if end == 0 {
 				r.truncate(first)
 				return nil
@@ -131,15 +131,15 @@ func isGuestLimit(err error) bool {
 	return err != nil && (errors.Is(err, resp.ErrGuestArgs) || errors.Is(err, resp.ErrGuestBulk))
 }
 
-// plan makes a step of j, which ends at end, and returns where the step ends. It
+// plan makes a step of e, which ends at end, and returns where the step ends. It
 // returns 0 if the step must wait for the next round.
-func (s *session) plan(r *round, j *job, end int) int {
-	st := step{first: j.Index, start: r.parsed}
+func (s *session) plan(r *round, e *errand, end int) int {
+	st := step{first: e.Index, start: r.parsed}
 	kind := together
-	if j.Cmd.Is(command.Stateful|command.Admin|command.Blocking) || len(j.Wire) > bigRequest {
-		kind = s.kindOf(j)
-		if j.Cmd.Name == "multi" && s.replies != replySkip && !s.onlyListening() {
-			blockEnd := s.gatherBlock(r, j, end)
+	if e.Cmd.Is(command.Stateful|command.Admin|command.Blocking) || len(e.Wire) > bigRequest {
+		kind = s.kindOf(e)
+		if e.Cmd.Name == "multi" && s.replies != replySkip && !s.onlyListening() {
+			blockEnd := s.gatherBlock(r, e, end)
 			if blockEnd > 0 {
 				kind, end, st.join = together, blockEnd, joinBlock
 			}
@@ -151,17 +151,17 @@ func (s *session) plan(r *round, j *job, end int) int {
 			return 0
 		}
 	}
-	if s.backend.IsCluster() && !s.keepsSlotOrder(r, j) {
+	if s.backend.IsCluster() && !s.keepsSlotOrder(r, e) {
 		return 0
 	}
-	if j.Cmd.Is(command.Script) {
+	if e.Cmd.Is(command.Script) {
 		r.lane = backend.Scripts
 	}
 	if st.join == joinOne && s.sharded(r.topology) {
-		s.spread(r, j, &st)
+		s.spread(r, e, &st)
 	}
 	st.last, st.end, r.kind = len(r.Calls)-1, end, kind
-	if !j.Cmd.Is(command.Read) || kind != together {
+	if !e.Cmd.Is(command.Read) || kind != together {
 		r.ReadsFrom = len(r.Calls)
 	}
 	r.commands++
@@ -172,46 +172,46 @@ func (s *session) plan(r *round, j *job, end int) int {
 	return end
 }
 
-func (s *session) kindOf(j *job) roundKind {
-	switch name := j.Cmd.Name; {
+func (s *session) kindOf(e *errand) roundKind {
+	switch name := e.Cmd.Name; {
 	case name == "client|caching" && s.private.tracking:
 		return together // It is part of a pipelined read.
-	case isSubscription(name) && j.Cmd.Accepts(len(j.Args)):
+	case isSubscription(name) && e.Cmd.Accepts(len(e.Args)):
 		return apart
-	case j.Cmd.Is(command.Stateful), name == "wait", name == "waitaof", name == "cluster" && s.backend.IsCluster():
+	case e.Cmd.Is(command.Stateful), name == "wait", name == "waitaof", name == "cluster" && s.backend.IsCluster():
 		return local
-	case j.Cmd.Is(command.Admin), len(j.Wire) > bigRequest, j.Cmd.Blocks(j.Args) > 0:
+	case e.Cmd.Is(command.Admin), len(e.Wire) > bigRequest, e.Cmd.Blocks(e.Args) > 0:
 		return apart
 	}
 	return together
 }
 
-// keepsSlotOrder reports whether j may join a round on a Cluster.
+// keepsSlotOrder reports whether e may join a round on a Cluster.
 //
 // A command with several keys is declined while they are split by a migration, and
 // its successors in that slot must not have run ahead of it. So they wait for the
 // next round, unless the round has only reads: those can all run again.
-func (s *session) keepsSlotOrder(r *round, j *job) bool {
-	follows := r.followsMultiKey(j)
+func (s *session) keepsSlotOrder(r *round, e *errand) bool {
+	follows := r.followsMultiKey(e)
 	if !follows && !r.onlyReads {
 		return true
 	}
-	ok := j.Cmd.Is(command.Read) && r.ReadsFrom == 0 && s.repeats == 0
+	ok := e.Cmd.Is(command.Read) && r.ReadsFrom == 0 && s.repeats == 0
 	r.onlyReads = r.onlyReads || ok
 	return ok
 }
 
-// followsMultiKey reports whether the jobs from j on share a slot with an earlier
+// followsMultiKey reports whether the errands from e on share a slot with an earlier
 // call or transaction that has several keys.
-func (r *round) followsMultiKey(j *job) bool {
+func (r *round) followsMultiKey(e *errand) bool {
 	blocked := false
-	for _, c := range r.Calls[j.Index:] {
+	for _, c := range r.Calls[e.Index:] {
 		for i := 0; i < len(c.Keys) && len(r.multiKey) > 0; i++ {
 			blocked = blocked || r.multiKey[shard.Slot(c.Key(i))]
 		}
 	}
 	var first []byte
-	for _, c := range r.Calls[j.Index:] {
+	for _, c := range r.Calls[e.Index:] {
 		for i := range c.Keys {
 			if first == nil {
 				first = c.Key(i)

@@ -34,31 +34,31 @@ func (s *session) hide(ctx context.Context, r *round) {
 	if t.Placement.Revision == 0 {
 		return
 	}
-	for _, j := range r.jobs[:len(r.Calls)] {
-		if len(j.Keys) > 0 || j.Fate() != call.Pass || j.Outcome != backend.Replied || j.Reply.IsError() || j.shed {
+	for _, e := range r.errands[:len(r.Calls)] {
+		if len(e.Keys) > 0 || e.Fate() != call.Pass || e.Outcome != backend.Replied || e.Reply.IsError() || e.shed {
 			continue
 		}
-		hidden := func(key resp.Raw) bool { return t.Placement.Hides(j.Shard.Name(), key.Bytes()) }
-		switch j.Cmd.Name {
+		hidden := func(key resp.Raw) bool { return t.Placement.Hides(e.Shard.Name(), key.Bytes()) }
+		switch e.Cmd.Name {
 		case "keys":
-			j.SetReply(appendExcept(nil, j.Reply, hidden))
+			e.SetReply(appendExcept(nil, e.Reply, hidden))
 		case "scan":
-			j.SetReply(appendExcept(append(resp.AppendArray(nil, 2), j.Reply.At(0)...), j.Reply.At(1), hidden))
+			e.SetReply(appendExcept(append(resp.AppendArray(nil, 2), e.Reply.At(0)...), e.Reply.At(1), hidden))
 		case "randomkey":
-			if hidden(j.Reply) {
-				j.SetReply(s.drawAgain(j, hidden))
+			if hidden(e.Reply) {
+				e.SetReply(s.drawAgain(e, hidden))
 			}
 		case "dbsize":
-			s.discountSignpost(context.WithoutCancel(ctx), j)
+			s.discountSignpost(context.WithoutCancel(ctx), e)
 		default:
-			if j.sweeps() {
+			if e.sweeps() {
 				// If this fails, the node's next look at it tries again.
-				_ = j.Shard.RaiseSignpost(context.WithoutCancel(ctx), t.Placement)
+				_ = e.Shard.RaiseSignpost(context.WithoutCancel(ctx), t.Placement)
 			}
 			continue
 		}
-		if t.Switches() != r.topology.Switches() && r.steps[j.step].first >= r.ReadsFrom {
-			r.Repeat(&j.Call) // The shards may have answered from either side of a switch.
+		if t.Switches() != r.topology.Switches() && r.steps[e.step].first >= r.ReadsFrom {
+			r.Repeat(&e.Call) // The shards may have answered from either side of a switch.
 		}
 	}
 }
@@ -75,8 +75,8 @@ func appendExcept(dst []byte, keys resp.Raw, hidden func(resp.Raw) bool) []byte 
 // draws makes it as good as certain that a key beside the signpost is found.
 const draws = 64
 
-func (s *session) drawAgain(j *job, hidden func(resp.Raw) bool) resp.Raw {
-	r := j.Shard.Run(s.identity, &backend.Request{Wire: bytes.Repeat(j.Wire, draws), Replies: draws})
+func (s *session) drawAgain(e *errand, hidden func(resp.Raw) bool) resp.Raw {
+	r := e.Shard.Run(s.identity, &backend.Request{Wire: bytes.Repeat(e.Wire, draws), Replies: draws})
 	for key, rest := r.Reply.Cut(); key != nil; key, rest = rest.Cut() {
 		if !hidden(key) {
 			return key
@@ -85,26 +85,26 @@ func (s *session) drawAgain(j *job, hidden func(resp.Raw) bool) resp.Raw {
 	return resp.Null(s.identity.Protocol, '$')
 }
 
-func (s *session) discountSignpost(ctx context.Context, j *job) {
+func (s *session) discountSignpost(ctx context.Context, e *errand) {
 	// A SWAPDB can have taken them to any database.
-	reply, _ := client.OnShard(j.Shard, s.identity.DB).Ask(ctx,
+	reply, _ := client.OnShard(e.Shard, s.identity.DB).Ask(ctx,
 		"EXISTS", placement.SignpostKey, placement.GuestsKey, placement.AcksKey, placement.WrittenKey)
-	all, _ := j.Reply.Int()
+	all, _ := e.Reply.Int()
 	ours, _ := reply.Int()
-	j.SetReply(resp.AppendInt(nil, max(all-ours, 0)))
+	e.SetReply(resp.AppendInt(nil, max(all-ours, 0)))
 }
 
-// sweeps reports whether the job changes keys that it does not name, as FLUSHALL does.
-func (j *job) sweeps() bool { return j.Write && j.Cmd.Is(command.Sweeping) }
+// sweeps reports whether the errand changes keys that it does not name, as FLUSHALL does.
+func (e *errand) sweeps() bool { return e.Write && e.Cmd.Is(command.Sweeping) }
 
 // keepSignpost has a sweeping command put the signpost back in the same transaction, so
 // that no node can find the shard without one.
-func (j *job) keepSignpost() {
-	s := j.round.session
-	j.signpost = s.backend.Topology().Placement
-	j.Encode()
-	j.Replies, j.keptAt = 0, 0
-	if j.signpost.Revision == 0 || j.bare || s.watch != nil { // An EXEC would end the watch.
+func (e *errand) keepSignpost() {
+	s := e.round.session
+	e.signpost = s.backend.Topology().Placement
+	e.Encode()
+	e.Replies, e.keptAt = 0, 0
+	if e.signpost.Revision == 0 || e.bare || s.watch != nil { // An EXEC would end the watch.
 		return
 	}
 	inZero := func(request []byte) [][]byte {
@@ -115,25 +115,25 @@ func (j *job) keepSignpost() {
 	}
 	// SWAPDB would otherwise leave a signpost in the other database.
 	before := slices.Concat([][]byte{resp.Command("MULTI")}, inZero(resp.Command("DEL", placement.SignpostKey)))
-	all := slices.Concat(before, [][]byte{j.Wire},
-		inZero(j.Shard.SetSignpost(j.signpost)), [][]byte{resp.Command("EXEC")})
-	j.Wire, j.Replies, j.keptAt = slices.Concat(all...), len(all), len(before)
+	all := slices.Concat(before, [][]byte{e.Wire},
+		inZero(e.Shard.SetSignpost(e.signpost)), [][]byte{resp.Command("EXEC")})
+	e.Wire, e.Replies, e.keptAt = slices.Concat(all...), len(all), len(before)
 }
 
 // unwrap takes the command's own reply out of keepSignpost's transaction. If the user
 // may not run all of that, or Redis is full, the command is sent again by itself, and hide mends the signpost.
-func (j *job) unwrap() {
+func (e *errand) unwrap() {
 	var replies []resp.Raw
-	for reply, rest := j.Reply.Cut(); reply != nil; reply, rest = rest.Cut() {
+	for reply, rest := e.Reply.Cut(); reply != nil; reply, rest = rest.Cut() {
 		replies = append(replies, reply)
 	}
-	own := replies[j.keptAt] // Without MULTI, they ran one by one.
+	own := replies[e.keptAt] // Without MULTI, they ran one by one.
 	switch exec := replies[len(replies)-1]; {
 	case replies[0].IsError(), own.IsError() && !own.IsErrorWith("OOM"): // A full Redis queues nothing.
 	case exec.Kind() == '*':
-		own = exec.At(j.keptAt - 1)
+		own = exec.At(e.keptAt - 1)
 	default:
-		j.bare, j.Outcome, j.Cause = true, backend.NotSent, backend.Moved
+		e.bare, e.Outcome, e.Cause = true, backend.NotSent, backend.Moved
 	}
-	j.Reply = append(j.Reply[:0], own...)
+	e.Reply = append(e.Reply[:0], own...)
 }

@@ -43,30 +43,30 @@ func (p *privateLink) Push(frame resp.Raw) { p.session.outbox.add(frame, p) }
 // End implements backend.Listener. It wakes the session if that is waiting for input.
 func (p *privateLink) End() { p.session.conn.stopReadingAt(time.Now()) }
 
-// privateFor returns the link of the client's own that j must use, or nil if it may share.
-func (s *session) privateFor(sh *backend.Shard, j *job) *privateLink {
-	keep := s.private.always || j.Subscription.Command != "" ||
-		j.round.kind == apart && slices.ContainsFunc(j.block, altersConnection)
-	if keep || j.Cmd.Name == "watch" || j.Cmd.Is(command.Personal) {
+// privateFor returns the link of the client's own that e must use, or nil if it may share.
+func (s *session) privateFor(sh *backend.Shard, e *errand) *privateLink {
+	keep := s.private.always || e.Subscription.Command != "" ||
+		e.round.kind == apart && slices.ContainsFunc(e.block, altersConnection)
+	if keep || e.Cmd.Name == "watch" || e.Cmd.Is(command.Personal) {
 		return s.privateLink(sh, keep)
 	}
 	return s.private.to(sh)
 }
 
-func altersConnection(j *job) bool {
-	return j.Cmd.Is(command.Stateful|command.Personal) && !isNested(j) && j.Cmd.Name != "unwatch"
+func altersConnection(e *errand) bool {
+	return e.Cmd.Is(command.Stateful|command.Personal) && !isNested(e) && e.Cmd.Name != "unwatch"
 }
 
 // keepAltered keeps the links on which a round's command may have left state, and notes that state.
-func (s *session) keepAltered(jobs []*job) {
-	for _, j := range jobs {
-		if j.link == nil || j.Reply.IsError() {
+func (s *session) keepAltered(errands []*errand) {
+	for _, e := range errands {
+		if e.link == nil || e.Reply.IsError() {
 			continue
 		}
-		if j.Cmd.Is(command.Personal) {
-			s.privateLink(j.link.shard, true)
+		if e.Cmd.Is(command.Personal) {
+			s.privateLink(e.link.shard, true)
 		}
-		if j.Cmd.Name == "monitor" {
+		if e.Cmd.Name == "monitor" {
 			s.setMode(monitoring, true)
 		}
 	}
@@ -163,9 +163,9 @@ func isSubscription(name string) bool {
 	return false
 }
 
-func subscription(j *job) backend.Subscription {
-	if !isSubscription(j.Cmd.Name) {
+func subscription(e *errand) backend.Subscription {
+	if !isSubscription(e.Cmd.Name) {
 		return backend.Subscription{}
 	}
-	return backend.Subscription{Command: j.Cmd.Name, Channels: len(j.Args) - 1}
+	return backend.Subscription{Command: e.Cmd.Name, Channels: len(e.Args) - 1}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// How often a job is sent again.
+// How often an errand is sent again.
 const (
 	// brokenTries is after a broken link, or a replica's refusal.
 	brokenTries = 2
@@ -22,43 +22,43 @@ const (
 	blockedTries = 100
 )
 
-// mayRetry reports whether the job has had no effect and might do better on
+// mayRetry reports whether the errand has had no effect and might do better on
 // another try. A write of unknown outcome is never sent again.
-func (j *job) mayRetry() bool {
-	b := j.round.session.backend
+func (e *errand) mayRetry() bool {
+	b := e.round.session.backend
 	// A client's own link has state that another would lack.
-	repeatable := j.link == nil && (j.Outcome == backend.NotSent || j.Cmd.Is(command.Read))
-	switch j.Cause {
+	repeatable := e.link == nil && (e.Outcome == backend.NotSent || e.Cmd.Is(command.Read))
+	switch e.Cause {
 	case backend.Unmerged, backend.Withdrawn, backend.Moved:
 		return true
 	case backend.Displaced:
 		return repeatable
 	case backend.Broken:
-		return repeatable && j.tries < brokenTries
+		return repeatable && e.tries < brokenTries
 	case backend.Unreachable:
-		return repeatable && j.tries == 0 && b.Topology() != j.round.topology
+		return repeatable && e.tries == 0 && b.Topology() != e.round.topology
 	case backend.Refused, backend.Declined, backend.TimedOut, backend.Abandoned:
 		return false
 	}
-	if j.sliced && j.Reply.IsNull() {
+	if e.sliced && e.Reply.IsNull() {
 		return true
 	}
 	if b.IsCluster() {
-		return j.refusal(backend.IsRedirect) != nil
+		return e.refusal(backend.IsRedirect) != nil
 	}
-	return j.link == nil && j.tries < brokenTries && j.refusal(backend.IsDemotion) != nil
+	return e.link == nil && e.tries < brokenTries && e.refusal(backend.IsDemotion) != nil
 }
 
-// refusal returns the reply of the given kind with which Redis declined the job, or nil.
-func (j *job) refusal(is func(resp.Raw) bool) resp.Raw {
-	if j.block == nil {
-		if j.Reply.IsError() && is(j.Reply) {
-			return j.Reply
+// refusal returns the reply of the given kind with which Redis declined the errand, or nil.
+func (e *errand) refusal(is func(resp.Raw) bool) resp.Raw {
+	if e.block == nil {
+		if e.Reply.IsError() && is(e.Reply) {
+			return e.Reply
 		}
 		return nil
 	}
 	var found, frame resp.Raw
-	for rest := j.Reply; len(rest) > 0; {
+	for rest := e.Reply; len(rest) > 0; {
 		frame, rest = rest.Cut()
 		if found == nil && is(frame) {
 			found = frame
@@ -73,11 +73,11 @@ func (j *job) refusal(is func(resp.Raw) bool) resp.Raw {
 // fluxPause is the wait before another try at a slot that is on the move.
 const fluxPause = 5 * time.Millisecond
 
-// reenlist sends the jobs that may be retried on their way again, or concludes them.
+// reenlist sends the errands that may be retried on their way again, or concludes them.
 func (s *session) reenlist(ctx context.Context, r *round) {
-	jobs := r.jobs[:len(r.Calls)]
-	overtaken := r.overtaken(jobs)
-	wasBlocked := slices.ContainsFunc(jobs, func(j *job) bool { return j.retry && j.Wait > 0 && j.tries == 0 })
+	errands := r.errands[:len(r.Calls)]
+	overtaken := r.overtaken(errands)
+	wasBlocked := slices.ContainsFunc(errands, func(e *errand) bool { return e.retry && e.Wait > 0 && e.tries == 0 })
 	if r.giveUpAt.IsZero() || wasBlocked {
 		r.giveUpAt = time.Now().Add(s.backend.Timeout())
 	}
@@ -86,32 +86,32 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 	// Jobs that go again take their turns together, so all get one answer to this.
 	renewed := map[*backend.Shard]bool{}
 	pause := false
-	for _, j := range jobs {
-		if !j.retry {
+	for _, e := range errands {
+		if !e.retry {
 			continue
 		}
-		j.retry = false
-		j.tries++
-		inTurn := !overtaken[j] && (j.Wait == 0 || ctx.Err() == nil && j.tries < blockedTries)
+		e.retry = false
+		e.tries++
+		inTurn := !overtaken[e] && (e.Wait == 0 || ctx.Err() == nil && e.tries < blockedTries)
 		switch {
-		case j.Cause == backend.Unmerged:
-			r.sendSingly(j, overtaken[j])
-		case j.sliced && j.Reply.IsNull():
-			j.tries = 0
+		case e.Cause == backend.Unmerged:
+			r.sendSingly(e, overtaken[e])
+		case e.sliced && e.Reply.IsNull():
+			e.tries = 0
 			if s.conn.ctx.Err() != nil {
 				s.ending, r.muted = true, true // as in awaitBlocked
 			}
-			s.resend(j, ctx.Err() == nil)
-		case j.Outcome == backend.Replied && s.backend.IsCluster():
-			inTime := !late || j.tries <= promptTries || j.Wait > 0
-			pause = s.followRedirect(j, inTurn && inTime, overtaken[j]) || pause
-		case j.Outcome == backend.Replied:
-			if _, known := renewed[j.Shard]; !known {
-				renewed[j.Shard] = j.Shard.RenewedSince(r.Now)
+			s.resend(e, ctx.Err() == nil)
+		case e.Outcome == backend.Replied && s.backend.IsCluster():
+			inTime := !late || e.tries <= promptTries || e.Wait > 0
+			pause = s.followRedirect(e, inTurn && inTime, overtaken[e]) || pause
+		case e.Outcome == backend.Replied:
+			if _, known := renewed[e.Shard]; !known {
+				renewed[e.Shard] = e.Shard.RenewedSince(r.Now)
 			}
-			s.resend(j, inTurn && renewed[j.Shard])
+			s.resend(e, inTurn && renewed[e.Shard])
 		default:
-			s.resend(j, inTurn)
+			s.resend(e, inTurn)
 		}
 	}
 	if pause {
@@ -119,100 +119,100 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 	}
 }
 
-// resend enlists the job for its owner if it may go again, and otherwise concludes it.
-func (s *session) resend(j *job, may bool) {
+// resend enlists the errand for its owner if it may go again, and otherwise concludes it.
+func (s *session) resend(e *errand, may bool) {
 	if !may {
-		j.conclude()
+		e.conclude()
 		return
 	}
-	j.goAgain(s.owner(j), false)
+	e.goAgain(s.owner(e), false)
 }
 
 // sendSingly enlists an increment whose sum Redis has refused, and has the reads after it run again.
-func (r *round) sendSingly(j *job, overtaken bool) {
+func (r *round) sendSingly(e *errand, overtaken bool) {
 	if overtaken {
-		j.abort(resp.Errorf("ERR heatsink: shard %s refused a combined increment, and has run later commands; "+
-			"the command was not run", j.Shard.Name()))
-		j.conclude()
+		e.abort(resp.Errorf("ERR heatsink: shard %s refused a combined increment, and has run later commands; "+
+			"the command was not run", e.Shard.Name()))
+		e.conclude()
 		return
 	}
 	if r.ReadsFrom < len(r.Calls) {
 		r.Repeat(r.Calls[r.ReadsFrom])
 	}
-	j.redirectTo(j.Shard, false)
+	e.redirectTo(e.Shard, false)
 }
 
-// followRedirect is resend for a job that a Cluster node has declined. It reports
+// followRedirect is resend for an errand that a Cluster node has declined. It reports
 // whether the next try should wait a moment.
-func (s *session) followRedirect(j *job, may, overtaken bool) (pause bool) {
-	r, reply := j.round, j.refusal(backend.IsRedirect)
-	to := j.Shard.Redirect(reply)
+func (s *session) followRedirect(e *errand, may, overtaken bool) (pause bool) {
+	r, reply := e.round, e.refusal(backend.IsRedirect)
+	to := e.Shard.Redirect(reply)
 	switch {
-	case j.block != nil && s.watch != nil:
+	case e.block != nil && s.watch != nil:
 		// The watch stayed behind, so the client must start over.
-		j.abort(resp.Null(s.identity.Protocol, '*'))
+		e.abort(resp.Null(s.identity.Protocol, '*'))
 	case may:
-		j.goAgain(cmp.Or(to.To, s.owner(j)), to.Asking)
-		return to.To == nil || j.tries > promptTries
+		e.goAgain(cmp.Or(to.To, s.owner(e)), to.Asking)
+		return to.To == nil || e.tries > promptTries
 	case !reply.IsErrorWith("CLUSTERDOWN"):
 		// The client must not learn the nodes' addresses, and go around us.
-		j.abort(resp.Errorf("TRYAGAIN the key's slot is moving; the command was not run"))
-		if overtaken && r.steps[j.step].first >= r.ReadsFrom && r.Repeats == 0 {
-			r.Repeat(&j.Call) // See keepsSlotOrder.
+		e.abort(resp.Errorf("TRYAGAIN the key's slot is moving; the command was not run"))
+		if overtaken && r.steps[e.step].first >= r.ReadsFrom && r.Repeats == 0 {
+			r.Repeat(&e.Call) // See keepsSlotOrder.
 		}
 	}
-	j.conclude()
+	e.conclude()
 	return false
 }
 
-// owner returns the job's shard by the latest topology.
-func (s *session) owner(j *job) *backend.Shard {
+// owner returns the errand's shard by the latest topology.
+func (s *session) owner(e *errand) *backend.Shard {
 	t := s.backend.Topology()
 	switch {
-	case j.Slot >= 0:
-		return t.Owner(j.Slot)
-	case s.sharded(t) && (slices.Contains(t.Shards, j.Shard) || j.round.steps[j.step].join != joinOne):
-		return j.Shard
+	case e.Slot >= 0:
+		return t.Owner(e.Slot)
+	case s.sharded(t) && (slices.Contains(t.Shards, e.Shard) || e.round.steps[e.step].join != joinOne):
+		return e.Shard
 	}
 	return t.Any()
 }
 
-// overtaken finds the jobs that another try would put after a command that the client sent later.
-func (r *round) overtaken(jobs []*job) map[*job]bool {
-	// What has run on a shard after the job in hand. Final commands cannot be repeated.
+// overtaken finds the errands that another try would put after a command that the client sent later.
+func (r *round) overtaken(errands []*errand) map[*errand]bool {
+	// What has run on a shard after the errand in hand. Final commands cannot be repeated.
 	type later struct{ any, write, final bool }
-	shards, keys, late := map[*backend.Shard]later{}, map[string]bool{}, map[*job]bool{}
-	for _, j := range slices.Backward(jobs) {
-		if j.InTx && j.block == nil {
+	shards, keys, late := map[*backend.Shard]later{}, map[string]bool{}, map[*errand]bool{}
+	for _, e := range slices.Backward(errands) {
+		if e.InTx && e.block == nil {
 			continue
 		}
-		on := shards[j.Shard]
+		on := shards[e.Shard]
 		switch {
-		case !j.retry && j.Outcome != backend.NotSent:
-			shards[j.Shard] = later{true, on.write || j.Write, on.final || j.Index < r.ReadsFrom}
-			for key := range j.namedKeys {
+		case !e.retry && e.Outcome != backend.NotSent:
+			shards[e.Shard] = later{true, on.write || e.Write, on.final || e.Index < r.ReadsFrom}
+			for key := range e.namedKeys {
 				keys[string(key)] = true
 			}
-		case !j.retry:
-		case j.Cause == backend.Unmerged:
-			late[j] = on.final
-		case j.Outcome == backend.Replied && !r.session.backend.IsCluster():
-			late[j] = on.any // A replica has answered the reads.
+		case !e.retry:
+		case e.Cause == backend.Unmerged:
+			late[e] = on.final
+		case e.Outcome == backend.Replied && !r.session.backend.IsCluster():
+			late[e] = on.any // A replica has answered the reads.
 		default:
 			// After a redirect, commands on other keys are on another shard.
-			late[j] = on.write && (j.Cause == backend.Broken || j.Cause == backend.Unreachable)
-			for key := range j.namedKeys {
+			late[e] = on.write && (e.Cause == backend.Broken || e.Cause == backend.Unreachable)
+			for key := range e.namedKeys {
 				// An EXPIRE that rode with increments commutes with them.
-				late[j] = late[j] || keys[string(key)] && j.Merge.Kind != backend.MergeExpire
+				late[e] = late[e] || keys[string(key)] && e.Merge.Kind != backend.MergeExpire
 			}
 		}
 	}
 	return late
 }
 
-// namedKeys yields the keys of the job and of any block that it carries.
-func (j *job) namedKeys(yield func([]byte) bool) {
-	for _, m := range append(slices.Clip(j.block), j) {
+// namedKeys yields the keys of the errand and of any block that it carries.
+func (e *errand) namedKeys(yield func([]byte) bool) {
+	for _, m := range append(slices.Clip(e.block), e) {
 		for i := range m.Keys {
 			if !yield(m.Key(i)) {
 				return
@@ -223,11 +223,11 @@ func (j *job) namedKeys(yield func([]byte) bool) {
 
 const askingRequest = "*1\r\n$6\r\nASKING\r\n"
 
-// goAgain is redirectTo for a job that may have used up some of its time to block.
-func (j *job) goAgain(to *backend.Shard, asking bool) {
-	j.setAsking(false)
-	j.shortenWait()
-	j.redirectTo(to, asking)
+// goAgain is redirectTo for an errand that may have used up some of its time to block.
+func (e *errand) goAgain(to *backend.Shard, asking bool) {
+	e.setAsking(false)
+	e.shortenWait()
+	e.redirectTo(to, asking)
 }
 
 // popSlice is the longest that a pop blocks where Redis will not withdraw it. Closing its
@@ -235,36 +235,36 @@ func (j *job) goAgain(to *backend.Shard, asking bool) {
 const popSlice = drainPatience - time.Second
 
 // slice shortens a pop that blocks for too long. It goes again if it finds nothing.
-func (j *job) slice() {
-	at, unit := j.Cmd.Timeout(j.Args)
-	j.sliced = j.Write && j.Wait > popSlice && at > 0 && !j.round.session.backend.CanWithdraw()
-	if !j.sliced {
+func (e *errand) slice() {
+	at, unit := e.Cmd.Timeout(e.Args)
+	e.sliced = e.Write && e.Wait > popSlice && at > 0 && !e.round.session.backend.CanWithdraw()
+	if !e.sliced {
 		return
 	}
-	if j.waitsUntil.IsZero() {
-		j.waitsUntil = j.round.Now.Add(j.Wait)
+	if e.waitsUntil.IsZero() {
+		e.waitsUntil = e.round.Now.Add(e.Wait)
 	}
-	asking := j.asking
-	j.setAsking(false)
-	j.Wait, j.Args[at] = popSlice, strconv.AppendInt(nil, int64(popSlice/unit), 10)
-	j.Encode()
-	j.setAsking(asking)
+	asking := e.asking
+	e.setAsking(false)
+	e.Wait, e.Args[at] = popSlice, strconv.AppendInt(nil, int64(popSlice/unit), 10)
+	e.Encode()
+	e.setAsking(asking)
 }
 
-// redirectTo enlists the job again.
-func (j *job) redirectTo(to *backend.Shard, asking bool) {
-	j.setAsking(asking)
-	j.Shard, j.link = to, nil
-	j.round.enlist(j)
+// redirectTo enlists the errand again.
+func (e *errand) redirectTo(to *backend.Shard, asking bool) {
+	e.setAsking(asking)
+	e.Shard, e.link = to, nil
+	e.round.enlist(e)
 }
 
-func (j *job) setAsking(asking bool) {
+func (e *errand) setAsking(asking bool) {
 	switch {
-	case asking && !j.asking:
-		j.Wire, j.Replies = append([]byte(askingRequest), j.Wire...), max(j.Replies, 1)+1
-		j.Merge.Kind = 0
-	case !asking && j.asking:
-		j.Wire, j.Replies = j.Wire[len(askingRequest):], j.Replies-1
+	case asking && !e.asking:
+		e.Wire, e.Replies = append([]byte(askingRequest), e.Wire...), max(e.Replies, 1)+1
+		e.Merge.Kind = 0
+	case !asking && e.asking:
+		e.Wire, e.Replies = e.Wire[len(askingRequest):], e.Replies-1
 	}
-	j.asking = asking
+	e.asking = asking
 }

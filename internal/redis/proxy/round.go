@@ -22,14 +22,14 @@ type round struct {
 	topology *backend.Topology
 	routedBy *backend.Topology // for its requests; nil if keys cannot move
 
-	jobs  []*job // jobs[i] holds Calls[i]; those past len(Calls) are spare
-	steps []step
-	order []int // for the steps that split an MGET: each key's piece
+	errands []*errand // errands[i] holds Calls[i]; those past len(Calls) are spare
+	steps   []step
+	order   []int // for the steps that split an MGET: each key's piece
 	// multiKey has, in a Cluster, the slots of commands with several keys.
 	multiKey map[int]bool
 	// onlyReads means that the round relies on being repeated; see keepsSlotOrder.
 	onlyReads bool
-	pieces    map[place]*job // for the command being split
+	pieces    map[place]*errand // for the command being split
 	args      [][]byte
 	kind      roundKind
 	lane      backend.Lane
@@ -41,7 +41,7 @@ type round struct {
 	groups   []group
 	pending  atomic.Int32
 	done     chan struct{}
-	again    atomic.Bool // some job wants another try
+	again    atomic.Bool // some errand wants another try
 	giveUpAt time.Time
 	bytes    atomic.Int64 // of replies from links
 
@@ -59,23 +59,23 @@ const (
 
 // A step is one command or transaction of the client's.
 type step struct {
-	first, last int // its jobs, inclusive
+	first, last int // its errands, inclusive
 	start, end  int // its bytes in the input
 	join        join
 	order       int // for joinValues: where its keys start in round.order
 	scanned     int // for joinScan: the shard's position in the topology
 }
 
-// A job is a call and the proxy's notes on it.
-type job struct {
+// An errand is a call and the proxy's notes on it.
+type errand struct {
 	call.Call
 	round *round
 	step  int
 	stage int // the stage that took it over
 
-	// block holds, for an EXEC, the jobs from its MULTI up to it.
-	block []*job
-	ack   resp.Raw // what a job in a block was told when it was queued
+	// block holds, for an EXEC, the errands from its MULTI up to it.
+	block []*errand
+	ack   resp.Raw // what an errand in a block was told when it was queued
 	buf   []byte
 	// values is what emit has yet to take of an array that is joined with others.
 	values resp.Raw
@@ -90,7 +90,7 @@ type job struct {
 	moving
 }
 
-// moving is what a job needs only around a move of keys.
+// moving is what an errand needs only around a move of keys.
 type moving struct {
 	// For a sweeping command: the signpost that it keeps, where it stands in that
 	// transaction if there is one, and whether it must do without.
@@ -103,7 +103,7 @@ type moving struct {
 }
 
 func newRound() *round {
-	return &round{done: make(chan struct{}, 1), multiKey: map[int]bool{}, pieces: map[place]*job{}}
+	return &round{done: make(chan struct{}, 1), multiKey: map[int]bool{}, pieces: map[place]*errand{}}
 }
 
 func (s *session) newRound() *round {
@@ -116,12 +116,12 @@ func (s *session) newRound() *round {
 	return r
 }
 
-// keepJobs is the size past which a round is not worth keeping.
-const keepJobs = 4 * maxWindow
+// keepErrands is the size past which a round is not worth keeping.
+const keepErrands = 4 * maxWindow
 
 func (r *round) release() {
 	pool := &r.session.server.rounds
-	if len(r.jobs) > keepJobs || cap(r.order) > 16*keepJobs || cap(r.out) > 4*flushAt {
+	if len(r.errands) > keepErrands || cap(r.order) > 16*keepErrands || cap(r.out) > 4*flushAt {
 		return
 	}
 	r.truncate(0)
@@ -136,32 +136,32 @@ func (r *round) release() {
 	pool.Put(r)
 }
 
-// add appends an empty job.
-func (r *round) add() *job {
+// add appends an empty errand.
+func (r *round) add() *errand {
 	i := len(r.Calls)
-	if i == len(r.jobs) {
-		j := &job{round: r}
-		j.Batch, j.Index, j.Owner = &r.Batch, i, j
-		j.Reset()
-		r.jobs = append(r.jobs, j)
+	if i == len(r.errands) {
+		e := &errand{round: r}
+		e.Batch, e.Index, e.Owner = &r.Batch, i, e
+		e.Reset()
+		r.errands = append(r.errands, e)
 	}
-	j := r.jobs[i]
-	j.step, j.stage = len(r.steps), 0
-	r.Calls = append(r.Calls, &j.Call)
-	return j
+	e := r.errands[i]
+	e.step, e.stage = len(r.steps), 0
+	r.Calls = append(r.Calls, &e.Call)
+	return e
 }
 
-// truncate takes back the jobs from n on.
+// truncate takes back the errands from n on.
 func (r *round) truncate(n int) {
-	for _, j := range r.jobs[n:len(r.Calls)] {
-		j.Reset()
-		j.block, j.ack, j.values, j.link, j.Wanted = nil, nil, nil, nil, nil
-		j.tries, j.asking, j.retry, j.sliced, j.shed = 0, false, false, false, false
-		if j.signpost != nil || j.ends != nil || !j.waitsUntil.IsZero() {
-			j.moving = moving{}
+	for _, e := range r.errands[n:len(r.Calls)] {
+		e.Reset()
+		e.block, e.ack, e.values, e.link, e.Wanted = nil, nil, nil, nil, nil
+		e.tries, e.asking, e.retry, e.sliced, e.shed = 0, false, false, false, false
+		if e.signpost != nil || e.ends != nil || !e.waitsUntil.IsZero() {
+			e.moving = moving{}
 		}
-		if cap(j.buf) > flushAt {
-			j.buf = nil
+		if cap(e.buf) > flushAt {
+			e.buf = nil
 		}
 	}
 	r.Calls = r.Calls[:n]
@@ -179,13 +179,13 @@ func (r *round) laneOf(g *group) backend.Lane {
 	return backend.Reads
 }
 
-// pausable reports whether CLIENT PAUSE WRITE may hold the job.
-func (j *job) pausable() bool {
-	if j.block != nil {
-		return slices.ContainsFunc(j.block[1:], (*job).pausable)
+// pausable reports whether CLIENT PAUSE WRITE may hold the errand.
+func (e *errand) pausable() bool {
+	if e.block != nil {
+		return slices.ContainsFunc(e.block[1:], (*errand).pausable)
 	}
-	writes := !j.Cmd.Is(command.Read) || j.Cmd.Name == "pfcount" // PFCOUNT stores what it has counted.
-	return writes && j.Cmd.Accepts(len(j.Args))
+	writes := !e.Cmd.Is(command.Read) || e.Cmd.Name == "pfcount" // PFCOUNT stores what it has counted.
+	return writes && e.Cmd.Accepts(len(e.Args))
 }
 
 // execute takes a round from admission to its final replies.
@@ -212,9 +212,9 @@ func (s *session) execute(ctx context.Context, r *round) {
 
 // noteStage records, for the calls still to be had, that this stage is next to see them.
 func (r *round) noteStage(stage int) {
-	for _, j := range r.jobs[:len(r.Calls)] {
-		if j.Fate() != call.TakenOver {
-			j.stage = stage
+	for _, e := range r.errands[:len(r.Calls)] {
+		if e.Fate() != call.TakenOver {
+			e.stage = stage
 		}
 	}
 }
@@ -227,26 +227,26 @@ const (
 )
 
 // Finish implements backend.Owner.
-func (j *job) Finish(*backend.Request) {
-	r := j.round
-	if j.asking && j.Outcome == backend.Replied {
-		_, rest := j.Reply.Cut()
-		j.Reply = append(j.Reply[:0], rest...)
+func (e *errand) Finish(*backend.Request) {
+	r := e.round
+	if e.asking && e.Outcome == backend.Replied {
+		_, rest := e.Reply.Cut()
+		e.Reply = append(e.Reply[:0], rest...)
 	}
-	if j.keptAt > 0 && j.Outcome == backend.Replied {
-		j.unwrap()
+	if e.keptAt > 0 && e.Outcome == backend.Replied {
+		e.unwrap()
 	}
-	if j.link != nil {
-		j.link.after.Store(int32(j.step))
+	if e.link != nil {
+		e.link.after.Store(int32(e.step))
 	}
-	j.retry = j.mayRetry()
-	if j.retry {
+	e.retry = e.mayRetry()
+	if e.retry {
 		r.again.Store(true)
 	} else {
-		j.conclude()
-		held := r.bytes.Add(int64(len(j.Reply))) - int64(len(j.Reply))
-		if held > maxBytes || held > shedBytes && j.step > 0 && r.steps[j.step].first >= r.ReadsFrom {
-			j.Reply, j.shed = nil, true
+		e.conclude()
+		held := r.bytes.Add(int64(len(e.Reply))) - int64(len(e.Reply))
+		if held > maxBytes || held > shedBytes && e.step > 0 && r.steps[e.step].first >= r.ReadsFrom {
+			e.Reply, e.shed = nil, true
 		}
 	}
 	pending := r.pending.Add(-1)
@@ -255,16 +255,16 @@ func (j *job) Finish(*backend.Request) {
 	}
 }
 
-// conclude tells the stages that the job, and any block it carries, is done.
-func (j *job) conclude() {
-	if j.block != nil {
-		j.concludeBlock()
+// conclude tells the stages that the errand, and any block it carries, is done.
+func (e *errand) conclude() {
+	if e.block != nil {
+		e.concludeBlock()
 	}
-	j.tell()
+	e.tell()
 }
 
-func (j *job) tell() {
-	for _, stage := range j.round.stages {
-		stage.Done(&j.Call)
+func (e *errand) tell() {
+	for _, stage := range e.round.stages {
+		stage.Done(&e.Call)
 	}
 }

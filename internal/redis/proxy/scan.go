@@ -32,11 +32,11 @@ type scanPlace struct {
 
 func scanMark(t *backend.Topology) uint64 { return uint64(t.Switches()%switchMarks) << switchShift }
 
-func (s *session) planScan(r *round, j *job, st *step) {
-	if len(j.Args) < 2 {
+func (s *session) planScan(r *round, e *errand, st *step) {
+	if len(e.Args) < 2 {
 		return
 	}
-	cursor, err := strconv.ParseUint(string(j.Args[1]), 10, 64)
+	cursor, err := strconv.ParseUint(string(e.Args[1]), 10, 64)
 	if r.topology.Switches() > 0 {
 		cursor ^= scanMark(r.topology)
 		if cursor>>switchShift != 0 {
@@ -49,13 +49,13 @@ func (s *session) planScan(r *round, j *job, st *step) {
 	}
 	switch {
 	case !known:
-		j.Answer(resp.Errorf("ERR invalid cursor: it has expired, or is from another Heatsink node"))
+		e.Answer(resp.Errorf("ERR invalid cursor: it has expired, or is from another Heatsink node"))
 	case err != nil || at.shard >= len(r.topology.Shards):
-		j.Answer(resp.Errorf("ERR invalid cursor"))
+		e.Answer(resp.Errorf("ERR invalid cursor"))
 	default:
 		st.join, st.scanned = joinScan, at.shard
-		j.Shard, j.Args[1] = r.topology.Shards[at.shard], strconv.AppendUint(nil, at.cursor, 10)
-		j.Encode()
+		e.Shard, e.Args[1] = r.topology.Shards[at.shard], strconv.AppendUint(nil, at.cursor, 10)
+		e.Encode()
 	}
 }
 

@@ -32,8 +32,8 @@ type session struct {
 	// window is how many calls the next round may have; see resize.
 	window  int
 	repeats int
-	round   *round // in flight
-	handing *job   // whose Handler is running
+	round   *round  // in flight
+	handing *errand // whose Handler is running
 	// ending closes the connection after this round's replies.
 	ending bool
 

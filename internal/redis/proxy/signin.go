@@ -22,12 +22,12 @@ const (
 
 func (s *session) setAccess(a access) { s.access, s.parser.Guest = a, a != granted }
 
-// isSignIn reports whether j may come from a client that has not signed in.
-func isSignIn(j *job) bool {
-	if j == nil {
+// isSignIn reports whether e may come from a client that has not signed in.
+func isSignIn(e *errand) bool {
+	if e == nil {
 		return false
 	}
-	switch j.Cmd.Name {
+	switch e.Cmd.Name {
 	case "auth", "hello", "quit", "reset", "post", "host:":
 		return true
 	}
@@ -43,15 +43,15 @@ func (s *session) gatherGuest(r *round) error {
 	// One answer does for all that came with it, which matters if it took a timeout.
 	for buf := s.in.Bytes(); r.parsed < len(buf); {
 		s.parser.Guest = s.access == locked
-		j, end, err := s.parse(r, &s.parser, buf, r.parsed)
+		e, end, err := s.parse(r, &s.parser, buf, r.parsed)
 		s.parser.Guest = true
-		signIn := isSignIn(j)
+		signIn := isSignIn(e)
 		r.truncate(0)
 		if end == r.parsed || signIn {
 			return err
 		}
 		r.parsed, r.used = end, end
-		if j != nil {
+		if e != nil {
 			r.write(refusal)
 			r.commands++
 		}
@@ -63,9 +63,9 @@ func (s *session) gatherGuest(r *round) error {
 // another cannot hold it up.
 func (s *session) guestShard(r *round) *backend.Shard {
 	defer r.truncate(0)
-	j, _, _ := s.parse(r, new(resp.Parser), s.in.Bytes(), r.parsed)
-	if j != nil && j.Shard != nil {
-		return j.Shard
+	e, _, _ := s.parse(r, new(resp.Parser), s.in.Bytes(), r.parsed)
+	if e != nil && e.Shard != nil {
+		return e.Shard
 	}
 	return r.topology.Any()
 }
@@ -148,8 +148,8 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 
 // become takes on a new identity if Redis accepts wire, which must lead to it.
 // Redis is asked even if such a link exists, since a password may have changed.
-func (s *session) become(j *job, id backend.Identity, wire []byte) resp.Raw {
-	reply := s.ask(j.Shard, id, wire).Reply
+func (s *session) become(e *errand, id backend.Identity, wire []byte) resp.Raw {
+	reply := s.ask(e.Shard, id, wire).Reply
 	if !reply.IsError() {
 		s.inform(wire, nil)
 		s.setIdentity(id)
@@ -177,13 +177,13 @@ func (s *session) setIdentity(id backend.Identity) {
 }
 
 // identityAfter returns the identity that AUTH or SELECT leads to, if it can succeed.
-func (s *session) identityAfter(j *job) (backend.Identity, bool) {
+func (s *session) identityAfter(e *errand) (backend.Identity, bool) {
 	id := s.identity
-	if j.Cmd.Name == "auth" {
-		id.Credentials = credentials(j.Args[1:])
+	if e.Cmd.Name == "auth" {
+		id.Credentials = credentials(e.Args[1:])
 		return id, true
 	}
-	db, ok := resp.ParseInt(j.Args[1])
+	db, ok := resp.ParseInt(e.Args[1])
 	id.DB = int(db)
 	return id, ok
 }
@@ -227,10 +227,10 @@ func (s *session) parseHello(args [][]byte) (g greeting, refusal resp.Raw) {
 	return g, nil
 }
 
-func (s *session) hello(j *job) resp.Raw {
-	g, refusal := s.parseHello(j.Args)
+func (s *session) hello(e *errand) resp.Raw {
+	g, refusal := s.parseHello(e.Args)
 	if refusal == nil && g.auth == nil {
-		refusal = s.checkAccess(j.Shard)
+		refusal = s.checkAccess(e.Shard)
 		if s.access == locked {
 			refusal = resp.Errorf("NOAUTH HELLO must be called with the client already authenticated, otherwise the " +
 				"HELLO AUTH <user> <pass> option can be used to authenticate the client and select the RESP " +
@@ -240,8 +240,8 @@ func (s *session) hello(j *job) resp.Raw {
 	if refusal != nil {
 		return refusal
 	}
-	args := append([][]byte{j.Args[0], []byte(strconv.Itoa(g.identity.Protocol))}, g.auth...)
-	reply := s.become(j, g.identity, resp.AppendCommand(nil, args...))
+	args := append([][]byte{e.Args[0], []byte(strconv.Itoa(g.identity.Protocol))}, g.auth...)
+	reply := s.become(e, g.identity, resp.AppendCommand(nil, args...))
 	if reply.IsError() {
 		return reply
 	}

@@ -27,11 +27,11 @@ type transaction struct {
 	switches int
 }
 
-func (s *session) multi(j *job) resp.Raw {
-	tx := &transaction{wire: append([]byte(nil), j.Wire...), route: route{slot: -1}}
-	if !s.sharded(j.round.topology) {
-		tx.rehearsal = j.Shard.Borrow(s.identity)
-		reply := tx.rehearsal.Do(j.Wire)
+func (s *session) multi(e *errand) resp.Raw {
+	tx := &transaction{wire: append([]byte(nil), e.Wire...), route: route{slot: -1}}
+	if !s.sharded(e.round.topology) {
+		tx.rehearsal = e.Shard.Borrow(s.identity)
+		reply := tx.rehearsal.Do(e.Wire)
 		if reply.IsError() {
 			tx.rehearsal.Return()
 			if reply.IsErrorWith("NOPERM") || reply.IsErrorWith("NOAUTH") {
@@ -86,18 +86,18 @@ func (s *session) queue(r *round, window int) error {
 	buf := s.in.Bytes()
 	var err error
 	for r.parsed < len(buf) && len(r.Calls) < window {
-		var j *job
+		var e *errand
 		var end int
-		j, end, err = s.parse(r, &s.parser, buf, r.parsed)
+		e, end, err = s.parse(r, &s.parser, buf, r.parsed)
 		if end == r.parsed {
 			break
 		}
-		if j != nil && endsQueue(j) {
-			if j.Index == 0 {
-				s.endTransaction(r, j, end)
+		if e != nil && endsQueue(e) {
+			if e.Index == 0 {
+				s.endTransaction(r, e, end)
 				return nil
 			}
-			r.truncate(j.Index)
+			r.truncate(e.Index)
 			break
 		}
 		r.parsed, r.used = end, end
@@ -107,27 +107,27 @@ func (s *session) queue(r *round, window int) error {
 	return err
 }
 
-func endsQueue(j *job) bool {
-	switch j.Cmd.Name {
+func endsQueue(e *errand) bool {
+	switch e.Cmd.Name {
 	case "exec", "quit", "post", "host:":
 		return true
 	case "discard", "reset":
-		return len(j.Args) == 1
+		return len(e.Args) == 1
 	}
 	return false
 }
 
 // rehearse acknowledges the round's commands, and keeps those that were accepted.
 func (s *session) rehearse(r *round) {
-	tx, jobs := s.tx, r.jobs[:len(r.Calls)]
-	verdicts := make([]backend.Request, len(jobs))
-	done := make(backend.Signal, len(jobs))
+	tx, errands := s.tx, r.errands[:len(r.Calls)]
+	verdicts := make([]backend.Request, len(errands))
+	done := make(backend.Signal, len(errands))
 	var asked []*backend.Request
-	for i, j := range jobs {
+	for i, e := range errands {
 		v := &verdicts[i]
-		v.Reply = s.vet(r, j)
+		v.Reply = s.vet(r, e)
 		if v.Reply == nil {
-			v.Wire, v.Owner, v.Wanted = j.Wire, done, s.conn.open
+			v.Wire, v.Owner, v.Wanted = e.Wire, done, s.conn.open
 			asked = append(asked, v)
 		}
 	}
@@ -137,14 +137,14 @@ func (s *session) rehearse(r *round) {
 			<-done
 		}
 	}
-	for i, j := range jobs {
+	for i, e := range errands {
 		verdict := verdicts[i].Reply
 		r.write(verdict)
-		tx.aborted = tx.aborted || verdict.IsError() && (!isNested(j) || verdicts[i].Cause != 0)
-		tx.refused = tx.refused || verdict.IsError() && !isNested(j) && verdicts[i].Owner != nil
+		tx.aborted = tx.aborted || verdict.IsError() && (!isNested(e) || verdicts[i].Cause != 0)
+		tx.refused = tx.refused || verdict.IsError() && !isNested(e) && verdicts[i].Owner != nil
 		if !tx.aborted {
-			tx.wire = append(tx.wire, j.Wire...)
-			tx.special = tx.special || j.Cmd.Is(command.Stateful|command.Admin|command.Blocking)
+			tx.wire = append(tx.wire, e.Wire...)
+			tx.special = tx.special || e.Cmd.Is(command.Stateful|command.Admin|command.Blocking)
 		}
 	}
 	if len(tx.wire) > maxInput {
@@ -154,24 +154,24 @@ func (s *session) rehearse(r *round) {
 }
 
 // vet returns the verdict on a command inside MULTI, or nil to leave it to the rehearsal.
-func (s *session) vet(r *round, j *job) resp.Raw {
-	name := j.Cmd.Name
-	stateful := j.Cmd.Is(command.Stateful) && !isNested(j) && name != "unwatch"
+func (s *session) vet(r *round, e *errand) resp.Raw {
+	name := e.Cmd.Name
+	stateful := e.Cmd.Is(command.Stateful) && !isNested(e) && name != "unwatch"
 	switch {
 	case isSubscription(name), isUnsupported(name), name == "client|reply", stateful && s.sharded(r.topology):
 		return resp.Errorf("ERR heatsink: '%s' cannot be used inside MULTI", name)
 	case s.tx.rehearsal != nil:
 		return nil
-	case j.Cmd.Is(command.Unknown) && !j.Cmd.Is(command.Unplaced):
-		return unknownCommand(j.Args)
-	case !j.Cmd.Accepts(len(j.Args)):
-		return wrongArity(j)
+	case e.Cmd.Is(command.Unknown) && !e.Cmd.Is(command.Unplaced):
+		return unknownCommand(e.Args)
+	case !e.Cmd.Accepts(len(e.Args)):
+		return wrongArity(e)
 	case name == "multi":
 		return resp.Errorf("ERR MULTI calls can not be nested")
 	case name == "watch":
 		return resp.Errorf("ERR WATCH inside MULTI is not allowed")
 	}
-	refusal := s.place(r, &s.tx.route, j)
+	refusal := s.place(r, &s.tx.route, e)
 	if refusal != nil {
 		return refusal
 	}
@@ -192,24 +192,24 @@ func unknownCommand(args [][]byte) resp.Raw {
 }
 
 // endTransaction plans the round for a command that leaves MULTI.
-func (s *session) endTransaction(r *round, j *job, end int) {
+func (s *session) endTransaction(r *round, e *errand, end int) {
 	tx := s.tx
 	defer s.dropTransaction()
 	st := step{start: r.parsed, end: end}
 	r.parsed, r.used, r.commands, r.kind = end, end, 1, local
-	switch name := j.Cmd.Name; {
+	switch name := e.Cmd.Name; {
 	case name == "discard":
-		j.Answer(ackOK)
+		e.Answer(ackOK)
 		s.unwatch(false)
 	case name != "exec":
-	case len(j.Args) > 1:
-		j.Answer(abortedBy(resp.Errorf("wrong number of arguments for 'exec' command")))
+	case len(e.Args) > 1:
+		e.Answer(abortedBy(resp.Errorf("wrong number of arguments for 'exec' command")))
 		s.unwatch(false)
 	case tx.aborted:
-		j.Answer(tx.abortion(j.Wire))
+		e.Answer(tx.abortion(e.Wire))
 		s.unwatch(false)
 	default:
-		tx.wire = append(tx.wire, j.Wire...)
+		tx.wire = append(tx.wire, e.Wire...)
 		wire := tx.wire
 		r.truncate(0)
 		for at, p := 0, new(resp.Parser); at < len(wire); {
@@ -219,10 +219,10 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 		if tx.special || s.watch != nil || len(wire) > bigRequest {
 			r.kind = apart
 		}
-		s.sealBlock(r, r.jobs[0], &tx.route)
+		s.sealBlock(r, r.errands[0], &tx.route)
 		st.join, st.last = joinExec, len(r.Calls)-1
 		if tx.rehearsal == nil && !s.mayMulti {
-			s.checkMulti(r.jobs[st.last])
+			s.checkMulti(r.errands[st.last])
 		}
 	}
 	r.steps, r.ReadsFrom = append(r.steps, st), len(r.Calls)
@@ -230,7 +230,7 @@ func (s *session) endTransaction(r *round, j *job, end int) {
 
 // checkMulti refuses the transaction of a user who may not use MULTI. The client was
 // told QUEUED, and Redis would run the commands one by one.
-func (s *session) checkMulti(exec *job) {
+func (s *session) checkMulti(exec *errand) {
 	verdict, _ := exec.Shard.Rehearse(s.conn.open, s.identity, nil)
 	s.mayMulti = !verdict.IsError()
 	if verdict.IsErrorWith("NOPERM") {

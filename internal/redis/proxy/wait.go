@@ -18,14 +18,14 @@ type written struct {
 	slot  int
 }
 
-func (s *session) noteWrite(j *job) {
+func (s *session) noteWrite(e *errand) {
 	for i := range s.wrote {
-		if s.wrote[i].shard == j.Shard {
-			s.wrote[i].slot = max(j.Slot, 0)
+		if s.wrote[i].shard == e.Shard {
+			s.wrote[i].slot = max(e.Slot, 0)
 			return
 		}
 	}
-	s.wrote = append(s.wrote, written{j.Shard, max(j.Slot, 0)})
+	s.wrote = append(s.wrote, written{e.Shard, max(e.Slot, 0)})
 }
 
 // wait runs WAIT or WAITAOF on every shard that the client has written to, and
@@ -34,18 +34,18 @@ func (s *session) noteWrite(j *job) {
 // Redis waits for the last write of the connection that asks. The client's were
 // on a shared link, which must not block, so a borrowed one makes a write of its
 // own, and waits for that: whoever has it has all that came before.
-func (s *session) wait(ctx context.Context, j *job) resp.Raw {
+func (s *session) wait(ctx context.Context, e *errand) resp.Raw {
 	targets := slices.DeleteFunc(slices.Clone(s.wrote), func(w written) bool {
-		return !slices.Contains(j.round.topology.Shards, w.shard)
+		return !slices.Contains(e.round.topology.Shards, w.shard)
 	})
 	marked := len(targets) > 0
 	if !marked {
-		targets = []written{{shard: j.Shard}}
+		targets = []written{{shard: e.Shard}}
 	}
 	var waits []shardWait
 	for _, w := range targets {
 		done := make(backend.Signal, 1)
-		r := &backend.Request{Wire: j.Wire, Wait: j.Cmd.Blocks(j.Args), Owner: done}
+		r := &backend.Request{Wire: e.Wire, Wait: e.Cmd.Blocks(e.Args), Owner: done}
 		id := s.identity
 		if marked {
 			id = w.shard.Own(s.identity.Protocol, 0)
@@ -53,7 +53,7 @@ func (s *session) wait(ctx context.Context, j *job) resp.Raw {
 			if s.backend.IsCluster() {
 				key += tagFor(w.slot)
 			}
-			r.Wire, r.Replies = slices.Concat(resp.Command("SET", key, ""), resp.Command("DEL", key), j.Wire), 3
+			r.Wire, r.Replies = slices.Concat(resp.Command("SET", key, ""), resp.Command("DEL", key), e.Wire), 3
 		}
 		l := w.shard.Borrow(id)
 		defer l.Return()
@@ -69,7 +69,7 @@ func (s *session) wait(ctx context.Context, j *job) resp.Raw {
 	})()
 	var worst resp.Raw
 	for _, w := range waits {
-		worst = worseWait(worst, w.await(j, marked && j.Cmd.Name == "wait"))
+		worst = worseWait(worst, w.await(e, marked && e.Cmd.Name == "wait"))
 	}
 	return worst
 }
@@ -87,12 +87,12 @@ const offsetPoll = 250 * time.Millisecond
 // await returns the shard's reply. CLIENT PAUSE WRITE holds the write that comes first,
 // and is just when WAIT is used to prepare a failover. So if polls is set, the replicas'
 // offsets answer when Redis does not.
-func (w shardWait) await(j *job, polls bool) resp.Raw {
+func (w shardWait) await(e *errand, polls bool) resp.Raw {
 	var poll <-chan time.Time
 	if polls {
 		poll = time.Tick(offsetPoll)
 	}
-	wanted, _ := resp.ParseInt(j.Args[1])
+	wanted, _ := resp.ParseInt(e.Args[1])
 	var offset int64 // includes the client's writes
 	var roles backend.Signal
 	for {
@@ -102,7 +102,7 @@ func (w shardWait) await(j *job, polls bool) resp.Raw {
 		case <-poll:
 			if roles == nil {
 				roles = make(backend.Signal, 1)
-				role := &backend.Request{Wire: resp.Command("ROLE"), Owner: roles, Wanted: j.round.session.conn.open}
+				role := &backend.Request{Wire: resp.Command("ROLE"), Owner: roles, Wanted: e.round.session.conn.open}
 				w.shard.Send(w.shard.Own(2, 0), backend.Reads, role)
 			}
 		case r := <-roles:
@@ -113,7 +113,7 @@ func (w shardWait) await(j *job, polls bool) resp.Raw {
 			now, _ := r.Reply.At(1).Int()
 			offset, roles = cmp.Or(offset, now), nil
 			count := caughtUp(r.Reply.At(2), offset)
-			if count >= wanted || time.Since(j.round.Now) > j.Cmd.Blocks(j.Args)+offsetPoll {
+			if count >= wanted || time.Since(e.round.Now) > e.Cmd.Blocks(e.Args)+offsetPoll {
 				w.link.Close()
 				return resp.AppendInt(nil, count)
 			}

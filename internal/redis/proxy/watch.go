@@ -18,20 +18,20 @@ type watch struct {
 	switches int
 }
 
-func (s *session) startWatch(ctx context.Context, j *job) {
-	t := j.round.topology
-	if s.watch != nil && !s.watch.broken && s.sharded(t) && t.Owner(s.watch.slot) != j.Shard {
-		j.Answer(resp.Raw(errCrossSlot))
-		j.conclude()
+func (s *session) startWatch(ctx context.Context, e *errand) {
+	t := e.round.topology
+	if s.watch != nil && !s.watch.broken && s.sharded(t) && t.Owner(s.watch.slot) != e.Shard {
+		e.Answer(resp.Raw(errCrossSlot))
+		e.conclude()
 		return
 	}
-	j.round.enlist(j)
-	s.exchange(ctx, j.round)
+	e.round.enlist(e)
+	s.exchange(ctx, e.round)
 	switch {
-	case j.Reply.IsError():
+	case e.Reply.IsError():
 	case s.watch == nil:
-		s.watch = &watch{shard: j.Shard, slot: j.Slot, asking: j.asking, switches: t.Switches()}
-	case s.watch.shard != j.Shard:
+		s.watch = &watch{shard: e.Shard, slot: e.Slot, asking: e.asking, switches: t.Switches()}
+	case s.watch.shard != e.Shard:
 		s.watch.broken = true
 	}
 }
