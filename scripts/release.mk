@@ -13,7 +13,8 @@ compat-release: packages compat-api ## Open what the released build stored, and 
 	go build -C $(BUILDS)/source-$(RELEASED) -buildvcs=false -o $(abspath $(BUILDS))/released/ ./cmd/heatsink ./cmd/app
 	go build -o $(BUILDS)/current/ ./cmd/heatsink ./test/compattest/testdata/app
 	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_BUILDS=$(abspath $(BUILDS)) go test -count=1 -timeout 30m ./test/compattest
-	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_BUILDS=$(abspath $(BUILDS)) go test -count=1 ./test/jobtest -run RollingUpgrade
+	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_BUILDS=$(abspath $(BUILDS)) go test -count=1 -run RollingUpgrade \
+		./test/jobtest ./test/proxytest ./test/tenanttest
 
 # apiv1 counts as public, since the root package's types are aliases of its own.
 # apidiff succeeds whatever it finds, so its report is what fails the target.

@@ -2,7 +2,6 @@ package jobtest
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -11,11 +10,7 @@ import (
 )
 
 func TestARollingUpgradeKeepsRulesAndHeldJobs(t *testing.T) {
-	builds := os.Getenv("HEATSINK_BUILDS")
-	if builds == "" {
-		t.Skip("make compat-release builds the released program for this")
-	}
-	program := filepath.Join(builds, "released", "heatsink")
+	program := testenv.Released(t)
 	t.Parallel()
 	etcd := []string{testenv.StartEtcd(t, nil).URL}
 	shared := &rig{Journal: testenv.NewJournal(t), t: t, redis: testenv.StartRedis(t), system: wire}
