@@ -218,6 +218,14 @@ func TestAFleetSharesRulesAndLimits(t *testing.T) {
 
 	mustCommand(t, b.Node, "undo", id)
 	awaitText(t, "No job rule", func() string { return mustCommand(t, a.Node, "jobs", "rule", "list") })
+	var returned []string
+	for range reports[1:] {
+		reply, err := workerA.Do("BRPOP", "queue:default", "50")
+		if err != nil {
+			t.Fatal(err)
+		}
+		returned = append(returned, strings.TrimSuffix(strings.TrimPrefix(reply.String(), "[queue:default "), "]"))
+	}
 	awaitHeldJobs(t, a, 0)
-	sameJobSet(t, queuedJobs(redis), reports[1:])
+	sameJobSet(t, append(returned, queuedJobs(redis)...), reports[1:])
 }

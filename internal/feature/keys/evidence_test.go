@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/proxy"
@@ -15,7 +14,7 @@ import (
 
 func TestAShardsWaitShowsInTheSample(t *testing.T) {
 	redis := testenv.StartRedis(t)
-	b, err := backend.Open(t.Context(), backend.Options{Shards: map[string]string{"a": redis.URL()}, Timeout: time.Hour})
+	b, err := backend.Open(t.Context(), backend.Options{Shards: map[string]string{"a": redis.URL()}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,6 +39,9 @@ func TestAShardsWaitShowsInTheSample(t *testing.T) {
 		})
 	}
 	conn := testenv.DialRedis(t, port.Addr().String())
+	if _, err := conn.Do("LPUSH", "list", "x"); err != nil { // The client signs in with its first command.
+		t.Fatal(err)
+	}
 	redis.Freeze()
 	defer redis.Resume()
 	if err := conn.Send(slices.Repeat([][]string{{"LPUSH", "list", "x"}}, minQueue)...); err != nil {
