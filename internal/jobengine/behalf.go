@@ -83,7 +83,7 @@ func (e *Engine) Guard(r Removal) call.Handler {
 	return func(ctx context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
 		t := e.keeper.issue()
 		var copied, reply resp.Raw
-		err := e.keeper.forgetting(func(copies client.Args) (err error) {
+		err := e.keeper.forgetting(1, func(copies client.Args) (err error) {
 			copied, reply, err = e.copyAndRun(ctx, c, client.Args{}.And(1, r.Set, t.header(), r.Member, copies))
 			return err
 		})

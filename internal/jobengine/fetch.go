@@ -209,7 +209,7 @@ func (f *fetch) take() (haul, error) {
 	t := f.keeper.issue()
 	args, keys := f.plan(t)
 	var reply resp.Raw
-	err := f.keeper.forgetting(func(copies client.Args) (err error) {
+	err := f.keeper.forgetting(1, func(copies client.Args) (err error) {
 		reply, err = f.evalFor(f.call, f.scripts.take, append(args, copies...))
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -89,12 +90,13 @@ func (k *keeper) issue() Ticket {
 	return Ticket{keeper: k, number: k.last}
 }
 
-// forgetting has send delete the copies of received jobs. They ride on the next pop, so
-// that under load they cost no trip of their own.
-func (k *keeper) forgetting(send func(copies client.Args) error) error {
+// forgetting has send delete the copies of at most so many received tickets. One rides on each
+// pop, so under load they cost no trip of their own, and every pop takes take.lua's short way.
+func (k *keeper) forgetting(most int, send func(copies client.Args) error) error {
 	k.mu.Lock()
-	tickets := k.received
-	k.received = nil
+	n := min(most, len(k.received))
+	tickets := k.received[:n:n]
+	k.received = k.received[n:]
 	k.mu.Unlock()
 	var copies client.Args
 	for _, t := range tickets {
@@ -157,7 +159,7 @@ func (k *keeper) reclaim(ctx context.Context) error {
 	}
 	k.dropped = false
 	k.mu.Unlock()
-	return k.forgetting(func(copies client.Args) error {
+	return k.forgetting(math.MaxInt, func(copies client.Args) error {
 		_, err := k.source.Eval(ctx, k.scripts.reclaim, 0, stamp.header(), false, len(out), out, copies)
 		return err
 	})

@@ -7,24 +7,27 @@ if toSide ~= '' then sources, to = #KEYS - 1, KEYS[#KEYS] end
 forget(7 + sources)
 
 local function pop(key)
-  if toSide == '' then return call(side == 'LEFT' and 'LPOP' or 'RPOP', key) end
+  if toSide == '' then return redis.pcall(side == 'LEFT' and 'LPOP' or 'RPOP', key) end
   if side == 'RIGHT' and toSide == 'LEFT' then return redis.pcall('RPOPLPUSH', key, to) end
   return redis.pcall('LMOVE', key, to, side, toSide)
 end
 
+local signed
 for i = 1, sources do
-  local length = redis.pcall('LLEN', KEYS[i])
+  -- An idle fetch looks first, so as to write nothing. One that has just forgotten a job is busy.
+  local length = deleted and count or redis.pcall('LLEN', KEYS[i])
   if type(length) == 'table' then return length end
-  if length > 0 then
-    local out, refusal = {i}, sign()
+  local out = {i}
+  for n = 1, math.min(count, length) do
+    local refusal = not signed and sign()
     if refusal then return refusal end
-    for n = 1, math.min(count, length) do
-      local job = pop(KEYS[i])
-      if type(job) == 'table' then return job end
-      keep(n, side, ARGV[6 + i], job, to)
-      out[n + 1] = job
-    end
-    return out
+    signed = true
+    local job = pop(KEYS[i])
+    if not job then break end
+    if type(job) == 'table' then return job end
+    keep(n, side, ARGV[6 + i], job, to)
+    out[n + 1] = job
   end
+  if out[2] then return out end
 end
 return {}

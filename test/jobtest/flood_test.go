@@ -143,20 +143,25 @@ func TestTheNodeIsKilledWhileItSweepsUnderTraffic(t *testing.T) {
 	r.node.Restart()
 	r.push(mix(2)...)
 
-	var runs []testenv.Run
-	await(t, "the last wanted job", true, func() bool {
-		runs = r.Runs("b")
-		return len(runs) > 0 && runs[len(runs)-1].Label == strconv.Itoa(wanted)
+	var order []int
+	await(t, "the wanted jobs that have run", wanted, func() int {
+		order = nil
+		for _, run := range r.Runs("b") {
+			order = append(order, must(strconv.Atoi(run.Label)))
+		}
+		return len(slices.Compact(slices.Sorted(slices.Values(order))))
 	})
-	for i := 1; i < len(runs); i++ {
-		if must(strconv.Atoi(runs[i-1].Label)) >= must(strconv.Atoi(runs[i].Label)) {
-			t.Fatalf("wanted job %s ran after %s", runs[i].Label, runs[i-1].Label)
+	// The crash may delay or repeat the one job that the one thread had last fetched.
+	late := 0
+	for i := 1; i < len(order); i++ {
+		if order[i-1] >= order[i] {
+			late++
 		}
 	}
-	// The crash may cost the one job that the one thread was fetching.
-	if lost := wanted - len(runs) + unwanted - r.held(filter{}); lost < 0 || lost > 1 {
-		t.Errorf("%d of %d wanted jobs ran, and %d of %d others are held", len(runs), wanted, r.held(filter{}), unwanted)
+	if late > 1 || len(order) > wanted+1 {
+		t.Errorf("the wanted jobs ran in the order %v", order)
 	}
+	r.awaitHeld(filter{}, unwanted)
 	equal(t, "unwanted jobs that ran", len(r.Runs("a")), 0)
 }
 

@@ -99,7 +99,7 @@ func (c *Client) Check(command string, reply resp.Raw) error {
 
 func (c *Client) one(ctx context.Context, giveUp <-chan struct{}, args []any) (resp.Raw, error) {
 	words := Args{}.And(args...)
-	replies, err := c.exchange(ctx, giveUp, NewPipeline(words))
+	replies, err := c.exchange(ctx, giveUp, new(Pipeline).add(words))
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha1"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -15,6 +16,13 @@ type Args [][]byte
 
 // And appends values. Lists are flattened, and what is not text is printed as by fmt.
 func (a Args) And(values ...any) Args {
+	room := len(values)
+	for _, v := range values {
+		if more, ok := v.(Args); ok {
+			room += len(more)
+		}
+	}
+	a = slices.Grow(a, room)
 	for _, v := range values {
 		switch v := v.(type) {
 		case Args:
@@ -47,8 +55,15 @@ type Pipeline struct {
 func NewPipeline(args ...any) *Pipeline { return new(Pipeline).Add(args...) }
 
 // Add appends a command, whose arguments are as for [Args.And].
-func (p *Pipeline) Add(args ...any) *Pipeline {
-	p.wire = resp.AppendCommand(p.wire, make(Args, 0, len(args)).And(args...)...)
+func (p *Pipeline) Add(args ...any) *Pipeline { return p.add(Args{}.And(args...)) }
+
+func (p *Pipeline) add(words Args) *Pipeline {
+	const framing = 8 // about what RESP adds to a word
+	room := framing
+	for _, word := range words {
+		room += len(word) + framing
+	}
+	p.wire = resp.AppendCommand(slices.Grow(p.wire, room), words...)
 	p.n++
 	return p
 }
