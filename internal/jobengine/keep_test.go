@@ -236,6 +236,8 @@ func TestRulesHoldForEveryPop(t *testing.T) {
 				if !strings.Contains(reply, job("b", i)) {
 					t.Fatalf("the reply is %s", reply)
 				}
+				// No sweep need come for the job behind it either, so the worker asks again.
+				equal(t, "the next pop", must(worker.Do("RPOP", "queue:default")).String(), "(nil)")
 				n.awaitHeld(jobengine.Quarantined, 2*i+2)
 			}
 			for _, list := range []string{"working", "queue:sq|host|default"} {

@@ -19,8 +19,10 @@ func TestACutoverParksATenantAndThenItsShellTakesOver(t *testing.T) {
 	n.awaitHeld(jobengine.Parked, 20)
 	enqueue(t, conn, append(all[20:], job("c", 0))...)
 	equal(t, "the job", fetch(t, conn), job("b", 0))
+	// Jobs that arrive as a sweep ends join the queue, and are held a moment later.
+	n.awaitHeld(jobengine.Parked, 40)
+	n.awaitHeld(jobengine.Quarantined, 1)
 	equal(t, "its rule", must(n.Find(t.Context(), "a-30"))[0].Rule, "cutover:x1")
-	equal(t, "quarantined", n.held(jobengine.Quarantined), 1)
 	n.rule()
 	if _, err := n.Evacuate(t.Context(), 0, nil); !errors.Is(err, jobengine.ErrRefused) {
 		t.Fatalf("evacuating during a cutover: %v", err)
