@@ -3,6 +3,7 @@ package backend
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -20,6 +21,7 @@ type reader struct {
 	seen    int
 
 	listening listening
+	took      time.Duration // the silence before the replies in the buffer
 }
 
 var errUnasked = errors.New("a reply came that nothing had asked for")
@@ -31,6 +33,7 @@ func (in *reader) read(l *Link, c *conn) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for {
+		carried := in.took // while a reply is incomplete
 		for {
 			n, err := in.scanner.Scan(c.in.Bytes())
 			if err != nil {
@@ -43,6 +46,7 @@ func (in *reader) read(l *Link, c *conn) error {
 				return err
 			}
 			c.in.Use(n)
+			carried = 0
 		}
 		in.mu.Unlock()
 		err := c.in.Fill(c)
@@ -50,7 +54,7 @@ func (in *reader) read(l *Link, c *conn) error {
 		if err != nil {
 			return err
 		}
-		l.hear()
+		in.took = max(carried, l.hear())
 	}
 }
 
@@ -100,6 +104,7 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 	if withdrawn {
 		s.first.Fail(NotSent, Withdrawn, l.shard.errorReply("was told to give up waiting", NotSent))
 	} else {
+		s.first.Took = in.took
 		s.share(frame)
 	}
 	in.partial, in.seen = in.partial[:0], 0

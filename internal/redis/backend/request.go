@@ -81,6 +81,8 @@ type Request struct {
 	Cause   Cause
 	// Merged means that the request rode on another, or in a dry run could have.
 	Merged bool
+	// Took is how long the link was silent before the reply: the most that Redis can have spent on it.
+	Took time.Duration
 
 	next *Request // in its slot
 }

@@ -90,14 +90,16 @@ func (l *Link) holding() bool {
 // owed reports whether something has been sent and not answered. It needs l.mu.
 func (l *Link) owed() bool { return l.pending.Load() > int64(len(l.out.slots)) }
 
-// hear notes that the shard has sent something.
-func (l *Link) hear() {
-	l.heard.Store(l.shard.backend.clock())
+// hear notes that the shard has sent something, and returns how long the link had waited for that.
+func (l *Link) hear() (silence time.Duration) {
+	now := l.shard.backend.clock()
+	silence = time.Duration(now - l.heard.Swap(now))
 	if l.stalled.Load() {
 		l.stalled.Store(false)
 		l.signal()
 	}
 	l.shard.trust()
+	return silence
 }
 
 func (l *Link) hostIsDead() bool {

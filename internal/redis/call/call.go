@@ -115,6 +115,6 @@ func (c *Call) Reset() {
 	}
 	c.Reply, c.Args, c.Keys = c.Reply[:0], c.Args[:0], c.Keys[:0]
 	c.Wire, c.handler, c.Piece = nil, nil, false
-	c.Replies, c.Wait, c.Subscription = 0, 0, backend.Subscription{}
+	c.Replies, c.Wait, c.Took, c.Subscription = 0, 0, 0, backend.Subscription{}
 	c.Outcome, c.Cause, c.Merged, c.InTx, c.fate = backend.NotSent, 0, false, false, Pass
 }

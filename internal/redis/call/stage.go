@@ -64,6 +64,8 @@ type Batch struct {
 type Client interface {
 	// ID is unique within the proxy.
 	ID() int64
+	// Who returns the client's address, and the name that it has given itself.
+	Who() (addr, name string)
 	// Input returns a channel that is closed once the client has sent more than
 	// the batch holds. It also has the proxy look out for the client's leaving.
 	Input() <-chan struct{}

@@ -35,9 +35,21 @@ func (s *session) listing(now time.Time) listing {
 
 func (l listing) String() string {
 	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=-1 name=%s age=%d idle=%d flags=%s db=%d sub=0 psub=0 "+
-		"multi=-1 cmd=NULL user=%s resp=%d lib-name=%s lib-ver=%s\n",
+		"multi=-1 cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s\n",
 		l.session.id, l.session.conn.RemoteAddr(), l.session.conn.LocalAddr(), l.name, l.age, l.idle, l.flags, l.db,
-		l.user, l.protocol, l.libName, l.libVersion)
+		l.session.lastCommandName(), l.user, l.protocol, l.libName, l.libVersion)
+}
+
+func (s *session) lastCommandName() string {
+	if c := s.lastCommand.Load(); c != nil && c.Name != "" {
+		return c.Name
+	}
+	return "NULL"
+}
+
+// Who implements call.Client.
+func (s *session) Who() (addr, name string) {
+	return s.conn.RemoteAddr().String(), s.profile.Load().name
 }
 
 // A clientFilter is the options of CLIENT LIST or CLIENT KILL, in Redis and Valkey,

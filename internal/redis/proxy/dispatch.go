@@ -26,6 +26,9 @@ type group struct {
 // run gets a reply for every call of a round that the stages have admitted.
 func (s *session) run(ctx context.Context, r *round) {
 	s.activeAt.Store(int64(r.Now.Sub(s.since)))
+	if last := r.Calls[len(r.Calls)-1].Cmd; s.lastCommand.Load() != last && s.handing == nil {
+		s.lastCommand.Store(last)
+	}
 	errands := r.errands[:len(r.Calls)]
 	takeOver := slices.IndexFunc(errands, func(e *errand) bool { return e.Fate() == call.TakenOver })
 	if takeOver >= 0 {

@@ -47,6 +47,8 @@ type session struct {
 	profile  atomic.Pointer[profile]
 	activeAt atomic.Int64 // the client's age at its last command
 	blocked  atomic.Pointer[backend.Link]
+	// lastCommand is for CLIENT LIST too.
+	lastCommand atomic.Pointer[command.Info]
 	// interrupt ends the wait of a blocking command that a stage has taken over.
 	interrupt atomic.Pointer[context.CancelCauseFunc]
 	// unblocking keeps the link in blocked from going to another client.
