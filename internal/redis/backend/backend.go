@@ -11,7 +11,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -33,6 +32,8 @@ type Options struct {
 	Shards map[string]string
 	// Node lets keys move between Shards. It is a [crypto/rand.Text], unique to the process.
 	Node string
+	// Alone means that the node shares its state with no other.
+	Alone bool
 	// Placement says where keys live, and needs Node. By default the slots are divided evenly.
 	Placement *placement.State
 	// Cluster has the URLs of some nodes of a Redis Cluster.
@@ -63,6 +64,8 @@ type Backend struct {
 	topology     atomic.Pointer[Topology]
 	refresh      chan struct{}
 	linkName     string
+	alone        bool
+	tls          *tls.Config
 	fleet        Fleet // nil unless the node has joined one
 	adopting     sync.Mutex
 	doubt        atomic.Pointer[string] // why the placement is not known, or nil
@@ -85,6 +88,8 @@ func Open(ctx context.Context, opts Options) (*Backend, error) {
 	b := &Backend{
 		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		started: time.Now(),
+		alone:   opts.Alone,
+		tls:     opts.TLS,
 		refresh: make(chan struct{}, 1),
 	}
 	b.timeout.Store(int64(opts.Timeout))
@@ -141,16 +146,11 @@ func (b *Backend) configure(opts Options) (finder, error) {
 	if err != nil {
 		return nil, err
 	}
-	var shards []*Shard
-	for _, name := range slots.Names() {
-		e, err := parseURL(opts.Shards[name], opts.TLS)
-		if err != nil {
-			return nil, fmt.Errorf("shard %s: %w", name, err)
-		}
-		shards = append(shards, b.newShard(name, e))
+	shards, err := b.standalone(&Topology{}, opts.Shards)
+	if err != nil {
+		return nil, err
 	}
-	t := placed(shards, cmp.Or(opts.Placement, &placement.State{Layout: &placement.Layout{Slots: slots}}))
-	t.Epoch = 1
+	t := placed(&Topology{}, shards, cmp.Or(opts.Placement, &placement.State{Layout: &placement.Layout{Slots: slots}}))
 	if opts.Node == "" {
 		t.Placement = nil
 	} else {

@@ -19,7 +19,7 @@ import (
 // A conn is a socket to Redis that has signed in.
 type conn struct {
 	net.Conn
-	tcp *net.TCPConn
+	raw socket.Stream // beneath any TLS
 	to  *endpoint
 	in  resp.Buffer
 	// kill and unblock act on this connection from another. They are nil if Redis
@@ -59,29 +59,28 @@ func dial(ctx context.Context, e *endpoint, handshake [][]byte) (*conn, error) {
 	return signIn(ctx, sock, e, handshake)
 }
 
-// reach makes a TCP connection, which needs the host's kernel and nothing of Redis.
+// reach makes a connection, which needs the host's kernel and nothing of Redis.
 func reach(ctx context.Context, e *endpoint) (*socket.Socket, error) {
 	if e.addr == "" {
 		return nil, errNoPrimary
 	}
 	d := net.Dialer{Timeout: deadAfter, KeepAliveConfig: keepAlive()}
-	raw, err := d.DialContext(ctx, "tcp", e.addr)
+	raw, err := d.DialContext(ctx, e.network(), e.addr)
 	if err != nil {
 		return nil, err
 	}
-	tcp, _ := raw.(*net.TCPConn)
-	sock, err := socket.New(tcp)
+	stream, _ := raw.(socket.Stream)
+	sock, err := socket.New(stream)
 	if err != nil {
-		return nil, errors.Join(err, tcp.Close())
+		return nil, errors.Join(err, raw.Close())
 	}
 	return sock, nil
 }
 
 // signIn sends the handshake, and closes the socket if that fails.
 func signIn(ctx context.Context, sock *socket.Socket, e *endpoint, handshake [][]byte) (*conn, error) {
-	c := &conn{Conn: sock, to: e}
-	c.tcp, _ = sock.Stream.(*net.TCPConn)
-	e.open.Store(c.tcp, sock.LocalAddr().String())
+	c := &conn{Conn: sock, raw: sock.Stream, to: e}
+	e.open.Store(c.raw, sock.LocalAddr().String())
 	if e.tls != nil {
 		c.Conn = tls.Client(sock, e.tls)
 	}
@@ -170,19 +169,21 @@ func (c *conn) exchange(ctx context.Context, requests ...[]byte) (replies []resp
 }
 
 // interrupt fails reads and writes, and leaves the socket open.
-func (c *conn) interrupt() { _ = c.tcp.SetDeadline(time.Unix(1, 0)) }
+func (c *conn) interrupt() { _ = c.raw.SetDeadline(time.Unix(1, 0)) }
 
 // Errors in closing are dropped: the connection is unusable either way.
-func (c *conn) closeWrite() { _ = c.tcp.CloseWrite() }
+func (c *conn) closeWrite() { _ = c.raw.CloseWrite() }
 
 func (c *conn) close() {
-	_ = c.tcp.Close()
-	open, key := c.to.open, c.tcp
+	_ = c.raw.Close()
+	open, key := c.to.open, c.raw
 	time.AfterFunc(deadAfter, func() { open.Delete(key) }) // A CLIENT LIST on its way may still show it.
 }
 
 // abort closes the socket and discards what the kernel has yet to deliver.
 func (c *conn) abort() {
-	_ = c.tcp.SetLinger(0)
+	if tcp, ok := c.raw.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
 	c.close()
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"strings"
 	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -14,7 +15,7 @@ import (
 
 // An endpoint is how to reach one server.
 type endpoint struct {
-	addr        string
+	addr        string // HOST:PORT, or the path of a Unix socket
 	credentials string // as in Identity
 	tls         *tls.Config
 	// open has the local address of each socket to it, or to an endpoint made from it.
@@ -26,8 +27,9 @@ func parseURL(raw string, base *tls.Config) (*endpoint, error) {
 	switch {
 	case err != nil:
 		return nil, errors.New("not a valid URL; percent-encode any special characters in the password")
+	case u.Scheme == "unix" && u.Host == "" && strings.HasPrefix(u.Path, "/"):
 	case u.Scheme != "redis" && u.Scheme != "rediss":
-		return nil, errors.New("the URL must start with redis:// or rediss://")
+		return nil, errors.New("the URL must start with redis://, rediss:// or unix:///")
 	case u.Hostname() == "":
 		return nil, errors.New("the URL has no host")
 	case u.Path != "" && u.Path != "/" && u.Path != "/0":
@@ -36,6 +38,9 @@ func parseURL(raw string, base *tls.Config) (*endpoint, error) {
 		return nil, errors.New("the URL takes no options; percent-encode any ? or # in the password")
 	}
 	e := &endpoint{addr: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "6379")), open: new(sync.Map)}
+	if u.Scheme == "unix" {
+		e.addr = u.Path
+	}
 	switch password, given := u.User.Password(); {
 	case u.User.Username() != "":
 		e.credentials = string(resp.Command("AUTH", u.User.Username(), password))
@@ -47,6 +52,13 @@ func parseURL(raw string, base *tls.Config) (*endpoint, error) {
 		e.tls.ServerName = cmp.Or(e.tls.ServerName, u.Hostname())
 	}
 	return e, nil
+}
+
+func (e *endpoint) network() string {
+	if strings.HasPrefix(e.addr, "/") {
+		return "unix"
+	}
+	return "tcp"
 }
 
 func parseURLs(what string, urls []string, base *tls.Config) ([]*endpoint, error) {

@@ -91,9 +91,9 @@ func (s *Shard) bury(c *conn) {
 		go func() {
 			defer close(drained)
 			// Redis closes a connection once it has read to its end.
-			_ = c.tcp.SetDeadline(time.Time{})
+			_ = c.raw.SetDeadline(time.Time{})
 			c.closeWrite()
-			_, _ = io.Copy(io.Discard, c.tcp)
+			_, _ = io.Copy(io.Discard, c.raw)
 		}()
 		s.awaitEnd(c, drained)
 		c.abort()
@@ -138,7 +138,7 @@ func (s *Shard) kill(c *conn) killResult {
 	other, err := dial(ctx, s.endpoint, s.Own(2, 0).handshake())
 	refusal, refused := errors.AsType[*RefusalError](err)
 	switch {
-	case errors.Is(err, syscall.ECONNREFUSED):
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
 		return killed // The server is gone, and its connections with it.
 	case refused && !isOccupied(refusal.Reply):
 		return spared

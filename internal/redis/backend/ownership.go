@@ -215,6 +215,8 @@ func (s *Shard) signpostDue(t *Topology) int {
 	switch {
 	case t.Placement == nil:
 		return 0
+	case s.backend.alone && len(t.Shards) == 1 && t.Placement.Revision == 0:
+		return 0 // No key can move, and no other node can come to think so.
 	case t.Placement.Awaits(s.name):
 		return 1 + t.Placement.Switches
 	}

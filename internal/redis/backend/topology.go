@@ -3,6 +3,8 @@ package backend
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/clock"
@@ -23,21 +25,30 @@ type Topology struct {
 	// Placement is nil unless keys can move between standalone shards.
 	Placement *placement.State
 
-	owners  *[shard.Slots]uint16 // positions in Shards; nil if there is one
-	tenants *placement.Layout    // nil unless some have been moved
+	// Lineup counts the times that standalone shards have been added or removed.
+	Lineup int
+	// ScanOrder is Shards with those that own no keys last. They can come and go while a SCAN walks the others.
+	ScanOrder []*Shard
+
+	owners *[shard.Slots]uint16 // positions in Shards; nil if there is one
+	layout *placement.Layout    // nil if keys go by their slots alone
+	// homes has a position in byHome for each name that a shard has had. Successors keep those,
+	// so that what Slot returned stays good.
+	homes  map[string]int
+	byHome []*Shard
 	// wary means that even requests which were routed by it need a second look.
 	wary bool
 }
 
 // Slot returns what to ask Owner for a key. Past the real slots, each shard has
-// one for the tenants that live on it.
+// one for the keys that are placed on it by name.
 func (t *Topology) Slot(key []byte) int {
-	if t.tenants == nil {
+	if t.layout == nil {
 		return shard.Slot(key)
 	}
-	home, slot := t.tenants.Find(key)
+	home, slot := t.layout.Find(key)
 	if slot < 0 {
-		return shard.Slots + max(t.index(home), 0)
+		return shard.Slots + t.homes[home]
 	}
 	return slot
 }
@@ -68,7 +79,7 @@ func (t *Topology) Owner(slot int) *Shard {
 		return t.Shards[0]
 	}
 	if slot >= shard.Slots {
-		return t.Shards[slot-shard.Slots]
+		return t.byHome[slot-shard.Slots]
 	}
 	return t.Shards[t.owners[slot]]
 }
@@ -97,15 +108,26 @@ func (t *Topology) at(addr string) *Shard {
 	return nil
 }
 
-// placed returns the topology of standalone shards. Keys of a shard that is not
-// among them go to the first, whose links decline them.
-func placed(shards []*Shard, p *placement.State) *Topology {
-	t := &Topology{Shards: shards, Replaced: make(chan struct{}), Placement: p}
-	if len(p.Layout.Tenants) > 0 {
-		t.tenants = p.Layout
+// placed returns the topology of standalone shards that follows old. Keys of a shard that is not
+// among them go to another, whose links decline them.
+func placed(old *Topology, shards []*Shard, p *placement.State) *Topology {
+	t := &Topology{
+		Epoch: old.Epoch + 1, Lineup: old.Lineup, Shards: shards, Replaced: make(chan struct{}), Placement: p,
+	}
+	if !p.Layout.Plain() {
+		t.layout = p.Layout
+	}
+	t.numberHomes(old.homes)
+	used := p.Layout.Shards()
+	idle := func(s *Shard) bool { return !slices.Contains(used, s.name) }
+	t.ScanOrder = slices.DeleteFunc(slices.Clone(shards), idle)
+	for _, s := range shards {
+		if idle(s) {
+			t.ScanOrder = append(t.ScanOrder, s)
+		}
 	}
 	t.wary = p.Phase == placement.Holding || p.Journal || p.Arrival != nil ||
-		slices.ContainsFunc(p.Layout.Shards(), func(name string) bool { return t.index(name) < 0 })
+		slices.ContainsFunc(used, func(name string) bool { return t.index(name) < 0 })
 	if len(shards) > 1 {
 		var positions []uint16
 		for _, name := range p.Layout.Slots.Names() {
@@ -117,6 +139,54 @@ func placed(shards []*Shard, p *placement.State) *Topology {
 		}
 	}
 	return t
+}
+
+func (t *Topology) numberHomes(old map[string]int) {
+	t.homes = map[string]int{}
+	maps.Copy(t.homes, old)
+	for _, s := range t.Shards {
+		if _, known := t.homes[s.name]; !known {
+			t.homes[s.name] = len(t.homes)
+		}
+	}
+	t.byHome = make([]*Shard, len(t.homes))
+	for name, home := range t.homes {
+		t.byHome[home] = t.Shards[max(t.index(name), 0)]
+	}
+}
+
+// standalone returns the shards that have these URLs, sorted by name. It keeps those that old has by name.
+func (b *Backend) standalone(old *Topology, urls map[string]string) (shards []*Shard, _ error) {
+	for _, name := range slices.Sorted(maps.Keys(urls)) {
+		s := old.Named(name)
+		if s == nil {
+			e, err := parseURL(urls[name], b.tls)
+			if err != nil {
+				return nil, fmt.Errorf("shard %s: %w", name, err)
+			}
+			s = b.newShard(name, e)
+		}
+		shards = append(shards, s)
+	}
+	return shards, nil
+}
+
+// SetShards adds and removes standalone shards, and moves no key. A shard that stays keeps
+// the URL that it had. It needs Options.Node, and at least one shard.
+func (b *Backend) SetShards(urls map[string]string) error {
+	b.adopting.Lock()
+	defer b.adopting.Unlock()
+	old := b.Topology()
+	shards, err := b.standalone(old, urls)
+	if err != nil || slices.Equal(shards, old.Shards) {
+		return err
+	}
+	next := placed(old, shards, old.Placement)
+	next.Lineup++
+	b.topology.Store(next)
+	close(old.Replaced)
+	b.retireAbsent(old, next)
+	return nil
 }
 
 // Adopt routes by a placement from now on, unless the backend has a later one. It needs Options.Node.
@@ -150,8 +220,7 @@ func (b *Backend) Settle(p *placement.State) {
 // route needs b.adopting.
 func (b *Backend) route(p *placement.State) {
 	old := b.Topology()
-	next := placed(old.Shards, p)
-	next.Epoch = old.Epoch + 1
+	next := placed(old, old.Shards, p)
 	b.topology.Store(next)
 	close(old.Replaced)
 	for _, s := range next.Shards {
@@ -163,7 +232,7 @@ var errReplaced = errors.New("the shard is no longer a primary")
 
 // publish makes a topology current if it differs, and closes the shards that it drops.
 func (b *Backend) publish(shards []*Shard, owners *[shard.Slots]uint16) {
-	next := &Topology{Epoch: 1, Shards: shards, Replaced: make(chan struct{}), owners: owners}
+	next := &Topology{Epoch: 1, Shards: shards, ScanOrder: shards, Replaced: make(chan struct{}), owners: owners}
 	old := b.topology.Load()
 	if old == nil {
 		b.topology.Store(next)
@@ -184,8 +253,12 @@ func (b *Backend) publish(shards []*Shard, owners *[shard.Slots]uint16) {
 		addrs = append(addrs, s.Addr())
 	}
 	b.log.Info("the primaries changed", "now", addrs)
+	b.retireAbsent(old, next)
+}
+
+func (b *Backend) retireAbsent(old, next *Topology) {
 	for _, s := range old.Shards {
-		if !slices.Contains(shards, s) {
+		if !slices.Contains(next.Shards, s) {
 			b.retire(s)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
+	"github.com/heatsink/heatsink/internal/redis/twemproxy"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -17,6 +18,10 @@ const Spread = ""
 // A Layout gives every key a shard. It never changes once it is in use.
 type Layout struct {
 	Slots *shard.Map
+	// Ring, if set, places every key. Slots then only names the ring's shards, and there are no Tenants.
+	Ring *twemproxy.Ring
+	// Tag is an earlier ring's, unless that was {}. Keys that it kept together stay together.
+	Tag twemproxy.Tag
 	// Tenants has the homes of the tenants that were moved: a shard, or Spread.
 	Tenants map[string]string
 	// Pattern finds those tenants. It is kept with them, so that editing the
@@ -24,20 +29,35 @@ type Layout struct {
 	Pattern tenantkey.Pattern
 }
 
-// Find returns either the shard that the key's tenant lives on, or the slot that
-// places the key. It does not allocate.
+// OnRing returns the layout that twemproxy gives its servers.
+func OnRing(ring *twemproxy.Ring) (*Layout, error) {
+	slots, err := shard.NewMap(ring.Shards()...)
+	return &Layout{Slots: slots, Ring: ring}, err
+}
+
+// Plain reports whether every key goes by its slot in Redis Cluster.
+func (l *Layout) Plain() bool { return l.Ring == nil && l.Tag == "" && len(l.Tenants) == 0 }
+
+// Find returns either the key's shard, or the slot that places the key. It does not allocate.
 func (l *Layout) Find(key []byte) (home string, slot int) {
+	if l.Ring != nil {
+		return l.Ring.Owner(key), -1
+	}
 	if len(l.Tenants) > 0 {
 		tenant, rest := l.Pattern.Split(key)
 		switch home, placed := l.Tenants[string(tenant)]; {
 		case !placed:
 		case home != Spread:
 			return home, -1
-		case bytes.IndexByte(key[:len(key)-len(rest)], '{') >= 0:
+		case l.opensTag(key[:len(key)-len(rest)]):
 			key = rest // Without a tag in front, the whole key spreads as well, and need not move.
 		}
 	}
-	return "", shard.Slot(key)
+	return "", shard.Slot(l.Tag.Of(key))
+}
+
+func (l *Layout) opensTag(prefix []byte) bool {
+	return bytes.IndexByte(prefix, '{') >= 0 || l.Tag != "" && bytes.IndexByte(prefix, l.Tag[0]) >= 0
 }
 
 // Owner returns the name of the key's shard.
@@ -52,23 +72,28 @@ func (l *Layout) Owner(key []byte) string {
 // WithTenant returns a layout in which a tenant has a new home. The pattern must
 // be the layout's, unless that has no tenants.
 func (l *Layout) WithTenant(pattern tenantkey.Pattern, tenant, home string) *Layout {
-	next := &Layout{Slots: l.Slots, Pattern: pattern, Tenants: map[string]string{}}
+	next := &Layout{Slots: l.Slots, Tag: l.Tag, Pattern: pattern, Tenants: map[string]string{}}
 	maps.Copy(next.Tenants, l.Tenants)
 	next.Tenants[tenant] = home
-	if home == Spread && bytes.IndexByte([]byte(pattern.Prefix(tenant)), '{') < 0 {
+	if home == Spread && !l.opensTag([]byte(pattern.Prefix(tenant))) {
 		delete(next.Tenants, tenant) // That is where its keys go by themselves.
 	}
 	return next
 }
 
-// WithSlots returns a layout with another slot map.
+// WithSlots returns a layout with another slot map, and no ring.
 func (l *Layout) WithSlots(slots *shard.Map) *Layout {
-	return &Layout{Slots: slots, Pattern: l.Pattern, Tenants: l.Tenants}
+	next := &Layout{Slots: slots, Tag: l.Tag, Pattern: l.Pattern, Tenants: l.Tenants}
+	if l.Ring != nil && l.Ring.Pool().Tag != "{}" {
+		next.Tag = l.Ring.Pool().Tag
+	}
+	return next
 }
 
 // Equal reports whether both layouts give every key the same shard.
 func (l *Layout) Equal(other *Layout) bool {
-	return l.Slots.Equal(other.Slots) && maps.Equal(l.Tenants, other.Tenants)
+	return l.Slots.Equal(other.Slots) && l.Ring.Equal(other.Ring) && l.Tag == other.Tag &&
+		maps.Equal(l.Tenants, other.Tenants)
 }
 
 // Shards returns the names of the shards that may own a key, sorted.
@@ -104,14 +129,14 @@ func (l *Layout) homes(tenant string, prefix []byte) []string {
 	switch {
 	case placed && home != Spread:
 		return []string{home}
-	case !placed && bytes.IndexByte(tag, '}') > 0:
+	case !placed && l.Tag == "" && bytes.IndexByte(tag, '}') > 0:
 		return []string{l.Slots.Owner(shard.Slot(prefix))}
 	}
 	return l.slotOwners()
 }
 
 // A Change is a move of keys from one layout to another. The two differ in one
-// tenant's home or in their slot maps.
+// tenant's home, or in their slot maps, or in that only one has a ring.
 type Change struct {
 	From, To *Layout
 	Tenant   string // empty if it is the slot maps
@@ -157,8 +182,14 @@ func (c Change) Glob() string {
 	return c.pattern().Glob(c.Tenant)
 }
 
+// crossesRing reports whether keys go from a ring to slots, or back. Any key may then go anywhere.
+func (c Change) crossesRing() bool { return (c.From.Ring == nil) != (c.To.Ring == nil) }
+
 // Sources returns the shards that keys may leave, sorted.
 func (c Change) Sources() []string {
+	if c.crossesRing() {
+		return c.From.Shards()
+	}
 	var names []string
 	if c.Tenant == "" {
 		for slot := range shard.Slots {
@@ -184,6 +215,9 @@ func (c Change) Shards() []string { return set(append(c.Sources(), c.Targets()..
 
 // Slots counts the slots that change owner.
 func (c Change) Slots() (n int) {
+	if c.crossesRing() {
+		return shard.Slots
+	}
 	for slot := range shard.Slots {
 		if c.From.Slots.Owner(slot) != c.To.Slots.Owner(slot) {
 			n++

@@ -67,7 +67,7 @@ func TestFormat1Opens(t *testing.T) {
 			t.Errorf("%s: the owners and the hold are %s, want %s", key, got, want)
 		}
 	}
-	if _, err := Parse([]byte(`{"version":2,"layout":7}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Parse([]byte(`{"version":3,"layout":7}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a later version: %v", err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
+	"github.com/heatsink/heatsink/internal/redis/twemproxy"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -119,7 +120,8 @@ func (s *State) Hides(on string, key []byte) bool {
 	return IsSignpostKey(key) || s.Phase != Settled && s.Change().Reverse().Leaves(on, key) != ""
 }
 
-const formatVersion = 1
+// formatVersion 2 is written only for a ring or its tag, which an older node would ignore.
+const formatVersion = 2
 
 type storedState struct {
 	Version int `json:"version"`
@@ -128,7 +130,13 @@ type storedState struct {
 
 // Encode returns the stored form.
 func (s *State) Encode() []byte {
-	data, _ := json.Marshal(storedState{formatVersion, s}) // It holds nothing that can fail.
+	version := 1
+	for _, l := range []*Layout{s.Layout, s.Copies} {
+		if l != nil && (l.Ring != nil || l.Tag != "") {
+			version = formatVersion
+		}
+	}
+	data, _ := json.Marshal(storedState{version, s}) // It holds nothing that can fail.
 	return data
 }
 
@@ -153,6 +161,8 @@ type storedLayout struct {
 	Slots   json.RawMessage   `json:"slots"`
 	Pattern string            `json:"pattern,omitempty"`
 	Tenants map[string]string `json:"tenants,omitempty"`
+	Ring    *twemproxy.Ring   `json:"twemproxy,omitempty"`
+	Tag     twemproxy.Tag     `json:"hash_tag,omitempty"`
 }
 
 // MarshalJSON implements [json.Marshaler].
@@ -161,7 +171,7 @@ func (l *Layout) MarshalJSON() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(storedLayout{slots, l.Pattern.String(), l.Tenants})
+	return json.Marshal(storedLayout{slots, l.Pattern.String(), l.Tenants, l.Ring, l.Tag})
 }
 
 // UnmarshalJSON implements [json.Unmarshaler].
@@ -170,7 +180,7 @@ func (l *Layout) UnmarshalJSON(data []byte) (err error) {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return err
 	}
-	l.Tenants = stored.Tenants
+	l.Tenants, l.Ring, l.Tag = stored.Tenants, stored.Ring, stored.Tag
 	if stored.Pattern != "" || len(stored.Tenants) > 0 {
 		if l.Pattern, err = tenantkey.Parse(stored.Pattern); err != nil {
 			return fmt.Errorf("the tenant pattern %w", err)

@@ -132,6 +132,9 @@ func (s *session) tidyPrivate() {
 		return
 	}
 	s.setMode(subscribed, s.subscribed())
+	if s.listens() && s.round.topology.Lineup != s.backend.Topology().Lineup {
+		s.ending = true // DropListeners may have come too early to see it.
+	}
 	s.private.links = slices.DeleteFunc(s.private.links, func(p *privateLink) bool {
 		if p.kept || s.watch != nil && s.watch.shard == p.shard {
 			s.ending = s.ending || p.Failed()
@@ -139,6 +142,21 @@ func (s *session) tidyPrivate() {
 		}
 		p.Return()
 		return true
+	})
+}
+
+// listens reports whether the client expects pushes from every shard. Any goroutine may call it.
+func (s *session) listens() bool {
+	return s.caches.Load() || s.profile.Load().modes&(subscribed|monitoring) != 0
+}
+
+// DropListeners must follow a change of shards. It disconnects the clients that subscribe,
+// monitor or track, which would otherwise hear nothing of a new shard.
+func (s *Server) DropListeners() {
+	s.each(func(c *session) {
+		if c.listens() {
+			c.conn.stopReadingAt(time.Now())
+		}
 	})
 }
 

@@ -50,11 +50,11 @@ func (s *session) planScan(r *round, e *errand, st *step) {
 	switch {
 	case !known:
 		e.Answer(resp.Errorf("ERR invalid cursor: it has expired, or is from another Heatsink node"))
-	case err != nil || at.shard >= len(r.topology.Shards):
+	case err != nil || at.shard >= len(r.topology.ScanOrder):
 		e.Answer(resp.Errorf("ERR invalid cursor"))
 	default:
 		st.join, st.scanned = joinScan, at.shard
-		e.Shard, e.Args[1] = r.topology.Shards[at.shard], strconv.AppendUint(nil, at.cursor, 10)
+		e.Shard, e.Args[1] = r.topology.ScanOrder[at.shard], strconv.AppendUint(nil, at.cursor, 10)
 		e.Encode()
 	}
 }
@@ -63,11 +63,11 @@ func (r *round) emitScan(page resp.Raw, at int) {
 	cursor, err := strconv.ParseUint(string(page.At(0).Bytes()), 10, 64)
 	if err != nil {
 		r.write(resp.Errorf("ERR heatsink: shard %s gave a cursor that is not a 64-bit number",
-			r.topology.Shards[at].Name()))
+			r.topology.ScanOrder[at].Name()))
 		return
 	}
 	if cursor == 0 {
-		at = (at + 1) % len(r.topology.Shards)
+		at = (at + 1) % len(r.topology.ScanOrder)
 	}
 	room := 64 - scanBits
 	if r.topology.Placement != nil {

@@ -36,7 +36,9 @@ type Options struct {
 	// Advertise is the host:port that cluster clients are sent to. The default
 	// is the address that each of them reached.
 	Advertise string
-	Logger    *slog.Logger
+	// Database is the one that clients start in.
+	Database int
+	Logger   *slog.Logger
 }
 
 // A Server is the proxy.

@@ -90,11 +90,11 @@ func newSession(server *Server, id int64, sock *socket.Socket) *session {
 func (s *session) reset() {
 	s.dropTransaction()
 	s.closePrivate()
-	s.identity, s.replies, s.watch = backend.Identity{Protocol: 2}, replyOn, nil
+	s.identity, s.replies, s.watch = backend.Identity{Protocol: 2, DB: s.server.opts.Database}, replyOn, nil
 	s.setAccess(unchecked)
 	s.mayMulti = false
 	s.caches.Store(false)
-	s.profile.Store(&profile{user: "default", protocol: 2})
+	s.profile.Store(&profile{user: "default", protocol: 2, db: s.identity.DB})
 }
 
 func (s *session) serve() {

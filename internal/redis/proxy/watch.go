@@ -30,7 +30,7 @@ func (s *session) startWatch(ctx context.Context, e *errand) {
 	switch {
 	case e.Reply.IsError():
 	case s.watch == nil:
-		s.watch = &watch{shard: e.Shard, slot: e.Slot, asking: e.asking, switches: t.Switches()}
+		s.watch = &watch{shard: e.Shard, slot: max(e.Slot, 0), asking: e.asking, switches: t.Switches()}
 	case s.watch.shard != e.Shard:
 		s.watch.broken = true
 	}
