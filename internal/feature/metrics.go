@@ -55,13 +55,28 @@ func (s Scrape) Counter(name, help string, value float64, labels ...string) {
 	s.add(prometheus.CounterValue, name, help, value, labels)
 }
 
+// Histogram gives the count and sum of some values, and how many were at most each bound.
+func (s Scrape) Histogram(name, help string, count uint64, sum float64, within map[float64]uint64, labels ...string) {
+	desc := describe(name, help, labels)
+	metric, err := prometheus.NewConstHistogram(desc, count, sum, within)
+	s.send(desc, metric, err)
+}
+
 func (s Scrape) add(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	desc := describe(name, help, labels)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	s.send(desc, metric, err)
+}
+
+func describe(name, help string, labels []string) *prometheus.Desc {
 	set := prometheus.Labels{}
 	for pair := range slices.Chunk(labels, 2) {
 		set[pair[0]] = pair[1]
 	}
-	desc := prometheus.NewDesc("heatsink_"+name, help, nil, set)
-	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	return prometheus.NewDesc("heatsink_"+name, help, nil, set)
+}
+
+func (s Scrape) send(desc *prometheus.Desc, metric prometheus.Metric, err error) {
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(desc, err)
 	}

@@ -13,6 +13,14 @@ func (p *redisProxy) collect(s feature.Scrape) {
 	s.Counter("proxy_rejected_connections_total", "Redis clients refused at max_clients.", float64(stats.Rejected))
 	s.Counter("proxy_protocol_errors_total", "Redis clients closed for a malformed request.", float64(stats.Malformed))
 	s.Counter("proxy_commands_total", "Commands received from clients.", float64(stats.Commands))
+	for _, series := range p.server.Series() {
+		s.Histogram("proxy_request_duration_seconds", "Time from reading a request to having its reply.",
+			series.Count, series.Seconds, series.Within, "shard", series.Shard, "kind", series.Kind)
+		for cause, count := range series.Errors {
+			s.Counter("proxy_request_errors_total", "Requests that were answered with an error.", float64(count),
+				"shard", series.Shard, "kind", series.Kind, "cause", cause)
+		}
+	}
 
 	report := p.stage.Report()
 	for _, shard := range p.Backend.Topology().Shards {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -40,6 +41,9 @@ func (r *round) emit() {
 		}
 		r.cut(at)
 		steps = r.steps
+	}
+	if len(steps) > 0 {
+		s.server.meter.record(r.errands[:steps[len(steps)-1].last+1], time.Since(r.began))
 	}
 	for i := range steps {
 		if s.outbox != nil {

@@ -37,6 +37,7 @@ type round struct {
 	// parsed is how much input the round has looked at, and used is how much it has answered.
 	parsed, used int
 	commands     int
+	began        time.Time // unlike Now, no stage changes it
 
 	groups   []group
 	pending  atomic.Int32
@@ -191,6 +192,7 @@ func (e *errand) pausable() bool {
 // execute takes a round from admission to its final replies.
 func (s *session) execute(ctx context.Context, r *round) {
 	r.Client, r.Identity, r.Now, r.Repeats = s, s.identity, time.Now(), s.repeats
+	r.began = r.Now
 	r.Fresh = s.watch != nil || s.private.always || s.onlyListening()
 	if r.routedBy != nil && r.routedBy.Placement.Revision > 0 {
 		r.guardSignpost()

@@ -48,6 +48,7 @@ type Server struct {
 	log     *slog.Logger
 	rounds  sync.Pool
 	cursors keptCursors
+	meter   *meter
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -79,6 +80,7 @@ func New(opts Options) *Server {
 		opts:     opts,
 		backend:  opts.Backend,
 		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		meter:    newMeter(opts.Backend),
 		sessions: map[int64]*session{},
 		lastID:   firstID,
 	}

@@ -36,7 +36,8 @@ func isSignIn(e *errand) bool {
 
 // gatherGuest is gather for a client that sends a command without signing in.
 func (s *session) gatherGuest(r *round) error {
-	refusal := s.checkAccess(s.guestShard(r))
+	began := time.Now()
+	refusal, why := s.checkAccess(s.guestShard(r))
 	if refusal == nil {
 		return s.gather(r, s.window)
 	}
@@ -46,6 +47,11 @@ func (s *session) gatherGuest(r *round) error {
 		e, end, err := s.parse(r, &s.parser, buf, r.parsed)
 		s.parser.Guest = true
 		signIn := isSignIn(e)
+		if e != nil && !signIn {
+			e.Answer(refusal)
+			e.Cause = why
+			s.server.meter.record(r.errands[:1], time.Since(began))
+		}
 		r.truncate(0)
 		if end == r.parsed || signIn {
 			return err
@@ -71,11 +77,11 @@ func (s *session) guestShard(r *round) *backend.Shard {
 }
 
 // checkAccess finds out whether Redis admits clients without a password, and
-// returns the error for the client if not.
+// returns the error for the client if not, with its cause.
 //
 // The shared link cannot simply be tried: it stays signed in if a password is set
 // after it was made. But only a user without a password accepts any password.
-func (s *session) checkAccess(sh *backend.Shard) resp.Raw {
+func (s *session) checkAccess(sh *backend.Shard) (resp.Raw, backend.Cause) {
 	if s.access == unchecked {
 		anyone := backend.Identity{Protocol: s.identity.Protocol}
 		probe := s.ask(sh, anyone, resp.Command("AUTH", "default", ""))
@@ -88,15 +94,16 @@ func (s *session) checkAccess(sh *backend.Shard) resp.Raw {
 		case probe.Reply.IsErrorWith("NOAUTH"):
 			s.setAccess(locked)
 		case probe.Outcome != backend.Replied:
-			return bytes.Replace(probe.Reply, []byte("may or may not have run"), []byte("was not run"), 1)
+			refusal := bytes.Replace(probe.Reply, []byte("may or may not have run"), []byte("was not run"), 1)
+			return refusal, probe.Cause
 		default:
 			s.setAccess(granted)
 		}
 	}
 	if s.access == locked {
-		return resp.Errorf("NOAUTH Authentication required.")
+		return resp.Errorf("NOAUTH Authentication required."), 0
 	}
-	return nil
+	return nil, 0
 }
 
 // hedgeAfter is how long a question that any shard can answer waits for one of them.
@@ -149,7 +156,11 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 // become takes on a new identity if Redis accepts wire, which must lead to it.
 // Redis is asked even if such a link exists, since a password may have changed.
 func (s *session) become(e *errand, id backend.Identity, wire []byte) resp.Raw {
-	reply := s.ask(e.Shard, id, wire).Reply
+	asked := s.ask(e.Shard, id, wire)
+	reply := asked.Reply
+	if asked.Cause != backend.Refused { // That would end the session, and Redis lets it try again.
+		e.Cause = asked.Cause
+	}
 	if !reply.IsError() {
 		s.inform(wire, nil)
 		s.setIdentity(id)
@@ -230,7 +241,7 @@ func (s *session) parseHello(args [][]byte) (g greeting, refusal resp.Raw) {
 func (s *session) hello(e *errand) resp.Raw {
 	g, refusal := s.parseHello(e.Args)
 	if refusal == nil && g.auth == nil {
-		refusal = s.checkAccess(e.Shard)
+		refusal, e.Cause = s.checkAccess(e.Shard)
 		if s.access == locked {
 			refusal = resp.Errorf("NOAUTH HELLO must be called with the client already authenticated, otherwise the " +
 				"HELLO AUTH <user> <pass> option can be used to authenticate the client and select the RESP " +
