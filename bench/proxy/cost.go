@@ -30,19 +30,6 @@ func filledRedis(b *rig.Bench, keys int) *testenv.Redis {
 	return redis
 }
 
-func coldPipelined(b *rig.Bench) {
-	_, twemproxy, heatsink := threeWays(b, filledRedis(b, coldKeys), gets(coldKeys, 16))
-	b.AtMost("CPU against twemproxy", heatsink.CPU/twemproxy.CPU, 0.6)
-	b.AtMost("allocations per request", heatsink.Allocations, noAllocation)
-}
-
-func coldUnpipelined(b *rig.Bench) {
-	_, twemproxy, heatsink := threeWays(b, filledRedis(b, coldKeys), gets(coldKeys, 1))
-	b.AtMost("CPU against twemproxy", heatsink.CPU/twemproxy.CPU, 1.4)
-	b.AtLeast("throughput against twemproxy", heatsink.Throughput/twemproxy.Throughput, 0.8)
-	b.AtMost("allocations per request", heatsink.Allocations, noAllocation)
-}
-
 func hotGet(b *rig.Bench) {
 	redis, _, heatsink := threeWays(b, filledRedis(b, 1), gets(1, 16))
 	b.AtMost("share that reaches Redis", heatsink.Reached, oneIn200)
@@ -138,7 +125,7 @@ func scaling(b *rig.Bench) {
 	crowd := base
 	crowd.Clients *= 10
 	trials := []rig.Trial{
-		rig.Try("as cold-pipelined", node, base),
+		rig.Try("as peers-pipelined", node, base),
 		rig.Try("1,000,000 keys", node, gets(10*coldKeys, 16)),
 		rig.Try("500 connections", node, crowd),
 		rig.Try("160 deep", node, gets(coldKeys, 160)),

@@ -1,14 +1,24 @@
 // Proxy measures the Redis proxy against its speed targets, beside bare Redis
-// and twemproxy. docs/reference/figures.md describes the method.
+// and other proxies. docs/reference/figures.md describes the method.
 //
-//	go run ./bench/proxy [-rows REGEXP] [-duration 2s] [-repeats 3]
+//	go run ./bench/proxy [-rows REGEXP] [-duration 2s] [-repeats 3] [-peer PREDIXY]
 package main
 
 import "github.com/heatsink/heatsink/bench/internal/rig"
 
 var rows = []rig.Row{
-	{Name: "cold-pipelined", Title: "Cold GETs over 100,000 keys, 16 deep", Run: coldPipelined},
-	{Name: "cold-unpipelined", Title: "Cold GETs over 100,000 keys, no pipelining", Run: coldUnpipelined},
+	{Name: "peers-pipelined", Title: "GET, 16 deep", Run: shape{load: gets(coldKeys, 16), target: 0.8}.run},
+	{Name: "peers-get", Title: "GET, not pipelined", Run: shape{load: gets(coldKeys, 1), target: 1}.run},
+	{Name: "peers-set", Title: "SET, not pipelined", Run: shape{load: sets(), target: 1}.run},
+	{Name: "peers-16k", Title: "GET of 16 KiB", Run: shape{load: gets(largeKeys, 1), size: 16 << 10, target: 1}.run},
+	{Name: "peers-120k", Title: "GET of 120 KB", Run: shape{load: gets(largeKeys, 1), size: 120_000, target: 1}.run},
+	{Name: "peers-connect", Title: "A new connection for each GET", Run: shape{load: reconnecting(), target: 1.2}.run},
+	{Name: "peers-one", Title: "GET, one client", Run: shape{load: from(1), target: 1}.run},
+	{Name: "peers-1000", Title: "GET, 1,000 clients", Run: shape{load: from(1000), target: 1}.run},
+	{Name: "peers-shards", Title: "GET, four shards", Run: shape{load: gets(coldKeys, 1), shards: 4, target: 1}.run},
+	{Name: "peers-p99", Title: "GET, 20,000 offered a second", Run: shape{load: offered(20_000), target: 1}.run},
+	{Name: "cores", Title: "One hot GET, 160 deep, on one core and on all", Run: cores},
+	{Name: "large", Title: "Small GETs beside ten readers of a 50 MB value", Run: large},
 	{Name: "hot-get", Title: "One hot GET, 16 deep", Run: hotGet},
 	{Name: "check", Title: "One hot GET, checked and under hot.stale", Run: checkCost},
 	{Name: "hot-zrevrange", Title: "One hot ZREVRANGE 0 99 WITHSCORES, 16 deep", Run: hotZrevrange},

@@ -49,7 +49,7 @@ func flood(b *rig.Bench) {
 	node, api := start(b, testenv.Settings{}, testenv.StartRedis(b))
 	b.Fill(node.Addr, tenants, keyOf)
 	neighbours := rig.Gets(anyKey, tenants, 1)
-	neighbours.Clients, neighbours.Pause = 10, 2*time.Millisecond
+	neighbours.Clients, neighbours.Every = 10, 2*time.Millisecond
 
 	for _, shape := range []struct{ clients, depth int }{{50, 16}, {500, 1}, {50, 500}} {
 		// Writes to many keys are what no cache absorbs.
@@ -108,8 +108,8 @@ func many(b *rig.Bench) {
 	for _, depth := range []int{16, 1} {
 		l := rig.Gets(anyKey, tenants, depth)
 		r := b.Compare(rig.Try("tenants off", off, l), rig.Try("tenants.key", seen, l), rig.Try("and shells, and a cap", full, l))
-		b.AtMost(fmt.Sprintf("CPU against tenants off, %d deep", depth), r[1].CPU/r[0].CPU, 1.1)
-		b.AtMost(fmt.Sprintf("the same with shells and a cap, %d deep", depth), r[2].CPU/r[0].CPU, 1.1)
+		b.AtMost(fmt.Sprintf("CPU against tenants off, %d deep", depth), r[1].CPU/r[0].CPU, 1.05)
+		b.AtMost(fmt.Sprintf("the same with shells and a cap, %d deep", depth), r[2].CPU/r[0].CPU, 1.05)
 	}
 	fmt.Printf("  resident MB: %.0f, %.0f and %.0f\n", megabytes(off), megabytes(seen), megabytes(full))
 }

@@ -19,14 +19,17 @@ const warmUp = 200 * time.Millisecond
 // A Load is clients that each write depth operations, read all the replies, and repeat.
 type Load struct {
 	Clients, Depth int
-	// Pause is how long a client rests between pipelines, on average.
-	Pause time.Duration
+	// Every, if set, is the mean time from one of a client's pipelines to its next.
+	Every time.Duration
+	// Reconnect gives each pipeline a new connection.
+	Reconnect bool
+	// Keys, if not 0, is how many the operation varies over; see Over.
+	Keys int
 
 	operation []byte // one or more commands
 	commands  int    // in an operation
 	lines     int    // in the replies to an operation
-	keys      int    // if not 0, the operation has a number that is varied over this many
-	numberEnd int    // where in the operation that ends
+	numberEnd int    // where in the operation the number of its key ends
 }
 
 // Repeated is 50 clients that send the same commands over and over.
@@ -48,7 +51,7 @@ func Gets(key string, keys, depth int) Load {
 
 // Over returns the load with its last [Number] drawn at random from as many.
 func (l Load) Over(keys int) Load {
-	l.keys, l.numberEnd = keys, bytes.LastIndex(l.operation, []byte(Number))+len(Number)
+	l.Keys, l.numberEnd = keys, bytes.LastIndex(l.operation, []byte(Number))+len(Number)
 	return l
 }
 
@@ -56,6 +59,7 @@ func (l Load) Over(keys int) Load {
 // it shares the machine with what it measures.
 type client struct {
 	Load
+	addr      string
 	conn      net.Conn
 	out, in   []byte
 	latencies []time.Duration
@@ -66,26 +70,44 @@ type client struct {
 
 func (c *client) run(ctx context.Context, until time.Time) error {
 	c.latencies = c.latencies[:0]
-	if err := c.conn.SetDeadline(until.Add(testenv.Patience)); err != nil {
+	deadline, due := until.Add(testenv.Patience), time.Now()
+	if err := c.conn.SetDeadline(deadline); err != nil {
 		return err
 	}
 	for start := time.Now(); start.Before(until) && ctx.Err() == nil; {
+		if c.Reconnect {
+			if err := c.redial(deadline); err != nil {
+				return err
+			}
+		}
 		if err := c.roundTrip(); err != nil {
 			return err
 		}
 		end := time.Now()
 		c.latencies, start = append(c.latencies, end.Sub(start)), end
-		if c.Pause > 0 {
-			time.Sleep(rand.N(2 * c.Pause))
+		if c.Every > 0 {
+			due = due.Add(rand.N(2 * c.Every))
+			time.Sleep(due.Sub(end))
 			start = time.Now()
 		}
 	}
 	return nil
 }
 
+func (c *client) redial(deadline time.Time) error {
+	_ = c.conn.Close()
+	dialer := net.Dialer{KeepAlive: -1}
+	conn, err := dialer.Dial("tcp", c.addr)
+	if err != nil {
+		return err
+	}
+	c.conn = conn
+	return conn.SetDeadline(deadline)
+}
+
 func (c *client) roundTrip() error {
-	for end := c.numberEnd; c.keys > 0 && end <= len(c.out); end += len(c.operation) {
-		digits, n := c.out[end-len(Number):end], rand.N(c.keys)
+	for end := c.numberEnd; c.Keys > 0 && end <= len(c.out); end += len(c.operation) {
+		digits, n := c.out[end-len(Number):end], rand.N(c.Keys)
 		for i := len(digits) - 1; i >= 0; i-- {
 			digits[i], n = '0'+byte(n%10), n/10
 		}
@@ -122,7 +144,8 @@ func (b *Bench) connect(s Subject, l Load) (clients []*client, hangUp func()) {
 	for range l.Clients {
 		conn, err := net.Dial("tcp", s.Addr)
 		b.Check(err)
-		clients = append(clients, &client{Load: l, conn: conn, out: bytes.Repeat(l.operation, l.Depth), in: make([]byte, 64<<10)})
+		out := bytes.Repeat(l.operation, l.Depth)
+		clients = append(clients, &client{Load: l, addr: s.Addr, conn: conn, out: out, in: make([]byte, 64<<10)})
 	}
 	return clients, func() {
 		for _, c := range clients {

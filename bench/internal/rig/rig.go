@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"os"
 	"regexp"
 	"runtime"
 	"slices"
@@ -24,6 +25,7 @@ type Bench struct {
 	testenv.T
 	Binary   string
 	Released string // an earlier build to compare with, or ""
+	Peer     string // a predixy program to compare with, or ""
 	Duration time.Duration
 	Repeats  int
 	score    *struct{ met, missed int }
@@ -37,6 +39,7 @@ func Main(rows []Row) {
 	list := flag.Bool("list", false, "list the rows")
 	flag.StringVar(&b.Binary, "binary", "", "the heatsink `program` to measure; by default it is built")
 	flag.StringVar(&b.Released, "released", "", "an earlier heatsink `program`, for the rows that compare with one")
+	flag.StringVar(&b.Peer, "peer", os.Getenv("PEER"), "a predixy `program`, to measure beside twemproxy")
 	flag.DurationVar(&b.Duration, "duration", 2*time.Second, "how long each measurement lasts")
 	flag.IntVar(&b.Repeats, "repeats", 3, "how many measurements a median is taken of")
 	flag.Parse()

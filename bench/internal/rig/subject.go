@@ -16,9 +16,13 @@ type Subject struct {
 	Node    *testenv.Node // nil unless it is Heatsink
 }
 
-// Heatsink starts a node on one core. Unless config has a redis section, the
-// servers behind it are its standalone shards.
+// Heatsink starts a node. Unless config has a redis section, the servers behind it are its standalone shards.
 func (b *Bench) Heatsink(config testenv.Settings, behind ...*testenv.Redis) Subject {
+	return b.HeatsinkWith(nil, config, behind...)
+}
+
+// HeatsinkWith is Heatsink with further environment variables.
+func (b *Bench) HeatsinkWith(env []string, config testenv.Settings, behind ...*testenv.Redis) Subject {
 	if config == nil {
 		config = testenv.Settings{}
 	}
@@ -29,7 +33,7 @@ func (b *Bench) Heatsink(config testenv.Settings, behind ...*testenv.Redis) Subj
 		}
 		config["redis"] = testenv.Shards(urls...)
 	}
-	node := testenv.StartNode(b, b.Binary, config, "GOMAXPROCS=1")
+	node := testenv.StartNode(b, b.Binary, config, env...)
 	return Subject{Name: "heatsink", Addr: node.Addr, Process: node.Process, Behind: behind, Node: node}
 }
 
@@ -49,8 +53,11 @@ func (s Subject) allocations() float64 {
 }
 
 // Fill gives the first n keys values of 64 bytes.
-func (b *Bench) Fill(addr string, n int, key func(int) string) {
-	conn, value := testenv.DialRedis(b, addr), strings.Repeat("v", 64)
+func (b *Bench) Fill(addr string, n int, key func(int) string) { b.FillWith(addr, n, key, 64) }
+
+// FillWith is Fill with values of any size.
+func (b *Bench) FillWith(addr string, n int, key func(int) string, size int) {
+	conn, value := testenv.DialRedis(b, addr), strings.Repeat("v", size)
 	defer conn.Close()
 	for first := 0; first < n; first += 1000 {
 		mset := []string{"MSET"}
