@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/governor"
 	"github.com/heatsink/heatsink/internal/server"
 )
 
@@ -60,11 +61,12 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 
-	var reloader sync.WaitGroup
-	defer reloader.Wait()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	reloader.Go(func() {
+	helpers.Go(func() { governor.Run(ctx) })
+	helpers.Go(func() {
 		for {
 			select {
 			case <-ctx.Done():

@@ -1,0 +1,49 @@
+// Package governor fits Go's runtime to a process that mostly passes messages on.
+//
+// With a core to spare, the scheduler wakes a thread for each goroutine that becomes
+// ready, and that thread spins before it sleeps again. For a proxy this doubles the
+// CPU of a request. So the process runs on as few cores as its load needs. Also, a
+// process that has gone quiet collects no garbage for minutes, and keeps what a few
+// huge replies took. So that is given back.
+package governor
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
+)
+
+// Run governs the whole process until ctx ends. It leaves the cores alone if GOMAXPROCS is set.
+func Run(ctx context.Context) {
+	var both sync.WaitGroup
+	defer both.Wait()
+	both.Go(func() { returnMemory(ctx) })
+	if os.Getenv("GOMAXPROCS") == "" {
+		fitCores(ctx)
+	}
+}
+
+const lookEvery = 100 * time.Millisecond
+
+func fitCores(ctx context.Context) {
+	c := cores{most: runtime.GOMAXPROCS(1), inUse: 1}
+	defer runtime.SetDefaultGOMAXPROCS()
+	then, before := time.Now(), cpuTime()
+	for clock.Sleep(ctx, lookEvery) == nil {
+		now, used := time.Now(), cpuTime()
+		c.adapt(float64(used-before) / float64(now.Sub(then)))
+		runtime.GOMAXPROCS(c.inUse)
+		then, before = now, used
+	}
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only for bad arguments.
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
