@@ -97,7 +97,7 @@ func (p *Pilot) Run(ctx context.Context) {
 func (p *Pilot) step(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, fleet.LeaseLife)
 	defer cancel()
-	sample := Sample{At: time.Now().UTC()}
+	sample := Sample{At: time.Now().UTC(), Matched: map[string]int64{}, Leads: p.lease.Held()}
 	for _, source := range p.opts.Sources {
 		source.Measure(ctx, &sample)
 	}

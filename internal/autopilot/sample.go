@@ -2,9 +2,12 @@ package autopilot
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/sqlwatch"
+	"github.com/heatsink/heatsink/jobs"
 )
 
 // A Source gives evidence. Measure is called once a second, on one goroutine, after the sources that are before it.
@@ -22,6 +25,16 @@ type Sample struct {
 	Jobs    []Jobs    `json:"jobs,omitempty"`
 	Signals []Signal  `json:"signals,omitempty"`
 	Alarms  []Alarm   `json:"alarms,omitempty"`
+	// Stores has the latest second of each store whose sessions are watched.
+	Stores []sqlwatch.Second `json:"stores,omitempty"`
+	Limits []Limit           `json:"limits,omitempty"`
+	// Matched counts what each intervention has acted on, by its ID.
+	Matched map[string]int64 `json:"matched,omitempty"`
+
+	// Leads tells sources that this node decides, and Wary that a store is in trouble or near it.
+	// Evidence that is costly to gather need be fresh only then.
+	Leads bool `json:"-"`
+	Wary  bool `json:"-"`
 }
 
 // An Alarm is trouble that its source has judged for itself, so a new kind of evidence needs no change here. It opens
@@ -79,6 +92,41 @@ type Jobs struct {
 	Enqueued float64 `json:"enqueued,omitempty"`
 	Started  float64 `json:"started,omitempty"`
 	Running  float64 `json:"running,omitempty"` // as of the workers' last heartbeats
+	Waiting  float64 `json:"waiting,omitempty"` // for a worker
+}
+
+// Limit is a limit on jobs that is in force. Only an adaptive one has more than its rule.
+type Limit struct {
+	jobs.Rule
+	Pace Pace `json:"pace,omitzero"`
+	// Held is how many of its jobs are parked, and Oldest for how long the first has been.
+	Held   int64         `json:"held,omitempty"`
+	Oldest time.Duration `json:"oldest,omitempty"`
+	// Unknown says that they could not be counted.
+	Unknown bool `json:"unknown,omitempty"`
+}
+
+// A Pace is what an adaptive limit allows for now: a rate, and for long jobs a concurrency too.
+type Pace struct {
+	Rate        float64 `json:"rate"`
+	Concurrency int     `json:"concurrency,omitempty"`
+}
+
+func (p Pace) String() string {
+	switch {
+	case p.Concurrency > 0:
+		return fmt.Sprint(p.Concurrency, " at a time")
+	case p.Rate >= 1:
+		return figure(p.Rate) + " a second"
+	case p.Rate > 0:
+		return figure(60*p.Rate) + " a minute"
+	}
+	return ""
+}
+
+// A Pacer is a source that enforces adaptive limits.
+type Pacer interface {
+	SetPace(ctx context.Context, rule string, pace Pace) error
 }
 
 // Signal is one figure that a store is judged by.
