@@ -29,6 +29,10 @@ type Job struct {
 	Class  string `json:"class"`
 	Tenant string `json:"tenant"`
 	Queue  string `json:"queue"`
+	// Priority tells a queue's lists apart, where it has several. No rule matches on it.
+	Priority string `json:"priority,omitempty"`
+	// Due is the Unix second that a worker will wait for before it starts the job, or 0.
+	Due int64 `json:"due,omitempty"`
 	// Alias is what else a rule may call the job.
 	Alias Alias `json:"alias,omitzero"`
 }

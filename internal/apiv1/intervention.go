@@ -20,6 +20,7 @@ type Intervention struct {
 	Incident  string            `json:"incident,omitempty" doc:"The ID of the incident that it was made for."`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at,omitzero" required:"false" doc:"Absent if it lasts until undone."`
+	Caveats   []string          `json:"caveats,omitempty" doc:"What a job rule does not reach. Only in the reply that makes it."`
 }
 
 // InterventionRequest asks for an intervention. It replaces any that has the same kind and target.

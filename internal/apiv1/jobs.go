@@ -85,7 +85,7 @@ type HeldJobs struct {
 
 // JobLocation is one place where a job is.
 type JobLocation struct {
-	State    string    `json:"state" enum:"quarantined,parked,outbound,queued,scheduled,retrying,dead,running"`
+	State    string    `json:"state" enum:"quarantined,parked,outbound,queued,scheduled,retrying,dead,prefetched,running"`
 	Queue    string    `json:"queue"`
 	Class    string    `json:"class"`
 	Tenant   string    `json:"tenant"`

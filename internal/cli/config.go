@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/server"
 )
 
 type configCmd struct {
@@ -27,7 +28,10 @@ func (c *configCheckCmd) Run(con *console) error {
 	if c.File == "" {
 		return usagef("the file's name is empty")
 	}
-	_, err := config.Load(c.File, nil)
+	_, err := config.Load(c.File, func(cfg *config.Config) error {
+		cfg.UseJobSystems(server.JobSystems())
+		return nil
+	})
 	invalid, hasMistakes := errors.AsType[*config.Error](err)
 	switch {
 	case err != nil && !hasMistakes:

@@ -60,6 +60,9 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 		}
 	}
 	made, err := client.AddJobRule(ctx, rule, f.Reason, lasts)
+	for _, caveat := range made.Caveats {
+		con.notef("%s", caveat)
+	}
 	return f.done(con, err, made, "%s", made.ID)
 }
 
@@ -165,7 +168,8 @@ func (c *limitCmd) Run(ctx context.Context, con *console) error {
 	err := c.create(ctx, con, rule, false)
 	if err == nil && rule.Concurrency > 0 {
 		con.notef("Without middleware, concurrency is approximate: " +
-			"a slot is freed only at the workers' next heartbeat, 5 to 10 s after its job ends.")
+			"a slot is freed when the workers are next heard from, " +
+			"5 to 10 s after its job ends with Sidekiq, and about 2 s with Celery.")
 	}
 	return err
 }

@@ -93,6 +93,7 @@ func (c *serveCmd) load() (cfg *config.Config, warnings []string, err error) {
 		return nil, nil, err
 	}
 	cfg, err = config.Load(c.Config, func(cfg *config.Config) (err error) {
+		cfg.UseJobSystems(server.JobSystems())
 		warnings, err = c.apply(cfg)
 		if err != nil {
 			return err

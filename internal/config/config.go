@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
 // Config is everything that a node is told. Once loaded, it is not changed.
@@ -44,7 +45,8 @@ type Config struct {
 	Throttler  `yaml:",inline"`
 	JobControl `yaml:",inline"`
 
-	lines map[string]int // of each key that the file gave
+	lines      map[string]int // of each key that the file gave
+	jobSystems map[string]jobengine.Opener
 }
 
 func (c *Config) setDefaults() {

@@ -17,7 +17,7 @@ func parseWith(text string, env map[string]string) (*Config, error) {
 	return parse("f", []byte(text), func(name string) (string, bool) {
 		value, ok := env[name]
 		return value, ok
-	}, nil)
+	}, withJobSystems)
 }
 
 func mustParse(t *testing.T, text string, env map[string]string) *Config {

@@ -27,7 +27,7 @@ func TestDocumentedSamplesAreValid(t *testing.T) {
 	for _, page := range testenv.DocPages(t, "../..") {
 		for _, sample := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readDoc(t, page), -1) {
 			found++
-			if _, err := parse(page, []byte(sample[1]), anyVariable, nil); err != nil {
+			if _, err := parse(page, []byte(sample[1]), anyVariable, withJobSystems); err != nil {
 				t.Error(err)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink/jobs"
+	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
 // JobControl holds the top-level sections of job control.
@@ -20,8 +20,9 @@ type JobControl struct {
 // DefaultJobSystem is the value of jobs.system that is assumed.
 const DefaultJobSystem = "sidekiq"
 
-// jobSystems returns the values of jobs.system, and whether each can be controlled on the wire.
-func jobSystems() map[string]bool { return map[string]bool{"sidekiq": true, "asynq": false} }
+// UseJobSystems gives the values of jobs.system, each of which then checks its own settings.
+// Call it from Load's adjust.
+func (c *Config) UseJobSystems(systems map[string]jobengine.Opener) { c.jobSystems = systems }
 
 // Jobs says where background jobs are, and how to read them.
 type Jobs struct {
@@ -31,6 +32,7 @@ type Jobs struct {
 	Redis       URL               `yaml:"redis"`
 	Database    int               `yaml:"database"`
 	Namespace   string            `yaml:"namespace"`
+	Queues      []string          `yaml:"queues"`
 	Tenant      map[string]string `yaml:"tenant"      reload:"live"`
 	Quarantine  URL               `yaml:"quarantine"`
 	MinPostpone time.Duration     `yaml:"min_postpone"`
@@ -43,11 +45,6 @@ func (j *Jobs) setDefaults() {
 }
 
 func (j *Jobs) check(p *problems) {
-	names := slices.Sorted(maps.Keys(jobSystems()))
-	slices.Reverse(names) // The default comes first.
-	p.oneOf("system", j.System, names...)
-	onWire, known := jobSystems()[j.System]
-	middlewareOnly := known && !onWire
 	p.positive("min_postpone", j.MinPostpone)
 	if db, ok := database(j.Redis); ok && db != 0 {
 		p.add("redis", "must not name a database: "+
@@ -58,24 +55,39 @@ func (j *Jobs) check(p *problems) {
 	if j.Listen != "" && j.Redis.IsZero() {
 		p.add("redis", "is missing: jobs.listen needs the Redis to stand in front of")
 	}
-	if middlewareOnly && j.Redis.IsZero() {
-		p.add("redis", "is missing: give the Redis that %s uses", j.System)
-	}
 	if j.Database < 0 {
 		p.add("database", "must not be below zero")
 	}
 	if strings.HasSuffix(j.Namespace, ":") {
 		p.add("namespace", "is written without its colon")
 	}
-	for class, path := range j.Tenant {
-		if _, err := jobs.NewSidekiq(map[string]string{class: path}); err != nil {
-			p.add(join("tenant", class),
-				"must be a path such as args.0, args.1.shop_id, cattr.tenant_id or globalid.Account")
-		}
+}
+
+// checkJobSystem opens the system, which connects to nothing.
+func (c *Config) checkJobSystem(p *problems) {
+	j := c.Jobs
+	names := slices.Sorted(maps.Keys(c.jobSystems))
+	slices.Reverse(names) // The default comes first.
+	p.oneOf("jobs.system", j.System, names...)
+	open := c.jobSystems[j.System]
+	if open == nil {
+		return
 	}
-	for _, key := range []string{"listen", "namespace", "tenant"} {
-		if middlewareOnly && p.given(key) {
-			p.add(key, "is only for Sidekiq; %s is controlled through its middleware", j.System)
+	system, err := open(jobengine.Settings{TenantPaths: j.Tenant, Queues: j.Queues})
+	for _, mistake := range jobengine.SettingErrors(err) {
+		p.add(join("jobs", mistake.Key), "%s", mistake.Problem)
+	}
+	clients, ok := system.(jobengine.ClientSystem)
+	if !ok {
+		return
+	}
+	clients.Close()
+	if j.Redis.IsZero() {
+		p.add("jobs.redis", "is missing: give the Redis that %s uses", j.System)
+	}
+	for _, key := range []string{"jobs.listen", "jobs.namespace", "jobs.queues", "jobs.tenant"} {
+		if p.given(key) {
+			p.add(key, "is only for jobs on the wire; %s is controlled through its middleware", j.System)
 		}
 	}
 }
@@ -84,6 +96,9 @@ func (j *Jobs) check(p *problems) {
 func (c *Config) checkJobs(p *problems) {
 	c.checkShells(p)
 	j := c.Jobs
+	if j != nil && c.jobSystems != nil {
+		c.checkJobSystem(p)
+	}
 	if j == nil || p.failed("jobs.redis") || p.failed("redis") {
 		return
 	}
@@ -91,7 +106,7 @@ func (c *Config) checkJobs(p *problems) {
 	switch {
 	case !source.IsZero():
 	case c.Redis == nil:
-		p.add("jobs.redis", "is missing: give the jobs' Redis, and jobs.listen for Sidekiq to connect to")
+		p.add("jobs.redis", "is missing: give the jobs' Redis, and jobs.listen for the app to connect to")
 	case len(c.Redis.Standalone()) > 1 || len(c.Redis.Cluster) > 0:
 		p.add("jobs.redis", "is missing: jobs need one Redis, and so cannot share several shards or a cluster")
 	default:

@@ -4,7 +4,19 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/internal/jobengine/asynq"
+	"github.com/heatsink/heatsink/internal/jobengine/celery"
+	"github.com/heatsink/heatsink/internal/jobengine/sidekiq"
 )
+
+func withJobSystems(c *Config) error {
+	c.UseJobSystems(map[string]jobengine.Opener{
+		sidekiq.Name: sidekiq.Open, celery.Name: celery.Open, asynq.Name: asynq.Open,
+	})
+	return nil
+}
 
 func TestJobsSettings(t *testing.T) {
 	cfg := mustParse(t, `
@@ -25,7 +37,10 @@ shells:
 
 func TestJobsMistakes(t *testing.T) {
 	for text, want := range map[string]string{
-		"jobs: {system: celery, redis: 'h:1'}":                                         "jobs.system: must be sidekiq or asynq",
+		"jobs: {system: celery, redis: 'h:1', tenant: {a.b: cattr.id}}":                "jobs.tenant.a.b: must be a path such as args.0, args.1.shop_id, kwargs",
+		"jobs: {system: celery, redis: 'h:1', queues: ['']}":                           "jobs.queues: has a name that is empty",
+		"jobs: {redis: 'h:1', queues: [a]}":                                            "jobs.queues: is not needed",
+		"jobs: {system: rq, redis: 'h:1'}":                                             "jobs.system: must be sidekiq, celery or asynq",
 		"jobs: {system: sidekiq}":                                                      "jobs.redis: is missing: give",
 		"redis: {shards: {a: 'h:1', b: 'h:2'}}\njobs: {}":                              "cannot share several shards",
 		"redis: {cluster: ['h:1']}\njobs: {}":                                          "or a cluster",
@@ -34,7 +49,7 @@ func TestJobsMistakes(t *testing.T) {
 		"jobs: {redis: 'redis://h:1/3'}":                                               "set jobs.database to 3",
 		"jobs: {redis: 'h:1', tenant: {default: 'args[0]'}}":                           "jobs.tenant.default: must be a path",
 		"jobs: {redis: 'h:1', namespace: 'shop:'}":                                     "without its colon",
-		"jobs: {redis: 'h:1', system: asynq, listen: '127.0.0.1:1'}":                   "only for Sidekiq",
+		"jobs: {redis: 'h:1', system: asynq, listen: '127.0.0.1:1'}":                   "only for jobs on the wire",
 		"jobs: {redis: 'h:1', quarantine: 'redis://H:1/0'}":                            "jobs.quarantine: is the same server and database as the jobs' own",
 		"jobs: {redis: 'h:1', quarantine: 'redis://h:2/x'}":                            "database's number",
 		"redis: {shards: {a: 'h:1'}}\njobs: {}\nshells: {b: {redis: 'h:1'}}":           "shells.b.redis: is the same server",

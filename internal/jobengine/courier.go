@@ -65,7 +65,8 @@ func (c *courier) carry(ctx context.Context, b bin) (int, error) {
 		return 0, fmt.Errorf("rule %s leads to shell %q, which this node does not have", b.rule, v.Rule.Shell)
 	case c.listed(b.system):
 		shell := c.shells[v.Rule.Shell]
-		name, send = shell.Name(), c.pushTo(shell, c.toQueue(target(v.Rule, b.job.Queue)))
+		to := c.toQueue(ListName(target(v.Rule, b.job.Queue), b.job.Priority))
+		name, send = shell.Name(), c.pushTo(shell, to)
 	default:
 		name, send = "shell "+v.Rule.Shell, c.deliverTo(v.Rule.Shell, b.system, target(v.Rule, b.job.Queue))
 	}

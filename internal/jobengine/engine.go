@@ -96,16 +96,17 @@ type Engine struct {
 	quarantine *Redis // nil unless it is separate
 	shells     map[string]*Redis
 
-	revising sync.Mutex // held to replace rules
-	rules    atomic.Pointer[ruleBook]
-	strays   strays
-	sweeper  sweeper
-	keeper   keeper
-	lookout  lookout
-	workers  sync.Map // call.Client to *worker
-	traffic  traffic
-	released chan struct{} // nudges for the loops of those names
-	carried  chan struct{}
+	revising  sync.Mutex // held to replace rules
+	rules     atomic.Pointer[ruleBook]
+	strays    strays
+	sweeper   sweeper
+	keeper    keeper
+	lookout   lookout
+	workers   sync.Map // call.Client to *worker
+	traffic   traffic
+	sightings sightings
+	released  chan struct{} // nudges for the loops of those names
+	carried   chan struct{}
 
 	enqueued, fetched, unparsed, noTenant, withheld, swept atomic.Uint64
 
@@ -159,7 +160,7 @@ func New(opts Options) (*Engine, error) {
 }
 
 func (e *Engine) connect() (err error) {
-	e.source = e.newRedis(client.New("the jobs' Redis", e.opts.Backend, e.opts.DB), "")
+	e.source = e.newRedis(client.New("the jobs' Redis", e.opts.Backend, e.opts.DB), "", e.opts.DB)
 	if e.opts.Quarantine != "" {
 		e.quarantine, err = e.remote("the quarantine", "", e.opts.Quarantine)
 		if err != nil {
@@ -190,7 +191,7 @@ func (e *Engine) remote(name, shell, address string) (*Redis, error) {
 	u.Path = ""
 	timeout := e.opts.Backend.Timeout() // No client waits for it, and it must not hold up the others.
 	opts := backend.Options{Shards: map[string]string{"redis": u.String()}, TLS: e.opts.TLS, Timeout: timeout}
-	return e.newRedis(client.Dial(name, opts, db), shell), nil
+	return e.newRedis(client.Dial(name, opts, db), shell, db), nil
 }
 
 // loop calls step until the engine closes. Step says how long to wait.
@@ -266,6 +267,8 @@ func (e *Engine) catchUp(ctx context.Context) {
 func (e *Engine) observe(j jobs.Job, started bool) {
 	if !started {
 		e.traffic.record(j, counts{enqueued: 1})
+	} else {
+		e.Saw(sawOwn)
 	}
 	if e.opts.Observe != nil {
 		e.opts.Observe(j, started)

@@ -272,7 +272,7 @@ func (e *Engine) mayStart(queue string, payload []byte) (to place, ok bool) {
 		v = e.judge(j)
 	}
 	ok = v.Rule == nil
-	if !ok && v.Rule.Action == jobs.Limit {
+	if !ok && v.Rule.Action == jobs.Limit && !early(j) {
 		// A job whose turn is in doubt is parked.
 		ok, _ = e.start(e.life, v.Rule, j, passID(j.ID, payload), "", wireLease)
 	}

@@ -89,8 +89,7 @@ func (e *Engine) findQueued(ctx context.Context, on *Redis, id string) (found []
 					continue
 				}
 				if j, _ := e.lists.Parse(payload); j.ID == id {
-					j.Queue = queue
-					found = append(found, Location{State: Queued, Job: j, Payload: payload})
+					found = append(found, Location{State: Queued, Job: inList(j, queue), Payload: payload})
 					return false
 				}
 			}
@@ -106,8 +105,12 @@ func (e *Engine) queueLists(ctx context.Context, on *Redis) (map[string]string, 
 		return nil, nil
 	}
 	queues, err := e.lists.Queues(ctx, on)
+	if err != nil {
+		return nil, err
+	}
+	swept, err := on.Members(ctx, e.keys.own+"sweeping") // A system may not name a list that is empty.
 	lists := map[string]string{}
-	for _, queue := range queues {
+	for _, queue := range append(queues, swept...) {
 		lists[e.toQueue(queue).key], lists[e.keys.aside(queue)] = queue, queue
 	}
 	return lists, err

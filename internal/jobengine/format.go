@@ -20,9 +20,11 @@ import (
 //	sweeping     the set of those QUEUEs
 //	taken:NODE   a hash of copies of the jobs that a node is handing out; see keep.lua
 //	takers       a hash of those NODEs, each with a stamp that changes while it lives
+//	seen         a sorted set of facts about the traffic, by when each was last true
 //	rules        a hash of the rules in force; with ended and edition, see Ledger
 //
-// A NAME is STATE/ACTION/RULE/LANE/SYSTEM/QUEUE/CLASS/TENANT, each percent-encoded.
+// A NAME is STATE/ACTION/RULE/LANE/SYSTEM/QUEUE/CLASS/TENANT, each percent-encoded. For jobs
+// that have either, /PRIORITY/DUE follows.
 // An entry is the time it was held in Unix milliseconds, a space, the job's ID
 // unless the payload has it, a newline, and the payload as it came.
 //
@@ -63,6 +65,8 @@ const (
 	Retrying  State = "retrying"
 	Dead      State = "dead"
 	Running   State = "running"
+	// Prefetched jobs are with a worker, which has not acknowledged them.
+	Prefetched State = "prefetched"
 )
 
 // A bin is held jobs of one kind.
@@ -76,15 +80,24 @@ type bin struct {
 }
 
 func (b bin) name() string {
-	return joinName(string(b.state), string(b.action), b.rule, b.lane, b.system, b.job.Queue, b.job.Class, b.job.Tenant)
+	j := b.job
+	name := joinName(string(b.state), string(b.action), b.rule, b.lane, b.system, j.Queue, j.Class, j.Tenant)
+	if j.Priority != "" || j.Due != 0 {
+		name += "/" + joinName(j.Priority, strconv.FormatInt(j.Due, 10))
+	}
+	return name
 }
 
 func parseBin(name []byte) (bin, bool) {
 	f := splitName(string(name))
-	if len(f) != 8 {
+	if len(f) != 8 && len(f) != 10 {
 		return bin{}, false
 	}
 	j := jobs.Job{Queue: f[5], Class: f[6], Tenant: f[7]}
+	if len(f) == 10 {
+		j.Priority = f[8]
+		j.Due, _ = strconv.ParseInt(f[9], 10, 64)
+	}
 	return bin{State(f[0]), jobs.Action(f[1]), f[2], f[3], f[4], j}, true
 }
 
@@ -93,7 +106,7 @@ func (b bin) gate() string {
 	switch {
 	case b.state != Parked:
 		return ""
-	case b.action == jobs.Limit:
+	case b.action == jobs.Limit && b.job.Due == 0:
 		return joinName(b.rule, b.lane)
 	}
 	return b.name()

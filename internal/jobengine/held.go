@@ -85,10 +85,30 @@ func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) 
 	return all, err
 }
 
+// combine adds up the bins that differ only in their jobs' priority, or in when those are due.
+func combine(stocks []stock) (sums []stock) {
+	at := map[stock]int{}
+	for _, s := range stocks {
+		s.job.Priority, s.job.Due = "", 0
+		kind := stock{bin: s.bin, on: s.on}
+		i, known := at[kind]
+		if !known {
+			at[kind], sums = len(sums), append(sums, s)
+			continue
+		}
+		sums[i].count += s.count
+		if s.oldest.Before(sums[i].oldest) {
+			sums[i].oldest = s.oldest
+		}
+	}
+	return sums
+}
+
 // Held lists held jobs, the largest group first. With an error, such as the
 // separate quarantine being down, it lists those that it could find.
 func (e *Engine) Held(ctx context.Context, f Filter) ([]Group, error) {
 	stocks, err := e.stocks(ctx, f)
+	stocks = combine(stocks)
 	slices.SortFunc(stocks, func(a, b stock) int {
 		if a.count != b.count {
 			return cmp.Compare(b.count, a.count)

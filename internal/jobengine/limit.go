@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -55,15 +54,15 @@ func (e *Engine) start(
 }
 
 // work returns the live workers, and the jobs that they had at their last heartbeats by passID.
-func (e *Engine) work(ctx context.Context) ([]Worker, map[string]jobs.Job, error) {
+func (e *Engine) work(ctx context.Context) ([]Worker, map[string]Location, error) {
 	workers, err := e.lists.Workers(ctx, e.source)
 	if err != nil {
 		return nil, nil, err
 	}
 	work, err := e.lists.Running(ctx, e.source, workers)
-	running := make(map[string]jobs.Job, len(work))
+	running := make(map[string]Location, len(work))
 	for _, l := range work {
-		running[passID(l.Job.ID, l.Payload)] = l.Job
+		running[passID(l.Job.ID, l.Payload)] = l
 	}
 	return workers, running, err
 }
@@ -73,8 +72,14 @@ func (e *Engine) Running(ctx context.Context) ([]jobs.Job, error) {
 	if e.lists == nil {
 		return nil, nil
 	}
-	_, running, err := e.work(ctx)
-	return slices.Collect(maps.Values(running)), err
+	_, work, err := e.work(ctx)
+	var running []jobs.Job
+	for _, l := range work {
+		if l.State == Running {
+			running = append(running, l.Job)
+		}
+	}
+	return running, err
 }
 
 // followHeartbeats frees the slots of jobs fetched on the wire. A worker never says

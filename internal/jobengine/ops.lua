@@ -243,6 +243,20 @@ function ops.count()
   call('EXPIRE', key, life)
 end
 
+function ops.saw()
+  local most, life = num(), arg()
+  while at < #ARGV do call('ZADD', P .. 'seen', now, arg()) end
+  call('ZREMRANGEBYRANK', P .. 'seen', 0, -most - 1)
+  call('PEXPIRE', P .. 'seen', life)
+end
+
+-- Returns each fact and its age.
+function ops.sightings()
+  local out = call('ZRANGE', P .. 'seen', 0, -1, 'WITHSCORES')
+  for i = 2, #out, 2 do out[i] = string.format('%d', now - out[i]) end
+  return out
+end
+
 -- A full Redis refuses a script only until its first write. Moving jobs is how it
 -- recovers, so only what brings in new ones waits for room.
 local op = arg()

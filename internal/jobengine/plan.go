@@ -45,9 +45,9 @@ func (e *Engine) listed(system string) bool { return e.lists != nil && system ==
 // home returns the way for a job to reach the workers of its queue.
 func (e *Engine) home(system string, j jobs.Job) place {
 	if e.listed(system) {
-		return e.toQueue(j.Queue)
+		return e.toQueue(listOf(j))
 	}
-	j.ID = ""
+	j.ID, j.Due = "", 0
 	return e.keys.bin(bin{state: Outbound, system: system, job: j})
 }
 
@@ -55,6 +55,9 @@ func (e *Engine) home(system string, j jobs.Job) place {
 func binFor(r *jobs.Rule, system string, j jobs.Job) bin {
 	j = j.As(r) // A bin's name has room for one class and tenant, and its rule must match them.
 	j.ID = ""
+	if r.Action != jobs.Limit || !early(j) {
+		j.Due = 0
+	}
 	b := bin{state: Parked, action: r.Action, rule: r.ID, system: system, job: j}
 	switch {
 	case r.Action == jobs.Quarantine:
@@ -66,6 +69,10 @@ func binFor(r *jobs.Rule, system string, j jobs.Job) bin {
 	}
 	return b
 }
+
+// early reports whether a worker would keep a job for later. A limit parks such a job until
+// it is due, or all that had had their turns would start together.
+func early(j jobs.Job) bool { return j.Due != 0 && j.Due > time.Now().Unix() }
 
 // isFor reports whether the verdict on a bin's jobs keeps them in it.
 func (b bin) isFor(v jobs.Verdict) bool { return v.Rule != nil && binFor(v.Rule, b.system, b.job) == b }

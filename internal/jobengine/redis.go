@@ -43,14 +43,18 @@ type Redis struct {
 	*client.Client
 	// Shell is empty unless it is a shell's.
 	Shell string
+	DB    int
 
 	prefix string
 	ops    client.Script
 }
 
-func (e *Engine) newRedis(c *client.Client, shell string) *Redis {
-	return &Redis{c, shell, e.keys.own, e.scripts.ops}
+func (e *Engine) newRedis(c *client.Client, shell string, db int) *Redis {
+	return &Redis{c, shell, db, e.keys.own, e.scripts.ops}
 }
+
+// Own returns the key of something of Heatsink's own.
+func (s *Redis) Own(name string) string { return s.prefix + name }
 
 // run runs an operation of ops.lua.
 func (s *Redis) run(ctx context.Context, op string, args ...any) (resp.Raw, error) {

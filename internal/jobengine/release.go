@@ -93,6 +93,8 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 	}
 	v := rules.Judge(b.job, r.opts.Health)
 	switch {
+	case b.isFor(v) && b.job.Due != 0:
+		return r.lookAgain(ctx, b, time.Until(time.Unix(b.job.Due, 0)))
 	case b.isFor(v) && b.action == jobs.Limit:
 		return r.releaseLimited(ctx, v.Rule, b)
 	case b.isFor(v):
@@ -102,7 +104,7 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 	if out, ok := r.outletFor(rules, b, v.Rule); ok {
 		return r.ease(ctx, b, to, out)
 	}
-	if to.gate != "" {
+	if to.gate != "" && b.job.Due == 0 {
 		// In one step, or jobs that are enqueued meanwhile would get ahead of these.
 		merged, err := client.Int(r.source.run(ctx, "merge", r.keys.bin(b).args(), to.args()))
 		if err != nil || merged > 0 {
@@ -122,11 +124,11 @@ func (r *releaser) outletFor(rules *ruleBook, b bin, rule *jobs.Rule) (outlet, b
 	switch {
 	case b.system != r.system:
 	case rule == nil:
-		return outlet{r.source, b.job.Queue}, true
+		return outlet{r.source, listOf(b.job)}, true
 	case rule.Action == jobs.Reroute && rule.Shell == "":
-		return outlet{r.source, rule.ToQueue}, true
+		return outlet{r.source, ListName(rule.ToQueue, b.job.Priority)}, true
 	case rule == rules.shellOf(b.job.Tenant) && b.action == jobs.Limit:
-		return outlet{r.shells[rule.Shell], b.job.Queue}, r.shells[rule.Shell] != nil
+		return outlet{r.shells[rule.Shell], listOf(b.job)}, r.shells[rule.Shell] != nil
 	}
 	return outlet{}, false
 }
@@ -233,7 +235,7 @@ func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) e
 	if err != nil || rule.Rate < 1 || moved == len(entries) && moved < ahead(rule) {
 		return err
 	}
-	return r.markPaced(ctx, b.job.Queue)
+	return r.markPaced(ctx, listOf(b.job))
 }
 
 func (e *Engine) idOf(b bin, n entry) string {

@@ -31,9 +31,10 @@ func (s *stage) admit(c *call.Call) {
 	if c.Cmd.Name == "lpush" && len(c.Args) > 2 {
 		if queue, ok := s.lists.QueueOf(c.Args[1]); ok && s.Reaches(c.Batch) {
 			s.enqueue(c, queue)
+			return
 		}
-		return
 	}
+	s.noteForeign(c)
 	p, ok := parsePop(c)
 	if !ok || !slices.ContainsFunc(p.from, s.isQueue) || !s.Reaches(c.Batch) {
 		return
@@ -110,8 +111,7 @@ func (e *Engine) read(payload []byte, queue string) (jobs.Job, bool) {
 	} else if j.Tenant == "" {
 		e.noTenant.Add(1)
 	}
-	j.Queue = queue
-	return j, ok
+	return inList(j, queue), ok
 }
 
 // enqueue judges the jobs of an LPUSH. If any must go elsewhere, one script takes
@@ -130,6 +130,8 @@ func (s *stage) enqueue(c *call.Call, queue string) {
 		if ok {
 			s.observe(j, false)
 			v = s.judge(j)
+		} else {
+			s.noteForeign(c)
 		}
 		if p == nil && v.Rule != nil {
 			p, routes = newPlan(place{}), s.newRouter()

@@ -236,7 +236,7 @@ func (s *sweeper) sort(ctx context.Context, queue string, payloads client.Args) 
 		if !ok {
 			continue
 		}
-		j.Queue = queue
+		j = inList(j, queue)
 		if v := s.judge(j); v.Rule != nil {
 			places[i] = routes.destination(v, j)
 			matches++

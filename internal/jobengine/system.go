@@ -3,6 +3,7 @@ package jobengine
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/call"
@@ -29,6 +30,8 @@ type ListSystem interface {
 	// Retarget checks new paths to tenants, and returns what makes Parse use them.
 	Retarget(tenantPaths map[string]string) (apply func(), err error)
 
+	// The next three name a queue's lists as ListName does.
+
 	// List returns a queue's key, and that of the set that names the queues if there is one.
 	List(queue string) (key, index string)
 	// QueueOf returns the name of the queue that has this key.
@@ -42,6 +45,12 @@ type ListSystem interface {
 	HasWorker(ctx context.Context, on *Redis, id string) (bool, error)
 	// Stage follows what the system does on the wire besides pushing and popping.
 	Stage(e *Engine) call.Stage
+}
+
+// A Prefetcher is a ListSystem whose workers take jobs before they have room for them.
+type Prefetcher interface {
+	// Caveats says in sentences which of a new rule's jobs are beyond it.
+	Caveats(ctx context.Context, on *Redis, r jobs.Rule) ([]string, error)
 }
 
 // A ClientSystem can be reached only through its own client, and so is controlled by middleware.
@@ -63,6 +72,8 @@ type Settings struct {
 	// Namespace begins each of the app's keys, with its colon. It may be empty.
 	Namespace   string
 	TenantPaths map[string]string
+	// Queues is for a system whose keys do not show which are queues.
+	Queues []string
 	// URLs has each shell's Redis, and under "" the jobs' own.
 	URLs    map[string]string
 	TLS     *tls.Config
@@ -70,7 +81,25 @@ type Settings struct {
 }
 
 // An Opener makes a System, without connecting to anything.
+// A mistake in the settings is a *SettingError, or several joined.
 type Opener func(Settings) (System, error)
+
+// A SettingError is a mistake at a key of the jobs section.
+type SettingError struct{ Key, Problem string }
+
+func (e *SettingError) Error() string { return e.Key + " " + e.Problem }
+
+// SettingErrors returns the mistakes in an Opener's error.
+func SettingErrors(err error) (all []*SettingError) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, each := range joined.Unwrap() {
+			all = append(all, SettingErrors(each)...)
+		}
+	} else if one, ok := errors.AsType[*SettingError](err); ok {
+		all = append(all, one)
+	}
+	return all
+}
 
 // A Worker is a process that runs jobs, as of its last heartbeat.
 type Worker struct {
@@ -78,6 +107,8 @@ type Worker struct {
 	Beat   time.Time
 	Quiet  bool // it takes no more jobs
 	Queues []string
+	// Jobs is for a system that learns them along with the rest, to give to its Running.
+	Jobs []Location
 }
 
 // A Delivery is a job going back to a ClientSystem.

@@ -44,7 +44,7 @@ type traffic struct {
 }
 
 func (t *traffic) record(j jobs.Job, c counts) {
-	j.ID = ""
+	j.ID, j.Priority, j.Due = "", "", 0
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if known := t.kinds[j]; known != nil {
@@ -90,8 +90,11 @@ func (e *Engine) flush(ctx context.Context) error {
 	kinds := e.traffic.kinds
 	e.traffic.kinds = nil
 	e.traffic.mu.Unlock()
-	if len(kinds) == 0 {
-		return nil
+	if len(kinds) > 0 {
+		e.Saw(sawOwn)
+	}
+	if err := e.shareSightings(ctx); err != nil || len(kinds) == 0 {
+		return err
 	}
 	var args client.Args
 	for j, c := range kinds {
@@ -144,8 +147,7 @@ func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, e
 		err := e.sample(ctx, key, exact, func(page client.Args, weight float64) {
 			for _, payload := range page {
 				if j, ok := e.lists.Parse(payload); ok {
-					j.Queue = queue
-					j = detach(j)
+					j = detach(inList(j, queue))
 					all[j] = all[j].plus(counts{backlog: weight})
 				}
 			}

@@ -17,9 +17,19 @@ import (
 	"github.com/heatsink/heatsink/internal/feature/throttle"
 	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/jobengine/asynq"
+	"github.com/heatsink/heatsink/internal/jobengine/celery"
 	"github.com/heatsink/heatsink/internal/jobengine/sidekiq"
 	"github.com/heatsink/heatsink/internal/redis/call"
 )
+
+// JobSystems returns what opens each value of jobs.system.
+func JobSystems() map[string]jobengine.Opener {
+	return map[string]jobengine.Opener{
+		sidekiq.Name: sidekiq.Open,
+		celery.Name:  celery.Open,
+		asynq.Name:   asynq.Open,
+	}
+}
 
 // wire builds each feature from those before it.
 func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) error {
@@ -37,10 +47,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	}
 	jobs, err := jobs.New(ctx, env, cfg, jobs.Options{
 		Backend: redis.Backend, Directory: homes, Stores: stores,
-		Systems: map[string]jobengine.Opener{
-			sidekiq.Name: sidekiq.Open,
-			asynq.Name:   asynq.Open,
-		},
+		Systems: JobSystems(),
 	})
 	if err != nil {
 		return err

@@ -139,7 +139,7 @@ func (j *Feature) openSystem(engine jobengine.Options) (jobengine.System, error)
 		urls[""] = source.String()
 	}
 	system, err := j.opts.Systems[j.cfg.System](jobengine.Settings{
-		Namespace: jobengine.Prefix(j.cfg.Namespace), TenantPaths: j.cfg.Tenant,
+		Namespace: jobengine.Prefix(j.cfg.Namespace), TenantPaths: j.cfg.Tenant, Queues: j.cfg.Queues,
 		URLs: urls, TLS: engine.TLS, Timeout: engine.Backend.Timeout(),
 	})
 	if err != nil {

@@ -18,8 +18,12 @@ import (
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// ruleCheckTimeout bounds the search for a worker that serves a reroute.
-const ruleCheckTimeout = 10 * time.Second
+const (
+	// ruleCheckTimeout bounds the search for a worker that serves a reroute.
+	ruleCheckTimeout = 10 * time.Second
+	// caveatsTimeout bounds the search for jobs that a new rule does not reach.
+	caveatsTimeout = 3 * time.Second
+)
 
 // followRules puts the rules among the node's interventions in force, now and from now on.
 func (j *Feature) followRules() {
@@ -155,8 +159,23 @@ func (j *Feature) AddJobRule(
 		}
 		req := jobrule.Request(rule)
 		req.Reason, req.ForSeconds = asked.Reason, asked.ForSeconds
-		return j.env.Interventions.CreateChecked(ctx, actor, req)
+		made, err := j.env.Interventions.CreateChecked(ctx, actor, req)
+		if err == nil {
+			made.Caveats = j.caveats(ctx, rule)
+		}
+		return made, err
 	})
+}
+
+// caveats never fails, since the rule is in force by now.
+func (j *Feature) caveats(ctx context.Context, rule jobs.Rule) []string {
+	ctx, cancel := context.WithTimeout(ctx, caveatsTimeout)
+	defer cancel()
+	caveats, err := j.engine.Caveats(ctx, rule)
+	if err != nil {
+		caveats = append(caveats, "Could not tell which jobs are beyond the rule: "+err.Error())
+	}
+	return caveats
 }
 
 // TryJobRule returns what a rule would match, in the queues and in recent traffic.

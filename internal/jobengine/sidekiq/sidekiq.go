@@ -33,6 +33,9 @@ var _ jobengine.ListSystem = (*system)(nil)
 func Open(settings jobengine.Settings) (jobengine.System, error) {
 	s := &system{namespace: settings.Namespace, queueKeys: []byte(settings.Namespace + "queue:")}
 	apply, err := s.Retarget(settings.TenantPaths)
+	if len(settings.Queues) > 0 {
+		err = errors.Join(err, &jobengine.SettingError{Key: "queues", Problem: "is not needed: Sidekiq lists its queues"})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +48,13 @@ func (*system) Name() string { return Name }
 func (s *system) Parse(payload []byte) (jobs.Job, bool) { return s.reader.Load().Parse(payload) }
 
 func (s *system) Retarget(tenantPaths map[string]string) (apply func(), err error) {
-	reader, err := jobs.NewSidekiq(tenantPaths)
+	for class, path := range tenantPaths {
+		if _, wrong := jobs.NewSidekiq(map[string]string{class: path}); wrong != nil {
+			const problem = "must be a path such as args.0, args.1.shop_id, cattr.tenant_id or globalid.Account"
+			err = errors.Join(err, &jobengine.SettingError{Key: "tenant." + class, Problem: problem})
+		}
+	}
+	reader, _ := jobs.NewSidekiq(tenantPaths)
 	return func() { s.reader.Store(reader) }, err
 }
 
