@@ -82,6 +82,9 @@ func (c *Client) HeldJobs(ctx context.Context, f JobFilter) (HeldJobs, error) {
 			query.Set(name, value)
 		}
 	}
+	if f.NoTenant {
+		query.Set("no_tenant", "true")
+	}
 	var held HeldJobs
 	err := c.do(ctx, http.MethodGet, "/v1/jobs/held?"+query.Encode(), nil, &held)
 	return held, err
@@ -101,6 +104,11 @@ func (c *Client) ReplayJobs(
 	ctx context.Context, f JobFilter, rate float64, report func(JobProgress),
 ) (JobProgress, error) {
 	return c.follow(ctx, "/v1/jobs/replay", apiv1.JobReplay{JobFilter: f, JobPace: apiv1.JobPace{Rate: rate}}, report)
+}
+
+// StopReplay stops a replay on any node. [Client.HeldJobs] lists them. What it has yet to return stays held.
+func (c *Client) StopReplay(ctx context.Context, id string) error {
+	return c.do(ctx, http.MethodDelete, "/v1/jobs/replays/"+url.PathEscape(id), nil, nil)
 }
 
 // PurgeJobs deletes held jobs for good: quarantined ones, unless f names another

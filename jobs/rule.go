@@ -90,6 +90,8 @@ type Rule struct {
 	Class  string `json:"class,omitempty"`
 	Tenant string `json:"tenant,omitempty"`
 	Queue  string `json:"queue,omitempty"`
+	// NoTenant matches only the jobs that have no tenant.
+	NoTenant bool `json:"no_tenant,omitempty"`
 	// All confirms a rule that matches every job.
 	All bool `json:"all,omitempty"`
 
@@ -129,6 +131,7 @@ func (r Rule) Validate() error {
 	refuse(err != nil, "the class pattern %q is malformed", r.Class)
 	refuse(r.anyClass() && r.Tenant == "" && r.Queue == "" && !r.All,
 		"the rule would match every job: name a class, tenant or queue, or confirm with --all")
+	refuse(r.NoTenant && r.Tenant != "", "no job has both tenant %q and no tenant", r.Tenant)
 
 	switch r.Action {
 	case Quarantine:
@@ -157,7 +160,7 @@ func (r Rule) Validate() error {
 func (r Rule) Matches(j Job) bool {
 	j = j.As(&r)
 	return (r.Tenant == "" || r.Tenant == j.Tenant) && (r.Queue == "" || r.Queue == j.Queue) &&
-		(r.anyClass() || matchClass(r.Class, j.Class))
+		(!r.NoTenant || j.Tenant == "") && (r.anyClass() || matchClass(r.Class, j.Class))
 }
 
 func (r Rule) anyClass() bool {

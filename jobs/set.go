@@ -76,7 +76,7 @@ func NewSet(rules ...Rule) (*Set, error) {
 // weight orders the rules of one action. Each trait outweighs all that follow it.
 func (r Rule) weight() (w int) {
 	exact := !r.anyClass() && !isPattern(r.Class)
-	for _, trait := range []bool{r.Tenant != "", exact, !r.anyClass(), r.Queue != "", !r.Drop} {
+	for _, trait := range []bool{r.Tenant != "" || r.NoTenant, exact, !r.anyClass(), r.Queue != "", !r.Drop} {
 		w *= 2
 		if trait {
 			w++
@@ -118,7 +118,9 @@ func (s *Set) Match(j Job) []*Rule {
 	slices.Sort(ranks)
 	var rules []*Rule
 	for _, rank := range slices.Compact(ranks) {
-		rules = append(rules, s.ranked[rank])
+		if r := s.ranked[rank]; !r.NoTenant || j.Tenant == "" {
+			rules = append(rules, r)
+		}
 	}
 	return rules
 }

@@ -29,7 +29,8 @@ type Incident struct {
 	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,misplaced_keys"`
 	Subject      string         `json:"subject" doc:"The key, shard, tenant or store."`
 	State        string         `json:"state" enum:"open,contained,ended"`
-	Summary      string         `json:"summary" doc:"What is wrong, in one line."`
+	Summary      string         `json:"summary" doc:"What was wrong when it opened, in one line."`
+	Now          *IncidentNow   `json:"now,omitempty" doc:"Absent once it has ended."`
 	StartedAt    time.Time      `json:"started_at" doc:"When the signal left its usual level."`
 	OpenedAt     time.Time      `json:"opened_at"`
 	EndedAt      time.Time      `json:"ended_at,omitzero" required:"false"`
@@ -40,6 +41,12 @@ type Incident struct {
 	Suggestion   *Suggestion    `json:"suggestion,omitempty"`
 	Action       *Action        `json:"action,omitempty" doc:"The latest intervention that was made for the incident, suggested or not."`
 	Timeline     []Step         `json:"timeline" doc:"Oldest first."`
+}
+
+// IncidentNow is how an incident's subject stands, as the node that was asked sees it.
+type IncidentNow struct {
+	At   time.Time `json:"at"`
+	Text string    `json:"text"`
 }
 
 // IncidentSignal is the figure that opened an incident.

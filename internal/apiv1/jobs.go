@@ -7,6 +7,7 @@ type JobRule struct {
 	Action      string  `json:"action" enum:"quarantine,reroute,postpone,limit"`
 	Class       string  `json:"class,omitempty" doc:"A name, or a pattern with *, ? and [a-z]."`
 	Tenant      string  `json:"tenant,omitempty"`
+	NoTenant    bool    `json:"no_tenant,omitempty" doc:"Matches only the jobs that have no tenant."`
 	Queue       string  `json:"queue,omitempty"`
 	All         bool    `json:"all,omitempty" doc:"Confirms a rule that matches every job."`
 	Drop        bool    `json:"drop,omitempty" doc:"Makes a quarantine discard its jobs."`
@@ -46,6 +47,8 @@ type JobLoad struct {
 	Failures int64   `json:"failures" doc:"In the last minute."`
 	Backlog  int64   `json:"backlog" doc:"In the queues now."`
 	Held     int64   `json:"held"`
+
+	Estimated bool `json:"estimated,omitempty" doc:"The backlog is, because a long queue is still being counted."`
 }
 
 // JobLoads lists loads, the heaviest first.
@@ -60,6 +63,8 @@ type JobFilter struct {
 	Queue  string `json:"queue,omitempty"  query:"queue"`
 	Rule   string `json:"rule,omitempty"   query:"rule" doc:"The id of the rule that held them."`
 	State  string `json:"state,omitempty"  query:"state" enum:"quarantined,parked,outbound"`
+
+	NoTenant bool `json:"no_tenant,omitempty" query:"no_tenant" doc:"Only the jobs that have no tenant."`
 }
 
 // HeldGroup is held jobs that differ only in their arguments.
@@ -74,6 +79,7 @@ type HeldGroup struct {
 	Oldest   time.Time `json:"oldest"`
 	Separate bool      `json:"separate,omitempty" doc:"They are in the separate quarantine."`
 	Stuck    string    `json:"stuck,omitempty" doc:"Why they will not return by themselves, and what to do."`
+	Replay   string    `json:"replay,omitempty" doc:"The id of the replay that is returning them."`
 }
 
 // HeldJobs lists groups, the largest first.
@@ -81,6 +87,17 @@ type HeldJobs struct {
 	Total   int64       `json:"total"`
 	Groups  []HeldGroup `json:"groups"`
 	Warning string      `json:"warning,omitempty" doc:"Why some jobs may be missing from the list."`
+
+	Replays []RunningReplay `json:"replays,omitempty" doc:"Those under way, on any node and of any jobs."`
+}
+
+// RunningReplay is a replay that is under way.
+type RunningReplay struct {
+	ID    string `json:"id"`
+	Actor string `json:"actor"`
+	JobFilter
+	Done  int64 `json:"done"`
+	Total int64 `json:"total"`
 }
 
 // JobLocation is one place where a job is.
@@ -127,6 +144,7 @@ type JobProgress struct {
 	Skipped  int64  `json:"skipped" doc:"Jobs that a quarantine rule still matches."`
 	Finished bool   `json:"finished,omitempty"`
 	Error    string `json:"error,omitempty"`
+	Stopped  bool   `json:"stopped,omitempty" doc:"Someone stopped it, whom the error names."`
 }
 
 // When middleware offers a job.

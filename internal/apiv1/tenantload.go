@@ -1,6 +1,9 @@
 package apiv1
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // KindCap limits a tenant's requests over all nodes. The target is the tenant,
 // written as by EscapeKey, and the one param is "rate", such as "500/s".
@@ -25,6 +28,35 @@ type TenantLoad struct {
 	Share  float64       `json:"share" doc:"Its part of all requests, from 0 to 1."`
 	Shards []TenantShard `json:"shards" doc:"The largest share first. Among many tenants, small shares are left out."`
 	Cap    *TenantCap    `json:"cap,omitempty"`
+}
+
+// Refused returns the requests a second that the tenant's cap refuses.
+func (t TenantLoad) Refused() float64 {
+	if t.Cap == nil {
+		return 0
+	}
+	return t.Cap.Refused
+}
+
+// Sent returns the requests a second that the tenant sends, served or not.
+func (t TenantLoad) Sent() float64 { return t.Requests + t.Refused() }
+
+// HeldBack reports whether a cap is delaying or refusing the tenant's requests.
+func (t TenantLoad) HeldBack() bool { return t.Cap != nil && t.Cap.Delayed+t.Cap.Refused > 0 }
+
+// FirstTenants cuts a ranking down to n. Those that a cap holds back go last, since it is the cap that keeps them low.
+func FirstTenants(ranking []TenantLoad, n int) []TenantLoad {
+	excess := len(ranking) - n
+	kept := make([]TenantLoad, 0, len(ranking))
+	for _, t := range slices.Backward(ranking) {
+		if excess > 0 && !t.HeldBack() {
+			excess--
+		} else {
+			kept = append(kept, t)
+		}
+	}
+	slices.Reverse(kept)
+	return kept[:min(n, len(kept))]
 }
 
 // TenantShard is one tenant's traffic for one shard.

@@ -54,7 +54,7 @@ func link(in *apiv1.Incident, iv apiv1.Intervention) {
 		Intervention: iv.ID, Text: text, Actor: iv.Actor, At: iv.CreatedAt, Outcome: apiv1.OutcomeWatching,
 	}
 	note(in, iv.CreatedAt, apiv1.StepActed,
-		fmt.Sprintf("Applied by %s: %s. To undo it: heatsink undo %s", iv.Actor, text, iv.ID))
+		fmt.Sprintf("Applied by %s: %s. To undo it: heatsink undo %s", iv.Actor, human.Intervention(iv), iv.ID))
 }
 
 // watch judges an action that is in force.
@@ -90,5 +90,5 @@ func relief(in apiv1.Incident) string {
 	if in.Kind == apiv1.IncidentHotKey {
 		return "the key has cooled, or the proxy keeps most of its requests from Redis"
 	}
-	return fmt.Sprintf("%s has stayed under %g", in.Signal.Name, in.Signal.Threshold)
+	return fmt.Sprintf("%s has stayed under %g", signalName(in.Signal), in.Signal.Threshold)
 }

@@ -69,7 +69,7 @@ func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 			continue
 		}
 		if f, ok := p.tenants.findFlood(tenant, p.MinRate); ok {
-			summary := fmt.Sprintf("Tenant %s floods Redis with %s requests a second.", tenant.Name, figure(f.now))
+			summary := fmt.Sprintf("Tenant %s flooded Redis with %s requests a second.", tenant.Name, figure(f.now))
 			in := p.open(t, summary, f.signal)
 			in.StartedAt = f.began()
 			p.name(&in, f.finding, true)
@@ -85,13 +85,13 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 		if !p.fresh(t, sustained, known) {
 			continue
 		}
-		summary := fmt.Sprintf("Key %s on shard %s is hot, with %s requests a second.",
+		summary := fmt.Sprintf("Key %s on shard %s turned hot, with %s requests a second.",
 			k.Name, k.Shard, figure(k.Requests))
 		in := p.open(t, summary, apiv1.IncidentSignal{
 			Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2,
 		})
 		f := finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name, Strong: true}}
-		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reach Redis.",
+		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reached Redis.",
 			figure(k.Threshold), figure(k.Requests-k.Saved))}
 		if len(k.Actions) > 0 {
 			f.evidence = append(f.evidence, "At the proxy: "+strings.Join(k.Actions, ", ")+".")
@@ -117,7 +117,7 @@ func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
 		}) {
 			continue
 		}
-		summary := fmt.Sprintf("Shard %s takes %s requests a second, and the median of the others %s.",
+		summary := fmt.Sprintf("Shard %s took %s requests a second, and the median of the others %s.",
 			shard.Name, figure(load), figure(median))
 		endsAt := max(p.MinRate/2, skewEnds*median)
 		in := p.open(t, summary, apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: endsAt})

@@ -55,6 +55,7 @@ type Pilot struct {
 	book   book
 	lease  fleet.Lease[string]
 	config atomic.Pointer[configuration]
+	now    atomic.Pointer[map[string]apiv1.IncidentNow] // by incident
 
 	policy  *Policy // these two belong to Run
 	samples int
@@ -117,6 +118,11 @@ func (p *Pilot) step(ctx context.Context) {
 	}
 	p.policy.Settings = p.config.Load().Settings
 	decisions := p.policy.Step(sample, open)
+	now := make(map[string]apiv1.IncidentNow, len(decisions))
+	for _, d := range decisions {
+		now[d.Incident.ID] = p.policy.Now(d.Incident)
+	}
+	p.now.Store(&now)
 	if !leads {
 		return
 	}
@@ -223,7 +229,16 @@ func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, er
 // Incident returns one incident.
 func (p *Pilot) Incident(id string) (apiv1.Incident, error) {
 	record, err := p.book.get(id)
-	return record.Value.Incident, err
+	return p.withNow(record.Value.Incident), err
+}
+
+func (p *Pilot) withNow(in apiv1.Incident) apiv1.Incident {
+	if all := p.now.Load(); all != nil && in.State != apiv1.IncidentEnded {
+		if now, known := (*all)[in.ID]; known {
+			in.Now = &now
+		}
+	}
+	return in
 }
 
 // NamedIn returns the ID of an open incident that a reason names, or "".
@@ -239,6 +254,9 @@ func (p *Pilot) NamedIn(text string) string {
 // Incidents returns all that the fleet remembers.
 func (p *Pilot) Incidents() apiv1.Incidents {
 	list := apiv1.Incidents{Autopilot: p.config.Load().Mode, Incidents: p.book.list()}
+	for i, in := range list.Incidents {
+		list.Incidents[i] = p.withNow(in)
+	}
 	if err := p.opts.Store.Trouble(); err != nil {
 		list.Stale = "this node can neither open incidents nor hear of them: " + err.Error()
 	}

@@ -85,7 +85,7 @@ func play(t *testing.T, seconds int, acme float64, pilots ...*testPilot) {
 			total := acme + 500
 			p.next = Sample{
 				At: p.next.At.Add(time.Second), Shards: []Shard{{"a", total, total, 0}},
-				Tenants: []Tenant{{"acme", acme, "a", acme / total}, {"globex", 500, "a", 500 / total}},
+				Tenants: []Tenant{{"acme", acme, 0, "a", acme / total}, {"globex", 500, 0, "a", 500 / total}},
 			}
 			p.step(t.Context())
 		}

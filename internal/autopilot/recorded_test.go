@@ -106,7 +106,7 @@ func trafficSample(at time.Time, counts map[string]float64) Sample {
 		home(tenant).Bytes += n
 	}
 	for tenant, n := range counts {
-		s.Tenants = append(s.Tenants, Tenant{tenant, n, home(tenant).Name, n / home(tenant).Requests})
+		s.Tenants = append(s.Tenants, Tenant{tenant, n, 0, home(tenant).Name, n / home(tenant).Requests})
 	}
 	return s
 }

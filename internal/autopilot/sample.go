@@ -79,6 +79,7 @@ type Key struct {
 type Tenant struct {
 	Name     string  `json:"name"`
 	Requests float64 `json:"requests"`
+	Refused  float64 `json:"refused,omitempty"` // by its cap
 	// Shard is one of which it takes a Share of a half or more, if there is one.
 	Shard string  `json:"shard,omitempty"`
 	Share float64 `json:"share,omitempty"`

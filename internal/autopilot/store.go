@@ -59,17 +59,13 @@ func (p *Policy) stores(known []Decision) (opened []apiv1.Incident) {
 func (p *Policy) openStore(sig Signal) apiv1.Incident {
 	t, signal := troubleIn(sig), apiv1.IncidentSignal{Name: sig.Name, Threshold: sig.Threshold}
 	if sig.Error != "" {
-		in := p.open(t, fmt.Sprintf("Store %s: %s cannot be read.", sig.Store, sig.Name), signal)
+		in := p.open(t, fmt.Sprintf("Store %s: %s could not be read.", sig.Store, sig.Name), signal)
 		in.Evidence = []string{fmt.Sprintf("%.500s", sig.Error)}
 		return in
 	}
-	unit := ""
-	if sig.Lag {
-		unit = "s"
-	}
 	signal.Value = new(sig.Value)
-	summary := fmt.Sprintf("Store %s: %s is %s%s on %s, over %g%[4]s.",
-		sig.Store, sig.Name, figure(sig.Value), unit, sig.Host, sig.Threshold)
+	summary := fmt.Sprintf("Store %s: %s was %s%s on %s, over %g%[4]s.",
+		sig.Store, sig.Name, figure(sig.Value), sig.unit(), sig.Host, sig.Threshold)
 	in := p.open(t, summary, signal)
 	in.StartedAt = p.jobs.onset(sig)
 	p.gather(&in)

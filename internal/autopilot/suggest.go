@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/jobrule"
+	"github.com/heatsink/heatsink/jobs"
 )
 
 // maxName is the longest class or tenant that a remedy may name. A longer one may have been cut short.
@@ -17,9 +19,36 @@ const maxName = 256
 // reason ties an intervention to an incident, for a person who makes it with a command.
 func reason(id string) string { return "incident " + id }
 
+// madeFor reports whether an intervention names an incident or, naming none, was aimed at its culprit since it began.
 func madeFor(in apiv1.Incident, iv apiv1.Intervention) bool {
+	if iv.Incident != "" {
+		return iv.Incident == in.ID
+	}
 	// The first stored format has only the reason.
-	return iv.Incident == in.ID || iv.Incident == "" && strings.Contains(iv.Reason, reason(in.ID))
+	return strings.Contains(iv.Reason, reason(in.ID)) || !iv.CreatedAt.Before(in.StartedAt) && aimedAt(in, iv)
+}
+
+func aimedAt(in apiv1.Incident, iv apiv1.Intervention) bool {
+	c := in.Culprit
+	if c == nil {
+		return false
+	}
+	if in.Suggestion != nil {
+		if req := requestOf(*in.Suggestion); req.Kind == iv.Kind && req.Target == iv.Target {
+			return true
+		}
+	}
+	onRedis := in.Kind == apiv1.IncidentFlood || in.Kind == apiv1.IncidentSkew
+	switch iv.Kind {
+	case apiv1.KindCap:
+		return onRedis && iv.Target == c.Tenant
+	case apiv1.KindPin:
+		return iv.Target == c.Key
+	}
+	// A rule for a whole queue is not aimed at anyone, and the culprit's queue is not known.
+	rule, err := jobrule.Parse(iv.Kind, iv.Target, iv.Params)
+	named := rule.Class != "" || rule.Tenant != ""
+	return err == nil && !onRedis && named && rule.Matches(jobs.Job{Class: c.Class, Tenant: c.Tenant, Queue: rule.Queue})
 }
 
 // suggest completes a remedy. It returns nil if no command could name the culprit.

@@ -85,7 +85,11 @@ func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.
 }
 
 func describeIncident(in heatsink.Incident) []string {
-	lines := []string{fmt.Sprintf("Incident %s is %s. %s", in.ID, in.State, in.Summary), "", "Evidence"}
+	lines := []string{fmt.Sprintf("Incident %s is %s. %s", in.ID, in.State, in.Summary)}
+	if in.Now != nil {
+		lines = append(lines, "Now: "+in.Now.Text)
+	}
+	lines = append(lines, "", "Evidence")
 	for _, sentence := range in.Evidence {
 		lines = append(lines, "  "+sentence)
 	}

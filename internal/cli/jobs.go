@@ -64,6 +64,8 @@ type matchFlags struct {
 	Class  selector `placeholder:"CLASS" help:"Only this class, or those that match a pattern such as 'Report*'."`
 	Tenant selector `placeholder:"TENANT" help:"Only this tenant."`
 	Queue  selector `placeholder:"QUEUE" help:"Only this queue."`
+
+	NoTenant bool `help:"Only jobs that have no tenant."`
 }
 
 // scan runs a request that may read through every job, and shows that it is at work.
@@ -142,10 +144,13 @@ func printLoads(con *console, loads []heatsink.JobLoad, limit int) error {
 	for _, l := range loads[:min(len(loads), limit)] {
 		rows = append(rows, []string{
 			l.Class, cmp.Or(l.Tenant, "-"), humanize.CommafWithDigits(l.Rate, 1),
-			humanize.Comma(l.Backlog), humanize.Comma(l.Failures), humanize.Comma(l.Held),
+			human.Backlog(l), humanize.Comma(l.Failures), humanize.Comma(l.Held),
 		})
 	}
 	err := con.table([]string{"CLASS", "TENANT", "ENQUEUED/S", "BACKLOG", "FAILED/MIN", "HELD"}, rows)
+	if len(loads) > 0 && loads[0].Estimated {
+		con.notef("A ~ marks an estimate. A long queue is still being counted: ask again in a few seconds.")
+	}
 	if len(loads) > limit {
 		con.notef("And %s more.", humanize.Comma(int64(len(loads)-limit)))
 	}

@@ -26,6 +26,7 @@ type heldFlags struct {
 func (f heldFlags) filter(state string) heatsink.JobFilter {
 	return heatsink.JobFilter{
 		Class: string(f.Class), Tenant: string(f.Tenant), Queue: string(f.Queue), Rule: string(f.Rule), State: state,
+		NoTenant: f.NoTenant,
 	}
 }
 
@@ -39,6 +40,10 @@ func (f heldFlags) held(ctx context.Context, con *console, state string) (heatsi
 	})
 	if held.Warning != "" {
 		con.notef("Some jobs are not counted: %s", held.Warning)
+	}
+	for _, r := range held.Replays {
+		con.notef("%s is replaying, and has done %s of %s. To stop it: heatsink jobs replay --stop %s",
+			r.Actor, humanize.Comma(r.Done), count(r.Total, "job"), r.ID)
 	}
 	said := map[string]bool{"": true}
 	for _, g := range held.Groups {

@@ -52,6 +52,7 @@ type (
 type jobsReplayCmd struct {
 	Rate   config.Rate `default:"500/s" placeholder:"RATE" help:"How fast; default ${default}."`
 	DryRun bool        `help:"List the jobs that the flags pick, and change nothing."`
+	Stop   selector    `placeholder:"ID" help:"Stop the replay that jobs held lists, wherever it was started."`
 	heldFlags
 }
 
@@ -66,6 +67,10 @@ Examples:
 
 func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
 	switch {
+	case c.Stop != "" && c.DryRun:
+		return usagef("--stop has no dry run; jobs held lists the replays")
+	case c.Stop != "":
+		return c.stop(ctx, con)
 	case c.DryRun && c.Rule != "":
 		return c.list(ctx, con, "")
 	case c.DryRun:
@@ -75,6 +80,15 @@ func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
 		return client.ReplayJobs(ctx, c.filter(""), float64(c.Rate), report)
 	}
 	return c.work(ctx, con, "Replaying", "Replayed", do)
+}
+
+func (c *jobsReplayCmd) stop(ctx context.Context, con *console) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	err = client.StopReplay(ctx, string(c.Stop))
+	return c.done(con, err, struct{}{}, "The replay is stopping. The rest stay held.")
 }
 
 type jobsPurgeCmd struct {

@@ -32,6 +32,7 @@ type ruleFlags struct {
 // create completes a rule with what it matches, and creates or tries it. If ask is set, a person must agree first.
 func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bool) error {
 	r.Class, r.Tenant, r.Queue, r.All = string(f.Class), string(f.Tenant), string(f.Queue), f.All
+	r.NoTenant = f.NoTenant
 	if err := r.Validate(); err != nil {
 		return usageError{err}
 	}

@@ -80,13 +80,10 @@ func capState(t heatsink.TenantLoad) string {
 	if t.Cap == nil {
 		return "-"
 	}
-	state := fmt.Sprintf("%.2g/s", t.Cap.Rate)
-	if t.Cap.Rate >= 10 {
-		state = human.Count(t.Cap.Rate) + "/s"
-	}
+	state := human.Rate(t.Cap.Rate)
 	switch {
 	case t.Cap.Refused > 0:
-		state += ", refusing " + human.Count(t.Cap.Refused) + "/s"
+		state += ", refusing " + human.Count(t.Cap.Refused) + "/s of " + human.Count(t.Sent()) + "/s sent"
 	case t.Cap.Delayed > 0:
 		state += ", delaying"
 	}
@@ -99,7 +96,7 @@ func (p topPage) tenants(maxRows int) []string {
 		return nil
 	}
 	rows := [][]string{{"REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
-	for _, t := range p.top.Tenants[:min(len(p.top.Tenants), maxRows)] {
+	for _, t := range apiv1.FirstTenants(p.top.Tenants, maxRows) {
 		rows = append(rows, []string{human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
 			shardShares(t), capState(t), t.Tenant})
 	}

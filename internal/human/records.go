@@ -3,8 +3,6 @@ package human
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,15 +10,6 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
-
-// Target is what an intervention acts on, with its params.
-func Target(iv apiv1.Intervention) string {
-	parts := []string{cmp.Or(iv.Target, "-")}
-	for _, name := range slices.Sorted(maps.Keys(iv.Params)) {
-		parts = append(parts, name+"="+iv.Params[name])
-	}
-	return strings.Join(parts, " ")
-}
 
 // Ends says when an intervention ends.
 func Ends(iv apiv1.Intervention) string {
@@ -105,16 +94,28 @@ func AwaitsPerson(in apiv1.Incident) bool {
 	return in.State == apiv1.IncidentOpen && in.Suggestion != nil && !in.Action.InForce()
 }
 
+// Backlog gives a load's queued jobs, with a ~ if that is an estimate.
+func Backlog(l apiv1.JobLoad) string {
+	if l.Estimated {
+		return "~" + humanize.Comma(l.Backlog)
+	}
+	return humanize.Comma(l.Backlog)
+}
+
 // Matches sums up a rule's dry run.
 func Matches(loads []apiv1.JobLoad) string {
 	var backlog, recent, held int64
+	about := ""
 	for _, l := range loads {
+		if l.Estimated {
+			about = "about "
+		}
 		backlog, recent, held = backlog+l.Backlog, recent+l.Enqueued, held+l.Held
 	}
 	noun := "jobs"
 	if backlog == 1 {
 		noun = "job"
 	}
-	return fmt.Sprintf("%s %s in the queues now, %s held, and %s enqueued in the last minute",
-		humanize.Comma(backlog), noun, humanize.Comma(held), humanize.Comma(recent))
+	return fmt.Sprintf("%s%s %s in the queues now, %s held, and %s enqueued in the last minute",
+		about, humanize.Comma(backlog), noun, humanize.Comma(held), humanize.Comma(recent))
 }

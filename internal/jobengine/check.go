@@ -26,7 +26,7 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 	}
 	queues := map[string]bool{target(&r, r.Queue): true}
 	if queues[""] { // Jobs keep their queues, so the shell must serve those they are seen in.
-		seen, err := e.survey(ctx, false)
+		seen, _, err := e.survey(ctx, false)
 		if err != nil {
 			return err
 		}

@@ -174,6 +174,6 @@ func TestTheJobsOfAnUnknownRuleStayHeld(t *testing.T) {
 	group := must(fresh.Held(t.Context(), jobengine.Filter{}))[0]
 	equal(t, "parked", group.Count, 10)
 	equal(t, "it says why", strings.Contains(fresh.Explain(group).Error(), "replay --rule slow-a"), true)
-	must(fresh.Replay(t.Context(), jobengine.Filter{Rule: "slow-a"}, 0, nil))
+	must(fresh.Replay(t.Context(), "sam", jobengine.Filter{Rule: "slow-a"}, 0, nil))
 	sameJobs(t, queued(n.redis, "default"), parked)
 }

@@ -104,6 +104,7 @@ type Engine struct {
 	lookout   lookout
 	workers   sync.Map // call.Client to *worker
 	traffic   traffic
+	census    *census
 	sightings sightings
 	released  chan struct{} // nudges for the loops of those names
 	carried   chan struct{}
@@ -143,6 +144,7 @@ func New(opts Options) (*Engine, error) {
 	}
 	e.rules.Store(&ruleBook{Set: new(jobs.Set)})
 	e.sweeper.init(e)
+	e.census = newCensus(e)
 	e.traffic.flushing = semaphore.NewWeighted(1)
 	e.keeper = keeper{Engine: e, node: rand.Text(), nudged: make(chan struct{}, 1), out: map[uint64]bool{}}
 	e.lookout = lookout{Engine: e, waiting: map[string][]*waiter{}}
@@ -154,6 +156,7 @@ func New(opts Options) (*Engine, error) {
 	if e.lists != nil {
 		e.loop("sweep queues", e.sweeper.nudged, e.sweeper.step)
 		e.loop("settle fetched jobs", e.keeper.nudged, e.keeper.step)
+		e.loop("count long queues", e.census.nudged, e.census.step)
 		e.loop("read heartbeats", nil, e.followHeartbeats)
 	}
 	return e, nil

@@ -21,6 +21,7 @@ import (
 //	taken:NODE   a hash of copies of the jobs that a node is handing out; see keep.lua
 //	takers       a hash of those NODEs, each with a stamp that changes while it lives
 //	seen         a sorted set of facts about the traffic, by when each was last true
+//	replays      a hash of the replays under way, and stop:ID who has asked one to stop
 //	rules        a hash of the rules in force; with ended and edition, see Ledger
 //
 // A NAME is STATE/ACTION/RULE/LANE/SYSTEM/QUEUE/CLASS/TENANT, each percent-encoded. For jobs

@@ -15,7 +15,18 @@ import (
 type Filter struct {
 	Class               string // a name or a pattern
 	Tenant, Queue, Rule string
+	NoTenant            bool // only jobs that have none
 	State               State
+}
+
+func (f Filter) asRule() jobs.Rule {
+	return jobs.Rule{
+		Action: jobs.Quarantine, Class: f.Class, Tenant: f.Tenant, NoTenant: f.NoTenant, Queue: f.Queue, All: true,
+	}
+}
+
+func (f Filter) selects(state State, rule string, j jobs.Job) bool {
+	return (f.State == "" || f.State == state) && (f.Rule == "" || f.Rule == rule) && f.asRule().Matches(j)
 }
 
 // A Group is held jobs of one kind.
@@ -40,8 +51,7 @@ type stock struct {
 // stocks returns the bins that a filter selects, those of the separate quarantine
 // first. With an error, it returns those that it could find.
 func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) {
-	selects := jobs.Rule{Action: jobs.Quarantine, Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, All: true}
-	if err := selects.Validate(); err != nil {
+	if err := f.asRule().Validate(); err != nil {
 		return nil, refusalError{err}
 	}
 	states := []State{Quarantined, Parked, Outbound}
@@ -60,7 +70,7 @@ func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) 
 			)
 			for _, name := range names {
 				b, ok := parseBin(name)
-				if ok && !seen[b] && selects.Matches(b.job) && (f.Rule == "" || f.Rule == b.rule) {
+				if ok && !seen[b] && f.selects(state, b.rule, b.job) {
 					seen[b], bins, keys = true, append(bins, b), keys.And(e.keys.bin(b).key)
 				}
 			}

@@ -21,7 +21,7 @@ func TestReplayIsFilteredPacedAndResumable(t *testing.T) {
 	n := start(t, jobengine.Options{}, quarantine("a"), quarantine("b"))
 	enqueue(t, n.dial(), slices.Concat(batch("a", count), batch("b", 3))...)
 	equal(t, "quarantined", n.held(jobengine.Quarantined), count+3)
-	if _, err := n.Replay(t.Context(), jobengine.Filter{}, 0, nil); !errors.Is(err, jobengine.ErrRefused) {
+	if _, err := n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil); !errors.Is(err, jobengine.ErrRefused) {
 		t.Fatalf("a replay under the rule: %v", err)
 	}
 
@@ -29,7 +29,7 @@ func TestReplayIsFilteredPacedAndResumable(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	began := time.Now()
-	first, err := n.Replay(ctx, jobengine.Filter{Class: "Sync*", Tenant: "a"}, 500, func(p jobengine.Progress) {
+	first, err := n.Replay(ctx, "sam", jobengine.Filter{Class: "Sync*", Tenant: "a"}, 500, func(p jobengine.Progress) {
 		if p.Done >= 250 {
 			cancel()
 		}
@@ -39,7 +39,7 @@ func TestReplayIsFilteredPacedAndResumable(t *testing.T) {
 	if took := time.Since(began); took < 440*time.Millisecond {
 		t.Errorf("250 jobs at 500 a second took %v", took)
 	}
-	rest := must(n.Replay(t.Context(), jobengine.Filter{}, 0, nil))
+	rest := must(n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil))
 	equal(t, "the rest", rest, jobengine.Progress{Done: count - 250, Total: count - 250, Skipped: 3})
 	sameJobs(t, queued(n.redis, "default"), batch("a", count))
 }
@@ -107,7 +107,7 @@ func TestAFullRedisRecovers(t *testing.T) {
 
 	n.redis.Do("CONFIG", "SET", "maxmemory", "0")
 	n.rule()
-	must(n.Replay(ctx, jobengine.Filter{}, 0, nil))
+	must(n.Replay(ctx, "sam", jobengine.Filter{}, 0, nil))
 	sameJobs(t, sorted(queued(n.redis, "default")), sorted(flood))
 }
 
@@ -158,6 +158,6 @@ func TestHeldFormatVersion1(t *testing.T) {
 		Queue: "default", Class: "Shop::Sync", Tenant: "a/b c", Count: 2, Oldest: time.UnixMilli(1798212887000),
 	})
 	n.rule()
-	must(n.Replay(t.Context(), jobengine.Filter{}, 0, nil))
+	must(n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil))
 	sameJobs(t, queued(redis, "default"), []string{held, held})
 }

@@ -188,7 +188,7 @@ func TestJobsOfAnotherSystemGoBackThroughDeliver(t *testing.T) {
 	offer("b", true, "same")
 	equal(t, "the rule that holds it", must(n.Find(t.Context(), "id b"))[0].Rule, "stop-b")
 	n.rule()
-	equal(t, "replayed", must(n.Replay(t.Context(), jobengine.Filter{}, 0, nil)).Done, 1)
+	equal(t, "replayed", must(n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil)).Done, 1)
 	expect("id b")
 }
 

@@ -57,6 +57,38 @@ function ops.measure()
   return out
 end
 
+-- Returns a list's length, and a digest of the entry at each end.
+function ops.ends()
+  local key = arg()
+  local function digest(i) return redis.sha1hex(call('LINDEX', key, i) or '') end
+  return {call('LLEN', key), digest(0) .. digest(-1)}
+end
+
+-- Renews a replay's record, or with no life removes it. Returns who has asked it to stop.
+function ops.replay()
+  local id, life, record = arg(), num(), arg()
+  if life == 0 then return call('HDEL', P .. 'replays', id) end
+  call('HSET', P .. 'replays', id, string.format('%.0f %s', now + life, record))
+  call('PEXPIRE', P .. 'replays', life)
+  return call('GET', P .. 'stop:' .. id) or ''
+end
+
+function ops.replays()
+  local out = {}
+  for _, value in ipairs(call('HVALS', P .. 'replays')) do
+    local ends, record = value:match('^(%d+) (.*)$')
+    if tonumber(ends) > now then out[#out + 1] = record end
+  end
+  return out
+end
+
+function ops.stop()
+  local id = arg()
+  if call('HEXISTS', P .. 'replays', id) == 0 then return 0 end
+  call('SET', P .. 'stop:' .. id, arg(), 'EX', 60)
+  return 1
+end
+
 function ops.lock()
   local key, owner, life = P .. 'lock:' .. arg(), arg(), num()
   if (call('GET', key) or owner) ~= owner then return 0 end

@@ -41,7 +41,10 @@ func (t *task) advance(done int64) {
 // Replay returns quarantined jobs to the back of their queues, so many a second, or
 // with 0 at full speed. They meet the rules in force. Run it again to resume.
 // Given a rule that is not in force, it returns all that the rule has left held.
-func (e *Engine) Replay(ctx context.Context, f Filter, perSecond float64, report func(Progress)) (Progress, error) {
+// It is refused while another replay has some of the same jobs.
+func (e *Engine) Replay(
+	ctx context.Context, actor string, f Filter, perSecond float64, report func(Progress),
+) (Progress, error) {
 	ended := f.Rule != "" && e.rules.Load().Rule(f.Rule) == nil
 	if !ended {
 		f.State = cmp.Or(f.State, Quarantined)
@@ -50,7 +53,7 @@ func (e *Engine) Replay(ctx context.Context, f Filter, perSecond float64, report
 		return Progress{}, refuse("only quarantined jobs are replayed; the others return by themselves")
 	}
 	t := &task{Engine: e, perSecond: perSecond, report: report}
-	err := t.giveBack(ctx, f)
+	err := t.alone(ctx, actor, f, func(ctx context.Context) error { return t.giveBack(ctx, f) })
 	return t.Progress, err
 }
 

@@ -66,7 +66,7 @@ func TestWorkGoesOnWhileTheSeparateQuarantineIsDown(t *testing.T) {
 	purged, err := n.Purge(t.Context(), jobengine.Filter{Tenant: "b"}, nil)
 	equal(t, "the purge is unfinished", err != nil, true)
 	equal(t, "purged", purged.Done, 7)
-	_, err = n.Replay(t.Context(), jobengine.Filter{}, 0, nil)
+	_, err = n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil)
 	equal(t, "the replay is unfinished", err != nil, true)
 	sameJobs(t, queued(n.redis, "default"), batch("a", 5))
 }

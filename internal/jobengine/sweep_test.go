@@ -69,7 +69,7 @@ func TestAnotherNodeFinishesTheSweepOfADeadOne(t *testing.T) {
 	n.awaitHeld(jobengine.Quarantined, len(unwanted))
 	awaitQueue(t, redis, "default", wanted)
 	n.rule()
-	must(n.Replay(t.Context(), jobengine.Filter{}, 0, nil))
+	must(n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil))
 	awaitQueue(t, redis, "default", slices.Concat(wanted, unwanted))
 }
 

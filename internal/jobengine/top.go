@@ -22,8 +22,8 @@ const (
 	periods = 12
 	// maxKinds bounds what a node counts between flushes. Past it, the rarest go.
 	maxKinds = 1024
-	// sampled is how many jobs of a longer queue stand for all of it.
-	sampled = 64 * firstStep
+	// countWait is how long a survey waits for long queues to be counted.
+	countWait = 800 * time.Millisecond
 )
 
 type counts struct {
@@ -109,8 +109,8 @@ func (e *Engine) flush(ctx context.Context) error {
 	return err
 }
 
-// survey returns the last minute's traffic and the backlog, by job with no ID.
-func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, error) {
+// recent returns the last minute's traffic, by job with no ID.
+func (e *Engine) recent(ctx context.Context) (map[jobs.Job]counts, error) {
 	if err := e.flush(ctx); err != nil {
 		return nil, err
 	}
@@ -142,47 +142,33 @@ func (e *Engine) survey(ctx context.Context, exact bool) (map[jobs.Job]counts, e
 			return nil, err
 		}
 	}
-	lists, err := e.queueLists(ctx, e.source)
-	for key, queue := range lists {
-		err := e.sample(ctx, key, exact, func(page client.Args, weight float64) {
-			for _, payload := range page {
-				if j, ok := e.lists.Parse(payload); ok {
-					j = detach(inList(j, queue))
-					all[j] = all[j].plus(counts{backlog: weight})
-				}
-			}
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return all, err
+	return all, nil
 }
 
-// sample shows a list whole, or evenly spaced pages of it, with how many jobs each one stands for.
-func (e *Engine) sample(
-	ctx context.Context, key string, whole bool, visit func(page client.Args, weight float64),
-) error {
-	n, err := client.Int(e.source.Ask(ctx, "LLEN", key))
-	if n == 0 {
-		return err
+// survey is recent with the backlog. Unless it must be exact, it soon settles for an estimate of long queues.
+func (e *Engine) survey(ctx context.Context, exact bool) (all map[jobs.Job]counts, estimated bool, err error) {
+	all, err = e.recent(ctx)
+	if err != nil {
+		return nil, false, err
 	}
-	if whole || n <= 5*sampled {
-		return e.source.walk(ctx, key, func(page client.Args) bool {
-			visit(page, 1)
-			return true
-		})
+	hurry, cancel := context.WithTimeout(ctx, countWait)
+	defer cancel()
+	if exact {
+		hurry = ctx
 	}
-	const pages = sampled / firstStep
-	for i := range pages {
-		at := n * i / pages
-		page, err := client.List(e.source.Ask(ctx, "LRANGE", key, at, at+firstStep-1))
+	lists, err := e.queueLists(ctx, e.source)
+	for key, queue := range lists {
+		t, err := e.census.backlog(ctx, hurry, key)
 		if err != nil {
-			return err
+			return nil, false, err
 		}
-		visit(page, float64(n)/sampled)
+		estimated = estimated || t.estimated
+		for j, n := range t.kinds {
+			j = detach(inList(j, queue))
+			all[j] = all[j].plus(counts{backlog: n})
+		}
 	}
-	return nil
+	return all, estimated, err
 }
 
 // A Load is what one class of one tenant asks of the workers.
@@ -192,10 +178,11 @@ type Load struct {
 	// Enqueued and Failures are for the last minute, on all nodes.
 	Enqueued, Failures int64
 	Backlog, Held      int64
+	// Estimated says that Backlog is, because a long queue is still being counted.
+	Estimated bool
 }
 
-// Top returns the loads, by the sum of enqueues, failures and backlog. The backlog of a
-// queue with over 10,000 jobs is estimated. Held leaves out a quarantine that is down.
+// Top returns the loads, by the sum of enqueues, failures and backlog. Held leaves out a quarantine that is down.
 func (e *Engine) Top(ctx context.Context) ([]Load, error) {
 	return e.loads(ctx, jobs.Rule{}, false)
 }
@@ -209,7 +196,7 @@ func (e *Engine) DryRun(ctx context.Context, r jobs.Rule) ([]Load, error) {
 }
 
 func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, error) {
-	seen, err := e.survey(ctx, exact)
+	seen, estimated, err := e.survey(ctx, exact)
 	if err != nil {
 		return nil, err
 	}
@@ -220,14 +207,17 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 			sums[k] = sums[k].plus(c)
 		}
 	}
-	stocks, _ := e.stocks(ctx, Filter{Class: r.Class, Tenant: r.Tenant, Queue: r.Queue})
+	stocks, _ := e.stocks(ctx, Filter{Class: r.Class, Tenant: r.Tenant, NoTenant: r.NoTenant, Queue: r.Queue})
 	for _, s := range stocks {
 		k := kind{s.job.Class, s.job.Tenant}
 		sums[k], held[k] = sums[k].plus(counts{}), held[k]+s.count
 	}
 	loads := make([]Load, 0, len(sums))
 	for k, c := range sums {
-		loads = append(loads, Load{k.class, k.tenant, c.rate, c.enqueued, c.failures, int64(c.backlog + 0.5), held[k]})
+		loads = append(loads, Load{
+			Class: k.class, Tenant: k.tenant, Rate: c.rate, Enqueued: c.enqueued, Failures: c.failures,
+			Backlog: int64(c.backlog + 0.5), Held: held[k], Estimated: estimated,
+		})
 	}
 	slices.SortFunc(loads, func(a, b Load) int {
 		return cmp.Or(cmp.Compare(b.Enqueued+b.Failures+b.Backlog, a.Enqueued+a.Failures+a.Backlog),

@@ -11,6 +11,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -19,6 +20,9 @@ import (
 //
 //	limit     class=Report* tenant="Acme Ltd"    rate=10/s concurrency=2
 //	postpone  all store=main
+
+// noTenant is the word in a target for [jobs.Rule.NoTenant].
+const noTenant = "no-tenant"
 
 // Kinds returns the kinds of intervention that are job rules.
 func Kinds() []string {
@@ -48,6 +52,9 @@ func recordOf(r jobs.Rule) (target string, params map[string]string) {
 			terms = append(terms, name+"="+value)
 		}
 	}
+	if r.NoTenant {
+		terms = append(terms, noTenant)
+	}
 	params = map[string]string{}
 	set := func(given bool, name, value string) {
 		if given {
@@ -68,13 +75,12 @@ func AnyClass(pattern string) bool {
 	return jobs.Rule{Action: jobs.Quarantine, Class: pattern}.Validate() != nil
 }
 
-// rateText writes a rate in the first unit that makes it whole, as it was probably typed.
+// rateText writes a rate as people say it, unless that would change it.
 func rateText(perSecond float64) string {
-	for i, unit := range []string{"/s", "/m", "/h"} {
-		n := perSecond * math.Pow(60, float64(i))
-		if whole := math.Round(n); math.Abs(n-whole) < 1e-9*n {
-			return strconv.FormatFloat(whole, 'f', -1, 64) + unit
-		}
+	var read config.Rate
+	text := human.Rate(perSecond)
+	if read.UnmarshalText([]byte(text)) == nil && math.Abs(float64(read)-perSecond) < 1e-9*perSecond {
+		return text
 	}
 	return strconv.FormatFloat(perSecond, 'f', -1, 64) + "/s"
 }
@@ -84,9 +90,10 @@ func rateText(perSecond float64) string {
 func Parse(kind, target string, params map[string]string) (jobs.Rule, error) {
 	r := jobs.Rule{Action: jobs.Action(kind)}
 	fields := map[string]*string{"class": &r.Class, "tenant": &r.Tenant, "queue": &r.Queue, "store": &r.Store}
+	words := map[string]*bool{"all": &r.All, noTenant: &r.NoTenant}
 	for rest := target; rest != ""; rest = strings.TrimLeft(rest, " ") {
-		if word, after, _ := strings.Cut(rest, " "); word == "all" {
-			r.All, rest = true, after
+		if word, after, _ := strings.Cut(rest, " "); words[word] != nil {
+			*words[word], rest = true, after
 			continue
 		}
 		name, text, _ := strings.Cut(rest, "=")
@@ -140,7 +147,7 @@ func setParam(r *jobs.Rule, name, value string) (err error) {
 func FromWire(r apiv1.JobRule) jobs.Rule {
 	return jobs.Rule{
 		Action: jobs.Action(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
-		ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
+		NoTenant: r.NoTenant, ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
 		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
 	}
 }
@@ -149,7 +156,7 @@ func FromWire(r apiv1.JobRule) jobs.Rule {
 func ToWire(r jobs.Rule) apiv1.JobRule {
 	return apiv1.JobRule{
 		Action: string(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
-		ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
+		NoTenant: r.NoTenant, ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
 		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
 	}
 }

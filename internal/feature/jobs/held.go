@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,6 +33,8 @@ func (j *Feature) routeHeld() {
 	route(j, web.Op("GET /v1/jobs/held", "list-held-jobs", "Count the jobs that rules hold"), asksRedis(j, j.held))
 	op := web.Op("GET /v1/jobs/find", "find-job", "Say where a job is, and which rule put it there")
 	route(j, op, asksRedis(j, j.find))
+	op = web.Op("DELETE /v1/jobs/replays/{id}", "stop-replay", "Stop a replay, on whichever node it runs")
+	web.Action(j.env.Routes, op, j.stopReplay)
 
 	api := j.env.Routes.API
 	line := api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[apiv1.JobProgress](), true, "")
@@ -57,7 +60,8 @@ func filterOf(f apiv1.JobFilter) (jobengine.Filter, error) {
 		return jobengine.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
 	}
 	return jobengine.Filter{
-		Class: f.Class, Tenant: f.Tenant, Queue: f.Queue, Rule: f.Rule, State: jobengine.State(f.State),
+		Class: f.Class, Tenant: f.Tenant, NoTenant: f.NoTenant, Queue: f.Queue, Rule: f.Rule,
+		State: jobengine.State(f.State),
 	}, nil
 }
 
@@ -73,12 +77,27 @@ func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs
 	}
 	groups, err := j.engine.Held(ctx, filter)
 	held := apiv1.HeldJobs{Groups: make([]apiv1.HeldGroup, len(groups))}
+	var replays []jobengine.Replaying
+	if len(groups) > 0 {
+		replays, _ = j.engine.Replays(ctx) // The counts are worth having without them.
+	}
+	for _, r := range replays {
+		f := r.Filter
+		held.Replays = append(held.Replays, apiv1.RunningReplay{
+			ID: r.ID, Actor: r.Actor, Done: r.Done, Total: r.Total, JobFilter: apiv1.JobFilter{
+				Class: f.Class, Tenant: f.Tenant, NoTenant: f.NoTenant, Queue: f.Queue, Rule: f.Rule,
+			},
+		})
+	}
 	for i, g := range groups {
 		held.Total += g.Count
 		held.Groups[i] = apiv1.HeldGroup{
 			State: string(g.State), Action: string(g.Action), Rule: g.Rule,
 			Queue: g.Queue, Class: g.Class, Tenant: g.Tenant,
 			Count: g.Count, Oldest: g.Oldest.UTC(), Separate: g.Separate,
+		}
+		if n := slices.IndexFunc(replays, func(r jobengine.Replaying) bool { return r.Covers(g) }); n >= 0 {
+			held.Groups[i].Replay = replays[n].ID
 		}
 		if why := j.engine.Explain(g); why != nil {
 			held.Groups[i].Stuck = why.Error()
@@ -112,8 +131,16 @@ func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocation
 func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*huma.StreamResponse, error) {
 	filter, err := filterOf(in.Body.JobFilter)
 	return j.stream("replay", in.Actor(), filter, func(ctx context.Context, report func(progress)) (progress, error) {
-		return j.engine.Replay(ctx, filter, in.Body.Rate, report)
+		return j.engine.Replay(ctx, in.Actor(), filter, in.Body.Rate, report)
 	}), err
+}
+
+func (j *Feature) stopReplay(ctx context.Context, in *web.ChangeByID) error {
+	found, err := withEngine(j, func() (bool, error) { return j.engine.StopReplay(ctx, in.ID, in.Actor()) })
+	if err == nil && !found {
+		return huma.Error404NotFound(fmt.Sprintf("no replay with the id %.64q is under way", in.ID))
+	}
+	return err
 }
 
 func (j *Feature) purge(_ context.Context, in *web.Change[apiv1.JobPurge]) (*huma.StreamResponse, error) {
@@ -169,7 +196,7 @@ func (j *Feature) stream(
 			web.WriteProblem(w, problem(err).GetStatus(), err.Error())
 			return
 		} else if err != nil {
-			last.Error = err.Error()
+			last.Error, last.Stopped = err.Error(), errors.Is(err, jobengine.ErrStopped)
 		}
 		write(last)
 	}}

@@ -199,7 +199,7 @@ func loadsToWire(loads []jobengine.Load, err error) ([]apiv1.JobLoad, error) {
 	for i, l := range loads {
 		list[i] = apiv1.JobLoad{
 			Class: l.Class, Tenant: l.Tenant, Rate: l.Rate, Enqueued: l.Enqueued, Failures: l.Failures,
-			Backlog: l.Backlog, Held: l.Held,
+			Backlog: l.Backlog, Held: l.Held, Estimated: l.Estimated,
 		}
 	}
 	return list, err

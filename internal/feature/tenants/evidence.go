@@ -21,7 +21,7 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	}
 	rest := autopilot.Reaching(ranking.Total)
 	for _, row := range ranking.Tenants {
-		t := autopilot.Tenant{Name: row.Tenant, Requests: autopilot.Reaching(row.Load)}
+		t := autopilot.Tenant{Name: row.Tenant, Requests: autopilot.Reaching(row.Load), Refused: row.Refused()}
 		// Of the shards that it has taken over, the busiest counts.
 		for _, part := range row.Shards {
 			share := autopilot.Reaching(part.Load) / max(1, shards[part.Name])

@@ -165,7 +165,7 @@ func (t *load) ranking(sort string, limit int) apiv1.Tenants {
 	report, partial := t.overFleet()
 	list := report.Rank(*t.caps.Load(), sort)
 	list.At, list.Key, list.Partial = time.Now().UTC(), t.cfg.Tenants.Key.String(), partial
-	list.Tenants = list.Tenants[:min(limit, len(list.Tenants))]
+	list.Tenants = apiv1.FirstTenants(list.Tenants, limit)
 	homes := t.homes.Latest().Homes
 	for i, row := range list.Tenants {
 		home, _ := homes.Lookup(apiv1.UnescapeKey(row.Tenant))

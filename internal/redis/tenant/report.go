@@ -155,7 +155,7 @@ func figure(t apiv1.TenantLoad, by string) float64 {
 		}
 		return t.Shards[0].Share
 	}
-	return t.Requests
+	return t.Sent()
 }
 
 // fraction is at most 1, although the two were not read at the same instant.

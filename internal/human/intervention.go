@@ -1,0 +1,78 @@
+package human
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/config"
+)
+
+// Target is what an intervention acts on, with its params as in the flags that set them.
+func Target(iv apiv1.Intervention) string {
+	parts := []string{subject(iv)}
+	for _, name := range slices.Sorted(maps.Keys(iv.Params)) {
+		parts = append(parts, name+"="+paramValue(name, iv.Params[name]))
+	}
+	return strings.Join(parts, " ")
+}
+
+// Terms is Target in words, as in "class=Report, at 10/s, for each tenant".
+func Terms(iv apiv1.Intervention) string {
+	parts := []string{subject(iv)}
+	for _, name := range slices.Sorted(maps.Keys(iv.Params)) {
+		if phrase := paramPhrase(name, iv.Params[name]); phrase != "" {
+			parts = append(parts, phrase)
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Intervention names one for a sentence, as in "Undo the cap on acme, at 500/s?".
+func Intervention(iv apiv1.Intervention) string {
+	nouns := map[string]string{
+		apiv1.KindExclude: "exclusion of", apiv1.KindDeny: "denial of", apiv1.KindSkipHost: "skipping of host",
+		apiv1.KindBypass: "bypass of", "quarantine": "quarantine of", "reroute": "rerouting of",
+		"postpone": "postponing of", "fair": "fair sharing of", apiv1.KindCancel: "cancelling of queries on",
+		"block": "block of",
+	}
+	return "the " + cmp.Or(nouns[iv.Kind], iv.Kind+" on") + " " + Terms(iv)
+}
+
+func subject(iv apiv1.Intervention) string { return cmp.Or(iv.Target, "all keys") }
+
+func paramValue(name, value string) string {
+	var rate config.Rate
+	if name == "rate" && rate.UnmarshalText([]byte(value)) == nil {
+		return Rate(float64(rate))
+	}
+	return value
+}
+
+func paramPhrase(name, value string) string {
+	switch name {
+	case "rate":
+		return "at " + paramValue(name, value)
+	case "concurrency":
+		return value + " at once"
+	case "per_tenant":
+		return "for each tenant"
+	case "drop":
+		return "discarding the jobs"
+	case "to":
+		return "to queue " + value
+	case "shell":
+		return "to shell " + value
+	case "ratio":
+		share, _ := strconv.ParseFloat(value, 64)
+		return "for " + Roughly(100*share) + "% of its checks"
+	case "adapt":
+		return "adapting to store " + value
+	case "store", "job", "tenant", "query", "idle", "all": // The target has these too.
+		return ""
+	}
+	return strings.ReplaceAll(name, "_", " ") + " " + value
+}
