@@ -178,11 +178,15 @@ func (s *slot) each(visit func(*Request)) {
 	}
 }
 
-// share gives every member the reply that it would have had alone.
-func (s *slot) share(reply resp.Raw) {
+// share gives every member the reply that it would have had alone. The last keeps one that is given.
+func (s *slot) share(reply resp.Raw, given bool) {
 	if !s.shared() || s.merge.Kind == MergeRead {
 		s.each(func(r *Request) {
-			r.Reply = append(r.Reply[:0], reply...)
+			if given && r == s.last {
+				r.Reply = reply
+			} else {
+				r.Reply = resp.Copy(r.Reply, reply)
+			}
 			r.succeed()
 		})
 		return

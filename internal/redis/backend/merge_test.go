@@ -85,7 +85,7 @@ func TestMergingIsInvisible(t *testing.T) {
 		}
 		merged, plain := newModel(), newModel()
 		for i := range out.slots {
-			out.slots[i].share(merged.run(out.slots[i].appendWire(nil)))
+			out.slots[i].share(merged.run(out.slots[i].appendWire(nil)), false)
 		}
 
 		for _, r := range order {
@@ -116,7 +116,7 @@ func TestASumThatOverflowsIsHandedBack(t *testing.T) {
 	var done finished
 	add := Merge{Kind: MergeAdd, Key: []byte("k"), Delta: 1}
 	out.add([]*Request{{Merge: add, Owner: &done}, {Merge: add, Owner: &done}})
-	out.slots[0].share(resp.Errorf("ERR increment or decrement would overflow"))
+	out.slots[0].share(resp.Errorf("ERR increment or decrement would overflow"), false)
 	if len(done) != 2 || done[0].Cause != Unmerged || done[1].Outcome != NotSent || done[1].Merge.Kind != 0 {
 		t.Errorf("got %+v", done)
 	}

@@ -21,6 +21,10 @@ const (
 	// one runs long, other clients get Redis's BUSY error and not silence.
 	Scripts
 	ReadScripts
+	// Large and LargeReads are the same for batches that are likely to draw a large
+	// reply, which would delay all those behind it.
+	Large
+	LargeReads
 	// Chores is for Heatsink's own work.
 	Chores
 	// signposts is for the reads that other links wait for before they send.

@@ -42,14 +42,14 @@ func (in *reader) read(l *Link, c *conn) error {
 			if n == 0 {
 				break
 			}
-			if err := in.take(l, c.in.Bytes()[:n]); err != nil {
+			frame, given := c.in.Take(n)
+			if err := in.take(l, frame, given); err != nil {
 				return err
 			}
-			c.in.Use(n)
 			carried = 0
 		}
 		in.mu.Unlock()
-		err := c.in.Fill(c)
+		err := c.in.FillTo(c, in.scanner.Needs(c.in.Bytes()))
 		in.mu.Lock()
 		if err != nil {
 			return err
@@ -58,7 +58,8 @@ func (in *reader) read(l *Link, c *conn) error {
 	}
 }
 
-func (in *reader) take(l *Link, frame resp.Raw) error {
+// take passes a frame on. Unless that is given, it is only lent.
+func (in *reader) take(l *Link, frame resp.Raw, given bool) error {
 	if in.next == len(in.slots) {
 		clear(in.slots)
 		l.mu.Lock()
@@ -94,7 +95,7 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 	withdrawn := l.withdrew(frame)
 	if !last || in.seen > 1 {
 		in.partial = append(in.partial, frame...)
-		frame = in.partial
+		frame, given = in.partial, false
 	}
 	if !last {
 		return nil
@@ -105,7 +106,7 @@ func (in *reader) take(l *Link, frame resp.Raw) error {
 		s.first.Fail(NotSent, Withdrawn, l.shard.errorReply("was told to give up waiting", NotSent))
 	} else {
 		s.first.Took = in.took
-		s.share(frame)
+		s.share(frame, given)
 	}
 	in.partial, in.seen = in.partial[:0], 0
 	if cap(in.partial) > maxPartial {

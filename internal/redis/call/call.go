@@ -107,8 +107,12 @@ func (c *Call) Reset() {
 	if c.onLoan {
 		c.Reply, c.spare, c.onLoan = c.spare, nil, false
 	}
-	if cap(c.Reply) > keepBytes || cap(c.wire) > keepBytes || cap(c.Args) > keepArgs {
-		c.Reply, c.wire, c.Args, c.Keys = nil, nil, nil, nil
+	if cap(c.Reply) > keepBytes {
+		resp.Release(c.Reply)
+		c.Reply = nil
+	}
+	if cap(c.wire) > keepBytes || cap(c.Args) > keepArgs {
+		c.wire, c.Args, c.Keys = nil, nil, nil
 	}
 	if c.Merge.Kind != 0 || c.Merge.Key != nil {
 		c.Merge = backend.Merge{}

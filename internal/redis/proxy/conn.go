@@ -71,7 +71,11 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.aheadErr != nil {
 		return 0, c.aheadErr
 	}
-	return c.Socket.Read(p)
+	n, err := c.Socket.Read(p)
+	if errors.Is(err, io.EOF) {
+		c.aheadErr = err
+	}
+	return n, err
 }
 
 // watch reads ahead until the next Read, and returns a channel that is closed
@@ -138,7 +142,7 @@ func (c *conn) cut() {
 // can destroy the last replies on their way.
 func (c *conn) part() {
 	c.unwatch()
-	if c.CloseWrite() == nil {
+	if !errors.Is(c.aheadErr, io.EOF) && c.CloseWrite() == nil {
 		c.stopReadingAt(time.Now().Add(drainGrace))
 		_, _ = io.Copy(io.Discard, c.Socket)
 	}

@@ -18,6 +18,7 @@ type group struct {
 	requests []*backend.Request
 	write    bool
 	pausable bool
+	large    bool
 	declined bool // by its link, which alone uses this
 	borrowed *backend.Link
 	link     *backend.Link // if it is not the shared one
@@ -91,6 +92,9 @@ func (r *round) enlist(e *errand) {
 	// A stage may have to undo what its own command did for a client that has left.
 	e.Wanted, e.Insists = r.session.conn.open, r.session.handing != nil
 	g.pausable = g.pausable || e.pausable()
+	e.large = r.kind == together && e.tries == 0 && r.session.server.large.has(e)
+	g.large = g.large || e.large
+	r.triesLarge = r.triesLarge || e.large
 	e.RoutedBy = r.routedBy
 	if r.routedBy != nil && e.sweeps() {
 		e.keepSignpost()

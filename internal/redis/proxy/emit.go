@@ -13,6 +13,9 @@ import (
 // flushAt is the size at which replies go to the client without waiting for the rest.
 const flushAt = 128 << 10
 
+// worthCopying is the size up to which a lone reply is gathered with what may follow it.
+const worthCopying = 4 << 10
+
 var errReplyLimit = errors.New("one pipeline of its commands drew more than 1 GiB of replies")
 
 // emit writes the round's replies, and the pushes that came between them.
@@ -43,7 +46,11 @@ func (r *round) emit() {
 		steps = r.steps
 	}
 	if len(steps) > 0 {
-		s.server.meter.record(r.errands[:steps[len(steps)-1].last+1], time.Since(r.began))
+		answered := r.errands[:steps[len(steps)-1].last+1]
+		s.server.meter.record(answered, time.Since(r.began))
+		for _, e := range answered {
+			s.server.large.learn(e)
+		}
 	}
 	for i := range steps {
 		if s.outbox != nil {
@@ -72,7 +79,7 @@ func (r *round) send(b []byte) {
 	if len(r.out)+len(b) > flushAt {
 		r.writeOut()
 	}
-	if len(b) > flushAt {
+	if len(b) > flushAt || len(b) > worthCopying && len(r.Calls) == 1 && len(r.out) == 0 {
 		r.session.write(b)
 	} else {
 		r.out = append(r.out, b...)

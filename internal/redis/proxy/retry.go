@@ -37,7 +37,10 @@ func (e *errand) mayRetry() bool {
 		return repeatable && e.tries < brokenTries
 	case backend.Unreachable:
 		return repeatable && e.tries == 0 && b.Topology() != e.round.topology
-	case backend.Refused, backend.Declined, backend.TimedOut, backend.Abandoned:
+	case backend.Refused, backend.Declined:
+		// The ordinary links stay open if Redis is full, or the password has changed.
+		return repeatable && e.tries == 0 && e.round.triesLarge
+	case backend.TimedOut, backend.Abandoned:
 		return false
 	}
 	if e.sliced && e.Reply.IsNull() {

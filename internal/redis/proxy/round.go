@@ -33,6 +33,8 @@ type round struct {
 	args      [][]byte
 	kind      roundKind
 	lane      backend.Lane
+	// triesLarge means that a group goes on a link for large replies, at its first try.
+	triesLarge bool
 
 	// parsed is how much input the round has looked at, and used is how much it has answered.
 	parsed, used int
@@ -86,6 +88,7 @@ type errand struct {
 	asking bool // ASKING went first
 	retry  bool
 	sliced bool // it blocks for less than it was asked to
+	large  bool // it is likely to draw a large reply
 	shed   bool // its reply was dropped for lack of room
 
 	moving
@@ -130,7 +133,7 @@ func (r *round) release() {
 	r.session, r.steps, r.order = nil, r.steps[:0], r.order[:0]
 	r.kind, r.lane, r.parsed, r.used, r.commands, r.muted = together, backend.Ordinary, 0, 0, 0, false
 	r.bytes.Store(0)
-	r.giveUpAt, r.onlyReads = time.Time{}, false
+	r.giveUpAt, r.onlyReads, r.triesLarge = time.Time{}, false, false
 	clear(r.multiKey)
 	clear(r.args)
 	r.args = r.args[:0]
@@ -157,7 +160,7 @@ func (r *round) truncate(n int) {
 	for _, e := range r.errands[n:len(r.Calls)] {
 		e.Reset()
 		e.block, e.ack, e.values, e.link, e.Wanted = nil, nil, nil, nil, nil
-		e.tries, e.asking, e.retry, e.sliced, e.shed = 0, false, false, false, false
+		e.tries, e.asking, e.retry, e.sliced, e.large, e.shed = 0, false, false, false, false, false
 		if e.signpost != nil || e.ends != nil || !e.waitsUntil.IsZero() {
 			e.moving = moving{}
 		}
@@ -171,7 +174,11 @@ func (r *round) truncate(n int) {
 // laneOf keeps reads off the links that CLIENT PAUSE WRITE can hold up. A client has
 // one round in flight, so its commands stay in order whichever link each round takes.
 func (r *round) laneOf(g *group) backend.Lane {
-	switch {
+	switch large := g.large && r.lane == backend.Ordinary; {
+	case large && g.pausable:
+		return backend.Large
+	case large:
+		return backend.LargeReads
 	case g.pausable:
 		return r.lane
 	case r.lane == backend.Scripts:

@@ -49,6 +49,7 @@ type Server struct {
 	rounds  sync.Pool
 	cursors keptCursors
 	meter   *meter
+	large   *largeSet
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -81,6 +82,7 @@ func New(opts Options) *Server {
 		backend:  opts.Backend,
 		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		meter:    newMeter(opts.Backend),
+		large:    newLargeSet(),
 		sessions: map[int64]*session{},
 		lastID:   firstID,
 	}

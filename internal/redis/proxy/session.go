@@ -114,6 +114,7 @@ func (s *session) close() {
 	}
 	s.closeReceipts()
 	s.conn.part()
+	s.in.Release()
 }
 
 // read waits for more input.

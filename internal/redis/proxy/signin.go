@@ -122,6 +122,7 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 	wire = slices.Clone(wire) // A request that loses the race outlives the input.
 	wanted, giveUp := context.WithCancel(s.conn.open)
 	defer giveUp()
+	merge := backend.Merge{Kind: backend.MergeRead} // Clients that connect together ask together.
 	var failed *backend.Request
 	for sent, ended := 0, 0; ; {
 		var hedge <-chan time.Time
@@ -130,7 +131,7 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 			if sh == nil {
 				sh = s.backend.Topology().Any() // After a failover it is not the first.
 			}
-			sh.Send(id, backend.Reads, &backend.Request{Wire: wire, Owner: done, Wanted: wanted})
+			sh.Send(id, backend.Reads, &backend.Request{Wire: wire, Owner: done, Wanted: wanted, Merge: merge})
 			sent++
 			if sent < len(shards) && len(others) > 0 {
 				hedge = time.After(hedgeAfter)

@@ -18,6 +18,18 @@ type Scanner struct {
 	pos, left int
 }
 
+// maxNeeded is the most that Needs takes on trust.
+const maxNeeded = 2 * MaxBulk
+
+// Needs returns the least length that an incomplete reply can have. buf is what Scan was last given.
+func (s *Scanner) Needs(buf []byte) int {
+	if s.pos == len(buf) || buf[s.pos] != '$' {
+		return len(buf)
+	}
+	n, next, _ := length(buf, s.pos, errBulk, errBulk)
+	return next + int(min(n, maxNeeded)) + 2
+}
+
 // Scan returns the length of the reply at the start of buf. A length of 0 means
 // that it is incomplete: call again with the same bytes and more.
 func (s *Scanner) Scan(buf []byte) (int, error) {
