@@ -29,6 +29,7 @@ type Top struct {
 // ShardLoad is the traffic for one shard's keys.
 type ShardLoad struct {
 	Name string `json:"name"`
+	Down bool   `json:"down,omitempty" doc:"In top: this node cannot reach it, so its requests fail or wait."`
 	Load
 }
 

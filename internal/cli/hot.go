@@ -9,6 +9,7 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 type hotCmd struct {
@@ -34,11 +35,23 @@ func (c *hotPinCmd) Run(ctx context.Context, con *console) error {
 	if strings.Contains(c.Key, "*") {
 		con.notef("A pin takes one key, not a pattern: the * is part of its name.")
 	}
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindPin, Target: apiv1.Printable(c.Key)})
+	key := apiv1.Printable(c.Key)
+	if err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindPin, Target: key}); err != nil {
+		return err
+	}
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	active, _ := client.Active(ctx) // The pin is made, whatever comes of this.
+	if why := human.PinOverruled(key, active); why != "" {
+		con.notef("%s", why)
+	}
+	return nil
 }
 
 type hotExcludeCmd struct {
-	Pattern string `arg:"" help:"A Redis glob, as for KEYS; \\xNN stands for a byte."`
+	Pattern string `arg:"" help:"A Redis glob, as for KEYS, or a key as it is; \\xNN stands for a byte."`
 	interventionFlags
 }
 

@@ -27,7 +27,12 @@ func (p topPage) summary(maxRows int) []string {
 		return p.withoutProxy(maxRows)
 	}
 	lines := []string{p.style(ansi.Style{}.Bold(), p.headline())}
-	for _, notice := range clipRows(human.Notices(p.top.Nodes), maxRows) {
+	notices := human.Notices(p.top.Nodes)
+	told := func(notice string) bool { return strings.Contains(notice, p.top.Partial) }
+	if p.top.Partial != "" && !slices.ContainsFunc(notices, told) {
+		notices = slices.Insert(notices, 0, p.top.Partial)
+	}
+	for _, notice := range clipRows(notices, maxRows) {
 		for line := range strings.SplitSeq(ansi.Wordwrap("! "+apiv1.Printable(notice), p.width, ""), "\n") {
 			lines = append(lines, p.style(ansi.Style{}.ForegroundColor(ansi.Yellow), line))
 		}
@@ -94,6 +99,10 @@ func (p topPage) shards(maxRows int) []string {
 	rows := [][]string{{"SHARD", "REQ/S", "TO REDIS/S", "█ to Redis  ░ saved"}}
 	for _, s := range shards {
 		bar := human.Bar(reaching(s), s.Requests, most)
+		if s.Down {
+			rows = append(rows, []string{s.Name, human.Count(s.Requests), "0", "down"})
+			continue
+		}
 		rows = append(rows, []string{s.Name, human.Count(s.Requests), human.Count(reaching(s)), bar})
 	}
 	lines := p.grid("lrrl", rows)

@@ -6,6 +6,7 @@ package feature
 import (
 	"log/slog"
 
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/web"
@@ -19,6 +20,7 @@ type Env struct {
 
 	Log           *slog.Logger
 	State         *state.Store
+	Roster        *fleet.Roster
 	Interventions *intervention.Registry
 	Routes        *web.Router
 	Metrics       *Metrics

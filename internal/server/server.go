@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/web"
@@ -86,6 +87,8 @@ func (s *Server) build(ctx context.Context, cfg *config.Config) (err error) {
 	}
 	env.Life.OnReload(env.Routes.Reload)
 	env.Name = nodeName(cfg, s.port.Addr())
+	env.Roster = fleet.NewRoster(env.State, env.ID, env.Name)
+	env.Life.Go(env.Roster.Run)
 	env.Interventions = intervention.New(env.State, env.Log)
 	s.routeHealth()
 	return s.wire(ctx, *env, cfg)

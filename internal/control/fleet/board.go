@@ -31,6 +31,8 @@ type Reports[T any] struct {
 	Sum func([]T) T
 	// Hear, if set, is given each new view, and the current one every Interval.
 	Hear func(View[T])
+	// Linger keeps a silent node's last report among [Board.Others] for this much longer. It is not for use with Sum.
+	Linger time.Duration
 }
 
 // A Board carries one kind of report between the nodes. It is safe for concurrent use.
@@ -118,7 +120,7 @@ func (b *Board[T]) share(ctx context.Context, own T, slowdown int) {
 	maxAge, leaseLife := time.Duration(slowdown)*MaxAge, time.Duration(slowdown)*LeaseLife
 	ctx, cancel := context.WithTimeout(ctx, LeaseLife)
 	defer cancel()
-	rev, err := b.inbox.Post(ctx, b.node, Packed[T]{own}, maxAge)
+	rev, err := b.inbox.Post(ctx, b.node, Packed[T]{own}, maxAge+b.reports.Linger)
 	if err != nil {
 		return
 	}
@@ -169,7 +171,7 @@ var errUnread = errors.New("some nodes are left out, because their reports canno
 func (b *Board[T]) read(ctx context.Context) (entries []Entry[T], rev int64, err error) {
 	records, rev, err := b.inbox.Fetch(ctx)
 	for _, r := range records {
-		if age := time.Since(r.Seen); age <= b.maxAge() {
+		if age := time.Since(r.Seen); age <= b.maxAge()+b.reports.Linger {
 			entries = append(entries, Entry[T]{r.Value.Value, age, r.Key})
 		}
 	}
@@ -200,7 +202,9 @@ func (b *Board[T]) Others(ctx context.Context) ([]Entry[T], error) {
 				f.others = append(f.others, e)
 			}
 		}
-		if err != nil {
+		if errors.Is(err, state.ErrUnavailable) {
+			f.partial = errors.New("only this node is counted, because etcd does not answer")
+		} else if err != nil {
 			f.partial = errUnread
 		}
 	}

@@ -84,7 +84,7 @@ func (h *hotPolicy) update(change func()) {
 		case apiv1.KindPin:
 			policy.Pinned = append(policy.Pinned, target)
 		case apiv1.KindExclude:
-			policy.Exclude = append(policy.Exclude, target)
+			policy.Exclude = append(policy.Exclude, glob.Readings(target)...)
 		case apiv1.KindBypass:
 			policy.Bypass = true
 		}

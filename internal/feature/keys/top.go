@@ -46,6 +46,9 @@ func (f *Feature) Top(ctx context.Context, sort string, limit int) (apiv1.Top, e
 	}
 	apps, partial := f.apps.top(ctx, time.Now(), sort, limit)
 	top.Apps, top.Partial = apps, cmp.Or(top.Partial, fleet.Note(partial))
+	if top.Partial == "" {
+		top.Partial = f.env.Roster.Partial(ctx)
+	}
 	return top, nil
 }
 
@@ -62,6 +65,11 @@ func (p *redisProxy) top(ctx context.Context, sort string, limit int) apiv1.Top 
 	}
 	top := topOf(append(reports, own), sort, limit)
 	top.At, top.Partial = time.Now().UTC(), fleet.Note(partial)
+	for _, s := range p.Backend.Topology().Shards {
+		if i := slices.IndexFunc(top.Shards, func(l apiv1.ShardLoad) bool { return l.Name == s.Name() }); i >= 0 {
+			top.Shards[i].Down = !s.Up()
+		}
+	}
 	return top
 }
 

@@ -1,6 +1,7 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -180,9 +181,10 @@ func (t *load) Busiest(sort string) []apiv1.TenantLoad {
 }
 
 // Tenants ranks the tenants, and fills the list up from the directory.
-func (t *load) Tenants(_ context.Context, sort string, limit int) (apiv1.Tenants, error) {
+func (t *load) Tenants(ctx context.Context, sort string, limit int) (apiv1.Tenants, error) {
 	view, _ := t.homes.Current() // a damaged directory must not hide the load
 	list := t.ranking(sort, limit)
+	list.Partial = cmp.Or(list.Partial, t.Roster.Partial(ctx))
 	if len(list.Tenants) == limit {
 		return list, nil
 	}

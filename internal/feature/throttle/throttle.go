@@ -28,6 +28,7 @@ const ballast = 32 << 20
 type Feature struct {
 	throttler *throttler.Throttler
 	board     *fleet.Board[throttler.Reports]
+	roster    *fleet.Roster
 	names     atomic.Pointer[[]string]
 }
 
@@ -35,7 +36,7 @@ type Feature struct {
 func New(env feature.Env, cfg *config.Config) (*Feature, error) {
 	t := throttler.New(env.Log)
 	t.Memory = newMemory(env.State)
-	f := &Feature{throttler: t, board: newBoard(env, t)}
+	f := &Feature{throttler: t, board: newBoard(env, t), roster: env.Roster}
 	apply, err := f.reload(cfg)
 	if err != nil {
 		return nil, err
@@ -74,8 +75,11 @@ func (f *Feature) run(ctx context.Context) {
 func (f *Feature) Names() []string { return *f.names.Load() }
 
 // Stores returns how each store is, and who waits for it.
-func (f *Feature) Stores(context.Context) ([]apiv1.Store, error) {
+func (f *Feature) Stores(ctx context.Context) ([]apiv1.Store, error) {
 	stores, partial := f.throttler.Status(), fleet.Note(f.board.View().Partial)
+	if partial == "" && len(stores) > 0 {
+		partial = f.roster.Partial(ctx)
+	}
 	for i := range stores {
 		stores[i].Partial = partial
 	}

@@ -32,6 +32,19 @@ func Check(pattern string) error {
 	return err
 }
 
+// Readings returns all that a person may mean by a pattern: the pattern itself, the same with plain
+// backslashes as in App\Models\*, and the one key that is spelled that way.
+func Readings(pattern string) []string {
+	readings := []string{pattern}
+	if !strings.ContainsAny(pattern, `\[`) {
+		return readings
+	}
+	if plain := strings.ReplaceAll(pattern, `\`, `\\`); Check(plain) == nil {
+		readings = append(readings, plain)
+	}
+	return append(readings, strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(pattern))
+}
+
 // Compile prepares patterns for matching.
 func Compile(patterns ...string) (Set, error) {
 	var set Set

@@ -68,3 +68,24 @@ func FuzzCompile(f *testing.F) {
 		}
 	})
 }
+
+func TestReadings(t *testing.T) {
+	for _, c := range []struct {
+		pattern, key string
+		want         bool
+	}{
+		{`App\Models\User:1`, `App\Models\User:1`, true},
+		{`App\Models\*`, `App\Models\User:1`, true},
+		{`App\\Models\\*`, `App\Models\User:1`, true},
+		{`cart[7]`, `cart[7]`, true},
+		{`cart[7]`, `cart7`, true},
+		{`a\*b`, `a*b`, true},
+		{`a\*b`, `axb`, false},
+		{`App\Models\*`, `App\Views\Home`, false},
+	} {
+		set, err := glob.Compile(glob.Readings(c.pattern)...)
+		if got := set.Match([]byte(c.key)); err != nil || got != c.want {
+			t.Errorf("%s matches %s: %v, %v", c.pattern, c.key, got, err)
+		}
+	}
+}
