@@ -38,17 +38,18 @@ type Store struct {
 
 // Signal is one figure that a store is judged by.
 type Signal struct {
-	Name      string     `json:"name"`
-	Lag       bool       `json:"lag" doc:"Whether the value is seconds of replication lag."`
-	State     string     `json:"state" enum:"ok,paced,exceeded,unknown"`
-	Value     *float64   `json:"value" doc:"Null if unknown."`
-	Threshold float64    `json:"threshold"`
-	Host      string     `json:"host,omitempty" doc:"The worst host."`
-	Error     string     `json:"error,omitempty" doc:"Why the value is unknown."`
-	Warning   string     `json:"warning,omitempty" doc:"Why the list of hosts may be out of date."`
-	Rate      float64    `json:"rate,omitempty" doc:"While paced, the checks a second that this node admits."`
-	History   []*float64 `json:"history" doc:"The peak of each of the last 60 seconds, oldest first; null if unknown."`
-	Hosts     []Host     `json:"hosts"`
+	Name       string     `json:"name"`
+	Lag        bool       `json:"lag" doc:"Whether the value is seconds of replication lag."`
+	State      string     `json:"state" enum:"ok,paced,exceeded,unknown"`
+	Value      *float64   `json:"value" doc:"Null if unknown."`
+	Threshold  float64    `json:"threshold"`
+	Host       string     `json:"host,omitempty" doc:"The worst host."`
+	Error      string     `json:"error,omitempty" doc:"Why the value is unknown."`
+	Warning    string     `json:"warning,omitempty" doc:"Why the list of hosts may be out of date."`
+	Rate       float64    `json:"rate,omitempty" doc:"While paced, the checks a second that this node admits."`
+	NoReplicas bool       `json:"no_replicas,omitempty" doc:"It is unknown only because the store has never been seen with a replica, which is no fault."`
+	History    []*float64 `json:"history" doc:"The peak of each of the last 60 seconds, oldest first; null if unknown."`
+	Hosts      []Host     `json:"hosts"`
 }
 
 // Host is one host's part in a signal.

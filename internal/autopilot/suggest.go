@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/internal/jobrule"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -71,40 +72,18 @@ func (r *Remedy) commandLine(more ...Flag) string {
 	var flags []string
 	for _, flag := range slices.Concat(r.Flags, more) {
 		if strings.HasPrefix(flag.Value, "-") {
-			flags = append(flags, "--"+flag.Name+"="+quote(flag.Value))
+			flags = append(flags, "--"+flag.Name+"="+human.ShellWord(flag.Value))
 		} else if flag.Value != "" {
-			flags = append(flags, "--"+flag.Name, quote(flag.Value))
+			flags = append(flags, "--"+flag.Name, human.ShellWord(flag.Value))
 		}
 	}
 	switch {
 	case strings.HasPrefix(r.Arg, "-"):
-		flags = append(flags, "--", quote(r.Arg))
+		flags = append(flags, "--", human.ShellWord(r.Arg))
 	case r.Arg != "":
-		flags = slices.Insert(flags, 0, quote(r.Arg))
+		flags = slices.Insert(flags, 0, human.ShellWord(r.Arg))
 	}
 	return r.Command + " " + strings.Join(flags, " ")
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
-
-// quote makes s one word of a shell command, which can be shown and pasted whatever s holds.
-func quote(s string) string {
-	switch {
-	case plainWord.MatchString(s):
-		return s
-	case apiv1.Printable(s) == s:
-		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
-	}
-	// Octal, because shells disagree on where a hexadecimal escape ends.
-	var word strings.Builder
-	for _, b := range []byte(s) {
-		if plainWord.Match([]byte{b}) {
-			word.WriteByte(b)
-		} else {
-			fmt.Fprintf(&word, `\%03o`, b)
-		}
-	}
-	return "$'" + word.String() + "'"
 }
 
 var patternByte = regexp.MustCompile(`[*?[\\]`)

@@ -29,6 +29,7 @@ const (
 
 type commands struct {
 	Demo   demoCmd   `cmd:"" help:"Watch Heatsink contain a viral key, a flooding tenant and a runaway job. It needs no Redis."`
+	Look   lookCmd   `cmd:"" help:"Look at a database for ten seconds, and say who is loading it. It needs no node."`
 	Serve  serveCmd  `cmd:"" help:"Run a node: the Redis proxy, job control, the throttler, the API and the dashboard."`
 	Config configCmd `cmd:"" help:"Work with configuration files."`
 	Top    topCmd    `cmd:"" help:"Show the hottest keys, each shard's load, and what Heatsink does about them."`
@@ -40,6 +41,7 @@ type commands struct {
 	Move   moveCmd   `cmd:"" help:"Follow and abort moves of keys between shards."`
 
 	Incidents incidentsCmd `cmd:"" help:"Show what is wrong, who is behind it, and what has been done."`
+	SQL       sqlCmd       `cmd:"" name:"sql" help:"See and cancel the queries of the SQL stores."`
 
 	throttleCommands
 	jobCommands

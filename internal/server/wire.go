@@ -13,6 +13,7 @@ import (
 	"github.com/heatsink/heatsink/internal/feature/interventions"
 	"github.com/heatsink/heatsink/internal/feature/jobs"
 	"github.com/heatsink/heatsink/internal/feature/keys"
+	"github.com/heatsink/heatsink/internal/feature/queries"
 	"github.com/heatsink/heatsink/internal/feature/tenants"
 	"github.com/heatsink/heatsink/internal/feature/throttle"
 	"github.com/heatsink/heatsink/internal/jobengine"
@@ -41,6 +42,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	if err != nil {
 		return err
 	}
+	queries := queries.New(env, stores)
 	redis, err := keys.Connect(ctx, env, cfg)
 	if err != nil {
 		return err
@@ -64,7 +66,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	if err != nil {
 		return err
 	}
-	incidents := incidents.New(env, cfg, stores, keys, tenants, jobs)
+	incidents := incidents.New(env, cfg, stores, queries, keys, tenants, jobs)
 
 	page := dashboard.New(dashboard.Node{
 		Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs,

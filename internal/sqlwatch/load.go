@@ -59,9 +59,29 @@ func Mean(seconds []Second, by Grouping) []Row {
 	sum := tally{}
 	for _, second := range seconds {
 		for _, row := range second.Rows {
-			row.Who = by(row.Who)
+			if row.App != Others {
+				row.Who = by(row.Who)
+			}
 			sum.add(row, 1/float64(len(seconds)))
 		}
+	}
+	return sum.rows()
+}
+
+// Others is the App of the row that stands for all that a list has no room for.
+const Others = "(others)"
+
+// Fold returns at most n rows with the same total, given the heaviest first.
+func Fold(rows []Row, n int) []Row {
+	if len(rows) <= n {
+		return rows
+	}
+	sum := tally{}
+	for i, row := range rows {
+		if i >= n-1 {
+			row.Who = Who{App: Others}
+		}
+		sum.add(row, 1)
 	}
 	return sum.rows()
 }

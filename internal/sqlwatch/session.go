@@ -44,6 +44,8 @@ type Session struct {
 	Root      int64 `json:"root,omitempty"`
 	// Blocks counts the sessions that have this one as their Root.
 	Blocks int `json:"blocks,omitempty"`
+	// Guessed says that the server does not name this root, and that it is only the likeliest of several.
+	Guessed bool `json:"guessed,omitempty"`
 
 	// Protected says why no rule may touch it: "replication", "backup", "maintenance" or "heatsink".
 	Protected string `json:"protected,omitempty"`
@@ -67,15 +69,20 @@ type Holder struct {
 
 // A Sample is one look at one server.
 type Sample struct {
-	Host    string `json:"host"`
-	Primary bool   `json:"primary,omitempty"`
+	Host     string `json:"host"`
+	Primary  bool   `json:"primary,omitempty"`
+	Postgres bool   `json:"postgres,omitempty"`
 	// Sessions leaves out those that are idle outside a transaction and block nobody. Roots come first, then the oldest.
-	Sessions    []Session   `json:"sessions,omitempty"`
+	Sessions []Session `json:"sessions,omitempty"`
+	// Omitted counts the youngest sessions, which a [Second] has no room for. Its rows count them all the same.
+	Omitted     int         `json:"omitted,omitempty"`
 	Connections Connections `json:"connections"`
 	// Error says why the server could not be sampled. Its load is then unknown, not zero.
 	Error string `json:"error,omitempty"`
 	// Warning says what is missing from a sample that is otherwise good, and how to get it.
 	Warning string `json:"warning,omitempty"`
+	// CannotCancel says why no other user's statement can be cancelled, and how to allow it.
+	CannotCancel string `json:"cannot_cancel,omitempty"`
 }
 
 // A Second is what was seen of a store in about one second, in several samples of each host.

@@ -2,6 +2,7 @@ package throttler
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/url"
 	"path"
@@ -34,6 +35,10 @@ type roster struct {
 	hosts     map[string]*url.URL
 	withdrawn map[string]bool
 	err       error // why the list may be out of date
+	// primary is the server that takes writes, if finding the hosts showed that.
+	primary *url.URL
+	// alone says that the primary has never been seen with a replica.
+	alone bool
 }
 
 func newGroup(s *store, name string, o Group) *group {
@@ -74,20 +79,26 @@ func (g *group) run(ctx context.Context) {
 	defer servers.close()
 	finder := inventory.NewFinder(g.Discover, g.store.throttler.client, servers.replicas)
 
-	remember := g.recall(finder)
+	remember, known := g.recall(finder)
 	last := new(roster)
+	never := g.Discover.Primary != nil && len(known)+len(g.Replicas)+g.MinReplicas == 0
 	for wait := time.Duration(0); clock.Sleep(ctx, wait) == nil; {
 		found, err := finder.Find(ctx, time.Now())
 		if ctx.Err() != nil {
 			return
 		}
-		next := roster{hosts: g.hosts(found), withdrawn: last.withdrawn, err: err}
+		never = never && len(found) == 0
+		next := roster{
+			hosts: g.hosts(found), withdrawn: last.withdrawn, err: err,
+			primary: servers.top, alone: never && (err == nil || errors.Is(err, probe.ErrPrivilege)),
+		}
 		if err != nil && last.err == nil {
 			g.store.log.Warn("cannot refresh the list of replicas; keeping the last", "error", err)
 		}
 		// Probing need not wait for the HTTP checks.
 		g.roster.Store(&next)
-		last = &roster{hosts: next.hosts, withdrawn: g.withdrawn(ctx, next.hosts), err: err}
+		last = new(next)
+		last.withdrawn = g.withdrawn(ctx, next.hosts)
 		g.roster.Store(last)
 
 		if err == nil {
@@ -101,13 +112,13 @@ func (g *group) run(ctx context.Context) {
 }
 
 // recall gives a finder the replicas that the last run knew, and returns what keeps them for the next.
-func (g *group) recall(finder *inventory.Finder) (remember func(context.Context, []string)) {
+func (g *group) recall(finder *inventory.Finder) (remember func(context.Context, []string), known []string) {
 	memory := g.store.throttler.Memory
 	if memory == nil || g.Discover.Primary == nil {
-		return func(context.Context, []string) {}
+		return func(context.Context, []string) {}, nil
 	}
 	list := path.Join(g.store.name, g.name, g.store.options.Primary.Host)
-	known := memory.Recall(list)
+	known = memory.Recall(list)
 	finder.Recall(known, time.Now())
 	return func(ctx context.Context, found []string) {
 		ctx, cancel := context.WithTimeout(ctx, refreshEvery)
@@ -119,7 +130,7 @@ func (g *group) recall(finder *inventory.Finder) (remember func(context.Context,
 		if err == nil { // or else at the next refresh
 			known = found
 		}
-	}
+	}, known
 }
 
 func (g *group) withdrawn(ctx context.Context, hosts map[string]*url.URL) map[string]bool {

@@ -40,6 +40,10 @@ func (sig *signal) status(now time.Time) (apiv1.Signal, Outcome) {
 		Value: valueOf(v.Value, v.Failure), Error: text(v.Failure), Warning: text(sig.state.warning),
 		History: []*float64{}, Hosts: []apiv1.Host{},
 	}
+	if g := sig.store.groups[sig.Group]; g != nil {
+		list := g.roster.Load()
+		status.NoReplicas = list != nil && list.alone
+	}
 	if sig.pacer != nil {
 		if rate, paced := sig.pacer.Rate(); paced {
 			status.Rate, v.Outcome = rate, max(v.Outcome, Paced)

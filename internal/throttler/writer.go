@@ -49,6 +49,7 @@ func (s *store) followWriter(ctx context.Context) {
 type connections struct {
 	store *store
 	open  map[string]probe.Server // by address
+	top   *url.URL                // the server that took writes when replicas were last listed
 }
 
 func (c *connections) close() {
@@ -105,6 +106,7 @@ func (c *connections) replicas(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.top = path[len(path)-1]
 	var all []string
 	for _, u := range path {
 		attached, err := c.open[u.Host].Replicas(ctx)

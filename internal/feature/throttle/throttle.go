@@ -86,6 +86,9 @@ func (f *Feature) Stores(ctx context.Context) ([]apiv1.Store, error) {
 	return stores, nil
 }
 
+// Hosts returns each store's hosts, as far as they are known now.
+func (f *Feature) Hosts() []throttler.Hosts { return f.throttler.Hosts() }
+
 // Health reports whether a store may be written to, and its lag.
 func (f *Feature) Health(store string) (lag time.Duration, healthy bool) {
 	verdict, lag, err := f.throttler.Health(store)
@@ -96,6 +99,9 @@ func (f *Feature) Health(store string) (lag time.Duration, healthy bool) {
 func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	for _, store := range f.throttler.Status() {
 		for _, sig := range store.Signals {
+			if sig.NoReplicas {
+				continue
+			}
 			s.Signals = append(s.Signals, autopilot.Signal{
 				Store: store.Name, Name: sig.Name, Lag: sig.Lag, Host: sig.Host, Error: sig.Error,
 				Value: *cmp.Or(sig.Value, new(0.0)), Threshold: sig.Threshold,

@@ -153,7 +153,7 @@ func (s *mysqlServer) explain(ctx context.Context, query string, err error) erro
 	if failed != nil {
 		return err
 	}
-	return fmt.Errorf("a privilege is missing; run GRANT %s TO %s", grant, account)
+	return MissingGrant(grant, account)
 }
 
 func (s *mysqlServer) Head(ctx context.Context) (Head, error) {
@@ -204,7 +204,7 @@ func (s *mysqlServer) describe(ctx context.Context, who mysqlIdentity) (Head, er
 		head  Head
 		gtids string
 	)
-	if err := s.db.QueryRowContext(ctx, query).Scan(&head.Stream, &head.Writable, &head.ID, &gtids); err != nil {
+	if err := s.db.QueryRowContext(ctx, Mark+query).Scan(&head.Stream, &head.Writable, &head.ID, &gtids); err != nil {
 		return Head{}, s.explain(ctx, query, err)
 	}
 	for gtid := range strings.SplitSeq(gtids, ",") {

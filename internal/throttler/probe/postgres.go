@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -27,6 +28,7 @@ func openPostgres(u *url.URL) (Server, error) {
 	}
 	// No prepared statements, so that a pooler may stand in between.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], Name)
 	s := &postgresServer{user: pgx.Identifier{config.User}.Sanitize(), port: fmt.Sprint(config.Port)}
 	s.sqlServer = newSQLServer(stdlib.OpenDB(*config), s.explain)
 	return s, nil
@@ -48,7 +50,7 @@ func (s *postgresServer) explain(_ context.Context, _ string, err error) error {
 		"table": "SELECT ON", "view": "SELECT ON", "schema": "USAGE ON SCHEMA",
 		"function": "EXECUTE ON FUNCTION", "database": "CONNECT ON DATABASE",
 	}[m[1]]
-	return fmt.Errorf("a privilege is missing; run GRANT %s %s TO %s", grant, m[2], s.user)
+	return MissingGrant(grant+" "+m[2], s.user)
 }
 
 // scan selects columns from the statistics views. Those show NULL to a user who
@@ -60,7 +62,7 @@ func (s *postgresServer) scan(ctx context.Context, columns string, into ...any) 
 		return s.explain(ctx, query, err)
 	}
 	if !allowed {
-		return fmt.Errorf("a privilege is missing; run GRANT pg_monitor TO %s", s.user)
+		return MissingGrant("pg_monitor", s.user)
 	}
 	return nil
 }

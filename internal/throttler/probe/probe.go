@@ -50,6 +50,20 @@ type Server interface {
 // ErrNotReplica is matched by the error of Links on a server that follows no other.
 var ErrNotReplica = errors.New("it is not a replica")
 
+// ErrPrivilege is matched by an error that gives the GRANT to run.
+var ErrPrivilege = errors.New("a privilege is missing")
+
+// MissingGrant says which GRANT to run.
+func MissingGrant(grant, account string) error {
+	return fmt.Errorf("%w; run GRANT %s TO %s", ErrPrivilege, grant, account)
+}
+
+// Heatsink's sessions say whose they are, so that none of its rules cancels them.
+const (
+	Name = "heatsink"          // of a connection to PostgreSQL
+	Mark = "/*" + Name + "*/ " // in front of a statement
+)
+
 // Head is a position in a replication stream, and a time by which it had been written.
 type Head struct {
 	Stream   string

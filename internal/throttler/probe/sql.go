@@ -41,7 +41,7 @@ func (s sqlServer) table(ctx context.Context, query string) (table, error) {
 }
 
 func (s sqlServer) read(ctx context.Context, query string) (t table, err error) {
-	rows, err := s.db.QueryContext(ctx, query)
+	rows, err := s.db.QueryContext(ctx, Mark+query)
 	if err != nil {
 		return t, err
 	}

@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/config"
+)
+
+type lookCmd struct {
+	URL string        `arg:"" env:"HEATSINK_LOOK" help:"The server: postgres://USER:PASSWORD@HOST/DATABASE or mysql://USER:PASSWORD@HOST."`
+	For time.Duration `default:"10s" placeholder:"DURATION" help:"How long to look; default ${default}. Ctrl-C ends it early."`
+	jsonFlag
+}
+
+func (*lookCmd) Help() string {
+	return `It needs no node, and changes nothing.
+
+Examples:
+
+  heatsink look postgres://monitor@db.internal/shop
+  heatsink look mysql://monitor:secret@db.internal --for 30s`
+}
+
+func (c *lookCmd) Run(ctx context.Context, con *console) error {
+	u, err := config.ParseURL(c.URL)
+	if err != nil {
+		return usagef("the URL %w", err)
+	}
+	if c.For <= 0 || c.For > time.Hour {
+		return usagef("--for must be above zero, and at most 1h")
+	}
+	switch u.Scheme() {
+	case "postgres", "postgresql":
+		return c.sql(ctx, con, "postgres", u)
+	case "mysql", "mariadb":
+		return c.sql(ctx, con, "mysql", u)
+	}
+	return usagef("the URL must start with postgres:// or mysql://")
+}

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
+)
+
+// maxSQLRows bounds each table. --json has the rest.
+const maxSQLRows = 20
+
+func printSQLTop(con *console, top apiv1.SQLTop) error {
+	var text bytes.Buffer
+	page := sqlPage{&console{out: &text}}
+	for i, store := range top.Stores {
+		if i > 0 {
+			page.line("")
+		}
+		rows := slices.DeleteFunc(slices.Clone(top.Rows), func(r apiv1.SQLRow) bool { return r.Store != store.Name })
+		page.store(store, rows, top.Seconds)
+	}
+	_, err := text.WriteTo(con.out)
+	return err
+}
+
+// A sqlPage writes to memory, which cannot fail.
+type sqlPage struct{ con *console }
+
+func (p sqlPage) line(format string, args ...any) { _ = p.con.linef(format, args...) }
+
+// table leaves out the columns that are empty, and all of itself if it has no rows.
+func (p sqlPage) table(header []string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	shown := append([][]string{header}, rows[:min(len(rows), maxSQLRows)]...)
+	for column := range slices.Backward(slices.Clone(header)) {
+		used := slices.ContainsFunc(shown[1:], func(row []string) bool { return row[column] != "" })
+		for i, row := range shown {
+			row[column] = cmp.Or(row[column], "-")
+			if !used {
+				shown[i] = slices.Delete(row, column, column+1)
+			}
+		}
+	}
+	p.line("")
+	_ = p.con.table(nil, shown)
+	if len(rows) > maxSQLRows {
+		p.line("And %d more, which --json lists.", len(rows)-maxSQLRows)
+	}
+}
+
+func (p sqlPage) store(store apiv1.SQLStore, rows []apiv1.SQLRow, seconds float64) {
+	name, sampled := cmp.Or(store.Name, store.Hosts[0].Host), store.Hosts[0]
+	if i := slices.IndexFunc(store.Hosts, func(h apiv1.SQLHost) bool { return h.Error == "" }); i < 0 {
+		p.line("%s: the load is not known.", name)
+	} else {
+		sampled = store.Hosts[i]
+		p.line("%s: a load of %.1f busy sessions over %gs. %s has %d of %d connections in use.",
+			name, store.Load, seconds, sampled.Host, sampled.Connections, sampled.MaxConnections)
+	}
+	for _, h := range store.Hosts {
+		if problem := cmp.Or(h.Error, h.Warning); problem != "" {
+			p.line("! %s: %s", h.Host, problem)
+		}
+	}
+	p.load(rows)
+	p.sessions("LOCKS", store.Locks, len(store.Hosts) > 1)
+	p.sessions("TRANSACTIONS", store.Transactions, len(store.Hosts) > 1)
+	var rules [][]string
+	for _, r := range store.Rules {
+		rules = append(rules, []string{r.ID, r.Target, strconv.FormatInt(r.Cancelled, 10), r.Error})
+	}
+	p.table([]string{"RULE", "TARGET", "CANCELLED", "ERROR"}, rules)
+	for _, advice := range store.Advice {
+		p.line("")
+		p.line("%s", advice.Text)
+		for _, command := range advice.Commands {
+			p.line("  %s", command)
+		}
+	}
+	if len(store.Advice) == 0 && sampled.Error == "" {
+		p.line("")
+		p.line("Nobody stands out.")
+	}
+}
+
+func (p sqlPage) load(rows []apiv1.SQLRow) {
+	var table [][]string
+	for _, r := range rows {
+		waiting := ""
+		if r.Waiting > 0 {
+			waiting = fmt.Sprintf("%.2f", r.Waiting)
+		}
+		table = append(table, []string{
+			fmt.Sprintf("%.2f", r.Load), human.Waits(r), waiting, human.Seconds(r.OldestSeconds),
+			r.Job, r.Tenant, r.App, r.ID, brief(r.Query),
+		})
+	}
+	p.table([]string{"LOAD", "ON", "BLOCKED", "OLDEST", "JOB", "TENANT", "APP", "ID", "QUERY"}, table)
+}
+
+func (p sqlPage) sessions(title string, sessions []apiv1.SQLSession, withHosts bool) {
+	var table [][]string
+	for _, s := range sessions {
+		id, open := strconv.FormatInt(s.Session, 10), ""
+		if s.Depth > 0 {
+			id = strings.Repeat("  ", min(s.Depth, 10)-1) + "└ " + id
+		}
+		if s.Alike > 0 {
+			id += fmt.Sprintf(" and %d more", s.Alike)
+		}
+		if s.Guessed {
+			id += " (probably)"
+		}
+		if s.TransactionSeconds > 0 {
+			open = human.Seconds(s.TransactionSeconds)
+		}
+		if !withHosts {
+			s.Host = ""
+		}
+		table = append(table, []string{id, s.Host, human.SQLWho(s.SQLWho), human.SQLState(s), open, brief(s.Query)})
+	}
+	p.table([]string{title, "HOST", "WHO", "STATE", "OPEN", "QUERY"}, table)
+}
+
+// brief leaves out the middle of a long query, where its columns are listed.
+func brief(query string) string {
+	const head, tail = 35, 65
+	letters := []rune(query)
+	if len(letters) <= head+tail+3 {
+		return query
+	}
+	return string(letters[:head]) + " … " + string(letters[len(letters)-tail:])
+}

@@ -1,0 +1,143 @@
+package queries
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/intervention"
+	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/human"
+	"github.com/heatsink/heatsink/internal/sqlwatch"
+)
+
+// rules enforces the cancel rules that are in force.
+type rules struct {
+	log     *slog.Logger
+	history *intervention.Registry
+	// done lets a sampler go on while the history is written.
+	done chan string
+
+	mu        sync.Mutex
+	inForce   []*rule
+	cancelled map[string]int64 // by store, since the node started
+}
+
+type rule struct {
+	sqlwatch.Rule
+	iv     apiv1.Intervention
+	status apiv1.SQLRule // guarded by the mutex of rules
+}
+
+func newRules(env feature.Env) *rules {
+	return &rules{
+		log: env.Log, history: env.Interventions, done: make(chan string, 1024), cancelled: map[string]int64{},
+	}
+}
+
+func (r *rules) set(interventions []apiv1.Intervention) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var next []*rule
+	for _, iv := range interventions {
+		if i := slices.IndexFunc(r.inForce, func(old *rule) bool { return old.iv.ID == iv.ID }); i >= 0 {
+			next = append(next, r.inForce[i])
+			continue
+		}
+		parsed, err := sqlwatch.ParseRule(iv.Params)
+		if err != nil {
+			r.log.Error("a cancel rule is not in force on this node", "id", iv.ID, "error", err)
+			continue
+		}
+		next = append(next, &rule{parsed, iv, apiv1.SQLRule{ID: iv.ID, Target: iv.Target}})
+	}
+	r.inForce = next
+}
+
+// resume goes on from the counts of the node that sampled before.
+func (r *rules) resume(heard map[string]apiv1.SQLRule) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, rule := range r.inForce {
+		rule.status.Cancelled = max(rule.status.Cancelled, heard[rule.iv.ID].Cancelled)
+	}
+}
+
+func (r *rules) of(store string) map[string]apiv1.SQLRule {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	statuses := map[string]apiv1.SQLRule{}
+	for _, rule := range r.inForce {
+		if rule.Store == store {
+			statuses[rule.iv.ID] = rule.status
+		}
+	}
+	return statuses
+}
+
+func (r *rules) current() []*rule {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.inForce
+}
+
+func (r *rules) enforce(ctx context.Context, stores []string, server *sqlwatch.Server, sample sqlwatch.Sample) {
+	for _, rule := range r.current() {
+		if !slices.Contains(stores, rule.Store) {
+			continue
+		}
+		for _, v := range rule.Verdicts(sample) {
+			if v.Spared != "" || !slices.Contains(r.current(), rule) {
+				continue
+			}
+			stopped, err := server.Stop(ctx, v.ID)
+			if ctx.Err() != nil {
+				return
+			}
+			r.count(rule, stopped, err)
+			if stopped {
+				select {
+				case r.done <- cancellation(rule, v.Session.Wire(sample.Host)):
+				case <-ctx.Done():
+				}
+			}
+		}
+	}
+}
+
+func (r *rules) count(rule *rule, stopped bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case stopped:
+		rule.status.Cancelled++
+		r.cancelled[rule.Store]++
+		rule.status.Error = ""
+	case err != nil:
+		if rule.status.Error == "" {
+			r.log.Warn("a statement cannot be cancelled", "rule", rule.iv.ID, "error", err)
+		}
+		rule.status.Error = err.Error()
+	}
+}
+
+func cancellation(rule *rule, s apiv1.SQLSession) string {
+	target := fmt.Sprintf("session %d on %s of store %s (%s), %s: %s",
+		s.Session, s.Host, rule.Store, human.SQLWho(s.SQLWho), human.SQLState(s), s.Query)
+	return strings.TrimSuffix(target, ": ")
+}
+
+// record logs each cancel, until ctx ends and none is left.
+func (r *rules) record(ctx context.Context) {
+	for ctx.Err() == nil || len(r.done) > 0 {
+		select {
+		case target := <-r.done:
+			r.log.Info("cancelled", "target", target)
+		case <-ctx.Done():
+		}
+	}
+}

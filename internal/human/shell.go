@@ -1,0 +1,31 @@
+package human
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
+
+// ShellWord makes s one word of a shell command, which can be shown and pasted whatever s holds.
+func ShellWord(s string) string {
+	switch {
+	case plainWord.MatchString(s):
+		return s
+	case apiv1.Printable(s) == s:
+		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	}
+	// Octal, because shells disagree on where a hexadecimal escape ends.
+	var word strings.Builder
+	for _, b := range []byte(s) {
+		if plainWord.Match([]byte{b}) {
+			word.WriteByte(b)
+		} else {
+			fmt.Fprintf(&word, `\%03o`, b)
+		}
+	}
+	return "$'" + word.String() + "'"
+}

@@ -1,0 +1,162 @@
+package sqlwatch
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
+)
+
+// advise says who is blocking or loading a store, and what would end it.
+func advise(load []Row, now Second) []apiv1.SQLAdvice {
+	const maxRoots = 3
+	advice, roots := []apiv1.SQLAdvice{}, 0
+	for _, h := range now.Hosts {
+		for _, s := range h.Sessions {
+			if s.Blocks > 0 && s.Age+s.TransactionAge >= time.Second/2 && roots < maxRoots {
+				advice, roots = append(advice, adviseOnRoot(now.Store, h, s)), roots+1
+			}
+		}
+		if c := h.Connections; len(c.Holders) > 0 && c.Used*10 >= c.Allowed*9 {
+			advice = append(advice, apiv1.SQLAdvice{Text: fmt.Sprintf(
+				"%s has %d of its %d connections in use, and %s holds %d. Make that pool smaller, or run fewer of it.",
+				h.Host, c.Used, c.Allowed, human.SQLWho(c.Holders[0].Wire()), c.Holders[0].Count)})
+		}
+	}
+	if heaviest, found := adviseOnLoad(load, now); found {
+		advice = append(advice, heaviest)
+	}
+	return advice
+}
+
+func adviseOnRoot(store string, h Sample, s Session) apiv1.SQLAdvice {
+	verb := "blocks"
+	if s.Guessed {
+		verb = "probably blocks"
+	}
+	a := apiv1.SQLAdvice{Text: fmt.Sprintf("Session %d (%s), %s, %s %s.", s.ID, human.SQLWho(s.Who.Wire()),
+		human.SQLState(s.Wire(h.Host)), verb, human.Plural(int64(s.Blocks), "other"))}
+	switch {
+	case s.Protected != "":
+		a.Text += " It is " + s.Protected + ", so let it finish, or stop it with the tool that began it."
+		return a
+	case s.LargeWrite:
+		a.Text += " It is a large write, and undoing it may cost more than letting it finish. If it must end:"
+	case s.State == Idle, s.State == IdleInTransaction:
+		a.Text += " Cancelling frees nothing, so end the session, which undoes any open transaction:"
+	default:
+		a.Text += " To cancel its statement:"
+	}
+	a.Commands = []string{stopSQL(h, s)}
+	rule := Rule{Store: store, Job: jobPattern(s.Job), Tenant: s.Tenant, Idle: s.State == IdleInTransaction}
+	if s.Job == "" && !rule.Idle {
+		rule.Query = s.QueryID
+	}
+	if matches, spared := rule.Judge(s); store != "" && matches && spared == "" && rule.narrow() {
+		a.Commands = append(a.Commands, rule.command())
+	}
+	return a
+}
+
+func stopSQL(h Sample, s Session) string {
+	idle := s.State == Idle || s.State == IdleInTransaction
+	switch {
+	case h.Postgres && idle:
+		return fmt.Sprintf("SELECT pg_terminate_backend(%d);", s.ID)
+	case h.Postgres:
+		return fmt.Sprintf("SELECT pg_cancel_backend(%d);", s.ID)
+	case idle:
+		return fmt.Sprintf("KILL CONNECTION %d;", s.ID)
+	}
+	return fmt.Sprintf("KILL QUERY %d;", s.ID)
+}
+
+// adviseOnLoad names whoever runs half or more of what is running, if that is a session's worth.
+func adviseOnLoad(load []Row, now Second) (a apiv1.SQLAdvice, found bool) {
+	var running []Row
+	for _, row := range load {
+		if row.Running > 0 && row.App != Others {
+			running = append(running, Row{Who: row.Who, Load: row.Running, Protected: min(row.Protected, row.Running)})
+		}
+	}
+	tagged := func(w Who) Who {
+		if w.Job == "" {
+			return w
+		}
+		return ByJobAndTenant(w)
+	}
+	anyTenant := func(w Who) Who { return tagged(Who{Job: w.Job, Query: w.Query, QueryID: w.QueryID}) }
+	for _, by := range []Grouping{tagged, anyTenant} {
+		rows := Mean([]Second{{Rows: running}}, by)
+		if len(rows) > 0 && rows[0].Load >= max(0.9, Total(rows)/2) {
+			return adviseOn(rows[0], Total(load), now, by), true
+		}
+	}
+	return a, false
+}
+
+func adviseOn(top Row, total float64, now Second, by Grouping) apiv1.SQLAdvice {
+	who := human.SQLWho(top.Wire())
+	if top.Job == "" {
+		who = strings.TrimSuffix("Query "+top.QueryID+" of "+who, " of ")
+	}
+	a := apiv1.SQLAdvice{Text: fmt.Sprintf("%s keeps %.1f sessions running, of a load of %.1f.", who, top.Load, total)}
+	if top.Protected > top.Load/2 {
+		a.Text += " It is a backup or maintenance, which no rule touches."
+		return a
+	}
+	a.Text += " If others suffer for it:"
+	if top.Job != "" {
+		a.Commands = append(a.Commands, "heatsink jobs rule limit"+flag("class", jobPattern(top.Job))+
+			flag("tenant", top.Tenant)+cmp.Or(flag("adapt", now.Store), " --concurrency 1")+" --for 30m")
+	}
+	rule := Rule{Store: now.Store, Job: jobPattern(top.Job), Tenant: top.Tenant, Query: top.QueryID}
+	if rule.Store != "" && rule.narrow() {
+		a.Commands = append(a.Commands, rule.command())
+		return a
+	}
+	const maxCancels = 3
+	cancels := 0
+	for _, s := range now.Hosts[0].Sessions {
+		if by(s.Who) == top.Who && s.State == Running && s.Age >= time.Second && s.Protected == "" && !s.LargeWrite {
+			a.Commands, cancels = append(a.Commands, stopSQL(now.Hosts[0], s)), cancels+1
+		}
+		if cancels == maxCancels {
+			break
+		}
+	}
+	if len(a.Commands) == 0 {
+		a.Text = strings.TrimSuffix(a.Text, ":") + ", run it less often, or see with EXPLAIN whether it lacks an index."
+	}
+	return a
+}
+
+// jobPattern returns the pattern that matches a session's job.
+func jobPattern(job string) string {
+	if abbreviated(job) {
+		return job
+	}
+	return apiv1.ExactClass(job)
+}
+
+func (r Rule) command() string {
+	idle := ""
+	if r.Idle {
+		idle = " --idle"
+	}
+	return "heatsink sql rule cancel" + flag("store", r.Store) + flag("job", r.Job) + flag("tenant", r.Tenant) +
+		flag("query", r.Query) + idle + " --for 10m"
+}
+
+func flag(name, value string) string {
+	switch {
+	case value == "":
+		return ""
+	case strings.HasPrefix(value, "-"):
+		return " --" + name + "=" + human.ShellWord(value)
+	}
+	return " --" + name + " " + human.ShellWord(value)
+}

@@ -1,0 +1,136 @@
+package sqlwatch
+
+import (
+	"strings"
+
+	"github.com/DataDog/go-sqllexer"
+)
+
+type tokenKind uint8
+
+const (
+	word tokenKind = iota // a keyword or a name
+	symbol
+	literal
+	comment
+	space
+	broken
+)
+
+// A token holds no part of a literal, unless it is a comment.
+type token struct {
+	kind tokenKind
+	text string
+}
+
+// A dialect says how a server reads a statement.
+type dialect struct {
+	postgres bool
+	// escapes says that a backslash escapes a quote in a plain string.
+	escapes bool
+}
+
+// lex returns the tokens up to the first that is broken, and whether none was.
+func (d dialect) lex(text string) (tokens []token, whole bool) {
+	for text != "" {
+		kind, size := d.next(text)
+		switch {
+		case kind == broken || size == 0:
+			return tokens, false
+		case kind == literal:
+			tokens = append(tokens, token{literal, "?"})
+		default:
+			tokens = append(tokens, token{kind, text[:size]})
+		}
+		text = text[size:]
+	}
+	return tokens, true
+}
+
+func scan(text string, dbms sqllexer.DBMSType) *sqllexer.Token {
+	return sqllexer.New(text, sqllexer.WithDBMS(dbms)).Scan()
+}
+
+// next finds the first token. The library is lenient, and lets a word run on into a string or a comment. Wherever
+// that could pass a literal off as a name, its token is ended early.
+func (d dialect) next(text string) (kind tokenKind, size int) {
+	dbms := sqllexer.DBMSMySQL
+	if d.postgres {
+		dbms = sqllexer.DBMSPostgres
+	}
+	switch c := text[0]; {
+	case c == '\'', c == '"' && !d.postgres:
+		return quoted(text, d.escapes)
+	case len(text) > 1 && text[1] == '\'' && strings.ContainsRune("eEnNbBxX", rune(c)):
+		kind, size = quoted(text[1:], d.escapes || d.postgres && (c == 'e' || c == 'E'))
+		return kind, 1 + size
+	case d.postgres && strings.HasPrefix(text, "/*"):
+		return nestedComment(text)
+	case !d.postgres && (c == '$' || c == '-' && len(text) > 2 && text[2] > ' '):
+		return symbol, 1 // MySQL has no dollar quotes, and its -- needs a space to begin a comment
+	}
+
+	t := scan(text, dbms)
+	switch t.Type {
+	case sqllexer.SPACE:
+		return space, len(t.Value)
+	case sqllexer.COMMENT, sqllexer.MULTILINE_COMMENT:
+		return comment, len(t.Value)
+	case sqllexer.NUMBER:
+		if c := text[0]; c == '-' || c == '+' {
+			return symbol, 1
+		}
+		rest := text[len(t.Value):] // as in 0b101 and 1_000
+		return literal, len(text) - len(strings.TrimLeft(rest, "0123456789_.abcdefoABCDEFO"))
+	case sqllexer.DOLLAR_QUOTED_STRING, sqllexer.DOLLAR_QUOTED_FUNCTION, sqllexer.POSITIONAL_PARAMETER:
+		return literal, len(t.Value)
+	case sqllexer.QUOTED_IDENT, sqllexer.SYSTEM_VARIABLE, sqllexer.BIND_PARAMETER:
+		return word, len(t.Value)
+	case sqllexer.OPERATOR, sqllexer.JSON_OP, sqllexer.WILDCARD, sqllexer.PUNCTUATION:
+		return symbol, 1
+	case sqllexer.ERROR, sqllexer.EOF, sqllexer.UNKNOWN, sqllexer.INCOMPLETE_STRING, sqllexer.STRING:
+		return broken, 0
+	}
+	name := t.Value
+	if end := strings.IndexAny(name, `"/#?@!.`); end >= 0 {
+		name = name[:end]
+	}
+	if strings.EqualFold(name, "true") || strings.EqualFold(name, "false") {
+		return literal, len(name)
+	}
+	return word, len(name)
+}
+
+// quoted finds the end of a string.
+func quoted(text string, escapes bool) (kind tokenKind, size int) {
+	if !escapes {
+		text = strings.ReplaceAll(text, `\`, " ")
+	}
+	// The library forgives a string that ends in an escaped quote, but only at the very end.
+	text += " "
+	for quote := text[0]; text[size] == quote; { // a doubled quote joins two strings
+		t := scan(text[size:], sqllexer.DBMSMySQL)
+		size += len(t.Value)
+		if t.Type != sqllexer.STRING || size == len(text) {
+			return broken, 0
+		}
+	}
+	return literal, size
+}
+
+func nestedComment(text string) (kind tokenKind, size int) {
+	for depth := 0; size < len(text)-1; {
+		switch text[size : size+2] {
+		case "/*":
+			depth, size = depth+1, size+2
+		case "*/":
+			depth, size = depth-1, size+2
+		default:
+			size++
+		}
+		if depth == 0 {
+			return comment, size
+		}
+	}
+	return broken, 0
+}

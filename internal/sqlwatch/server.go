@@ -1,0 +1,266 @@
+package sqlwatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/throttler/probe"
+)
+
+const (
+	// patience is long because giving up closes the connection, and a server in trouble may not grant another.
+	patience       = 30 * time.Second
+	connectTimeout = 5 * time.Second
+	inspectEvery   = 5 * time.Second
+	maxHolders     = 20
+)
+
+// An engine is one kind of server, on one connection that it opens when it must.
+type engine interface {
+	// inspect learns what seldom changes. Its error may be a missing grant.
+	inspect(context.Context) (facts, error)
+	// sessions returns all but the engine's own. They have their texts, and nothing that comes of those.
+	sessions(context.Context) (map[int64]*seen, error)
+	// findBlockers gives waiting sessions their blockers.
+	findBlockers(context.Context, map[int64]*seen) error
+	// stop cancels a statement or ends an idle session, unless it has moved on since it was seen.
+	stop(context.Context, *seen) (stopped bool, err error)
+	close()
+}
+
+type facts struct {
+	user                  string
+	allowed               int // connections
+	warning, cannotCancel string
+}
+
+// seen is a session with what only this package needs of it.
+type seen struct {
+	Session
+	text text   // dropped once it is parsed
+	hash uint64 // of text
+	name string // of the connection
+
+	// connection, transaction and began tell it from another with its ID, and from its other transactions and statements.
+	connection, transaction string
+	began                   int64
+
+	client     bool  // it counts towards the limit of connections
+	background bool  // it is of interest only when it blocks others
+	leader     int64 // the session whose statement it helps with
+	wrote      bool  // its transaction has written an unknown amount
+	blockers   []int64
+	awaits     string // the lock, in the engine's terms
+
+	statement   statement
+	statementAt time.Time     // when the server last showed it
+	touched     []string      // the tables that its transaction was seen to name
+	writing     time.Duration // how long its transaction was seen to work on writes
+	stoppedAt   time.Time
+}
+
+// A Server is one database host. It keeps one connection, and is for one goroutine.
+type Server struct {
+	host    string
+	dialect dialect
+	engine  engine
+
+	facts       facts
+	inspectedAt time.Time
+	last        map[int64]*seen
+	sampledAt   time.Time
+	// userShared says that the app signs in as we do. Anyone may cancel what their own user runs.
+	userShared bool
+}
+
+// Open prepares to sample the server at u, without connecting. Its type is "postgres" or "mysql".
+func Open(storeType string, u *url.URL) (s *Server, err error) {
+	s = &Server{host: probe.Addr(storeType, u)}
+	switch storeType {
+	case probe.Postgres:
+		s.dialect = dialect{postgres: true}
+		s.engine, err = openPostgres(u)
+	case probe.MySQL:
+		s.dialect = dialect{escapes: true}
+		s.engine, err = openMySQL(u)
+	default:
+		err = fmt.Errorf("a store of type %s has no SQL sessions", storeType)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close ends the connection.
+func (s *Server) Close() { s.engine.close() }
+
+// Sample looks at the server once.
+func (s *Server) Sample(ctx context.Context) Sample {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := s.read(ctx); err != nil {
+		s.inspectedAt = time.Time{}
+		failed := Sample{Host: s.host, Error: oneLine(err)}
+		if errors.Is(err, probe.ErrPrivilege) {
+			failed.CannotCancel = failed.Error
+		}
+		return failed
+	}
+	sample := Sample{
+		Host: s.host, Postgres: s.dialect.postgres, Warning: s.facts.warning, CannotCancel: s.facts.cannotCancel,
+	}
+	sample.Connections = s.connections()
+	for _, session := range s.last {
+		if session.matters() {
+			sample.Sessions = append(sample.Sessions, session.Session)
+			s.userShared = s.userShared || session.User == s.facts.user && session.Protected == ""
+		}
+	}
+	if s.userShared {
+		sample.CannotCancel = ""
+	}
+	slices.SortFunc(sample.Sessions, func(a, b Session) int {
+		return cmp.Or(cmp.Compare(b.Blocks, a.Blocks), cmp.Compare(b.Age, a.Age), cmp.Compare(a.ID, b.ID))
+	})
+	return sample
+}
+
+func oneLine(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "the server does not answer"
+	}
+	return strings.Join(strings.Fields(err.Error()), " ")
+}
+
+func (s *seen) matters() bool {
+	return s.Blocks > 0 || s.State != Idle && !s.background && s.Protected != own
+}
+
+func (s *Server) read(ctx context.Context) (err error) {
+	if time.Since(s.inspectedAt) > inspectEvery {
+		s.facts, err = s.engine.inspect(ctx)
+		if err != nil {
+			return err
+		}
+		s.inspectedAt = time.Now()
+	}
+	sessions, err := s.engine.sessions(ctx)
+	if err != nil {
+		return err
+	}
+	now, waiting := time.Now(), false
+	for id, session := range sessions {
+		before := s.last[id]
+		if before == nil || before.connection != session.connection {
+			before = new(seen)
+		}
+		s.interpret(session, before, now)
+		waiting = waiting || session.State == Waiting
+	}
+	for _, session := range sessions {
+		if leader := sessions[session.leader]; leader != nil {
+			session.Who, session.Protected = leader.Who, leader.Protected
+		}
+	}
+	s.last, s.sampledAt = sessions, now
+	if waiting {
+		err = s.engine.findBlockers(ctx, sessions)
+		link(sessions)
+	}
+	return err
+}
+
+// largeWriteTime makes a write large where the server does not count its rows.
+const largeWriteTime = 500 * time.Millisecond
+
+// interpret works out whose session it is, from its text and from how it was seen before.
+func (s *Server) interpret(session, before *seen, now time.Time) {
+	sameTransaction := session.transaction != "" && session.transaction == before.transaction
+	if session.text != (text{}) {
+		session.hash, session.statement, session.statementAt = session.text.hash(), before.statement, now
+		if session.hash != before.hash {
+			session.statement = s.dialect.parse(session.text)
+		}
+		session.text = text{}
+	} else if session.State == Idle || sameTransaction || now.Sub(before.statementAt) < session.TransactionAge {
+		// MySQL forgets a statement at its end. One from before this transaction may have been another job's.
+		session.statement, session.statementAt = before.statement, before.statementAt
+	}
+
+	named, who := readName(session.name), session.statement.Who
+	if who.Job == "" {
+		who.Job, who.Tenant = named.Job, cmp.Or(who.Tenant, named.Tenant)
+	} else if who.Job == named.Job {
+		who.Tenant = cmp.Or(who.Tenant, named.Tenant)
+	}
+	who.App = cmp.Or(who.App, named.App, name(session.User))
+	session.Who = who
+
+	if named.App == own {
+		session.Protected = own
+	}
+	session.Protected = cmp.Or(session.Protected, session.statement.protected, protectedName(named.App), protectedName(session.User))
+	session.touched = session.statement.tables
+	if sameTransaction {
+		session.Protected = cmp.Or(session.Protected, before.Protected)
+		session.writing = before.writing
+		session.touched = union(before.touched, session.statement.tables)
+	}
+	if session.wrote && session.statement.writes && session.State == Running && session.Wait != WaitSleep {
+		session.writing += min(session.Age, now.Sub(s.sampledAt))
+	}
+	session.LargeWrite = session.LargeWrite || session.writing >= largeWriteTime
+	if session.began == before.began && session.Age >= before.Age && session.State == before.State {
+		session.stoppedAt = before.stoppedAt
+	}
+}
+
+func union(a, b []string) []string {
+	const most = 64
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+	return all[:min(len(all), most)]
+}
+
+func (s *Server) connections() Connections {
+	c := Connections{Used: 1, Allowed: s.facts.allowed} // ours
+	counts := map[Who]int{}
+	for _, session := range s.last {
+		if session.client {
+			who := session.Who
+			c.Used++
+			counts[Who{Job: who.Job, Tenant: who.Tenant, App: who.App}]++
+		}
+	}
+	holders := slices.SortedFunc(maps.Keys(counts), func(a, b Who) int {
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), a.compare(b))
+	})
+	for _, who := range holders[:min(len(holders), maxHolders)] {
+		c.Holders = append(c.Holders, Holder{who, counts[who]})
+	}
+	return c
+}
+
+// Stop cancels the statement that the last sample showed a session to run, or ends the session if it was idle.
+// It reports false if the session has moved on, or was told to stop a moment ago.
+func (s *Server) Stop(ctx context.Context, id int64) (stopped bool, err error) {
+	const again = 10 * time.Second
+	session := s.last[id]
+	if session == nil || session.leader != 0 || time.Since(session.stoppedAt) < again {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	stopped, err = s.engine.stop(ctx, session)
+	if stopped {
+		session.stoppedAt = time.Now()
+	}
+	return stopped, err
+}

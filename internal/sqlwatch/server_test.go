@@ -1,0 +1,166 @@
+package sqlwatch_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/sqlwatch"
+	"github.com/heatsink/heatsink/test/testenv"
+)
+
+func TestRealServers(t *testing.T) {
+	t.Parallel()
+	onEveryServer(t, aStatementIsTracedAndCancelled, theNextStatementIsNotCancelled, waitingIsChargedToTheHolder,
+		aWaitingAlterIsNotTheRoot, anEarlierJobIsNotBlamed, aLargeWriteIsSpared, missingGrantsAreNamed)
+}
+
+func aStatementIsTracedAndCancelled(r *rig) {
+	c := r.connect()
+	long := "'" + strings.Repeat("secret ", 300) + "'"
+	statement := "/*job='Billing%3A%3ASync',tenant='42'*/ SELECT " + r.sleep(600) + " FROM orders WHERE note <> " + long
+	outcome := c.begin(sqlwatch.Running, statement)
+	s := c.until("it sleeps", func(s sqlwatch.Session) bool { return s.Wait == sqlwatch.WaitSleep })
+	if s.Job != "Billing::Sync" || s.Tenant != "42" || s.App != "app" || !strings.HasSuffix(s.Query, "WHERE note <> …") {
+		r.Errorf("got %+v", s)
+	}
+	c.stop(true)
+	<-outcome
+	c.do("SELECT 1") // the connection lives
+
+	if r.postgres() {
+		c.do("SET application_name = 'job:Report/a%2Fb'")
+	}
+	c.begin(sqlwatch.Running, "SELECT "+r.sleep(600)+" /*job:Report*/")
+	c.until("its tags are read", func(s sqlwatch.Session) bool {
+		return s.Job == "Report" && (s.Tenant == "a/b" || !r.postgres())
+	})
+}
+
+func theNextStatementIsNotCancelled(r *rig) {
+	holder, c := r.connect().do("BEGIN", "UPDATE orders SET note = 'x'"), r.connect()
+	first := c.begin(sqlwatch.Waiting, "UPDATE orders SET note = 'y'")
+	holder.do("COMMIT")
+	<-first
+
+	// A second watcher sees the next statement begin, while the first still has its old sample.
+	other := *r
+	other.server = openAs(r.T, r.SQLServer, "monitor")
+	next := client{&other, c.conn, c.id}
+	next.begin(sqlwatch.Running, "SELECT "+r.sleep(600))
+	c.stop(false)
+	next.until("it still runs", func(s sqlwatch.Session) bool { return s.State == sqlwatch.Running })
+}
+
+func waitingIsChargedToTheHolder(r *rig) {
+	holder := r.connect().do("BEGIN", "/*job='Holder'*/ UPDATE orders SET note = 'x' WHERE id = 1")
+	bystander := r.connect().do("BEGIN", "UPDATE orders SET note = 'x' WHERE id = 2")
+	var outcomes []<-chan error
+	for range 4 {
+		update := "/*job='Order'*/ UPDATE orders SET note = 'y' WHERE id = 1"
+		outcomes = append(outcomes, r.connect().begin(sqlwatch.Waiting, update))
+	}
+	sample := r.await("all wait for the holder", func(s sqlwatch.Sample) bool { return holder.in(s).Blocks == 4 })
+	if r.kind == "mysql-no-schema" {
+		if _, spared := (sqlwatch.Rule{}).Judge(holder.in(sample)); spared != "it may not be the blocker" {
+			r.Errorf("a guess is spared as %q", spared)
+		}
+		bystander.do("COMMIT")
+		sample = r.await("only one can be the holder", func(s sqlwatch.Sample) bool { return !holder.in(s).Guessed })
+	}
+	rows := sqlwatch.LoadOf(sample)
+	// Elsewhere the server has forgotten the holder's statement.
+	tagged := r.postgres() || r.kind == "mysql"
+	if len(rows) != 2 || rows[0].Load != 5 || tagged && rows[0].Job != "Holder" || rows[1].Load != 0 || rows[1].Waiting != 4 {
+		r.Errorf("got %+v", rows)
+	}
+	var stopped []int64
+	for _, v := range (sqlwatch.Rule{All: true}).Verdicts(sample) {
+		if v.Spared == "" {
+			stopped = append(stopped, v.ID)
+		}
+	}
+	if !slices.Equal(stopped, []int64{holder.id}) {
+		r.Errorf("a rule for all would stop %v, want only %d", stopped, holder.id)
+	}
+	holder.stop(true)
+	for _, outcome := range outcomes {
+		if err := <-outcome; err != nil {
+			r.Error(err)
+		}
+	}
+}
+
+func aWaitingAlterIsNotTheRoot(r *rig) {
+	holder, alter, reader := r.connect().do("BEGIN", "SELECT * FROM orders"), r.connect(), r.connect()
+	holder.until("it is the older", func(s sqlwatch.Session) bool { return s.Age > time.Second/4 })
+	altered := alter.begin(sqlwatch.Waiting, "ALTER TABLE orders ADD COLUMN total INT")
+	reader.begin(sqlwatch.Waiting, "SELECT * FROM orders")
+	sample := r.await("both wait for the holder", func(s sqlwatch.Sample) bool { return holder.in(s).Blocks == 2 })
+	if reader.in(sample).BlockedBy != alter.id || alter.in(sample).Protected != "maintenance" || holder.in(sample).Guessed {
+		r.Errorf("got %+v", sample)
+	}
+	holder.stop(true)
+	if err := <-altered; err != nil {
+		r.Error(err)
+	}
+}
+
+func anEarlierJobIsNotBlamed(r *rig) {
+	other, c := r.connect().do("BEGIN", "UPDATE orders SET note = 'x'"), r.connect().do("BEGIN")
+	outcome := c.begin(sqlwatch.Waiting, "/*job='Earlier'*/ UPDATE orders SET note = 'y'")
+	other.do("COMMIT")
+	<-outcome
+	idle := func(s sqlwatch.Session) bool { return s.State == sqlwatch.IdleInTransaction }
+	if s := c.until("it idles", idle); s.Job != "Earlier" {
+		r.Errorf("an idle transaction has lost its job: %+v", s)
+	}
+	c.do("COMMIT", "BEGIN", "UPDATE orders SET note = 'z'")
+	if s := c.until("it idles again", idle); s.Job != "" {
+		r.Errorf("the next transaction is put down to %s", s.Job)
+	}
+}
+
+func aLargeWriteIsSpared(r *rig) {
+	c := r.connect().do("BEGIN", "UPDATE orders SET note = 'x'")
+	if s := c.until("it is seen", func(sqlwatch.Session) bool { return true }); s.LargeWrite {
+		r.Error("two rows are a large write")
+	}
+	if r.postgres() {
+		c.begin(sqlwatch.Running, "INSERT INTO orders SELECT generate_series(3, 1e9::int)")
+	} else {
+		digits := "(SELECT 0 n UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 UNION SELECT 5 UNION SELECT 6)"
+		c.do(fmt.Sprintf("INSERT INTO orders SELECT CONCAT(1, a.n, b.n, c.n, d.n, e.n), '' "+
+			"FROM %s a, %[1]s b, %[1]s c, %[1]s d, %[1]s e", digits))
+	}
+	s := c.until("it is large", func(s sqlwatch.Session) bool { return s.LargeWrite })
+	if _, spared := (sqlwatch.Rule{}).Judge(s); spared != "it is a large write" {
+		r.Errorf("spared as %q", spared)
+	}
+}
+
+func missingGrantsAreNamed(r *rig) {
+	bare, c := openAs(r.T, r.SQLServer, "bare"), r.connect()
+	outcome := c.begin(sqlwatch.Running, "SELECT "+r.sleep(600))
+	// Running each GRANT as it is given must be enough, without a restart.
+	granted := map[string]bool{}
+	testenv.Eventually(r, "nothing is missing", func() error {
+		s := sampleAfterPause(r.Context(), bare)
+		for _, problem := range []string{s.Error, s.Warning, s.CannotCancel} {
+			if _, grant, found := strings.Cut(problem, "; run "); found && !granted[grant] {
+				granted[grant] = true
+				r.Exec(grant)
+			}
+		}
+		if strings.Contains(s.Error+s.Warning+s.CannotCancel, "GRANT") || c.in(s).ID == 0 {
+			return fmt.Errorf("%+v", s)
+		}
+		return nil
+	})
+	if stopped, err := bare.Stop(r.Context(), c.id); !stopped || len(granted) < 2 {
+		r.Fatalf("after %v: %v, %v", granted, stopped, err)
+	}
+	<-outcome
+}
