@@ -124,39 +124,55 @@ func Merge(summaries ...Summary) Summary {
 
 // leaders sorts keys by requests, and drops those that lead by no measure.
 func leaders(keys []KeyLoad) []KeyLoad {
-	slices.SortFunc(keys, func(a, b KeyLoad) int {
-		if order := cmp.Compare(b.Requests(), a.Requests()); order != 0 {
-			return order
-		}
-		return cmp.Compare(a.Key, b.Key)
-	})
-	if len(keys) <= summaryKeys {
-		return keys
+	order := make([]*KeyLoad, len(keys))
+	for i := range keys {
+		order[i] = &keys[i]
 	}
-	keep, order := make([]bool, len(keys)), make([]int, len(keys))
+	slices.SortFunc(order, func(a, b *KeyLoad) int {
+		if a.Requests() != b.Requests() {
+			return cmp.Compare(b.Requests(), a.Requests())
+		}
+		return strings.Compare(a.Key, b.Key)
+	})
+	keep, values := make([]bool, len(keys)), make([]float64, len(keys))
 	for _, measure := range []func(Load) float64{
 		Load.Requests,
 		func(l Load) float64 { return l.Reads },
 		func(l Load) float64 { return l.Writes },
 		func(l Load) float64 { return l.Bytes },
 	} {
-		for i := range order {
-			order[i] = i
+		for i, k := range order {
+			values[i] = measure(k.Load)
 		}
-		slices.SortFunc(order, func(a, b int) int {
-			return cmp.Or(cmp.Compare(measure(keys[b].Load), measure(keys[a].Load)), a-b)
-		})
-		for _, i := range order[:summaryKeys] {
-			keep[i] = true
-		}
+		markLargest(values, keep)
 	}
 	var kept []KeyLoad
-	for i, k := range keys {
+	for i, k := range order {
 		if keep[i] {
-			kept = append(kept, k)
+			kept = append(kept, *k)
 		}
 	}
 	return kept
+}
+
+// markLargest marks the places of the summaryKeys largest values, and the earliest of equals.
+func markLargest(values []float64, marks []bool) {
+	if len(values) == 0 {
+		return
+	}
+	largest := slices.Clone(values)
+	slices.Sort(largest)
+	largest = largest[max(0, len(values)-summaryKeys):]
+	least, equals := largest[0], 0
+	for equals < len(largest) && largest[equals] == least {
+		equals++
+	}
+	for i, v := range values {
+		if v == least {
+			equals--
+		}
+		marks[i] = marks[i] || v > least || v == least && equals >= 0
+	}
 }
 
 // Skew returns the requests that reach the busiest shard, divided by the mean

@@ -28,8 +28,7 @@ type Stage struct {
 	wait  time.Duration
 	meter *meter
 
-	// buckets has the capped tenants. The map is replaced, never changed.
-	buckets          atomic.Pointer[map[string]*bucket]
+	caps             atomic.Pointer[capSet]
 	delayed, refused atomic.Uint64
 
 	mu   sync.Mutex
@@ -46,7 +45,7 @@ func New(opts Options) (*Stage, error) {
 		return nil, err
 	}
 	s := &Stage{key: opts.Key, wait: opts.Wait, meter: m}
-	s.buckets.Store(new(map[string]*bucket))
+	s.caps.Store(new(capSet))
 	return s, nil
 }
 
@@ -54,11 +53,11 @@ func New(opts Options) (*Stage, error) {
 func (s *Stage) Admit(ctx context.Context, b *call.Batch) {
 	n := call.Notes[notes](b, s)
 	n.charges = n.charges[:0]
-	buckets := *s.buckets.Load()
-	if len(buckets) == 0 {
+	caps := s.caps.Load()
+	if !caps.mayCharge(b.Calls, &s.key) {
 		return
 	}
-	wait := s.charge(b, n, buckets)
+	wait := s.charge(b, n, caps.buckets)
 	if wait > 0 {
 		timer := time.NewTimer(wait)
 		defer timer.Stop()
@@ -97,7 +96,7 @@ func (s *Stage) Tick(now time.Time) {
 	defer s.mu.Unlock()
 	s.uses = Uses{}
 	s.meter.adapt(now)
-	for _, b := range *s.buckets.Load() {
+	for _, b := range s.caps.Load().buckets {
 		use, ok := b.takeStock(now)
 		if ok {
 			s.uses[b.ID] = use
@@ -110,7 +109,7 @@ func (s *Stage) Share(now time.Time, d Division, counted Uses) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.division, s.counted = d, counted
-	for _, b := range *s.buckets.Load() {
+	for _, b := range s.caps.Load().buckets {
 		b.setShare(now, d.share(b.Cap, counted))
 	}
 }
@@ -126,12 +125,12 @@ func (s *Stage) Uses() Uses {
 func (s *Stage) SetCaps(now time.Time, caps []Cap) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	old, next := *s.buckets.Load(), make(map[string]*bucket, len(caps))
+	old, next := s.caps.Load().buckets, make(map[string]*bucket, len(caps))
 	for _, c := range caps {
 		next[c.Tenant] = old[c.Tenant]
 		if next[c.Tenant] == nil || next[c.Tenant].Cap != c {
 			next[c.Tenant] = newBucket(c, now, s.division.share(c, s.counted))
 		}
 	}
-	s.buckets.Store(&next)
+	s.caps.Store(newCapSet(next))
 }
