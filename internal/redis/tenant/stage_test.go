@@ -278,7 +278,7 @@ func TestRefusedClientsDoNotReturnTogether(t *testing.T) {
 	s.SetCaps(now, []Cap{{"id", "acme", once}})
 	for range 200 {
 		c := &call.Call{Cmd: new(command.Info), Keys: []int{0}, Args: [][]byte{[]byte("t:acme:k")}}
-		wait := s.charge(&call.Batch{Calls: []*call.Call{c}, Now: now}, new(notes), *s.buckets.Load())
+		wait := s.charge(&call.Batch{Calls: []*call.Call{c}, Now: now}, new(notes), s.caps.Load().buckets)
 		if c.Fate() == call.Answered {
 			waits = append(waits, wait)
 		}
