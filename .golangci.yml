@@ -65,14 +65,14 @@ linters:
       rules:
         public-packages:
           list-mode: lax
-          files: ["${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "!$test"]
+          files: ["${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/sqltag/**", "${config-path}/table/**", "!$test"]
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/control, desc: take a snapshot or a small interface}
             - {pkg: github.com/heatsink/heatsink/internal/apiv1, desc: take a snapshot or a small interface}
             - {pkg: github.com/heatsink/heatsink/internal/redis, desc: the proxy builds on these packages}
         drivers-only-in-adapters:
           list-mode: lax
-          files: ["${config-path}/*.go", "${config-path}/heat/*.go", "${config-path}/shard/*.go", "${config-path}/shield/*.go", "${config-path}/counter/*.go", "${config-path}/rollup/*.go", "${config-path}/throttle/*.go", "${config-path}/jobs/*.go", "${config-path}/spreadid/*.go", "${config-path}/table/*.go", "${config-path}/test/testenv/*.go", "!$test"]
+          files: ["${config-path}/*.go", "${config-path}/heat/*.go", "${config-path}/shard/*.go", "${config-path}/shield/*.go", "${config-path}/counter/*.go", "${config-path}/rollup/*.go", "${config-path}/throttle/*.go", "${config-path}/jobs/*.go", "${config-path}/spreadid/*.go", "${config-path}/sqltag/*.go", "${config-path}/table/*.go", "${config-path}/test/testenv/*.go", "!$test"]
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: a driver belongs in an adapter subpackage}
             - {pkg: github.com/go-sql-driver, desc: a driver belongs in an adapter subpackage}
@@ -111,7 +111,7 @@ linters:
             - {pkg: github.com/heatsink/heatsink/internal/throttler, desc: it is in a layer above}
         engines:
           list-mode: lax
-          files: ["${config-path}/internal/control/**", "${config-path}/internal/redis/**", "${config-path}/internal/jobengine/**", "${config-path}/internal/throttler/**", "${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/table/**", "!$test"]
+          files: ["${config-path}/internal/control/**", "${config-path}/internal/redis/**", "${config-path}/internal/jobengine/**", "${config-path}/internal/throttler/**", "${config-path}/heat/**", "${config-path}/shard/**", "${config-path}/shield/**", "${config-path}/counter/**", "${config-path}/rollup/**", "${config-path}/throttle/**", "${config-path}/jobs/**", "${config-path}/spreadid/**", "${config-path}/sqltag/**", "${config-path}/table/**", "!$test"]
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/autopilot, desc: it is in a layer above}
             - {pkg: github.com/heatsink/heatsink/internal/config, desc: a feature maps configuration onto options}

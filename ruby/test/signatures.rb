@@ -12,6 +12,7 @@ TracePoint.trace(:call) do |call|
   called |= [[call.defined_class, call.method_id]] if call.path.include?("/lib/heatsink/")
 end
 require_relative "sidekiq_test"
+require_relative "tags_test"
 
 def declared(node, outer = Object)
   return [] unless node.respond_to?(:members)

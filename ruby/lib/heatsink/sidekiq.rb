@@ -2,9 +2,11 @@
 
 require "sidekiq"
 require_relative "sidekiq/api"
+require_relative "sidekiq/drivers"
 require_relative "sidekiq/gate"
 require_relative "sidekiq/inline"
 require_relative "sidekiq/middleware"
+require_relative "sidekiq/tags"
 
 module Heatsink
   # Applies a Heatsink server's job rules from inside Sidekiq. The server judges
@@ -31,6 +33,22 @@ module Heatsink
         config.on(:startup) { gate.worker = (config.respond_to?(:[]) ? config : config.options)[:identity] }
       end
       nil
+    end
+
+    # Tells the database which job and tenant each statement is for. It needs no server.
+    # The block gets a job's arguments and its payload, and returns its tenant.
+    def self.tag_sql(&tenant)
+      require "sidekiq/api"
+      ::Sidekiq.configure_server do |config|
+        config.server_middleware.add(TagMiddleware, tenant)
+        config.on(:startup) { hook_drivers }
+      end
+      nil
+    end
+
+    def self.hook_drivers
+      ::PG::Connection.prepend(Named) if defined?(::PG::Connection)
+      ::Mysql2::Client.prepend(Commented) if defined?(::Mysql2::Client)
     end
   end
 end
