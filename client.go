@@ -34,8 +34,10 @@ const (
 type Options struct {
 	// Token is the server's API token, if it has one.
 	Token string
-	// Actor is the name under which the history records this client's interventions.
+	// Actor is the name under which the history records this client's acts. A named token overrules it.
 	Actor string
+	// Reason is what the history gives for this client's undos, replays, purges, moves and assignments.
+	Reason string
 	// HTTPClient makes the requests. The default is [http.DefaultClient].
 	HTTPClient *http.Client
 	// Logger is told when reports stop reaching the server. The default is to say nothing.
@@ -136,6 +138,9 @@ func (c *Client) newRequest(ctx context.Context, method, path string, in any) (*
 	}
 	if c.opts.Actor != "" {
 		req.Header.Set(apiv1.ActorHeader, url.PathEscape(c.opts.Actor))
+	}
+	if c.opts.Reason != "" {
+		req.Header.Set(apiv1.ReasonHeader, url.PathEscape(c.opts.Reason))
 	}
 	return req, nil
 }

@@ -10,13 +10,9 @@ import (
 )
 
 // Intervention is something that a person or Heatsink does to traffic. Its
-// fields are ID, Kind, Target, Params, Actor, Reason, CreatedAt and ExpiresAt,
-// which is zero if it lasts until undone.
+// fields are ID, Kind, Target, Params, Actor, Reason, CreatedAt, ExpiresAt,
+// which is zero if it lasts until undone, and Replaces.
 type Intervention = apiv1.Intervention
-
-// Event is one line of the history: At that time, an Actor took an Action
-// ("created", "replaced", "undone" or "expired") on an Intervention.
-type Event = apiv1.Event
 
 // InterventionRequest describes an intervention to create.
 type InterventionRequest struct {
@@ -34,7 +30,8 @@ type InterventionRequest struct {
 }
 
 // Intervene creates an intervention, in place of any that has the same kind
-// and target. When it returns, the intervention is stored, in force on this
+// and target. That one comes back when this one expires, if it has time left.
+// When Intervene returns, the intervention is stored, in force on this
 // client's node, and on its way to the others.
 func (c *Client) Intervene(ctx context.Context, req InterventionRequest) (Intervention, error) {
 	var made Intervention
@@ -58,9 +55,9 @@ func (c *Client) Undo(ctx context.Context, id string) (Intervention, error) {
 	return undone, err
 }
 
-// History lists what lately happened to interventions, newest first.
-func (c *Client) History(ctx context.Context) ([]Event, error) {
-	var history apiv1.History
-	err := c.do(ctx, http.MethodGet, "/v1/history", nil, &history)
-	return history.Events, err
+// Restore is Undo that also brings back what the intervention replaced. It works after a plain Undo too.
+func (c *Client) Restore(ctx context.Context, id string) (Intervention, error) {
+	var undone Intervention
+	err := c.do(ctx, http.MethodDelete, "/v1/interventions/"+url.PathEscape(id)+"?restore=true", nil, &undone)
+	return undone, err
 }

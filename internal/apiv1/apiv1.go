@@ -4,8 +4,11 @@
 // Fields are only ever added. Lengths of time are seconds, in fields that say so.
 package apiv1
 
-// ActorHeader names who makes a request, percent-encoded, for the history of interventions.
-const ActorHeader = "Heatsink-Actor"
+// These headers say who makes a request and why, percent-encoded, for the history.
+const (
+	ActorHeader  = "Heatsink-Actor"
+	ReasonHeader = "Heatsink-Reason"
+)
 
 // Problem is the body of every error, as RFC 9457 defines it.
 type Problem struct {

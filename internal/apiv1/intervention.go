@@ -15,12 +15,13 @@ type Intervention struct {
 	Kind      string            `json:"kind" example:"pin"`
 	Target    string            `json:"target" doc:"What it acts on; the kind decides whether that is a key, a pattern or a name."`
 	Params    map[string]string `json:"params,omitempty" doc:"Settings particular to the kind."`
-	Actor     string            `json:"actor" doc:"Who made it, by their own account."`
+	Actor     string            `json:"actor" doc:"Who made it: a token's name, or else their own account."`
 	Reason    string            `json:"reason"`
 	Incident  string            `json:"incident,omitempty" doc:"The ID of the incident that it was made for."`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at,omitzero" required:"false" doc:"Absent if it lasts until undone."`
 	Caveats   []string          `json:"caveats,omitempty" doc:"What a job rule does not reach. Only in the reply that makes it."`
+	Replaces  []Intervention    `json:"replaces,omitempty" doc:"What it has replaced, latest first. When it expires, the first whose time has not run out returns."`
 }
 
 // InterventionRequest asks for an intervention. It replaces any that has the same kind and target.
@@ -36,25 +37,4 @@ type InterventionRequest struct {
 // Interventions lists what is in force, oldest first.
 type Interventions struct {
 	Interventions []Intervention `json:"interventions"`
-}
-
-// What can happen to an intervention.
-const (
-	ActionCreated  = "created"
-	ActionReplaced = "replaced"
-	ActionUndone   = "undone"
-	ActionExpired  = "expired"
-)
-
-// Event is one line of the history of interventions.
-type Event struct {
-	At           time.Time    `json:"at"`
-	Action       string       `json:"action" enum:"created,replaced,undone,expired"`
-	Actor        string       `json:"actor" doc:"Who took this action."`
-	Intervention Intervention `json:"intervention"`
-}
-
-// History lists events, newest first.
-type History struct {
-	Events []Event `json:"events"`
 }

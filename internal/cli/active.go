@@ -6,13 +6,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/human"
 )
 
 type activeCmd struct {
-	History bool `help:"List who lately did what, newest first."`
+	History bool `help:"List the whole history instead, as heatsink history does page by page."`
 	serverFlags
 	jsonFlag
 }
@@ -25,12 +24,13 @@ func (*activeCmd) Help() string {
 }
 
 func (c *activeCmd) Run(ctx context.Context, con *console) error {
+	if c.History {
+		all := historyCmd{Limit: apiv1.MaxHistoryPage, serverFlags: c.serverFlags, jsonFlag: c.jsonFlag}
+		return all.Run(ctx, con)
+	}
 	client, err := c.client()
 	if err != nil {
 		return err
-	}
-	if c.History {
-		return c.printHistory(ctx, con, client)
 	}
 	active, err := client.Active(ctx)
 	switch {
@@ -50,29 +50,10 @@ func (c *activeCmd) Run(ctx context.Context, con *console) error {
 	return con.table([]string{"ID", "KIND", "TARGET", "AGE", "ENDS", "ACTOR", "REASON"}, rows)
 }
 
-func (c *activeCmd) printHistory(ctx context.Context, con *console, client *heatsink.Client) error {
-	events, err := client.History(ctx)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(apiv1.History{Events: events})
-	case len(events) == 0:
-		con.notef("No intervention has been made yet.")
-		return nil
-	}
-	var rows [][]string
-	for _, e := range events {
-		iv := e.Intervention
-		at := e.At.Local().Format(time.RFC3339)
-		rows = append(rows, []string{at, e.Actor, e.Action, iv.ID, iv.Kind, human.Target(iv), iv.Reason})
-	}
-	return con.table([]string{"TIME", "ACTOR", "ACTION", "ID", "KIND", "TARGET", "REASON"}, rows)
-}
-
 type undoCmd struct {
-	ID string `arg:"" help:"The id that active lists."`
-	serverFlags
+	ID      string `arg:"" help:"The id that active lists."`
+	Restore bool   `help:"Bring back the intervention that it replaced. That also works after a plain undo."`
+	actFlags
 	jsonFlag
 }
 
@@ -93,7 +74,11 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	held := heldBy(ctx, client, id)
-	undone, err := client.Undo(ctx, id)
+	undo := client.Undo
+	if c.Restore {
+		undo = client.Restore
+	}
+	undone, err := undo(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -101,6 +86,12 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 		return con.json(undone)
 	}
 	err = con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
+	if len(undone.Replaces) > 0 && c.Restore {
+		err = errors.Join(err, con.linef("Back in force: %s", human.Intervention(undone.Replaces[0])))
+	} else if len(undone.Replaces) > 0 {
+		const offer = "It had replaced %s. To bring that back: heatsink undo %s --restore"
+		con.notef(offer, human.Intervention(undone.Replaces[0]), id)
+	}
 	for _, line := range describeHeld(id, held) {
 		err = errors.Join(err, con.linef("%s", line))
 	}

@@ -28,17 +28,18 @@ const (
 )
 
 type commands struct {
-	Demo   demoCmd   `cmd:"" help:"Watch Heatsink contain a viral key, a flooding tenant and a runaway job. It needs no Redis."`
-	Look   lookCmd   `cmd:"" help:"Look at a database for ten seconds, and say who is loading it. It needs no node."`
-	Serve  serveCmd  `cmd:"" help:"Run a node: the Redis proxy, job control, the throttler, the API and the dashboard."`
-	Config configCmd `cmd:"" help:"Work with configuration files."`
-	Top    topCmd    `cmd:"" help:"Show the hottest keys, each shard's load, and what Heatsink does about them."`
-	Hot    hotCmd    `cmd:"" help:"Overrule what is done about hot keys."`
-	Active activeCmd `cmd:"" help:"List the interventions in force, or their history."`
-	Undo   undoCmd   `cmd:"" help:"Remove an intervention."`
-	Shard  shardCmd  `cmd:"" help:"Work with the Redis shards behind the proxy."`
-	Shell  shellCmd  `cmd:"" help:"Show the shells' load, and which tenant is in which."`
-	Move   moveCmd   `cmd:"" help:"Follow and abort moves of keys between shards."`
+	Demo    demoCmd    `cmd:"" help:"Watch Heatsink contain a viral key, a flooding tenant and a runaway job. It needs no Redis."`
+	Look    lookCmd    `cmd:"" help:"Look at a database for ten seconds, and say who is loading it. It needs no node."`
+	Serve   serveCmd   `cmd:"" help:"Run a node: the Redis proxy, job control, the throttler, the API and the dashboard."`
+	Config  configCmd  `cmd:"" help:"Work with configuration files."`
+	Top     topCmd     `cmd:"" help:"Show the hottest keys, each shard's load, and what Heatsink does about them."`
+	Hot     hotCmd     `cmd:"" help:"Overrule what is done about hot keys."`
+	Active  activeCmd  `cmd:"" help:"List the interventions in force."`
+	History historyCmd `cmd:"" help:"List who did what, when and why."`
+	Undo    undoCmd    `cmd:"" help:"Remove an intervention."`
+	Shard   shardCmd   `cmd:"" help:"Work with the Redis shards behind the proxy."`
+	Shell   shellCmd   `cmd:"" help:"Show the shells' load, and which tenant is in which."`
+	Move    moveCmd    `cmd:"" help:"Follow and abort moves of keys between shards."`
 
 	Incidents incidentsCmd `cmd:"" help:"Show what is wrong, who is behind it, and what has been done."`
 	SQL       sqlCmd       `cmd:"" name:"sql" help:"See and cancel the queries of the SQL stores."`

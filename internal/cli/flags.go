@@ -15,6 +15,7 @@ import (
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 // decodeString keeps an argument's bytes. Kong's own mapper replaces those that are not UTF-8.
@@ -52,8 +53,18 @@ type serverFlags struct {
 	CA     string `name:"ca" env:"HEATSINK_CA" placeholder:"FILE" help:"PEM certificates to trust for an https server."`
 }
 
-func (f serverFlags) client() (*heatsink.Client, error) {
-	opts := heatsink.Options{Token: f.Token, Actor: actor()}
+// actFlags is embedded in place of serverFlags by every command whose act goes into the history.
+type actFlags struct {
+	Reason string `placeholder:"TEXT" help:"Why, for whoever reads the history."`
+	serverFlags
+}
+
+func (f actFlags) client() (*heatsink.Client, error) { return f.clientFor(f.Reason) }
+
+func (f serverFlags) client() (*heatsink.Client, error) { return f.clientFor("") }
+
+func (f serverFlags) clientFor(reason string) (*heatsink.Client, error) {
+	opts := heatsink.Options{Token: f.Token, Actor: actor(), Reason: reason}
 	if f.CA != "" {
 		roots, err := config.LoadCAs(f.CA)
 		if err != nil {
@@ -88,9 +99,8 @@ func actor() string {
 
 // interventionFlags is embedded by every command that creates an intervention.
 type interventionFlags struct {
-	For    *time.Duration `placeholder:"DURATION" help:"End it after this long, such as 10m; by default it lasts until undone."`
-	Reason string         `placeholder:"TEXT" help:"Why, for whoever reads the history."`
-	serverFlags
+	For *time.Duration `placeholder:"DURATION" help:"End it after this long, such as 10m; by default it lasts until undone."`
+	actFlags
 	jsonFlag
 }
 
@@ -119,6 +129,14 @@ func (f interventionFlags) intervene(ctx context.Context, con *console, req heat
 	made, err := client.Intervene(ctx, req)
 	if err != nil {
 		return err
+	}
+	return f.print(con, made)
+}
+
+// print gives a new intervention's id, and says what it replaces.
+func (f interventionFlags) print(con *console, made heatsink.Intervention) error {
+	if replaces := human.Replaces(made); replaces != "" {
+		con.notef("%s", replaces)
 	}
 	if f.JSON {
 		return con.json(made)

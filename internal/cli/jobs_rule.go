@@ -64,7 +64,10 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	for _, caveat := range made.Caveats {
 		con.notef("%s", caveat)
 	}
-	return f.done(con, err, made, "%s", made.ID)
+	if err != nil {
+		return err
+	}
+	return f.print(con, made)
 }
 
 func (f ruleFlags) printDryRun(con *console, loads []heatsink.JobLoad) error {

@@ -24,7 +24,7 @@ type moveFlags struct {
 	AllowLessDurable bool        `help:"Accept a target with less persistence or fewer replicas than the source."`
 	TrustWriters     bool        `help:"Accept a source that will not show who writes its keys."`
 	DryRun           bool        `help:"Check and count, and move nothing."`
-	serverFlags
+	actFlags
 	jsonFlag
 }
 

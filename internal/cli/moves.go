@@ -95,7 +95,8 @@ func (c *moveWaitCmd) Run(ctx context.Context, con *console) error {
 
 type moveAbortCmd struct {
 	oneMove
-	Force bool `help:"End the move even if a shard is gone, and name the shards that may still hold copies."`
+	Reason string `placeholder:"TEXT" help:"Why, for whoever reads the history."`
+	Force  bool   `help:"End the move even if a shard is gone, and name the shards that may still hold copies."`
 }
 
 func (*moveAbortCmd) Help() string {
@@ -112,7 +113,7 @@ Examples:
 }
 
 func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
+	client, err := c.clientFor(c.Reason)
 	if err != nil {
 		return err
 	}
@@ -152,7 +153,7 @@ func (c *moveAbortCmd) force(ctx context.Context, con *console, client *heatsink
 
 type moveForgetCmd struct {
 	Node string `arg:"" help:"The node's name, as the waiting move gives it."`
-	serverFlags
+	actFlags
 }
 
 func (*moveForgetCmd) Help() string {

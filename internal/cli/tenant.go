@@ -33,7 +33,7 @@ type tenantAssignCmd struct {
 	Tenant string  `arg:"" help:"The tenant, as its jobs name it."`
 	Shell  *string `placeholder:"SHELL" help:"Its shell; empty for none."`
 	Store  *string `placeholder:"NAME" help:"The store that holds its rows; empty for none."`
-	serverFlags
+	actFlags
 	jsonFlag
 }
 
@@ -76,7 +76,7 @@ func warnOfShells(con *console, counts heatsink.Assigned) heatsink.Assigned {
 
 type tenantImportCmd struct {
 	File string `arg:"" help:"A table with the column tenant, and shell, store or both; - is standard input."`
-	serverFlags
+	actFlags
 	dialectFlag
 	jsonFlag
 }

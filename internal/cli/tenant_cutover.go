@@ -25,7 +25,7 @@ type tenantCutoverCmd struct {
 	Wait         time.Duration `default:"10s" help:"How long apps may take to end the tenant's writes."`
 	Lease        time.Duration `default:"15s" help:"How long the hold outlives this program, if it is killed."`
 	ForgetSilent bool          `help:"Go on without the apps that do not answer. Only if you know that they are gone: one that is not would lose writes."`
-	serverFlags
+	actFlags
 	jsonFlag
 }
 

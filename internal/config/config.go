@@ -20,24 +20,25 @@ import (
 
 // Config is everything that a node is told. Once loaded, it is not changed.
 type Config struct {
-	Listen      Addr     `yaml:"listen"`
-	Advertise   Addr     `yaml:"advertise"`
-	MaxClients  int      `yaml:"max_clients"`
-	HTTP        Addr     `yaml:"http"`
-	HTTPHosts   []string `yaml:"http_hosts" reload:"live"`
-	Token       Secret   `yaml:"token"      reload:"live"`
-	Data        string   `yaml:"data"`
-	Node        string   `yaml:"node"`
-	Etcd        []URL    `yaml:"etcd"`
-	EtcdPrefix  string   `yaml:"etcd_prefix"`
-	EtcdCompact bool     `yaml:"etcd_compact"`
-	TLS         TLS      `yaml:"tls"`
-	Log         Log      `yaml:"log"`
-	Drain       Drain    `yaml:"drain"      reload:"live"`
-	Redis       *Redis   `yaml:"redis"`
-	Hot         Hot      `yaml:"hot"        reload:"live"`
-	Tenants     Tenants  `yaml:"tenants"`
-	HAProxy     *HAProxy `yaml:"haproxy"`
+	Listen      Addr                  `yaml:"listen"`
+	Advertise   Addr                  `yaml:"advertise"`
+	MaxClients  int                   `yaml:"max_clients"`
+	HTTP        Addr                  `yaml:"http"`
+	HTTPHosts   []string              `yaml:"http_hosts" reload:"live"`
+	Token       Secret                `yaml:"token"      reload:"live"`
+	Tokens      map[string]NamedToken `yaml:"tokens" reload:"live"`
+	Data        string                `yaml:"data"`
+	Node        string                `yaml:"node"`
+	Etcd        []URL                 `yaml:"etcd"`
+	EtcdPrefix  string                `yaml:"etcd_prefix"`
+	EtcdCompact bool                  `yaml:"etcd_compact"`
+	TLS         TLS                   `yaml:"tls"`
+	Log         Log                   `yaml:"log"`
+	Drain       Drain                 `yaml:"drain"      reload:"live"`
+	Redis       *Redis                `yaml:"redis"`
+	Hot         Hot                   `yaml:"hot"        reload:"live"`
+	Tenants     Tenants               `yaml:"tenants"`
+	HAProxy     *HAProxy              `yaml:"haproxy"`
 
 	Autopilot string    `yaml:"autopilot" reload:"live"`
 	Incidents Incidents `yaml:"incidents" reload:"live"`
@@ -58,17 +59,8 @@ func (c *Config) setDefaults() {
 // Given reports whether the file has a key, such as "http" or "hot.mode".
 func (c *Config) Given(key string) bool { return c.lines[key] > 0 }
 
-const minToken = 16
-
 func (c *Config) check(p *problems) {
-	if !c.HTTP.Loopback() && c.Token == "" && !p.failed("token") {
-		p.add("http", "%s is not loopback, so the API needs a token: set token, or HEATSINK_TOKEN", c.HTTP)
-	}
-	unprintable := func(r rune) bool { return r <= ' ' || r > '~' }
-	if token := c.Token.Reveal(); token != "" && (len(token) < minToken || strings.ContainsFunc(token, unprintable)) {
-		p.add("token", "must be at least %d printable ASCII characters with no spaces; "+
-			"`openssl rand -hex 16` makes one", minToken)
-	}
+	c.checkTokens(p)
 	if c.Redis != nil && c.Listen == c.HTTP && !strings.HasSuffix(string(c.HTTP), ":0") {
 		p.add("http", "%s is also the listen address; the two need different ports", c.HTTP)
 	}

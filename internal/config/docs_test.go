@@ -22,7 +22,7 @@ func readDoc(t *testing.T, path string) string {
 }
 
 func TestDocumentedSamplesAreValid(t *testing.T) {
-	anyVariable := func(string) (string, bool) { return "https://some.long.enough/value", true }
+	anyVariable := func(name string) (string, bool) { return "https://some.long.enough/" + name, true }
 	found := 0
 	for _, page := range testenv.DocPages(t, "../..") {
 		for _, sample := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readDoc(t, page), -1) {

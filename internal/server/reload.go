@@ -1,8 +1,10 @@
 package server
 
 import (
+	"context"
 	"strings"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
 )
 
@@ -28,5 +30,8 @@ func (s *Server) Reload(load func() (*config.Config, error)) bool {
 		log.Warn("some changed settings need a restart", "settings", strings.Join(keys, ", "))
 	}
 	log.Info("configuration reloaded")
+	s.env.Interventions.Record(context.Background(), apiv1.Event{
+		Action: apiv1.ActionReloaded, Actor: apiv1.SystemActor, Target: "the configuration of " + s.env.Name, Count: 1,
+	})
 	return true
 }

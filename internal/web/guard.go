@@ -1,9 +1,6 @@
 package web
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -38,18 +35,18 @@ type guard struct {
 }
 
 type guardRules struct {
-	token config.Secret
-	hosts []string // in lower case
+	tokens tokens
+	hosts  []string // in lower case
 }
 
-// Reload reads the token and the hosts.
+// Reload reads the tokens and the hosts.
 func (g *guard) Reload(cfg *config.Config) (apply func(), err error) {
 	// The address is the one in use: a new one in cfg waits for a restart.
-	if cfg.Token == "" && !g.addr.Loopback() {
+	if !cfg.HasToken() && !g.addr.Loopback() {
 		return nil, fmt.Errorf("%s is not loopback, so the API needs a token", g.addr)
 	}
 	machine, _ := os.Hostname()
-	rules := &guardRules{token: cfg.Token}
+	rules := &guardRules{tokens: tokensOf(cfg)}
 	for _, host := range append([]string{"localhost", machine, string(g.addr)}, cfg.HTTPHosts...) {
 		rules.hosts = append(rules.hosts, hostOf(host))
 	}
@@ -63,15 +60,19 @@ func (g *guard) Protect(a Access, h http.Handler) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		rules := g.rules.Load()
-		if a&needsToken != 0 {
-			if err := rules.checkToken(r); err != nil {
-				w.Header().Set("WWW-Authenticate", `Bearer realm="heatsink"`)
-				WriteProblem(w, http.StatusUnauthorized, err.Error())
-				return
-			}
+		holder, err := rules.tokens.identify(r)
+		if a&needsToken != 0 && err != nil {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="heatsink"`)
+			WriteProblem(w, http.StatusUnauthorized, err.Error())
+			return
+		}
+		if a&ChangesOpenly != 0 && holder.Viewer {
+			const why = "the token %s is a viewer's, which can change nothing"
+			WriteProblem(w, http.StatusForbidden, fmt.Sprintf(why, holder.Name))
+			return
 		}
 		// With no token, only the Host keeps a page whose name was pointed at loopback from reading key names.
-		if (a&ChangesOpenly != 0 || rules.token == "") && !rules.expects(r.Host) {
+		if (a&ChangesOpenly != 0 || len(rules.tokens) == 0) && !rules.expects(r.Host) {
 			const why = "the Host %.100q is not expected: if it names this server, add it to http_hosts"
 			WriteProblem(w, http.StatusForbidden, fmt.Sprintf(why, hostOf(r.Host)))
 			return
@@ -82,24 +83,8 @@ func (g *guard) Protect(a Access, h http.Handler) http.Handler {
 		}
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		h.ServeHTTP(w, r)
+		h.ServeHTTP(w, rules.tokens.sign(r, holder))
 	})
-}
-
-func (rules *guardRules) checkToken(r *http.Request) error {
-	if rules.token == "" {
-		return nil
-	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return errors.New("this server needs its API token: " +
-			"set HEATSINK_TOKEN, or send it as Authorization: Bearer TOKEN")
-	}
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(rules.token.Reveal()))
-	if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return errors.New("the API token is wrong")
-	}
-	return nil
 }
 
 // expects accepts any IP address, since only a name can be pointed at this server by someone else.

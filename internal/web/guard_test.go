@@ -73,3 +73,37 @@ func TestReloadCannotOpenAPublicAddress(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestNamedTokens(t *testing.T) {
+	g, err := NewRouter(&config.Config{HTTP: "0.0.0.0:8087", Token: testToken, Tokens: map[string]config.NamedToken{
+		"ana é":   {Token: "of-ana", Role: config.RoleOperator},
+		"grafana": {Token: "of-grafana", Role: config.RoleViewer},
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		token, claims string
+		needs         Access
+		want          string
+	}{
+		{"of-ana", "bo", Changes, "200 ana é"},
+		{"of-grafana", "bo", Reads, "200 grafana"},
+		{"of-grafana", "bo", Changes, "403 "},
+		{"of-grafana", "bo", ChangesOpenly, "403 "},
+		{"of-nobody", "bo", Reads, "401 "},
+		{testToken, "bo", Changes, "200 bo"},
+		{testToken, "Ana%20%C3%A9", Changes, "200 Ana é (unverified)"},
+	} {
+		req := httptest.NewRequest(http.MethodGet, "http://127.0.0.1:8087/", nil)
+		req.Header.Set("Authorization", "Bearer "+c.token)
+		req.Header.Set("Heatsink-Actor", c.claims)
+		reply, actor := httptest.NewRecorder(), ""
+		g.Protect(c.needs, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			actor = Caller{Header: r.Header.Get("Heatsink-Actor")}.Actor()
+		})).ServeHTTP(reply, req)
+		if got := fmt.Sprint(reply.Code, " ", actor); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // Op describes an operation of the API. The route is a method and a path, such as "GET /v1/top".
@@ -48,15 +50,26 @@ type ByID struct {
 
 // Caller is embedded in the input of an operation that records who called it.
 type Caller struct {
-	Header string `header:"Heatsink-Actor" default:"api" doc:"Who is acting, percent-encoded, for the history."`
+	Header string `header:"Heatsink-Actor" default:"api" doc:"Who is acting, percent-encoded, for the history. A named token overrules it."`
+	Why    string `header:"Heatsink-Reason" maxLength:"12288" doc:"Why, percent-encoded, for the history."`
 }
 
 // Actor returns the caller's name.
-func (c Caller) Actor() string {
-	if name, err := url.PathUnescape(c.Header); err == nil {
-		return name
+func (c Caller) Actor() string { return unescape(c.Header) }
+
+// Reason returns why the caller acts.
+func (c Caller) Reason() string { return unescape(c.Why) }
+
+// Did describes an act of the caller's for the history.
+func (c Caller) Did(action, target string, count int64) apiv1.Event {
+	return apiv1.Event{Action: action, Actor: c.Actor(), Reason: c.Reason(), Target: target, Count: count}
+}
+
+func unescape(header string) string {
+	if text, err := url.PathUnescape(header); err == nil {
+		return text
 	}
-	return c.Header
+	return header
 }
 
 // Change is a body, and who sent it.

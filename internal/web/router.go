@@ -63,12 +63,20 @@ func apiConfig() huma.Config {
 // NoToken is the Security of an operation that anyone may call.
 func NoToken() []map[string][]string { return []map[string][]string{} }
 
+const onlyReads = "only reads"
+
+// OnlyReads lets viewers call an operation that changes nothing, though its method is not GET.
+func OnlyReads(op huma.Operation) huma.Operation {
+	op.Metadata = map[string]any{onlyReads: true}
+	return op
+}
+
 // adapter puts each API operation behind the guard, so that none can be forgotten.
 type adapter struct{ *Router }
 
 func (a adapter) Handle(op *huma.Operation, handler func(huma.Context)) {
 	needs := Changes
-	if op.Method == http.MethodGet || op.Method == http.MethodHead {
+	if op.Method == http.MethodGet || op.Method == http.MethodHead || op.Metadata[onlyReads] == true {
 		needs = Reads
 	}
 	if op.Security != nil && len(op.Security) == 0 {

@@ -3,6 +3,7 @@ package intervention
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -21,10 +22,10 @@ func (r *Registry) Adopt(ctx context.Context, iv apiv1.Intervention) error {
 	if err := r.store.Sync(ctx); err != nil {
 		return err
 	}
-	errPresent := errors.New("it is in force")
-	_, err := r.install(ctx, iv, func(old apiv1.Intervention) error {
+	errPresent := errors.New("it is in force, or will return")
+	_, err := r.install(ctx, iv, func(_ *apiv1.Intervention, old apiv1.Intervention) error {
 		switch {
-		case old.ID == iv.ID:
+		case old.ID == iv.ID, waiting(old, iv.ID) >= 0:
 			return errPresent
 		case old.CreatedAt.After(iv.CreatedAt), r.Ended()[iv.ID]:
 			return ErrEnded
@@ -38,8 +39,9 @@ func (r *Registry) Adopt(ctx context.Context, iv apiv1.Intervention) error {
 }
 
 // Drop removes an intervention that has ended in another state store, if it is in force in this one.
+// What it replaced returns: if that has ended too, it will be dropped in its turn.
 func (r *Registry) Drop(ctx context.Context, id string) error {
-	if _, err := r.Undo(ctx, systemActor, id); !errors.Is(err, ErrNotFound) {
+	if _, err := r.end(ctx, Ending{ID: id, Actor: apiv1.SystemActor, Restore: true}); !errors.Is(err, ErrNotFound) {
 		return err
 	}
 	return nil
@@ -48,9 +50,11 @@ func (r *Registry) Drop(ctx context.Context, id string) error {
 // Ended returns the IDs of the interventions whose end is in the history.
 func (r *Registry) Ended() map[string]bool {
 	ids := map[string]bool{}
-	for _, event := range r.History() {
-		if event.Action != apiv1.ActionCreated {
-			ids[event.Intervention.ID] = true
+	for _, event := range slices.Backward(r.History()) {
+		if id := event.Intervention.ID; event.Action == apiv1.ActionReturned {
+			delete(ids, id)
+		} else if id != "" && event.Action != apiv1.ActionCreated {
+			ids[id] = true
 		}
 	}
 	return ids

@@ -15,15 +15,22 @@ import (
 	"github.com/heatsink/heatsink/internal/control/state"
 )
 
-// systemActor is the actor of what no person did.
-const systemActor = "heatsink"
-
-// Create stores an intervention, in place of any with the same kind and target.
+// Create stores an intervention, in place of any with the same kind and target. That one returns when this expires.
 func (r *Registry) Create(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
 	if _, err := r.check(actor, &req); err != nil {
 		return apiv1.Intervention{}, invalid{err}
 	}
 	return r.put(ctx, actor, req)
+}
+
+// Overwrite is Create for a caller to whom a second request is a correction: what it replaces never returns.
+func (r *Registry) Overwrite(
+	ctx context.Context, actor string, req apiv1.InterventionRequest,
+) (apiv1.Intervention, error) {
+	if _, err := r.check(actor, &req); err != nil {
+		return apiv1.Intervention{}, invalid{err}
+	}
+	return r.install(ctx, r.build(actor, req), func(*apiv1.Intervention, apiv1.Intervention) error { return nil })
 }
 
 // CreateChecked is Create for a request in canonical form, which its kind's feature has checked.
@@ -58,6 +65,10 @@ func (r *Registry) Add(ctx context.Context, actor string, req apiv1.Intervention
 }
 
 func (r *Registry) put(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
+	return r.install(ctx, r.build(actor, req), cover)
+}
+
+func (r *Registry) build(actor string, req apiv1.InterventionRequest) apiv1.Intervention {
 	iv := apiv1.Intervention{
 		ID: newID(), Kind: req.Kind, Target: req.Target, Params: req.Params,
 		Actor: actor, Reason: req.Reason, Incident: cmp.Or(req.Incident, r.relate(req.Reason)),
@@ -66,117 +77,40 @@ func (r *Registry) put(ctx context.Context, actor string, req apiv1.Intervention
 	if req.ForSeconds > 0 {
 		iv.ExpiresAt = iv.CreatedAt.Add(time.Duration(req.ForSeconds * float64(time.Second)))
 	}
-	return r.install(ctx, iv, func(apiv1.Intervention) error { return nil })
+	return iv
 }
 
-// install stores an intervention in place of any with its kind and target, unless refuse objects to that.
+// install stores an intervention in place of any with its kind and target. prepare may object to that, or change it.
 func (r *Registry) install(
-	ctx context.Context, iv apiv1.Intervention, refuse func(old apiv1.Intervention) error,
+	ctx context.Context, iv apiv1.Intervention, prepare func(iv *apiv1.Intervention, old apiv1.Intervention) error,
 ) (apiv1.Intervention, error) {
-	key, actor := fmt.Sprintf("%s/%.16x", iv.Kind, sha256.Sum256([]byte(iv.Target))), iv.Actor
+	key := fmt.Sprintf("%s/%.16x", iv.Kind, sha256.Sum256([]byte(iv.Target)))
+	var events []apiv1.Event
 	err := r.store.Update(ctx, func() ([]state.Op, error) {
-		old, err := r.active.Get(key)
-		if err == nil {
-			err = refuse(old.Value)
-		}
+		record, err := r.active.Get(key)
 		if err != nil {
 			return nil, err
 		}
-		var events []apiv1.Event
-		switch {
-		case old.Rev == 0 && len(r.active.Keys("")) >= MaxActive:
+		if record.Rev == 0 && len(r.active.Keys("")) >= MaxActive {
 			return nil, invalid{fmt.Errorf("%d interventions are in force, which is the limit: undo some", MaxActive)}
-		case old.Rev != 0 && expired(old.Value, iv.CreatedAt):
-			events = append(events, expiry(old.Value))
-		case old.Rev != 0:
-			events = append(events, apiv1.Event{
-				At: iv.CreatedAt, Action: apiv1.ActionReplaced, Actor: actor, Intervention: old.Value,
-			})
 		}
-		events = append(events, apiv1.Event{
-			At: iv.CreatedAt, Action: apiv1.ActionCreated, Actor: actor, Intervention: iv,
-		})
-		return append(r.remember(events...), r.active.Put(key, iv).IfRev(old.Rev)), nil
+		var old apiv1.Intervention
+		old, events = settle(record.Value, time.Now())
+		if err := prepare(&iv, old); err != nil {
+			return nil, err
+		}
+		if old.ID != "" {
+			events = append(events, event(iv.CreatedAt, apiv1.ActionReplaced, iv.Actor, iv.Reason, old))
+		}
+		events = append(events, event(iv.CreatedAt, apiv1.ActionCreated, iv.Actor, iv.Reason, iv))
+		return append(r.history.add(events...), r.active.Put(key, iv).IfRev(record.Rev)), nil
 	})
 	if err != nil {
 		return apiv1.Intervention{}, err
 	}
 	r.notify()
-	r.log.Info("intervention created", "id", iv.ID, "kind", iv.Kind, "target", iv.Target, "actor", actor, "reason",
-		iv.Reason)
+	r.announce(events...)
 	return iv, nil
-}
-
-// Undo removes an intervention of any kind, registered here or not, and returns it.
-func (r *Registry) Undo(ctx context.Context, actor, id string) (apiv1.Intervention, error) {
-	var iv apiv1.Intervention
-	if len(actor) > MaxText {
-		return iv, invalid{tooLong("actor", len(actor))}
-	}
-	// Another node may have created it a moment ago.
-	if err := r.store.Sync(ctx); err != nil {
-		return iv, err
-	}
-	err := r.store.Update(ctx, func() ([]state.Op, error) {
-		now := time.Now().UTC()
-		records, _ := r.active.List("")
-		for _, record := range records {
-			iv = record.Value
-			if iv.ID == id && !expired(iv, now) {
-				event := apiv1.Event{At: now, Action: apiv1.ActionUndone, Actor: actor, Intervention: iv}
-				return append(r.remember(event), r.active.Delete(record.Key).IfRev(record.Rev)), nil
-			}
-		}
-		return nil, fmt.Errorf("%w %.64q", ErrNotFound, id)
-	})
-	if err != nil {
-		return apiv1.Intervention{}, err
-	}
-	r.notify()
-	r.log.Info("intervention undone", "id", iv.ID, "kind", iv.Kind, "target", iv.Target, "actor", actor)
-	return iv, nil
-}
-
-// sweep moves expired interventions into the history at each signal. Every node tries, and one succeeds.
-func (r *Registry) sweep(ctx context.Context, signal <-chan struct{}) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-signal:
-		}
-		records, _ := r.active.List("")
-		for _, record := range records {
-			iv := record.Value
-			if !expired(iv, time.Now()) {
-				continue
-			}
-			ops := append(r.remember(expiry(iv)), r.active.Delete(record.Key).IfRev(record.Rev))
-			if err := r.store.Commit(ctx, ops...); err != nil {
-				break // Run signals again while any remains
-			}
-			r.log.Info("intervention expired", "id", iv.ID, "kind", iv.Kind, "target", iv.Target)
-		}
-	}
-}
-
-func expiry(iv apiv1.Intervention) apiv1.Event {
-	return apiv1.Event{At: iv.ExpiresAt, Action: apiv1.ActionExpired, Actor: systemActor, Intervention: iv}
-}
-
-// remember returns the writes that add events to the history and drop its oldest.
-func (r *Registry) remember(events ...apiv1.Event) []state.Op {
-	var ops []state.Op
-	for i, event := range events {
-		key := fmt.Sprintf("%020d-%d-%s", event.At.UnixNano(), i, event.Intervention.ID)
-		ops = append(ops, r.history.Put(key, event))
-	}
-	keys := r.history.Keys("")
-	excess := min(len(keys)+len(events)-MaxHistory, state.MaxOps/2)
-	for _, key := range keys[:max(excess, 0)] {
-		ops = append(ops, r.history.Delete(key))
-	}
-	return ops
 }
 
 func (r *Registry) check(actor string, req *apiv1.InterventionRequest) (Kind, error) {

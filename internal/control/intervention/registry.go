@@ -23,7 +23,8 @@ import (
 // Limits, all far above real use.
 const (
 	MaxActive  = 10_000
-	MaxHistory = 1_000
+	MaxHistory = 2_000 // of people's acts, and as many automatic ones
+	MaxWaiting = 8     // replaced interventions that wait behind one
 	MaxYears   = 10
 	MaxText    = 4096 // bytes in each of the target, the actor, the reason, and all params together
 )
@@ -51,10 +52,12 @@ type Kind struct {
 type Registry struct {
 	store *state.Store
 	// An intervention's key derives from its kind and target, so that two nodes cannot both create one.
-	active  state.Table[apiv1.Intervention]
-	history state.Table[apiv1.Event]
-	log     *slog.Logger
-	relate  func(reason string) (incident string)
+	active     state.Table[apiv1.Intervention]
+	history    history
+	unrecorded chan apiv1.Event
+	listen     func(apiv1.Event)
+	log        *slog.Logger
+	relate     func(reason string) (incident string)
 
 	// mu is held while followers are called, so that they see changes in order.
 	mu        sync.Mutex
@@ -72,12 +75,14 @@ type follower struct {
 // New returns the registry of the interventions in store.
 func New(store *state.Store, log *slog.Logger) *Registry {
 	return &Registry{
-		store:   store,
-		active:  state.NewTable[apiv1.Intervention](store, "interventions", 1),
-		history: state.NewTable[apiv1.Event](store, "history", 1),
-		log:     log,
-		relate:  func(string) string { return "" },
-		kinds:   map[string]Kind{},
+		store:      store,
+		active:     state.NewTable[apiv1.Intervention](store, "interventions", 1),
+		history:    newHistory(store),
+		unrecorded: make(chan apiv1.Event, MaxHistory),
+		listen:     func(apiv1.Event) {},
+		log:        log,
+		relate:     func(string) string { return "" },
+		kinds:      map[string]Kind{},
 	}
 }
 
@@ -124,16 +129,6 @@ func (r *Registry) Counts() map[string]int {
 	return registered
 }
 
-// History returns the latest events, newest first.
-func (r *Registry) History() []apiv1.Event {
-	records, _ := r.history.List("") // events of a later version are left out
-	events := make([]apiv1.Event, 0, len(records))
-	for _, record := range slices.Backward(records) {
-		events = append(events, record.Value)
-	}
-	return events
-}
-
 // Run keeps followers current and clears away expired interventions, until ctx ends.
 func (r *Registry) Run(ctx context.Context) {
 	// Sweeping may wait for etcd, and must not delay an expiry on this node.
@@ -141,6 +136,7 @@ func (r *Registry) Run(ctx context.Context) {
 	defer sweeper.Wait()
 	expired := make(chan struct{}, 1)
 	sweeper.Go(func() { r.sweep(ctx, expired) })
+	sweeper.Go(func() { r.recordLate(ctx) })
 
 	changed := r.active.Watch(ctx)
 	for {
@@ -192,7 +188,7 @@ func (r *Registry) notify() (wait time.Duration, overdue bool) {
 func inForce(records []state.Record[apiv1.Intervention], kinds []string, now time.Time) []apiv1.Intervention {
 	list := []apiv1.Intervention{}
 	for _, record := range records {
-		if iv := record.Value; !expired(iv, now) && (len(kinds) == 0 || slices.Contains(kinds, iv.Kind)) {
+		if iv, _ := settle(record.Value, now); iv.ID != "" && (len(kinds) == 0 || slices.Contains(kinds, iv.Kind)) {
 			list = append(list, iv)
 		}
 	}

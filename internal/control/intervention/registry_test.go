@@ -101,6 +101,9 @@ func TestLifeOfAnIntervention(t *testing.T) {
 		}
 		time.Sleep(time.Nanosecond)
 		synctest.Wait()
+		expect("b")
+		time.Sleep(time.Until(replaced.ExpiresAt))
+		synctest.Wait()
 		expect("")
 
 		for _, id := range []string{a.ID, replaced.ID, b.ID} {
@@ -113,7 +116,8 @@ func TestLifeOfAnIntervention(t *testing.T) {
 			history = append(history, fmt.Sprint(e.Actor, " ", e.Action, " ", e.Intervention.Kind, " ", e.Intervention.Target))
 		}
 		want := []string{
-			"heatsink expired pin b", "bo undone pin a", "ana created pin b", "ana replaced pin b",
+			"heatsink expired pin b", "heatsink returned pin b", "heatsink expired pin b",
+			"bo undone pin a", "ana created pin b", "ana replaced pin b",
 			"ana created pin b", "ana created deny a", "ana created pin a",
 		}
 		if !slices.Equal(history, want) {
@@ -157,7 +161,7 @@ func fill(ctx context.Context, r *Registry, n int, put func(key string) state.Op
 
 func TestHistoryIsBounded(t *testing.T) {
 	r := start(t)
-	if err := fill(t.Context(), r, MaxHistory, func(key string) state.Op { return r.history.Put(key, apiv1.Event{Actor: key}) }); err != nil {
+	if err := fill(t.Context(), r, MaxHistory, func(key string) state.Op { return r.history.people.Put(key, apiv1.Event{Actor: key}) }); err != nil {
 		t.Fatal(err)
 	}
 	made := create(t, r, "pin", "a", 0)

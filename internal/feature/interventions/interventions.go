@@ -2,10 +2,12 @@
 package interventions
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/web"
 )
@@ -30,16 +32,24 @@ func Serve(env feature.Env) {
 	op.DefaultStatus = http.StatusCreated
 	type request = web.Change[apiv1.InterventionRequest]
 	web.Route(env.Routes, op, func(ctx context.Context, in *request) (apiv1.Intervention, error) {
+		in.Body.Reason = cmp.Or(in.Body.Reason, in.Reason())
 		return registry.Create(ctx, in.Actor(), in.Body)
 	})
 
 	op = web.Op("DELETE /v1/interventions/{id}", "undo-intervention", "Undo an intervention")
-	web.Route(env.Routes, op, func(ctx context.Context, in *web.ChangeByID) (apiv1.Intervention, error) {
-		return registry.Undo(ctx, in.Actor(), in.ID)
+	web.Route(env.Routes, op, func(ctx context.Context, in *undoInput) (apiv1.Intervention, error) {
+		return registry.End(ctx, intervention.Ending{
+			ID: in.ID, Actor: in.Actor(), Reason: in.Reason(), Restore: in.Restore,
+		})
 	})
 
-	op = web.Op("GET /v1/history", "list-history", "List who lately did what, newest first")
-	web.Route(env.Routes, op, func(context.Context, *web.None) (apiv1.History, error) {
-		return apiv1.History{Events: registry.History()}, nil
+	op = web.Op("GET /v1/history", "list-history", "List who did what, newest first")
+	web.Route(env.Routes, op, func(_ context.Context, in *apiv1.HistoryQuery) (apiv1.History, error) {
+		return registry.Search(*in), nil
 	})
+}
+
+type undoInput struct {
+	web.ChangeByID
+	Restore bool `query:"restore" doc:"Bring back what it replaced. That also works after a plain undo."`
 }

@@ -124,6 +124,7 @@ func (j *Feature) routeRules() {
 
 	op = web.Op("POST /v1/jobs/rules/dry-run", "try-job-rule",
 		"Show what a rule would match, in the queues and in recent traffic")
+	op = web.OnlyReads(op)
 	route(j, op, asksRedis(j, func(ctx context.Context, in *web.Body[apiv1.JobRule]) (apiv1.JobLoads, error) {
 		loads, err := j.TryJobRule(ctx, in.Body)
 		return apiv1.JobLoads{Jobs: loads}, err

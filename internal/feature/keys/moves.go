@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -24,11 +25,12 @@ import (
 )
 
 type abortMoveInput struct {
-	ID    string `path:"id"`
-	Force bool   `query:"force" doc:"End it, switched or not, even if copies are left on a shard that cannot be reached."`
+	web.ChangeByID
+	Force bool `query:"force" doc:"End it, switched or not, even if copies are left on a shard that cannot be reached."`
 }
 
 type forgetNodeInput struct {
+	web.Caller
 	Name string `path:"name"`
 }
 
@@ -36,10 +38,11 @@ type forgetNodeInput struct {
 type moves struct {
 	mover  *mover.Mover // nil if no key can move
 	whyNot error
+	record func(context.Context, apiv1.Event)
 }
 
 func newMoves(ctx context.Context, env feature.Env, cfg *config.Config, b *backend.Backend) (*moves, error) {
-	m := &moves{whyNot: cannotMove(cfg, b)}
+	m := &moves{whyNot: cannotMove(cfg, b), record: env.Interventions.Record}
 	m.route(env.Routes)
 	if b == nil || b.Topology().Placement == nil {
 		return m, nil
@@ -71,7 +74,11 @@ func (m *moves) route(r *web.Router) {
 
 	op := web.Op("POST /v1/moves", "start-move", "Check a move of keys between shards, and queue it")
 	routeMove(m, r, op, func(ctx context.Context, in *web.Change[apiv1.MoveRequest]) (apiv1.Move, error) {
-		return m.mover.Start(ctx, in.Body, in.Actor())
+		move, err := m.mover.Start(ctx, in.Body, in.Actor())
+		if err == nil && !move.DryRun {
+			m.record(ctx, in.Did(apiv1.ActionStarted, nameOf(move), move.Keys))
+		}
+		return move, err
 	})
 
 	op = web.Op("GET /v1/moves/{id}", "get-move", "Show a move's progress")
@@ -79,7 +86,11 @@ func (m *moves) route(r *web.Router) {
 
 	op = web.Op("POST /v1/moves/{id}/abort", "abort-move", "Undo a move that has not switched")
 	routeMove(m, r, op, func(ctx context.Context, in *abortMoveInput) (apiv1.Move, error) {
-		return m.mover.Abort(ctx, in.ID, in.Force)
+		move, err := m.mover.Abort(ctx, in.ID, in.Force)
+		if err == nil {
+			m.record(ctx, in.Did(apiv1.ActionAborted, nameOf(move), move.Copied))
+		}
+		return move, err
 	})
 
 	op = web.Op("DELETE /v1/moves/nodes/{name}", "forget-node", "Stop moves from waiting for a node that is gone")
@@ -87,8 +98,18 @@ func (m *moves) route(r *web.Router) {
 		if m.mover == nil {
 			return m.whyNot
 		}
-		return moveProblem(m.mover.Forget(ctx, in.Name))
+		err := m.mover.Forget(ctx, in.Name)
+		if err == nil {
+			m.record(ctx, in.Did(apiv1.ActionForgot, "node "+in.Name, 1))
+		}
+		return moveProblem(err)
 	})
+}
+
+// nameOf says which move the history means.
+func nameOf(move apiv1.Move) string {
+	what := strings.TrimSpace(move.Kind + " " + move.Tenant)
+	return fmt.Sprintf("move %s: %s to %s", move.ID, what, strings.Join(move.Targets, ", "))
 }
 
 // routeMove serves an operation that needs the mover.

@@ -2,6 +2,7 @@ package tenants
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -98,9 +99,10 @@ type renewCutoverInput struct {
 }
 
 func (c *cutovers) routeCutovers(r *web.Router) {
-	logged := func(what string, by web.Caller, co apiv1.Cutover, err error) (apiv1.Cutover, error) {
+	record := func(ctx context.Context, action string, by web.Caller, co apiv1.Cutover, err error) (apiv1.Cutover, error) {
 		if err == nil {
-			c.site.Log.Info(what, "id", co.ID, "tenant", co.Tenant, "from", co.From, "to", co.To, "actor", by.Actor())
+			target := fmt.Sprintf("cutover %s: tenant %s from %s to %s", co.ID, co.Tenant, co.From, co.To)
+			c.site.Interventions.Record(ctx, by.Did(action, target, 1))
 		}
 		return co, problem(err)
 	}
@@ -114,7 +116,7 @@ func (c *cutovers) routeCutovers(r *web.Router) {
 	op.DefaultStatus = http.StatusCreated
 	web.Route(r, op, func(ctx context.Context, in *web.Change[apiv1.CutoverRequest]) (apiv1.Cutover, error) {
 		co, err := c.Begin(ctx, in.Actor(), in.Body, c.site.Stores())
-		return logged("cutover begun", in.Caller, co, err)
+		return record(ctx, apiv1.ActionStarted, in.Caller, co, err)
 	})
 
 	op = web.Op("POST /v1/cutovers/{id}/renew", "renew-cutover",
@@ -128,13 +130,13 @@ func (c *cutovers) routeCutovers(r *web.Router) {
 	op = web.Op("POST /v1/cutovers/{id}/finish", "finish-cutover", "Give the tenant its new store, and release it")
 	web.Route(r, op, func(ctx context.Context, in *web.ChangeByID) (apiv1.Cutover, error) {
 		co, err := c.Finish(ctx, in.ID)
-		return logged("cutover finished", in.Caller, co, err)
+		return record(ctx, apiv1.ActionFinished, in.Caller, co, err)
 	})
 
 	op = web.Op("DELETE /v1/cutovers/{id}", "abort-cutover", "Release the tenant where it was")
 	web.Route(r, op, func(ctx context.Context, in *web.ChangeByID) (apiv1.Cutover, error) {
 		co, err := c.Abort(ctx, in.ID)
-		return logged("cutover aborted", in.Caller, co, err)
+		return record(ctx, apiv1.ActionAborted, in.Caller, co, err)
 	})
 }
 

@@ -1,8 +1,10 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -39,12 +41,28 @@ func (s *site) assign(ctx context.Context, in *web.Change[apiv1.Assignments]) (a
 	if errors.Is(err, directory.ErrInvalid) {
 		return counts, problem(err)
 	}
-	s.Log.Info("tenants assigned",
-		"added", counts.Added, "changed", counts.Changed, "removed", counts.Removed, "actor", in.Actor())
+	if changed := counts.Added + counts.Changed + counts.Removed; changed > 0 {
+		s.Interventions.Record(ctx, in.Did(apiv1.ActionAssigned, describe(in.Body.Tenants), int64(changed)))
+	}
 	if err == nil {
 		counts.Warning = s.unserved(ctx, in.Body.Tenants)
 	}
 	return counts, err
+}
+
+// describe says which assignments the history means.
+func describe(list []apiv1.Assignment) string {
+	if len(list) > 1 {
+		return fmt.Sprintf("tenant %s and %d more", list[0].Tenant, len(list)-1)
+	}
+	text := "tenant " + list[0].Tenant
+	if shell := list[0].Shell; shell != nil {
+		text += ", to shell " + cmp.Or(*shell, "none")
+	}
+	if store := list[0].Store; store != nil {
+		text += ", to store " + cmp.Or(*store, "none")
+	}
+	return text
 }
 
 // unserved names the shells that these tenants' jobs now go to, and that have no

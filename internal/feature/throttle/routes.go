@@ -30,6 +30,7 @@ func (f *Feature) routeFreno(env feature.Env, cfg *config.Config) {
 	env.Routes.Intercept(func(next http.Handler) http.Handler {
 		return freno.NewHandler(freno.Options{
 			Throttler: f.throttler, Interventions: env.Interventions, Sync: env.State.Sync, Node: env.Name, Next: next,
+			TokenName:    func(r *http.Request) string { return web.HolderOf(r.Context()).Name },
 			GuardReads:   func(h http.Handler) http.Handler { return env.Routes.Protect(toRead, h) },
 			GuardChanges: func(h http.Handler) http.Handler { return env.Routes.Protect(toChange, h) },
 		})

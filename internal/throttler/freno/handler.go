@@ -16,7 +16,7 @@ import (
 
 // Interventions is where denies and skipped hosts are kept.
 type Interventions interface {
-	Create(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error)
+	Overwrite(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error)
 	Undo(ctx context.Context, actor, id string) (apiv1.Intervention, error)
 	Active(kinds ...string) []apiv1.Intervention
 }
@@ -31,6 +31,8 @@ type Options struct {
 	Node string
 	// GuardReads and GuardChanges wrap every route but checks and health.
 	GuardReads, GuardChanges func(http.Handler) http.Handler
+	// TokenName gives the name of a request's token, or "".
+	TokenName func(*http.Request) string
 	// Next takes the requests that are not for Freno's routes.
 	Next http.Handler
 }

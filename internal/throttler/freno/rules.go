@@ -1,6 +1,7 @@
 package freno
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -15,7 +16,9 @@ const (
 	maxMinutes  = 10 * 365 * 24 * 60
 )
 
-func actor(r *http.Request) string { return "freno@" + CallerAddress("", r.RemoteAddr) }
+func (h *handler) actor(r *http.Request) string {
+	return cmp.Or(h.TokenName(r), apiv1.FrenoActor+"@"+CallerAddress("", r.RemoteAddr))
+}
 
 // minutes reads a path parameter, which is zero if the route has none.
 func minutes(r *http.Request, name string) (time.Duration, error) {
@@ -52,7 +55,7 @@ func (h *handler) set(r *http.Request, req apiv1.InterventionRequest, ttl time.D
 		return h.remove(r, req.Kind, req.Target)
 	}
 	req.ForSeconds = ttl.Seconds()
-	_, err := h.Interventions.Create(r.Context(), actor(r), req)
+	_, err := h.Interventions.Overwrite(r.Context(), h.actor(r), req)
 	return err
 }
 
@@ -65,7 +68,7 @@ func (h *handler) remove(r *http.Request, kind, target string) error {
 	if !ok {
 		return nil
 	}
-	_, err := h.Interventions.Undo(r.Context(), actor(r), iv.ID)
+	_, err := h.Interventions.Undo(r.Context(), h.actor(r), iv.ID)
 	if _, still := h.find(kind, target); !still {
 		return nil
 	}
