@@ -109,7 +109,7 @@ func (r *Registry) install(
 		return apiv1.Intervention{}, err
 	}
 	r.notify()
-	r.announce(events...)
+	r.logEvents(events...)
 	return iv, nil
 }
 

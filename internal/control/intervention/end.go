@@ -111,7 +111,7 @@ func (r *Registry) end(ctx context.Context, e Ending) (undone apiv1.Intervention
 		return apiv1.Intervention{}, err
 	}
 	r.notify()
-	r.announce(events...)
+	r.logEvents(events...)
 	return undone, nil
 }
 
@@ -179,7 +179,7 @@ func (r *Registry) sweep(ctx context.Context, signal <-chan struct{}) {
 			if r.store.Commit(ctx, append(r.history.add(events...), r.write(record, current))...) != nil {
 				break // Run signals again while any remains
 			}
-			r.announce(events...)
+			r.logEvents(events...)
 		}
 	}
 }

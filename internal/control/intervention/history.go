@@ -32,6 +32,8 @@ func event(at time.Time, action, actor, reason string, iv apiv1.Intervention) ap
 	return apiv1.Event{At: at, Action: action, Actor: actor, Reason: reason, Intervention: iv}
 }
 
+func stamp(at time.Time) string { return fmt.Sprintf("%020d-", at.UnixNano()) }
+
 // add returns the writes that add events, and that make room for them.
 func (h history) add(events ...apiv1.Event) []state.Op {
 	var ops []state.Op
@@ -41,7 +43,7 @@ func (h history) add(events ...apiv1.Event) []state.Op {
 		if apiv1.Automatic(e.Actor) {
 			table = h.automatic
 		}
-		key := fmt.Sprintf("%020d-%02d-%.8s.%.4x", e.At.UnixNano(), i, rand.Text(), sha256.Sum256([]byte(e.Actor)))
+		key := fmt.Sprintf("%s%02d-%.8s.%.4x", stamp(e.At), i, rand.Text(), sha256.Sum256([]byte(e.Actor)))
 		ops = append(ops, table.Put(key, e))
 		added[table]++
 	}
@@ -81,7 +83,7 @@ func (r *Registry) Record(ctx context.Context, e apiv1.Event) {
 	for _, text := range []*string{&e.Actor, &e.Reason, &e.Target} {
 		*text = strings.ToValidUTF8((*text)[:min(len(*text), MaxText)], "")
 	}
-	r.announce(e)
+	r.logEvents(e)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordWait)
 	defer cancel()
 	if r.store.Commit(ctx, r.history.add(e)...) == nil {
@@ -111,15 +113,12 @@ func (r *Registry) recorded(ctx context.Context, e apiv1.Event) bool {
 	if r.store.Sync(ctx) != nil {
 		return false
 	}
-	at := fmt.Sprintf("%020d-", e.At.UnixNano())
+	at := stamp(e.At)
 	return len(r.history.people.Keys(at))+len(r.history.automatic.Keys(at)) > 0 ||
 		r.store.Commit(ctx, r.history.add(e)...) == nil
 }
 
-// Listen sets what is told of each event that this node records. It must not block. Call Listen before Run.
-func (r *Registry) Listen(listen func(apiv1.Event)) { r.listen = listen }
-
-func (r *Registry) announce(events ...apiv1.Event) {
+func (r *Registry) logEvents(events ...apiv1.Event) {
 	for _, e := range events {
 		if iv := e.Intervention; iv.ID != "" {
 			r.log.Info("intervention "+e.Action,
@@ -128,7 +127,6 @@ func (r *Registry) announce(events ...apiv1.Event) {
 			r.log.Info("acted",
 				"action", e.Action, "target", e.Target, "count", e.Count, "actor", e.Actor, "reason", e.Reason)
 		}
-		r.listen(e)
 	}
 }
 
@@ -142,6 +140,10 @@ func (r *Registry) Search(q apiv1.HistoryQuery) apiv1.History {
 	if q.Before != "" {
 		end, _ := slices.BinarySearch(keys, q.Before)
 		keys = keys[:end]
+	}
+	if q.Since.After(time.Unix(0, 0)) {
+		start, _ := slices.BinarySearch(keys, stamp(q.Since))
+		keys = keys[start:]
 	}
 	page, last := apiv1.History{Events: []apiv1.Event{}}, ""
 	for _, key := range slices.Backward(keys) {
@@ -180,7 +182,7 @@ func matches(q apiv1.HistoryQuery, e apiv1.Event) bool {
 	switch {
 	case q.Action != "" && q.Action != e.Action, q.Kind != "" && q.Kind != iv.Kind:
 		return false
-	case q.People && apiv1.Automatic(e.Actor), e.At.Before(q.Since):
+	case q.People && apiv1.Automatic(e.Actor):
 		return false
 	}
 	return has(q.Actor, e.Actor) && has(q.Text, e.Target, e.Reason, iv.ID, iv.Target, iv.Incident)

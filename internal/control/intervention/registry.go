@@ -55,7 +55,6 @@ type Registry struct {
 	active     state.Table[apiv1.Intervention]
 	history    history
 	unrecorded chan apiv1.Event
-	listen     func(apiv1.Event)
 	log        *slog.Logger
 	relate     func(reason string) (incident string)
 
@@ -79,7 +78,6 @@ func New(store *state.Store, log *slog.Logger) *Registry {
 		active:     state.NewTable[apiv1.Intervention](store, "interventions", 1),
 		history:    newHistory(store),
 		unrecorded: make(chan apiv1.Event, MaxHistory),
-		listen:     func(apiv1.Event) {},
 		log:        log,
 		relate:     func(string) string { return "" },
 		kinds:      map[string]Kind{},
