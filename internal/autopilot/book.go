@@ -20,8 +20,6 @@ var ErrNotFound = errors.New("there is no incident with the id")
 // An entry is an incident as stored.
 type entry struct {
 	Incident apiv1.Incident `json:"incident"`
-	// Posted counts the steps that the webhook is done with.
-	Posted int `json:"posted"`
 }
 
 // Open and ended incidents have keys of their own, so that each second's work reads only the few open ones.

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"reflect"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,23 +43,16 @@ type Options struct {
 	Sources []Source
 }
 
-type configuration struct {
-	Settings
-	webhook string
-}
-
 // A Pilot runs a Policy on one node. It is safe for concurrent use.
 type Pilot struct {
 	opts   Options
 	book   book
 	lease  fleet.Lease[string]
-	config atomic.Pointer[configuration]
+	config atomic.Pointer[Settings]
 	now    atomic.Pointer[map[string]apiv1.IncidentNow] // by incident
 
 	policy  *Policy // these two belong to Run
 	samples int
-
-	posted, postFailures atomic.Uint64
 }
 
 // New returns a Pilot, which needs Configure before anything else.
@@ -72,16 +64,14 @@ func New(opts Options) *Pilot {
 	}
 }
 
-// Configure replaces the settings, and the webhook's URL, which may be empty.
-func (p *Pilot) Configure(settings Settings, webhook string) {
-	p.config.Store(&configuration{settings, webhook})
-}
+// Configure replaces the settings.
+func (p *Pilot) Configure(settings Settings) { p.config.Store(&settings) }
 
-// Run takes a sample each second and posts to the webhook, until ctx ends.
+// Leads reports whether this node opens incidents and acts for the fleet.
+func (p *Pilot) Leads() bool { return p.lease.Held() }
+
+// Run takes a sample each second, until ctx ends.
 func (p *Pilot) Run(ctx context.Context) {
-	var poster sync.WaitGroup
-	defer poster.Wait()
-	poster.Go(func() { p.post(ctx) })
 	for tick := time.Tick(time.Second); ; {
 		select {
 		case <-tick:
@@ -116,7 +106,7 @@ func (p *Pilot) step(ctx context.Context) {
 	for i, r := range records {
 		stored[r.Value.Incident.ID], open[i] = r, r.Value.Incident
 	}
-	p.policy.Settings = p.config.Load().Settings
+	p.policy.Settings = *p.config.Load()
 	decisions := p.policy.Step(sample, open)
 	now := make(map[string]apiv1.IncidentNow, len(decisions))
 	for _, d := range decisions {
@@ -146,7 +136,7 @@ func (p *Pilot) carryOut(ctx context.Context, old state.Record[entry], d Decisio
 		return nil
 	}
 	// Even with nothing to change, this shows that the node still leads and that nobody has acted meanwhile.
-	if err := p.lease.Commit(ctx, p.book.put(old, entry{in, old.Value.Posted})...); err != nil {
+	if err := p.lease.Commit(ctx, p.book.put(old, entry{in})...); err != nil {
 		return err
 	}
 	p.log(in, len(old.Value.Incident.Timeline))
@@ -243,7 +233,7 @@ func (p *Pilot) withNow(in apiv1.Incident) apiv1.Incident {
 
 // NamedIn returns the ID of an open incident that a reason names, or "".
 func (p *Pilot) NamedIn(text string) string {
-	for _, in := range p.Stats().Current {
+	for _, in := range p.Current() {
 		if strings.Contains(text, reason(in.ID)) {
 			return in.ID
 		}
@@ -263,20 +253,12 @@ func (p *Pilot) Incidents() apiv1.Incidents {
 	return list
 }
 
-// Stats are a node's figures for metrics.
-type Stats struct {
-	Leads                bool
-	Posted, PostFailures uint64
-	// Current is the incidents that have not ended.
-	Current []apiv1.Incident
-}
-
-// Stats returns this node's figures.
-func (p *Pilot) Stats() Stats {
-	s := Stats{Leads: p.lease.Held(), Posted: p.posted.Load(), PostFailures: p.postFailures.Load()}
+// Current returns the incidents that have not ended.
+func (p *Pilot) Current() []apiv1.Incident {
+	var current []apiv1.Incident
 	records, _ := p.book.table.List(openKeys) // step reports those that cannot be read
 	for _, r := range records {
-		s.Current = append(s.Current, r.Value.Incident)
+		current = append(current, r.Value.Incident)
 	}
-	return s
+	return current
 }

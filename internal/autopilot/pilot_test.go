@@ -73,7 +73,7 @@ func newTestPilot(t *testing.T, node string, etcd ...string) *testPilot {
 	p.Pilot = New(Options{
 		Store: store, Interventions: refusing{p.registry, &p.refuse}, Node: node, Logger: log, Sources: []Source{p},
 	})
-	p.Configure(defaults(), "")
+	p.Configure(defaults())
 	p.next.At = time.Now().UTC().Add(-15 * time.Second)
 	return p
 }
@@ -167,7 +167,7 @@ func TestAClassIsCountedWholeAmongManyTenants(t *testing.T) {
 func TestAPersonAppliesASuggestion(t *testing.T) {
 	p, settings := newTestPilot(t, "a"), defaults()
 	settings.Mode = apiv1.AutopilotSuggest
-	p.Configure(settings, "")
+	p.Configure(settings)
 	play(t, 12, 100, p)
 	in := playUntil(t, "a suggestion", 9000, func(in apiv1.Incident) bool { return in.Suggestion != nil }, p)
 

@@ -87,10 +87,10 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 	}
 	err = con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
 	if len(undone.Replaces) > 0 && c.Restore {
-		err = errors.Join(err, con.linef("Back in force: %s", human.Intervention(undone.Replaces[0])))
+		err = errors.Join(err, con.linef("Back in force: %s", human.Record(undone.Replaces[0])))
 	} else if len(undone.Replaces) > 0 {
 		const offer = "It had replaced %s. To bring that back: heatsink undo %s --restore"
-		con.notef(offer, human.Intervention(undone.Replaces[0]), id)
+		con.notef(offer, human.Record(undone.Replaces[0]), id)
 	}
 	for _, line := range describeHeld(id, held) {
 		err = errors.Join(err, con.linef("%s", line))

@@ -44,6 +44,8 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, key string) {
 	case isScalar(v.Type()):
 		d.scalar(n, v, key)
 	case n.ShortTag() == "!!null": // a section whose lines are all commented out
+	case v.Type() == reflect.TypeFor[Secrets]() && n.Kind == yaml.ScalarNode:
+		v.Set(reflect.Append(v, d.fresh(n, v.Type().Elem(), key)))
 	case v.Kind() == reflect.Slice:
 		d.list(n, v, key)
 	case n.Kind != yaml.MappingNode:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,16 +14,23 @@ import (
 
 // cover makes old, and all that it has replaced, wait behind iv.
 func cover(iv *apiv1.Intervention, old apiv1.Intervention) error {
-	iv.Replaces = nil
-	if old.ID != "" {
-		iv.Replaces = slices.Insert(timeLeft(old.Replaces, iv.CreatedAt), 0, old)
-		iv.Replaces[0].Replaces = nil
+	iv.Replaces, old.Replaces = timeLeft(old.Replaces, iv.CreatedAt), nil
+	if old.ID != "" && !repeats(*iv, old) {
+		iv.Replaces = slices.Insert(iv.Replaces, 0, old)
 	}
 	if len(iv.Replaces) > MaxWaiting {
 		// The oldest are the likeliest to be standing policy.
 		iv.Replaces = slices.Delete(iv.Replaces, 1, 2)
 	}
 	return nil
+}
+
+// repeats reports whether iv is a second try at old, as after a reply that was lost.
+func repeats(iv, old apiv1.Intervention) bool {
+	later := iv.CreatedAt.Sub(old.CreatedAt)
+	sameLength := iv.ExpiresAt.Equal(old.ExpiresAt) || iv.ExpiresAt.Equal(old.ExpiresAt.Add(later))
+	sameWords := iv.Actor == old.Actor && iv.Reason == old.Reason && maps.Equal(iv.Params, old.Params)
+	return later < time.Minute && sameLength && sameWords
 }
 
 func timeLeft(list []apiv1.Intervention, at time.Time) []apiv1.Intervention {

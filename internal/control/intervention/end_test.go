@@ -86,3 +86,14 @@ func TestRestoringAfterAPlainUndo(t *testing.T) {
 		t.Errorf("restoring twice: %v", err)
 	}
 }
+
+func TestASecondTryReplacesWhatTheFirstDid(t *testing.T) {
+	r := start(t)
+	standing := create(t, r, "pin", "a", 0)
+	for range 2 {
+		made, err := r.Create(t.Context(), "bo", apiv1.InterventionRequest{Kind: "pin", Target: "a", ForSeconds: 300})
+		if err != nil || !slices.Equal(idsOf(made.Replaces), []string{standing.ID}) {
+			t.Errorf("it replaces %+v: %v", made.Replaces, err)
+		}
+	}
+}

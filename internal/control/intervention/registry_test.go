@@ -44,7 +44,7 @@ func start(t *testing.T, etcd ...string) *Registry {
 
 func create(t *testing.T, r *Registry, kind, target string, lasts time.Duration) apiv1.Intervention {
 	t.Helper()
-	iv, err := r.Create(t.Context(), "ana", apiv1.InterventionRequest{Kind: kind, Target: target, ForSeconds: lasts.Seconds()})
+	iv, err := r.Create(t.Context(), "ana", apiv1.InterventionRequest{Kind: kind, Target: target, Reason: newID(), ForSeconds: lasts.Seconds()})
 	if err != nil {
 		t.Error(err)
 	}

@@ -9,23 +9,32 @@ import (
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/notify"
 	"github.com/heatsink/heatsink/internal/web"
 )
 
 // Feature is a node's autopilot.
-type Feature struct{ pilot *autopilot.Pilot }
+type Feature struct {
+	pilot    *autopilot.Pilot
+	notifier *notify.Notifier
+}
 
 // New adds the feature to a node. Each sample is taken from the sources in order.
 func New(env feature.Env, cfg *config.Config, sources ...autopilot.Source) *Feature {
-	f := &Feature{autopilot.New(autopilot.Options{
+	f := &Feature{pilot: autopilot.New(autopilot.Options{
 		Store: env.State, Interventions: env.Interventions, Node: env.ID, Logger: env.Log, Sources: sources,
 	})}
+	f.notifier = notify.New(notify.Options{
+		Store: env.State, Logger: env.Log, Leads: f.pilot.Leads, History: env.Interventions.Search,
+		Incidents: func() []apiv1.Incident { return f.pilot.Incidents().Incidents },
+	})
 	env.Interventions.RelateBy(f.pilot.NamedIn)
 	f.configure(cfg)
 	f.route(env.Routes)
 	env.Metrics.Add(f.collect)
 	env.Life.OnReload(func(next *config.Config) (func(), error) { return func() { f.configure(next) }, nil })
 	env.Life.Go(f.pilot.Run)
+	env.Life.Go(f.notifier.Run)
 	return f
 }
 
@@ -34,7 +43,10 @@ func (f *Feature) configure(cfg *config.Config) {
 	f.pilot.Configure(autopilot.Settings{
 		Mode: cfg.Autopilot, Lasts: c.Lasts, Watch: c.Watch, MinRate: float64(c.MinRate),
 		ExemptClasses: c.Exempt.Classes, ExemptTenants: c.Exempt.Tenants,
-	}, c.Webhook.Reveal())
+	})
+	f.notifier.Configure(notify.Settings{
+		Webhooks: c.Webhook.Reveal(), Alertmanagers: c.Alertmanager.Reveal(), Dashboard: cfg.DashboardURL(),
+	})
 }
 
 // Incidents returns all that the fleet remembers.
@@ -63,9 +75,8 @@ func (f *Feature) route(r *web.Router) {
 }
 
 func (f *Feature) collect(s feature.Scrape) {
-	stats := f.pilot.Stats()
 	counts := map[[2]string]float64{}
-	for _, in := range stats.Current {
+	for _, in := range f.pilot.Current() {
 		counts[[2]string{in.Kind, in.State}]++
 	}
 	for _, kind := range apiv1.IncidentKinds() {
@@ -74,8 +85,9 @@ func (f *Feature) collect(s feature.Scrape) {
 				"kind", kind, "state", state)
 		}
 	}
-	s.Flag("autopilot_leader", "1 on the node that opens incidents and acts for the fleet.", stats.Leads)
-	const help = "Tries to post to the webhook."
-	s.Counter("webhook_posts_total", help, float64(stats.Posted), "outcome", "ok")
-	s.Counter("webhook_posts_total", help, float64(stats.PostFailures), "outcome", "failed")
+	s.Flag("autopilot_leader", "1 on the node that opens incidents and acts for the fleet.", f.pilot.Leads())
+	const help = "Tries to post to a webhook or an Alertmanager."
+	posted, failed := f.notifier.Posts()
+	s.Counter("webhook_posts_total", help, float64(posted), "outcome", "ok")
+	s.Counter("webhook_posts_total", help, float64(failed), "outcome", "failed")
 }
