@@ -16,6 +16,7 @@
 package jobs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -111,6 +112,9 @@ type Rule struct {
 	Concurrency int     `json:"concurrency,omitempty"`
 	// PerTenant gives each tenant the whole limit. Jobs with no tenant share one.
 	PerTenant bool `json:"per_tenant,omitempty"`
+	// Adapt names a store. The limit then finds the pace that the store can bear, and
+	// needs neither Rate nor Concurrency: they are the most that it may allow.
+	Adapt string `json:"adapt,omitempty"`
 }
 
 // The range of a Rate: from about one job a year.
@@ -141,7 +145,8 @@ func (r Rule) Validate() error {
 	case Postpone:
 		refuse(r.Store == "", "a postpone rule needs a store, or %q", AutoStore)
 	case Limit:
-		refuse(r.Rate == 0 && r.Concurrency == 0, "a limit needs a rate or a concurrency")
+		refuse(r.Rate == 0 && r.Concurrency == 0 && r.Adapt == "", "a limit needs a rate or a concurrency")
+		refuse(r.Adapt != "" && r.PerTenant, "an adaptive limit has one pace for all its jobs, not one for each tenant")
 		refuse(r.Rate != 0 && (math.IsNaN(r.Rate) || r.Rate < minRate || r.Rate > maxRate),
 			"the rate %g a second is not between one a year and a billion a second", r.Rate)
 		refuse(r.Concurrency < 0, "the concurrency %d is negative", r.Concurrency)
@@ -153,7 +158,15 @@ func (r Rule) Validate() error {
 	refuse(r.Action != Postpone && r.Store != "", "only a postpone rule has a store")
 	refuse(r.Action != Limit && (r.Rate != 0 || r.Concurrency != 0 || r.PerTenant),
 		"only a limit has a rate or a concurrency, or applies to each tenant")
+	refuse(r.Action != Limit && r.Adapt != "", "only a limit adapts to a store")
 	return errors.Join(problems...)
+}
+
+// AtMost returns a limit that allows no more than this rate and concurrency either. Zero is no bound.
+func (r Rule) AtMost(rate float64, concurrency int) Rule {
+	r.Rate = cmp.Or(min(r.Rate, rate), max(r.Rate, rate))
+	r.Concurrency = cmp.Or(min(r.Concurrency, concurrency), max(r.Concurrency, concurrency))
+	return r
 }
 
 // Matches reports whether the job has the rule's class, tenant and queue. Its alias counts too.

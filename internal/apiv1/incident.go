@@ -9,11 +9,13 @@ const (
 	IncidentFlood  = "tenant_flood"    // a tenant
 	IncidentStore  = "unhealthy_store" // a store
 	IncidentStrays = "misplaced_keys"  // a shard
+
+	IncidentOverload = "overloaded_store" // a store
 )
 
 // IncidentKinds lists them all, as does the enum of [Incident].
 func IncidentKinds() []string {
-	return []string{IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore, IncidentStrays}
+	return []string{IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore, IncidentOverload, IncidentStrays}
 }
 
 // The states of an incident.
@@ -26,7 +28,7 @@ const (
 // Incident is one spell of trouble, for the whole fleet. Its texts hold users' names for things.
 type Incident struct {
 	ID           string         `json:"id"`
-	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,misplaced_keys"`
+	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,overloaded_store,misplaced_keys"`
 	Subject      string         `json:"subject" doc:"The key, shard, tenant or store."`
 	State        string         `json:"state" enum:"open,contained,ended"`
 	Summary      string         `json:"summary" doc:"What was wrong when it opened, in one line."`
@@ -38,6 +40,7 @@ type Incident struct {
 	OtherSignals []string       `json:"other_signals,omitempty" doc:"The store's signals that went over their thresholds with that one. They too must recover."`
 	Evidence     []string       `json:"evidence" doc:"What was measured, in sentences."`
 	Culprit      *Culprit       `json:"culprit,omitempty" doc:"Absent if nobody stands out."`
+	Cleared      []Culprit      `json:"cleared,omitempty" doc:"Those who were blamed, until holding them back changed nothing."`
 	Suggestion   *Suggestion    `json:"suggestion,omitempty"`
 	Action       *Action        `json:"action,omitempty" doc:"The latest intervention that was made for the incident, suggested or not."`
 	Timeline     []Step         `json:"timeline" doc:"Oldest first."`
@@ -51,16 +54,18 @@ type IncidentNow struct {
 
 // IncidentSignal is the figure that opened an incident.
 type IncidentSignal struct {
-	Name      string   `json:"name" doc:"A store's signal, requests for a rate a second, or shard_wait for the seconds that requests wait."`
+	Name      string   `json:"name" doc:"A store's signal, load for its sessions, requests for a rate a second, or shard_wait for the seconds that requests wait."`
 	Value     *float64 `json:"value" doc:"When the incident opened; null if unknown."`
 	Threshold float64  `json:"threshold" doc:"The trouble is over once the figure stays under this."`
 }
 
-// Culprit is the likely cause: a key, a tenant's requests, or jobs.
+// Culprit is the likely cause: a key, a tenant's requests, jobs, or a query.
 type Culprit struct {
 	Key    string `json:"key,omitempty"`
 	Class  string `json:"class,omitempty" doc:"Of jobs."`
 	Tenant string `json:"tenant,omitempty"`
+	App    string `json:"app,omitempty" doc:"Whose sessions they are, if they have no job's tag."`
+	Query  string `json:"query,omitempty" doc:"The ID of their query, likewise."`
 	Text   string `json:"text" doc:"The same in words."`
 	Strong bool   `json:"strong" doc:"Whether the evidence is enough for autopilot to act on."`
 }
@@ -123,6 +128,7 @@ const (
 	StepContained = "contained"
 	StepReturned  = "returned" // the trouble, in spite of the action
 	StepNoHelp    = "did_not_help"
+	StepBehind    = "falling_behind" // jobs are held longer and longer
 	StepUndone    = "undone"
 	StepExpired   = "expired"
 	StepEnded     = "ended"
@@ -131,7 +137,7 @@ const (
 // Step is one line of an incident's timeline.
 type Step struct {
 	At   time.Time `json:"at"`
-	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,returned,did_not_help,undone,expired,ended"`
+	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,returned,did_not_help,falling_behind,undone,expired,ended"`
 	Text string    `json:"text"`
 }
 

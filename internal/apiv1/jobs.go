@@ -17,6 +17,7 @@ type JobRule struct {
 	Rate        float64 `json:"rate,omitempty" doc:"Jobs that may start in a second."`
 	Concurrency int     `json:"concurrency,omitempty"`
 	PerTenant   bool    `json:"per_tenant,omitempty" doc:"Gives each tenant the whole limit."`
+	Adapt       string  `json:"adapt,omitempty" doc:"A store. The limit finds the pace that it can bear, up to any rate and concurrency."`
 }
 
 // JobRuleRequest asks for a rule. It replaces any with the same action, class, tenant, queue and store.
@@ -30,7 +31,8 @@ type JobRuleRequest struct {
 type ActiveJobRule struct {
 	ID string `json:"id" doc:"The intervention's."`
 	JobRule
-	Matched int64 `json:"matched,omitempty" doc:"Jobs that it has acted on, over the fleet, if asked for."`
+	Matched int64  `json:"matched,omitempty" doc:"Jobs that it has acted on, over the fleet, if asked for."`
+	Pace    string `json:"pace,omitempty" doc:"What an adaptive limit allows now, in words."`
 }
 
 // JobRules lists the rules in force, oldest first.
@@ -40,13 +42,15 @@ type JobRules struct {
 
 // JobLoad is the jobs of one class and tenant, over the fleet.
 type JobLoad struct {
-	Class    string  `json:"class"`
-	Tenant   string  `json:"tenant"`
-	Rate     float64 `json:"rate" doc:"Enqueued in a second."`
-	Enqueued int64   `json:"enqueued" doc:"In the last minute."`
-	Failures int64   `json:"failures" doc:"In the last minute."`
-	Backlog  int64   `json:"backlog" doc:"In the queues now."`
-	Held     int64   `json:"held"`
+	Class         string  `json:"class"`
+	Tenant        string  `json:"tenant"`
+	Rate          float64 `json:"rate" doc:"Enqueued in a second."`
+	Enqueued      int64   `json:"enqueued" doc:"In the last minute."`
+	Failures      int64   `json:"failures" doc:"In the last minute."`
+	Backlog       int64   `json:"backlog" doc:"In the queues now."`
+	Held          int64   `json:"held"`
+	Running       int64   `json:"running" doc:"At the workers' last heartbeats."`
+	OldestSeconds float64 `json:"oldest_seconds,omitempty" doc:"How long ago the first of those started."`
 
 	Estimated bool `json:"estimated,omitempty" doc:"The backlog is, because a long queue is still being counted."`
 }

@@ -63,12 +63,12 @@ func SumJobs(nodes [][]Jobs) []Jobs {
 	return sums.list()
 }
 
-// WithRunning returns counts with the jobs that are running added.
-func WithRunning(counts []Jobs, running []jobs.Job) []Jobs {
+// MergeJobs adds up the rows of each class and tenant.
+func MergeJobs(lists ...[]Jobs) []Jobs {
 	sums := jobSums{}
-	sums.add(counts...)
-	for _, j := range running {
-		sums.add(Jobs{Class: clip(j.Class), Tenant: clip(j.Tenant), Running: 1})
+	for _, j := range slices.Concat(lists...) {
+		j.Class, j.Tenant = clip(j.Class), clip(j.Tenant)
+		sums.add(j)
 	}
 	return sums.list()
 }
@@ -96,7 +96,7 @@ func (sums jobSums) add(all ...Jobs) {
 		s := subject{strings.ToValidUTF8(j.Class, "\uFFFD"), strings.ToValidUTF8(j.Tenant, "\uFFFD")}
 		sum := sums[s]
 		sums[s] = Jobs{
-			Class: s.class, Tenant: s.tenant,
+			Class: s.class, Tenant: s.tenant, Waiting: sum.Waiting + j.Waiting,
 			Enqueued: sum.Enqueued + j.Enqueued, Started: sum.Started + j.Started, Running: sum.Running + j.Running,
 		}
 	}
@@ -107,5 +107,5 @@ func (sums jobSums) list() []Jobs {
 	list := slices.SortedFunc(maps.Values(sums), func(a, b Jobs) int {
 		return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant))
 	})
-	return slices.DeleteFunc(list, func(j Jobs) bool { return j.Enqueued+j.Started+j.Running < 0.01 })
+	return slices.DeleteFunc(list, func(j Jobs) bool { return j.Enqueued+j.Started+j.Running+j.Waiting < 0.01 })
 }

@@ -138,7 +138,7 @@ func TestAFleetHasOneIncidentThatOutlivesItsLeader(t *testing.T) {
 		testenv.Eventually(t, "both nodes' jobs", func() error {
 			here.Observe(jobs.Job{Class: "Import", Tenant: "acme"}, false)
 			there.Observe(jobs.Job{Class: "Import", Tenant: "acme"}, true)
-			got := WithRunning(SumJobs([][]Jobs{here.Read(), there.Read()}), []jobs.Job{{Class: "Import", Tenant: "acme"}})
+			got := MergeJobs(SumJobs([][]Jobs{here.Read(), there.Read()}), []Jobs{{Class: "Import", Tenant: "acme", Running: 1}})
 			if len(got) != 1 || got[0].Tenant != "acme" || got[0].Enqueued == 0 || got[0].Started == 0 || got[0].Running != 1 {
 				return fmt.Errorf("got %+v", got)
 			}

@@ -22,6 +22,8 @@ type Settings struct {
 	Watch time.Duration
 	// MinRate is the requests a second under which no tenant floods and no shard is skewed.
 	MinRate float64
+	// Cancel lets autopilot cancel statements.
+	Cancel bool
 	// Autopilot never acts on these. A class may be a pattern.
 	ExemptClasses, ExemptTenants []string
 }

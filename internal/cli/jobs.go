@@ -102,7 +102,8 @@ type jobsTopCmd struct {
 }
 
 func (*jobsTopCmd) Help() string {
-	return `The first line is the likeliest culprit. Figures are summed over all nodes.
+	return `The first line is the likeliest culprit: jobs are ranked by the workers that they hold, and then by their number.
+Figures are summed over all nodes. RUNNING is as of the workers' last heartbeats.
 
 Examples:
 
@@ -133,7 +134,7 @@ func (c *jobsTopCmd) Run(ctx context.Context, con *console) error {
 	case c.JSON:
 		return con.json(apiv1.JobLoads{Jobs: loads[:min(len(loads), c.Limit)]})
 	case len(loads) == 0:
-		con.notef("No such job is queued or held, or was seen in the last minute.")
+		con.notef("No such job is queued, running or held, or was seen in the last minute.")
 		return nil
 	}
 	return printLoads(con, loads, c.Limit)
@@ -142,12 +143,18 @@ func (c *jobsTopCmd) Run(ctx context.Context, con *console) error {
 func printLoads(con *console, loads []heatsink.JobLoad, limit int) error {
 	var rows [][]string
 	for _, l := range loads[:min(len(loads), limit)] {
+		oldest := "-"
+		if l.OldestSeconds > 0 {
+			oldest = (time.Duration(l.OldestSeconds) * time.Second).String()
+		}
 		rows = append(rows, []string{
 			l.Class, cmp.Or(l.Tenant, "-"), humanize.CommafWithDigits(l.Rate, 1),
 			human.Backlog(l), humanize.Comma(l.Failures), humanize.Comma(l.Held),
+			humanize.Comma(l.Running), oldest,
 		})
 	}
-	err := con.table([]string{"CLASS", "TENANT", "ENQUEUED/S", "BACKLOG", "FAILED/MIN", "HELD"}, rows)
+	header := []string{"CLASS", "TENANT", "ENQUEUED/S", "BACKLOG", "FAILED/MIN", "HELD", "RUNNING", "OLDEST"}
+	err := con.table(header, rows)
 	if len(loads) > 0 && loads[0].Estimated {
 		con.notef("A ~ marks an estimate. A long queue is still being counted: ask again in a few seconds.")
 	}

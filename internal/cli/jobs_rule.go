@@ -146,6 +146,7 @@ type limitCmd struct {
 	Rate        config.Rate `placeholder:"10/s" help:"How many may start, over all nodes: 10/s, 600/m or 10/h."`
 	Concurrency *int        `placeholder:"N" help:"How many may run at once: exact with middleware, approximate without."`
 	PerTenant   bool        `help:"Give each tenant the whole limit."`
+	Adapt       selector    `placeholder:"STORE" help:"Find the pace that this store can bear, up to any --rate and --concurrency."`
 	ruleFlags
 }
 
@@ -155,14 +156,15 @@ func (*limitCmd) Help() string {
 Examples:
 
   heatsink jobs rule limit --tenant 42 --rate 10/s
+  heatsink jobs rule limit --class ReportJob --tenant 42 --adapt main
   heatsink jobs rule limit --class ImportJob --concurrency 2 --per-tenant`
 }
 
 func (c *limitCmd) Run(ctx context.Context, con *console) error {
-	rule := jobs.Rule{Action: jobs.Limit, Rate: float64(c.Rate), PerTenant: c.PerTenant}
+	rule := jobs.Rule{Action: jobs.Limit, Rate: float64(c.Rate), PerTenant: c.PerTenant, Adapt: string(c.Adapt)}
 	switch {
-	case c.Concurrency == nil && c.Rate == 0:
-		return usagef("give --rate, --concurrency or both")
+	case c.Concurrency == nil && c.Rate == 0 && c.Adapt == "":
+		return usagef("give --rate, --concurrency or --adapt")
 	case c.Concurrency == nil:
 	case *c.Concurrency < 1:
 		return usagef("--concurrency must be above zero; to stop the jobs, quarantine them")
@@ -210,15 +212,21 @@ func (c *ruleListCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	matched := make(map[string]int64, len(rules))
+	byID := make(map[string]apiv1.ActiveJobRule, len(rules))
 	for _, rule := range rules {
-		matched[rule.ID] = rule.Matched
+		byID[rule.ID] = rule
 	}
 	var rows [][]string
 	for _, iv := range active {
-		if n, isRule := matched[iv.ID]; isRule {
-			rows = append(rows, []string{iv.ID, iv.Kind, human.Target(iv), humanize.Comma(n), iv.Reason})
+		rule, isRule := byID[iv.ID]
+		if !isRule {
+			continue
 		}
+		text := human.Target(iv)
+		if rule.Pace != "" {
+			text += " (now " + rule.Pace + ")"
+		}
+		rows = append(rows, []string{iv.ID, iv.Kind, text, humanize.Comma(rule.Matched), iv.Reason})
 	}
 	return con.table([]string{"ID", "ACTION", "RULE", "MATCHED", "REASON"}, rows)
 }

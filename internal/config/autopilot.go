@@ -22,6 +22,7 @@ type Incidents struct {
 	Lasts        time.Duration `yaml:"lasts"`
 	Watch        time.Duration `yaml:"watch"`
 	MinRate      Rate          `yaml:"min_rate"`
+	Cancel       bool          `yaml:"cancel"`
 }
 
 func (i *Incidents) setDefaults() { i.Lasts, i.Watch, i.MinRate = 10*time.Minute, 2*time.Minute, 1000 }

@@ -98,6 +98,7 @@ type Engine struct {
 
 	revising  sync.Mutex // held to replace rules
 	rules     atomic.Pointer[ruleBook]
+	paces     atomic.Pointer[map[string]Pace] // by rule
 	strays    strays
 	sweeper   sweeper
 	keeper    keeper
@@ -108,6 +109,7 @@ type Engine struct {
 	sightings sightings
 	released  chan struct{} // nudges for the loops of those names
 	carried   chan struct{}
+	repaced   chan struct{}
 
 	enqueued, fetched, unparsed, noTenant, withheld, swept atomic.Uint64
 
@@ -135,7 +137,7 @@ func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), system: opts.System.Name(),
 		keys: newKeys(opts.Namespace), scripts: newScripts(), shells: map[string]*Redis{},
-		released: make(chan struct{}, 1), carried: make(chan struct{}, 1),
+		released: make(chan struct{}, 1), carried: make(chan struct{}, 1), repaced: make(chan struct{}, 1),
 	}
 	e.lists, _ = opts.System.(ListSystem)
 	e.clients, _ = opts.System.(ClientSystem)
@@ -143,6 +145,7 @@ func New(opts Options) (*Engine, error) {
 		return nil, err
 	}
 	e.rules.Store(&ruleBook{Set: new(jobs.Set)})
+	e.paces.Store(new(map[string]Pace))
 	e.sweeper.init(e)
 	e.census = newCensus(e)
 	e.traffic.flushing = semaphore.NewWeighted(1)
@@ -152,6 +155,7 @@ func New(opts Options) (*Engine, error) {
 
 	e.loop("release parked jobs", e.released, e.newReleaser().step)
 	e.loop("carry jobs away", e.carried, (&courier{Engine: e, down: map[string]time.Time{}}).step)
+	e.loop("read paces", e.repaced, e.readPaces)
 	e.loop("share job counts", nil, func(ctx context.Context) (time.Duration, error) { return idle, e.flush(ctx) })
 	if e.lists != nil {
 		e.loop("sweep queues", e.sweeper.nudged, e.sweeper.step)

@@ -17,7 +17,7 @@ type Location struct {
 	State State
 	Job   jobs.Job
 	Shell string // empty in the jobs' own Redis
-	// Action and Rule are set for a held or rerouted job, and Since for a held one.
+	// Action and Rule are set for a held or rerouted job, and Since for a held or running one.
 	Action   jobs.Action
 	Rule     string
 	Since    time.Time

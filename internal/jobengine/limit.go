@@ -48,7 +48,7 @@ func (e *Engine) start(
 	if e.rules.Load().shellOf(j.Tenant) != nil {
 		return false, nil // Its turn takes it to the shell.
 	}
-	limit := limitArgs(r, binFor(r, "", j).gate())
+	limit := limitArgs(e.paced(r), binFor(r, "", j).gate())
 	n, err := client.Int(e.source.run(ctx, "start", limit, id, lease, life.Milliseconds()))
 	return n == 1, err
 }
@@ -68,15 +68,15 @@ func (e *Engine) work(ctx context.Context) ([]Worker, map[string]Location, error
 }
 
 // Running returns the jobs that a ListSystem's workers had at their last heartbeats.
-func (e *Engine) Running(ctx context.Context) ([]jobs.Job, error) {
+func (e *Engine) Running(ctx context.Context) ([]Location, error) {
 	if e.lists == nil {
 		return nil, nil
 	}
 	_, work, err := e.work(ctx)
-	var running []jobs.Job
+	var running []Location
 	for _, l := range work {
 		if l.State == Running {
-			running = append(running, l.Job)
+			running = append(running, l)
 		}
 	}
 	return running, err

@@ -144,7 +144,7 @@ func (e *Engine) inShell(ctx context.Context, worker string) bool {
 
 // takeTurn asks a limit whether an offered job may start.
 func (e *Engine) takeTurn(ctx context.Context, r *jobs.Rule, j jobs.Job, o Offer) (run bool, lease string, err error) {
-	holder := rand.Text()
+	holder, r := rand.Text(), e.paced(r)
 	run, err = e.start(ctx, r, j, passID(j.ID, o.Payload), holder, leaseLife(o.Lease))
 	if run && r.Concurrency > 0 {
 		lease = holder + "." + binFor(r, "", j).gate()

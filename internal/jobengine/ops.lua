@@ -39,6 +39,8 @@ end
 
 function ops.mark() call('SET', arg(), 1, 'PX', arg()) end
 
+function ops.pace() call('HSET', P .. 'paces', arg(), arg()) end
+
 function ops.purge()
   local bin = place()
   local n = call('LLEN', bin.key)

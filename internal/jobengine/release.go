@@ -63,8 +63,10 @@ func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
 		if rules.Rule(id) != nil {
 			continue
 		}
-		if _, err := r.source.Do(ctx, "HDEL", r.keys.own+"matched", id); err != nil {
-			return err
+		for _, hash := range []string{"matched", "paces"} {
+			if _, err := r.source.Do(ctx, "HDEL", r.keys.own+hash, id); err != nil {
+				return err
+			}
 		}
 	}
 	return r.source.Scan(ctx, "SSCAN", r.keys.own+string(Parked), "*", func(names client.Args) error {
@@ -96,7 +98,7 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 	case b.isFor(v) && b.job.Due != 0:
 		return r.lookAgain(ctx, b, time.Until(time.Unix(b.job.Due, 0)))
 	case b.isFor(v) && b.action == jobs.Limit:
-		return r.releaseLimited(ctx, v.Rule, b)
+		return r.releaseLimited(ctx, r.paced(v.Rule), b)
 	case b.isFor(v):
 		return r.lookAgain(ctx, b, r.postponement(v))
 	}
@@ -232,6 +234,9 @@ func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) e
 	p := planAll(from, entries, to)
 	defer r.announce(p)
 	moved, err := client.Int(r.source.run(ctx, "release", limitArgs(rule, b.gate()), queue, p.args(), ids))
+	if err == nil && rule.Adapt != "" && rule.Rate < 1 {
+		return r.lookAgain(ctx, b, 5*alert) // The pace may rise long before the next turn.
+	}
 	if err != nil || rule.Rate < 1 || moved == len(entries) && moved < ahead(rule) {
 		return err
 	}

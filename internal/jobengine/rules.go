@@ -59,7 +59,7 @@ func (b *ruleBook) Judge(j jobs.Job, health jobs.Health) jobs.Verdict {
 	if cutover, ok := b.parked[j.Tenant]; ok {
 		return jobs.Verdict{Rule: b.made[cutoverRule+cutover]}
 	}
-	if v.Rule == nil || v.Rule.Action == jobs.Limit && v.Rule.Rate == 0 {
+	if v.Rule == nil || v.Rule.Action == jobs.Limit && v.Rule.Rate == 0 && v.Rule.Adapt == "" {
 		v.Rule = cmp.Or(b.shellOf(j.Tenant), v.Rule)
 	}
 	return v
@@ -109,6 +109,7 @@ func (e *Engine) revise(change func(*ruleBook)) {
 	nudge(e.sweeper.nudged)
 	nudge(e.released)
 	nudge(e.carried)
+	nudge(e.repaced)
 }
 
 // Retarget checks new paths to tenants, and returns what puts them in force. Held jobs keep

@@ -180,9 +180,13 @@ type Load struct {
 	Backlog, Held      int64
 	// Estimated says that Backlog is, because a long queue is still being counted.
 	Estimated bool
+	// Running is as of the workers' last heartbeats, and Oldest how long ago the first of those started.
+	Running int64
+	Oldest  time.Duration
 }
 
-// Top returns the loads, by the sum of enqueues, failures and backlog. Held leaves out a quarantine that is down.
+// Top returns the loads, by the workers that they hold, and then by the sum of enqueues, failures and backlog.
+// Held leaves out a quarantine that is down.
 func (e *Engine) Top(ctx context.Context) ([]Load, error) {
 	return e.loads(ctx, jobs.Rule{}, false)
 }
@@ -200,30 +204,61 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 	if err != nil {
 		return nil, err
 	}
-	type kind struct{ class, tenant string }
-	sums, held := map[kind]counts{}, map[kind]int64{}
+	running, err := e.Running(ctx)
+	if err != nil {
+		return nil, err
+	}
+	sums := map[jobs.Job]*Load{}
+	of := func(j jobs.Job) *Load {
+		kind := jobs.Job{Class: j.Class, Tenant: j.Tenant}
+		sums[kind] = cmp.Or(sums[kind], &Load{Class: j.Class, Tenant: j.Tenant})
+		return sums[kind]
+	}
+	backlogs := map[*Load]float64{}
 	for j, c := range seen {
-		if k := (kind{j.Class, j.Tenant}); r.Matches(j) {
-			sums[k] = sums[k].plus(c)
+		if r.Matches(j) {
+			l := of(j)
+			l.Rate, l.Enqueued, l.Failures = l.Rate+c.rate, l.Enqueued+c.enqueued, l.Failures+c.failures
+			backlogs[l] += c.backlog
 		}
 	}
 	stocks, _ := e.stocks(ctx, Filter{Class: r.Class, Tenant: r.Tenant, NoTenant: r.NoTenant, Queue: r.Queue})
 	for _, s := range stocks {
-		k := kind{s.job.Class, s.job.Tenant}
-		sums[k], held[k] = sums[k].plus(counts{}), held[k]+s.count
+		of(s.job).Held += s.count
+	}
+	for _, at := range running {
+		if r.Matches(at.Job) {
+			of(at.Job).addRunning(at.Since)
+		}
 	}
 	loads := make([]Load, 0, len(sums))
-	for k, c := range sums {
-		loads = append(loads, Load{
-			Class: k.class, Tenant: k.tenant, Rate: c.rate, Enqueued: c.enqueued, Failures: c.failures,
-			Backlog: int64(c.backlog + 0.5), Held: held[k], Estimated: estimated,
-		})
+	for _, l := range sums {
+		l.Backlog, l.Estimated = int64(backlogs[l]+0.5), estimated
+		loads = append(loads, *l)
 	}
-	slices.SortFunc(loads, func(a, b Load) int {
-		return cmp.Or(cmp.Compare(b.Enqueued+b.Failures+b.Backlog, a.Enqueued+a.Failures+a.Backlog),
-			cmp.Compare(b.Held, a.Held), cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant))
-	})
+	slices.SortFunc(loads, heavierFirst)
 	return loads, nil
+}
+
+func (l *Load) addRunning(since time.Time) {
+	l.Running++
+	if !since.IsZero() {
+		l.Oldest = max(l.Oldest, time.Since(since))
+	}
+}
+
+// workers is how many the jobs hold. A heartbeat may catch any one short job by chance.
+func (l Load) workers() int64 {
+	if l.Running == 1 && l.Oldest < 10*time.Second {
+		return 0
+	}
+	return l.Running
+}
+
+func heavierFirst(a, b Load) int {
+	return cmp.Or(cmp.Compare(b.workers(), a.workers()),
+		cmp.Compare(b.Enqueued+b.Failures+b.Backlog, a.Enqueued+a.Failures+a.Backlog),
+		cmp.Compare(b.Held, a.Held), cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant))
 }
 
 // Matched returns how many jobs each rule has acted on, on all nodes, by its ID.

@@ -67,6 +67,7 @@ func recordOf(r jobs.Rule) (target string, params map[string]string) {
 	set(r.Rate != 0, "rate", rateText(r.Rate))
 	set(r.Concurrency != 0, "concurrency", strconv.Itoa(r.Concurrency))
 	set(r.PerTenant, "per_tenant", "true")
+	set(r.Adapt != "", "adapt", r.Adapt)
 	return strings.Join(terms, " "), params
 }
 
@@ -137,8 +138,10 @@ func setParam(r *jobs.Rule, name, value string) (err error) {
 		r.Concurrency, err = strconv.Atoi(value)
 	case "per_tenant":
 		r.PerTenant, err = strconv.ParseBool(value)
+	case "adapt":
+		r.Adapt = value
 	default:
-		err = errors.New("is not one of drop, to, shell, rate, concurrency and per_tenant")
+		err = errors.New("is not one of drop, to, shell, rate, concurrency, adapt and per_tenant")
 	}
 	return err
 }
@@ -148,7 +151,7 @@ func FromWire(r apiv1.JobRule) jobs.Rule {
 	return jobs.Rule{
 		Action: jobs.Action(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
 		NoTenant: r.NoTenant, ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
-		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
+		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant, Adapt: r.Adapt,
 	}
 }
 
@@ -157,6 +160,6 @@ func ToWire(r jobs.Rule) apiv1.JobRule {
 	return apiv1.JobRule{
 		Action: string(r.Action), Class: r.Class, Tenant: r.Tenant, Queue: r.Queue, All: r.All, Drop: r.Drop,
 		NoTenant: r.NoTenant, ToQueue: r.ToQueue, Shell: r.Shell, Store: r.Store,
-		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant,
+		Rate: r.Rate, Concurrency: r.Concurrency, PerTenant: r.PerTenant, Adapt: r.Adapt,
 	}
 }

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -9,22 +10,27 @@ import (
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/feature"
+	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/jobs"
 )
 
 const (
 	// Reading heartbeats costs Redis three calls for each worker process, so it is rare while the stores are well.
-	heartbeatsEvery   = 10 * time.Second
-	heartbeatsTimeout = 700 * time.Millisecond
+	rarely = 10 * time.Second
+	// callEvery bounds what looking at very many queues costs Redis.
+	callEvery       = 10 * time.Millisecond
+	evidenceTimeout = 700 * time.Millisecond
 )
 
 // evidence is what autopilot learns of jobs.
 type evidence struct {
-	meter     *autopilot.Meter
-	board     *fleet.Board[[]autopilot.Jobs]
-	wanted    atomic.Bool // whether there is a store to blame jobs for
-	running   []jobs.Job
-	runningAt time.Time
+	meter  *autopilot.Meter
+	board  *fleet.Board[[]autopilot.Jobs]
+	wanted atomic.Bool // whether there is a store to blame jobs for
+
+	running, waiting     []autopilot.Jobs
+	runningAt, waitingAt time.Time
+	waitingCost          time.Duration // how long to leave the queues alone
 }
 
 func (e *evidence) start(env feature.Env) {
@@ -36,23 +42,75 @@ func (e *evidence) start(env feature.Env) {
 	env.Life.Go(e.board.Run)
 }
 
-// Measure adds the jobs to autopilot's sample, which must have the stores' signals already.
+// Measure adds the jobs to autopilot's sample, which must have the stores' signals and sessions already.
 func (j *Feature) Measure(ctx context.Context, s *autopilot.Sample) {
-	j.evidence.wanted.Store(len(s.Signals) > 0)
-	if !j.Controlled() || len(s.Signals) == 0 { // jobs are blamed only for a store's trouble
+	e := &j.evidence
+	e.wanted.Store(len(s.Signals)+len(s.Stores) > 0) // jobs are blamed only for a store's trouble
+	if !j.Controlled() || !e.wanted.Load() {
 		return
 	}
-	e := &j.evidence
-	if slices.ContainsFunc(s.Signals, autopilot.Signal.Over) || time.Since(e.runningAt) >= heartbeatsEvery {
-		ctx, cancel := context.WithTimeout(ctx, heartbeatsTimeout)
-		defer cancel()
-		e.running, _ = j.engine.Running(ctx) // without them there is one kind of evidence less
-		e.runningAt = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
+	defer cancel()
+	s.Limits = j.limits(ctx, s.Matched)
+	if since := time.Since(e.waitingAt); since >= rarely || s.Leads && since >= e.waitingCost {
+		j.readWaiting(ctx)
 	}
-	s.Jobs = autopilot.WithRunning(e.board.View().Figures(e.meter.Read), e.running)
+	wary := s.Wary && s.Leads || slices.ContainsFunc(s.Signals, autopilot.Signal.Over)
+	if wary || time.Since(e.runningAt) >= rarely {
+		j.readRunning(ctx)
+	}
+	s.Jobs = autopilot.MergeJobs(e.board.View().Figures(e.meter.Read), e.running, e.waiting)
 	for i, row := range s.Jobs {
 		if home, err := j.opts.Directory.Lookup(row.Tenant); err == nil {
 			s.Jobs[i].Store = home.Store
 		}
 	}
+}
+
+func (j *Feature) readRunning(ctx context.Context) {
+	e := &j.evidence
+	running, _ := j.engine.Running(ctx) // without them there is one kind of evidence less
+	e.running, e.runningAt = nil, time.Now()
+	for _, at := range running {
+		e.running = append(e.running, autopilot.Jobs{Class: at.Job.Class, Tenant: at.Job.Tenant, Running: 1})
+	}
+}
+
+func (j *Feature) readWaiting(ctx context.Context) {
+	e := &j.evidence
+	waiting, calls, _ := j.engine.Waiting(ctx) // likewise
+	e.waiting, e.waitingAt, e.waitingCost = nil, time.Now(), time.Duration(calls)*callEvery
+	for kind, n := range waiting {
+		e.waiting = append(e.waiting, autopilot.Jobs{Class: kind.Class, Tenant: kind.Tenant, Waiting: n})
+	}
+}
+
+// limits returns the limits in force. While one is adaptive, it also notes what the rules have matched.
+func (j *Feature) limits(ctx context.Context, matched map[string]int64) (limits []autopilot.Limit) {
+	for _, rule := range j.rules.Load().Rules() {
+		if rule.Action == jobs.Limit {
+			limits = append(limits, autopilot.Limit{Rule: rule, Pace: autopilot.Pace(j.engine.Pace(rule.ID))})
+		}
+	}
+	if !slices.ContainsFunc(limits, func(l autopilot.Limit) bool { return l.Adapt != "" }) {
+		return limits
+	}
+	counts, _ := j.engine.Matched(ctx) // They are read again in a second.
+	maps.Copy(matched, counts)
+	parked, err := j.engine.Held(ctx, jobengine.Filter{State: jobengine.Parked})
+	for i := range limits {
+		l := &limits[i]
+		l.Unknown = err != nil
+		for _, group := range parked {
+			if group.Rule == l.ID {
+				l.Held, l.Oldest = l.Held+group.Count, max(l.Oldest, time.Since(group.Oldest))
+			}
+		}
+	}
+	return limits
+}
+
+// SetPace implements [autopilot.Pacer].
+func (j *Feature) SetPace(ctx context.Context, rule string, pace autopilot.Pace) error {
+	return j.engine.SetPace(ctx, rule, jobengine.Pace(pace))
 }

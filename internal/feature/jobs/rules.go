@@ -10,6 +10,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/control/directory"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/jobengine"
@@ -77,9 +78,10 @@ func (j *Feature) loosened(req apiv1.InterventionRequest) string {
 	}
 	for _, r := range j.rules.Load().Rules() {
 		shared := jobs.Job{Class: cmp.Or(next.Class, r.Class), Tenant: cmp.Or(next.Tenant, r.Tenant), Queue: r.Queue}
-		slower := r.Concurrency == 0 && next.Rate > 0 && next.Rate < r.Rate
-		fewer := r.Rate == 0 && next.Concurrency > 0 && next.Concurrency < r.Concurrency
-		if r.Action == jobs.Limit && r.Matches(shared) && !slower && !fewer {
+		slower := r.Adapt == "" && r.Concurrency == 0 && next.Rate > 0 && next.Rate < r.Rate
+		fewer := r.Adapt == "" && r.Rate == 0 && next.Concurrency > 0 && next.Concurrency < r.Concurrency
+		within := next.Adapt != "" && next.AtMost(r.Rate, r.Concurrency) == next
+		if r.Action == jobs.Limit && r.Matches(shared) && !slower && !fewer && !within {
 			return r.ID
 		}
 	}
@@ -95,6 +97,8 @@ func (j *Feature) checkRule(ctx context.Context, rule jobs.Rule) error {
 	case err != nil:
 	case (rule.Tenant != "" || rule.PerTenant) && onWire && !j.findsTenants.Load():
 		err = errors.New("no job has a tenant, because jobs.tenant does not say where to find it")
+	case rule.Adapt != "":
+		err = directory.CheckPlace("store", &rule.Adapt, stores)
 	case rule.Store != jobs.AutoStore:
 		err = directory.CheckPlace("store", &rule.Store, stores)
 	case len(stores) == 0:
@@ -144,7 +148,10 @@ func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.Jo
 	}
 	list := []apiv1.ActiveJobRule{}
 	for _, rule := range j.rules.Load().Rules() {
-		list = append(list, apiv1.ActiveJobRule{ID: rule.ID, JobRule: jobrule.ToWire(rule), Matched: matched[rule.ID]})
+		list = append(list, apiv1.ActiveJobRule{
+			ID: rule.ID, JobRule: jobrule.ToWire(rule), Matched: matched[rule.ID],
+			Pace: autopilot.Pace(j.engine.Pace(rule.ID)).String(),
+		})
 	}
 	return apiv1.JobRules{Rules: list}, err
 }
@@ -201,6 +208,7 @@ func loadsToWire(loads []jobengine.Load, err error) ([]apiv1.JobLoad, error) {
 		list[i] = apiv1.JobLoad{
 			Class: l.Class, Tenant: l.Tenant, Rate: l.Rate, Enqueued: l.Enqueued, Failures: l.Failures,
 			Backlog: l.Backlog, Held: l.Held, Estimated: l.Estimated,
+			Running: l.Running, OldestSeconds: l.Oldest.Round(time.Second).Seconds(),
 		}
 	}
 	return list, err

@@ -116,7 +116,11 @@ func (s *system) Running(
 				payload := []byte(gjson.GetBytes(thread, "payload").String())
 				if j, ok := s.Parse(payload); ok {
 					j.Queue = gjson.GetBytes(thread, "queue").Str
-					running = append(running, jobengine.Location{State: jobengine.Running, Job: j, Payload: payload})
+					l := jobengine.Location{State: jobengine.Running, Job: j, Payload: payload}
+					if began := gjson.GetBytes(thread, "run_at").Int(); began > 0 {
+						l.Since = time.Unix(began, 0)
+					}
+					running = append(running, l)
 				}
 			}
 		}
