@@ -113,7 +113,7 @@ func TestKillDuringASweep(t *testing.T) {
 			}
 			pushJobs(t, redis.Addr, all)
 			relay.HoldReplyTo(fmt.Sprintf(`"Report-42-%d"`, size/2))
-			id := mustCommand(t, n.Node, "jobs", "rule", "quarantine", "--class", "Report")
+			id := mustRule(t, n.Node, "quarantine", "--class", "Report")
 			wait := fetchAll(t, n, workers)
 			crash(t, n, relay, func() {
 				if left := len(queuedJobs(redis)); left == 0 || left > size/2 {
@@ -175,7 +175,7 @@ func TestKillDuringAReplay(t *testing.T) {
 			}
 			relay := testenv.StartRelay(t, redis.Addr)
 			n := serveJobs(t, "redis://"+relay.Addr, testenv.Settings{"jobs": section})
-			id, all := mustCommand(t, n.Node, "jobs", "rule", "quarantine", "--class", "Report"), sidekiqJobs("Report", "42", size)
+			id, all := mustRule(t, n.Node, "quarantine", "--class", "Report"), sidekiqJobs("Report", "42", size)
 			pushJobs(t, n.jobs, all)
 			if copies > 0 {
 				awaitText(t, "0", func() string { return redis.Do("EXISTS", "heatsink:v1:quarantined").Text })

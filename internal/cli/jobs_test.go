@@ -167,11 +167,18 @@ func TestAReloadTeachesWhereTenantsAre(t *testing.T) {
 	}
 }
 
+// mustRule makes a job rule and returns its ID, which follows any notes.
+func mustRule(t *testing.T, n *testenv.Node, args ...string) string {
+	t.Helper()
+	out := mustCommand(t, n, append([]string{"jobs", "rule"}, args...)...)
+	return out[strings.LastIndex(out, "\n")+1:]
+}
+
 func TestAPacedReplayReturnsEveryJob(t *testing.T) {
 	t.Parallel()
 	redis := testenv.StartRedis(t)
 	n, all := serveJobs(t, redis.URL(), testenv.Settings{}), sidekiqJobs("Report", "42", crashBacklog(t)/20)
-	id := mustCommand(t, n.Node, "jobs", "rule", "quarantine", "--class", "Report")
+	id := mustRule(t, n.Node, "quarantine", "--class", "Report")
 	pushJobs(t, n.jobs, all)
 	awaitHeldJobs(t, n, len(all))
 	mustCommand(t, n.Node, "undo", id)
@@ -204,7 +211,7 @@ func TestAFleetSharesRulesAndLimits(t *testing.T) {
 	redis, etcd := testenv.StartRedis(t), testenv.StartEtcd(t, nil)
 	a := serveJobs(t, redis.URL(), testenv.Settings{"etcd": []string{etcd.URL}})
 	b := serveJobs(t, redis.URL(), testenv.Settings{"etcd": []string{etcd.URL}})
-	id := mustCommand(t, a.Node, "jobs", "rule", "limit", "--tenant", "42", "--rate", "1/h")
+	id := mustRule(t, a.Node, "limit", "--tenant", "42", "--rate", "1/h")
 	awaitText(t, id, func() string { return mustCommand(t, b.Node, "jobs", "rule", "list") })
 	reports := sidekiqJobs("Report", "42", 20)
 	pushJobs(t, a.jobs, reports[:10])

@@ -63,7 +63,7 @@ const (
 // start makes a rig. Keys of config that start with "jobs." go in that section.
 func start(t *testing.T, system string, config settings, redis ...testenv.RedisOptions) *rig {
 	t.Helper()
-	if system != asynqMW {
+	if system != asynqMW && config["jobs.system"] == nil {
 		testenv.Binary(t, "sidekiq")
 	}
 	r := &rig{Journal: testenv.NewJournal(t), t: t, redis: testenv.StartRedis(t, redis...), system: system}
