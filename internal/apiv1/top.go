@@ -66,8 +66,9 @@ type Node struct {
 
 // Shards is where keys are placed.
 type Shards struct {
-	Backend string  `json:"backend" enum:"shards,cluster,sentinel"`
-	Shards  []Shard `json:"shards"`
+	Backend   string  `json:"backend" enum:"shards,cluster,sentinel"`
+	Shards    []Shard `json:"shards"`
+	Twemproxy bool    `json:"twemproxy,omitempty" doc:"Keys are where twemproxy puts them, so no shard has slots."`
 }
 
 // Shard is one Redis primary.

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/server"
 )
@@ -12,38 +14,68 @@ type configCmd struct {
 }
 
 type configCheckCmd struct {
-	File string `arg:"" help:"The YAML file."`
+	File string `arg:"" optional:"" help:"The YAML file: Heatsink's or twemproxy's."`
+	twemproxyFlags
 	jsonFlag
 }
 
 func (*configCheckCmd) Help() string {
 	return `It reads the variables and certificates that the file names, and connects to nothing.
+Of twemproxy's file, it also names each setting that is ignored.
 
 Examples:
 
-  heatsink config check heatsink.yaml && kill -HUP "$pid"`
+  heatsink config check heatsink.yaml && kill -HUP "$pid"
+  heatsink config check --twemproxy-config nutcracker.yml`
 }
 
 func (c *configCheckCmd) Run(con *console) error {
-	if c.File == "" {
-		return usagef("the file's name is empty")
+	if c.File == "" && c.TwemproxyConfig == "" {
+		return usagef("give the name of a file to check")
 	}
-	_, err := config.Load(c.File, func(cfg *config.Config) error {
+	file := cmp.Or(c.File, c.TwemproxyConfig)
+	ignored, err := c.check()
+	invalid, hasMistakes := errors.AsType[*config.Error](err)
+	if err != nil && !hasMistakes {
+		return err
+	}
+	if c.JSON {
+		result := map[string]any{"file": file, "valid": !hasMistakes, "mistakes": []config.Mistake{}}
+		if hasMistakes {
+			result["file"], result["mistakes"] = invalid.File, invalid.Mistakes
+		}
+		if c.TwemproxyConfig != "" {
+			result["ignored"] = append([]config.Mistake{}, ignored...)
+		}
+		return errors.Join(err, con.json(result))
+	}
+	for _, m := range ignored {
+		err = cmp.Or(con.linef("%s", apiv1.Printable(m.In(c.TwemproxyConfig))), err)
+	}
+	if err != nil {
+		return err
+	}
+	return con.linef("%s is valid", file)
+}
+
+func (c *configCheckCmd) check() (ignored []config.Mistake, err error) {
+	if c.TwemproxyConfig == "" && config.IsTwemproxy(c.File) {
+		c.File, c.TwemproxyConfig = "", c.File
+	}
+	if c.twemproxyFlags != (twemproxyFlags{}) {
+		return c.checkTwemproxy(c.File)
+	}
+	return nil, checkOwn(c.File, nil)
+}
+
+// checkOwn checks Heatsink's own file as serve would load it, with twemproxy's pool if there is one.
+func checkOwn(path string, pool *config.Pool) error {
+	_, err := config.Load(path, func(cfg *config.Config) error {
 		cfg.UseJobSystems(server.JobSystems())
+		if pool != nil {
+			cfg.UsePool(pool)
+		}
 		return nil
 	})
-	invalid, hasMistakes := errors.AsType[*config.Error](err)
-	switch {
-	case err != nil && !hasMistakes:
-		return err
-	case c.JSON:
-		mistakes := []config.Mistake{}
-		if hasMistakes {
-			mistakes = invalid.Mistakes
-		}
-		return errors.Join(err, con.json(map[string]any{"file": c.File, "valid": !hasMistakes, "mistakes": mistakes}))
-	case hasMistakes:
-		return err
-	}
-	return con.linef("%s is valid", c.File)
+	return err
 }

@@ -23,6 +23,7 @@ type moveFlags struct {
 	AllowLarge       bool        `help:"Move keys over 32 MiB too, though each stalls its shard."`
 	AllowLessDurable bool        `help:"Accept a target with less persistence or fewer replicas than the source."`
 	TrustWriters     bool        `help:"Accept a source that will not show who writes its keys."`
+	DeleteStrays     bool        `help:"Delete keys that a target holds but does not serve, if they are in the way."`
 	DryRun           bool        `help:"Check and count, and move nothing."`
 	actFlags
 	jsonFlag
@@ -87,6 +88,7 @@ type shardRebalanceCmd struct {
 
 func (*shardRebalanceCmd) Help() string {
 	return `It gives each shard under redis.shards an even share of the slots, and moves their keys.
+After --twemproxy-config it moves all keys to slots, so stop twemproxy first.
 
 Examples:
 
@@ -107,7 +109,7 @@ func (f moveFlags) start(
 		return nil, heatsink.Move{}, err
 	}
 	req.Rate, req.AllowLarge, req.DryRun = float64(f.Rate), f.AllowLarge, f.DryRun
-	req.AllowLessDurable, req.TrustWriters = f.AllowLessDurable, f.TrustWriters
+	req.AllowLessDurable, req.TrustWriters, req.DeleteStrays = f.AllowLessDurable, f.TrustWriters, f.DeleteStrays
 	checking := step{name: "checking", done: -1, detail: "every key that would move"}
 	stop := showProgress(con.err, isTerminal(con.err), func() step { return checking })
 	move, err := client.StartMove(ctx, req)

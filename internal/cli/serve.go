@@ -25,6 +25,7 @@ type serveCmd struct {
 	HTTP   config.Addr `name:"http" placeholder:"ADDR" help:"Where HTTP is served; default 127.0.0.1:8087. Off loopback, set HEATSINK_TOKEN."`
 	Data   string      `placeholder:"DIR" help:"Where state is kept; default ./heatsink-data."`
 	frenoFlags
+	twemproxyFlags
 }
 
 func (*serveCmd) Help() string {
@@ -34,6 +35,7 @@ Examples:
 
   heatsink serve --redis redis://127.0.0.1:6379
   heatsink serve --redis a=redis://10.0.0.1:6379 --redis b=redis://10.0.0.2:6379
+  heatsink serve --twemproxy-config nutcracker.yml --listen 127.0.0.1:6380
   heatsink serve --config heatsink.yaml`
 }
 
@@ -101,6 +103,11 @@ func (c *serveCmd) load() (cfg *config.Config, warnings []string, err error) {
 		if len(shards) > 0 {
 			cfg.UseShards(shards)
 		}
+		ignored, err := c.usePool(cfg, c.Listen != "")
+		if err != nil {
+			return err
+		}
+		warnings = append(warnings, ignored...)
 		cfg.Listen, cfg.HTTP = cmp.Or(c.Listen, cfg.Listen), cmp.Or(c.HTTP, cfg.HTTP)
 		cfg.Data = cmp.Or(c.Data, cfg.Data)
 		return nil

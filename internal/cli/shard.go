@@ -37,6 +37,9 @@ func (c *shardListCmd) Run(ctx context.Context, con *console) error {
 	if c.JSON {
 		return con.json(list)
 	}
+	if list.Twemproxy {
+		con.notef("Keys are where twemproxy puts them. Once it is gone, heatsink shard rebalance moves them to slots.")
+	}
 	var rows [][]string
 	for _, s := range list.Shards {
 		state := "down"

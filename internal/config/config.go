@@ -64,6 +64,11 @@ func (c *Config) check(p *problems) {
 	if c.Redis != nil && c.Listen == c.HTTP && !strings.HasSuffix(string(c.HTTP), ":0") {
 		p.add("http", "%s is also the listen address; the two need different ports", c.HTTP)
 	}
+	for key, addr := range map[string]Addr{"http": c.HTTP, "advertise": c.Advertise} {
+		if path, _ := addr.Socket(); path != "" {
+			p.add(key, "must be HOST:PORT, and not a Unix socket")
+		}
+	}
 	for i, host := range c.HTTPHosts {
 		if strings.ContainsAny(host, "/:* ") {
 			p.add(item("http_hosts", i), "must be a bare host name, such as heatsink.internal")

@@ -197,8 +197,8 @@ func TestSecretsAreNeverShown(t *testing.T) {
 
 func TestNeedRestart(t *testing.T) {
 	old := mustParse(t, "redis: {shards: {a: h:1}}", nil)
-	next := mustParse(t, "listen: :1\nlog: {level: warn, format: json}\nhot: {mode: observe}\nredis: {shards: {a: 'redis://:pw@h:1'}}", nil)
-	if got := old.NeedRestart(next); !slices.Equal(got, []string{"listen", "log.format", "redis.shards"}) {
+	next := mustParse(t, "listen: :1\nlog: {level: warn, format: json}\nhot: {mode: observe}\nredis: {shards: {a: h:1, b: h:2}, database: 1}", nil)
+	if got := old.NeedRestart(next); !slices.Equal(got, []string{"listen", "log.format", "redis.database"}) {
 		t.Errorf("got %v", got)
 	}
 	if got := old.NeedRestart(mustParse(t, "{}", nil)); !slices.Equal(got, []string{"redis"}) {

@@ -13,8 +13,11 @@ var reference = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*)(:-[^}]*)?\}|\$\{`)
 
 // expand replaces the variables in one scalar. It runs after parsing, so no
 // value can change the file's structure; and in a URL it percent-encodes what
-// lands among the credentials, so that a password may hold any character.
+// lands among the credentials, so that a password may hold any character. A nil lookup replaces nothing.
 func expand(text string, isURL bool, lookup func(string) (string, bool)) (string, error) {
+	if lookup == nil {
+		return text, nil
+	}
 	var out strings.Builder
 	var unset []string
 	done := 0

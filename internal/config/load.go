@@ -2,14 +2,12 @@ package config
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -22,19 +20,27 @@ const maxFile = 1 << 20
 // not nil, applies flags before the result is checked. Mistakes in the
 // configuration come as an [*Error].
 func Load(path string, adjust func(*Config) error) (*Config, error) {
-	var data []byte
-	if path != "" {
-		f, err := os.Open(path)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the configuration: %w", err)
-		}
-		defer func() { _ = f.Close() }()
-		data, err = io.ReadAll(io.LimitReader(f, maxFile+1))
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the configuration: %w", err)
-		}
+	if path == "" {
+		return parse(path, nil, os.LookupEnv, adjust)
+	}
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
 	}
 	return parse(path, data, os.LookupEnv, adjust)
+}
+
+// readFile stops just past maxFile.
+func readFile(path string) (data []byte, _ error) {
+	f, err := os.Open(path)
+	if err == nil {
+		defer func() { _ = f.Close() }()
+		data, err = io.ReadAll(io.LimitReader(f, maxFile+1))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	return data, nil
 }
 
 // parse is Load for a file's contents, with lookup as the environment.
@@ -47,7 +53,7 @@ func parse(name string, data []byte, lookup func(string) (string, bool), adjust 
 	if mistake != nil {
 		return nil, &Error{name, []Mistake{*mistake}}
 	}
-	found := &findings{lines: map[string]int{}, faulty: map[string]bool{}}
+	found := newFindings()
 	cfg := &Config{lines: found.lines}
 	value := reflect.ValueOf(cfg).Elem()
 	setDefaults(value)
@@ -65,10 +71,7 @@ func parse(name string, data []byte, lookup func(string) (string, bool), adjust 
 	checkAll(found, value, "")
 
 	if len(found.mistakes) > 0 {
-		slices.SortFunc(found.mistakes, func(a, b Mistake) int {
-			return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Key, b.Key))
-		})
-		return nil, &Error{name, found.mistakes}
+		return nil, &Error{name, found.sorted()}
 	}
 	return cfg, nil
 }

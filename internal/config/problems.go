@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -16,6 +17,19 @@ type Mistake struct {
 	Message string `json:"message"`
 }
 
+// In returns the mistake as one line, given its file's name.
+func (m Mistake) In(file string) (text string) {
+	if m.Line > 0 {
+		text = fmt.Sprintf("%s:%d: ", file, m.Line)
+	} else if m.Key == "" {
+		text = file + ": "
+	}
+	if m.Key != "" {
+		text += m.Key + ": "
+	}
+	return text + m.Message
+}
+
 // Error lists every mistake in a configuration, in the order of its lines.
 type Error struct {
 	File     string
@@ -25,15 +39,7 @@ type Error struct {
 func (e *Error) Error() string {
 	lines := make([]string, len(e.Mistakes))
 	for i, m := range e.Mistakes {
-		if m.Line > 0 {
-			lines[i] = fmt.Sprintf("%s:%d: ", e.File, m.Line)
-		} else if m.Key == "" {
-			lines[i] = e.File + ": "
-		}
-		if m.Key != "" {
-			lines[i] += m.Key + ": "
-		}
-		lines[i] += m.Message
+		lines[i] = m.In(e.File)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -43,6 +49,14 @@ type findings struct {
 	lines    map[string]int
 	mistakes []Mistake
 	faulty   map[string]bool
+}
+
+func newFindings() *findings { return &findings{lines: map[string]int{}, faulty: map[string]bool{}} }
+
+func (f *findings) sorted() []Mistake {
+	return slices.SortedFunc(slices.Values(f.mistakes), func(a, b Mistake) int {
+		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Key, b.Key))
+	})
 }
 
 func (f *findings) addAt(line int, key, message string) {

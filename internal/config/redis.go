@@ -7,17 +7,25 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/twemproxy"
 )
 
 // Redis says what the proxy stands in front of. Exactly one of Shards, Cluster and Sentinel is set.
 type Redis struct {
-	Shards map[string]URL `yaml:"shards"`
+	Shards map[string]URL `yaml:"shards" reload:"live"`
 	// Dedicated shards get no slots, only the tenants that are moved there.
-	Dedicated map[string]URL `yaml:"dedicated"`
+	Dedicated map[string]URL `yaml:"dedicated" reload:"live"`
 	// ForeignKeys are kept on the shards by other programs, so they may be on any.
 	ForeignKeys []Pattern `yaml:"foreign_keys"`
 	Cluster     []URL     `yaml:"cluster"`
 	Sentinel    *Sentinel `yaml:"sentinel"`
+	// Database is the one that clients start in.
+	Database int `yaml:"database"`
+	// Ring is that of --twemproxy-config.
+	Ring *twemproxy.Ring `yaml:"-"`
+	// PoolDatabase is that pool's redis_db, unless the file gives Database. twemproxy does not always use it.
+	PoolDatabase int `yaml:"-"`
 	// Timeout is 0 for none.
 	Timeout time.Duration `yaml:"timeout"`
 }
@@ -46,11 +54,16 @@ func (r *Redis) usesTLS() bool {
 	return slices.ContainsFunc(urls, isRediss)
 }
 
-// RedisAddr returns the host and port of a Redis URL, in one spelling.
+// RedisAddr returns the host and port of a Redis URL, in one spelling, or the path of its socket.
 func RedisAddr(u URL) string {
 	parsed := u.Parsed()
+	if isSocket(u) {
+		return parsed.Path
+	}
 	return net.JoinHostPort(strings.ToLower(parsed.Hostname()), cmp.Or(parsed.Port(), "6379"))
 }
+
+func isSocket(u URL) bool { return u.Scheme() == "unix" && u.Parsed().Host == "" }
 
 func isRediss(u URL) bool { return u.Scheme() == "rediss" }
 
@@ -73,6 +86,10 @@ func (r *Redis) check(p *problems) {
 		p.add("dedicated", "goes only with shards: keys do not move under %s", given[0])
 	}
 
+	if r.Database < 0 || r.Database > 0 && len(r.Cluster) > 0 {
+		p.add("database", "must be 0 or more, and 0 on a cluster")
+	}
+
 	owners, all := map[string]string{}, r.Standalone()
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		key, u := join("shards", name), all[name]
@@ -83,7 +100,7 @@ func (r *Redis) check(p *problems) {
 			}
 		}
 		p.checkName(key, name)
-		if !p.checkRedisURL(key, u) {
+		if !isSocket(u) && !p.checkRedisURL(key, u) {
 			continue
 		}
 		if other, taken := owners[RedisAddr(u)]; taken {

@@ -25,7 +25,7 @@ func ParseURL(text string) (URL, error) {
 		return URL{}, errors.New("is not a valid URL: check the host and port, " +
 			"and percent-encode any / ? # % or space in the password")
 	}
-	if err != nil || u.Hostname() == "" {
+	if err != nil || u.Hostname() == "" && (u.Scheme != "unix" || len(u.Path) < 2) {
 		return URL{}, errors.New("is not a valid URL: write it as SCHEME://HOST:PORT")
 	}
 	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"io/fs"
 	"math"
 	"net"
 	"net/netip"
@@ -21,6 +22,13 @@ type Addr string
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (a *Addr) UnmarshalText(text []byte) error {
+	if strings.HasPrefix(string(text), "/") {
+		if !socketAddr.Match(text) {
+			return errors.New("must be a socket's path, and may go on with a space and its mode, such as 0660")
+		}
+		*a = Addr(text)
+		return nil
+	}
 	host, port, err := net.SplitHostPort(string(text))
 	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || strings.ContainsAny(host, "/@ ") {
 		return errors.New("must be HOST:PORT, such as 127.0.0.1:6380")
@@ -29,11 +37,23 @@ func (a *Addr) UnmarshalText(text []byte) error {
 	return nil
 }
 
+var socketAddr = regexp.MustCompile(`^(/\S+)(?: +0?([0-7]{1,3}))?$`)
+
+// Socket returns the path of a Unix socket, or "", and its mode, or 0.
+func (a Addr) Socket() (path string, mode fs.FileMode) {
+	parts := socketAddr.FindStringSubmatch(string(a))
+	if parts == nil {
+		return "", 0
+	}
+	bits, _ := strconv.ParseUint(parts[2], 8, 32)
+	return parts[1], fs.FileMode(bits)
+}
+
 // Loopback reports whether only this machine can connect to the address.
 func (a Addr) Loopback() bool {
 	host, _, _ := net.SplitHostPort(string(a))
 	ip, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && ip.IsLoopback()
+	return strings.HasPrefix(string(a), "/") || host == "localhost" || err == nil && ip.IsLoopback()
 }
 
 // Secret is text that prints as a mask.

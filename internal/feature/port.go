@@ -12,10 +12,9 @@ import (
 	"syscall"
 
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
-// A Port is a plain TCP listener, whose certificates, if it has any, are replaced at a reload.
+// A Port is a plain listener, whose certificates, if it has any, are replaced at a reload.
 type Port struct {
 	net.Listener
 	tls atomic.Pointer[tls.Config]
@@ -38,7 +37,7 @@ func (l *Life) Listen(ctx context.Context, cfg *config.Config, setting string, a
 		l.OnReload(func(next *config.Config) (func(), error) { return p.reload(certsOf(next, setting)) })
 	}
 	var err error
-	p.Listener, err = socket.ListenConfig().Listen(ctx, "tcp", string(addr))
+	p.Listener, err = bind(ctx, addr)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		const advice = "stop what listens there, or choose another address with"
 		return nil, fmt.Errorf("%s is already in use: %s %s", addr, advice, flag)

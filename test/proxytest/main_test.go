@@ -81,9 +81,14 @@ func configuration(redis settings, overrides ...settings) settings {
 // startNode runs a node with a [configuration], and fails the test if it crashes or races.
 func startNode(t *testing.T, redis settings, overrides ...settings) *node {
 	t.Helper()
+	return startNodeWithFlags(t, configuration(redis, overrides...))
+}
+
+func startNodeWithFlags(t *testing.T, config settings, flags ...string) *node {
+	t.Helper()
 	self, err := os.Executable()
 	must(t, err)
-	n := &node{testenv.StartNode(t, self, configuration(redis, overrides...), asNode+"=1"), t}
+	n := &node{testenv.StartNodeWithFlags(t, self, config, flags, asNode+"=1"), t}
 	t.Cleanup(func() {
 		out := n.Output()
 		for _, sign := range []string{"WARNING: DATA RACE", "panic", "fatal error:"} {

@@ -60,7 +60,7 @@ func (c *client) wantPlacedKeys() {
 }
 
 // wantNoStart checks that a node with an empty data directory refuses to start.
-func wantNoStart(t *testing.T, redis settings, reason string) {
+func wantNoStart(t *testing.T, redis settings, reason string, flags ...string) {
 	t.Helper()
 	self, err := os.Executable()
 	must(t, err)
@@ -71,7 +71,7 @@ func wantNoStart(t *testing.T, redis settings, reason string) {
 	must(t, os.WriteFile(file, text, 0o600))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, self, "serve", "--config", file)
+	cmd := exec.CommandContext(ctx, self, append([]string{"serve", "--config", file}, flags...)...)
 	cmd.Env = append(os.Environ(), asNode+"=1")
 	if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(out), reason) {
 		t.Errorf("the node ended with %d, want a refusal with %q:\n%s", cmd.ProcessState.ExitCode(), reason, out)

@@ -71,11 +71,17 @@ type Node struct {
 // data, and waits until the node is ready. env is added to the environment.
 func StartNode(t T, binary string, config Settings, env ...string) *Node {
 	t.Helper()
+	return StartNodeWithFlags(t, binary, config, nil, env...)
+}
+
+// StartNodeWithFlags is [StartNode] with more flags for serve.
+func StartNodeWithFlags(t T, binary string, config Settings, flags []string, env ...string) *Node {
+	t.Helper()
 	n := &Node{Addr: Addr(t), t: t, dir: t.TempDir(), http: Addr(t)}
 	n.URL = "http://" + n.http
 	n.Configure(config)
 	n.Process = Start(t, Command{
-		Path: binary, Args: []string{"serve", "--config", "heatsink.yaml"}, Env: env, Dir: n.dir,
+		Path: binary, Args: append([]string{"serve", "--config", "heatsink.yaml"}, flags...), Env: env, Dir: n.dir,
 		Ready: func() error {
 			_, err := httpGet(nil, n.URL+"/readyz")
 			return err

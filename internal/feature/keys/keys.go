@@ -51,7 +51,7 @@ type redisProxy struct {
 // New adds the feature to a node.
 func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options) (_ *Feature, err error) {
 	f := &Feature{env: env, tenants: opts.Tenants, apps: newApps(env.State, env.ID)}
-	if f.moves, err = newMoves(ctx, env, cfg, opts.Redis.Backend); err != nil {
+	if f.moves, err = newMoves(ctx, env, cfg, opts.Redis); err != nil {
 		return nil, err
 	}
 	if opts.Redis.Backend != nil {
@@ -72,7 +72,9 @@ func newProxy(env feature.Env, cfg *config.Config, opts Options) *redisProxy {
 	p.server = proxy.New(proxy.Options{
 		Backend: p.Backend, Stages: slices.DeleteFunc(opts.Stages, func(s call.Stage) bool { return s == nil }),
 		TLS: p.port.TLS(), MaxClients: cfg.MaxClients, Advertise: string(cfg.Advertise), Logger: env.Log,
+		Database: cfg.Redis.Database,
 	})
+	env.Life.OnReload(p.reloadShards)
 	env.Metrics.Add(p.collect)
 	env.Life.Serve(p.serve)
 	env.Life.OnReload(func(next *config.Config) (func(), error) { return func() { p.hot.setSettings(next.Hot) }, nil })

@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -41,10 +39,10 @@ type moves struct {
 	record func(context.Context, apiv1.Event)
 }
 
-func newMoves(ctx context.Context, env feature.Env, cfg *config.Config, b *backend.Backend) (*moves, error) {
-	m := &moves{whyNot: cannotMove(cfg, b), record: env.Interventions.Record}
+func newMoves(ctx context.Context, env feature.Env, cfg *config.Config, redis Redis) (*moves, error) {
+	m := &moves{whyNot: cannotMove(redis.Backend), record: env.Interventions.Record}
 	m.route(env.Routes)
-	if b == nil || b.Topology().Placement == nil {
+	if redis.standalone == nil {
 		return m, nil
 	}
 	seat, err := loadSeat(cfg.Data)
@@ -52,8 +50,8 @@ func newMoves(ctx context.Context, env feature.Env, cfg *config.Config, b *backe
 		return nil, fmt.Errorf("cannot keep the node's identity: %w", err)
 	}
 	m.mover = mover.New(ctx, mover.Options{
-		Backend: b, State: env.State, ID: env.ID, Seat: seat, Name: env.Name, Logger: env.Log,
-		Pattern: cfg.Tenants.Key, Dedicated: slices.Collect(maps.Keys(cfg.Redis.Dedicated)),
+		Shards: redis.standalone, State: env.State, ID: env.ID, Seat: seat, Name: env.Name, Logger: env.Log,
+		Pattern: cfg.Tenants.Key,
 	})
 	env.Life.Go(m.mover.Run)
 	return m, nil
@@ -137,16 +135,14 @@ func loadSeat(data string) (string, error) {
 	return fmt.Sprintf("%.12x", sha256.Sum256(append(random, host...))), err
 }
 
-func cannotMove(cfg *config.Config, b *backend.Backend) error {
-	why := "there is only one shard; add another under redis.shards or redis.dedicated, and restart the node"
+func cannotMove(b *backend.Backend) error {
+	why := "Sentinel has one primary; keys move only between standalone shards, under redis.shards"
 	switch {
 	case b == nil:
 		why = noProxy
 	case b.IsCluster():
 		why = "Redis Cluster places keys itself: move slots with redis-cli --cluster reshard or rebalance, " +
 			"and keep a tenant's keys together or apart with {tags}"
-	case cfg.Redis.Sentinel != nil:
-		why = "Sentinel has one primary; keys move only between standalone shards, under redis.shards"
 	}
 	return huma.Error422UnprocessableEntity(why)
 }

@@ -2,6 +2,7 @@ package keys
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,6 +20,7 @@ import (
 type Redis struct {
 	Backend    *backend.Backend
 	standalone *shardset.Set // nil unless they are standalone
+	sharesJobs bool          // job control uses the same backend
 	strays     *strayWatch
 	port       *feature.Port
 	stage      *hotkey.Stage
@@ -73,25 +75,51 @@ func (r *Redis) openBackend(ctx context.Context, env feature.Env, cfg *config.Co
 		r.Backend, err = backend.Open(ctx, opts)
 		return err
 	}
-	opts.Node, opts.Shards = env.ID, map[string]string{}
-	for name, u := range redis.Standalone() {
-		opts.Shards[name] = u.Reveal("redis")
-	}
+	opts.Node = env.ID
 	foreign, err := glob.Compile(globs(redis.ForeignKeys)...)
 	if err != nil {
 		return fmt.Errorf("redis.foreign_keys: %w", err)
 	}
 	r.standalone, err = shardset.Open(ctx, shardset.Options{
-		Backend: opts, Dedicated: slices.Collect(maps.Keys(redis.Dedicated)), Foreign: foreign, State: env.State,
+		Backend: opts, Lineup: lineup(redis), Foreign: foreign, State: env.State,
+		Database: redis.Database, PoolDatabase: redis.PoolDatabase,
 	})
 	if err != nil {
 		return err
 	}
-	r.Backend = r.standalone.Backend()
+	r.Backend, r.sharesJobs = r.standalone.Backend(), cfg.Jobs != nil && cfg.Jobs.Redis.IsZero()
 	env.Life.Go(r.standalone.Run)
 	r.strays = &strayWatch{shards: r.standalone}
 	env.Life.Go(r.strays.run)
 	return nil
+}
+
+func lineup(redis *config.Redis) shardset.Lineup {
+	urls := map[string]string{}
+	for name, u := range redis.Standalone() {
+		urls[name] = u.Reveal("redis")
+	}
+	return shardset.Lineup{URLs: urls, Dedicated: slices.Collect(maps.Keys(redis.Dedicated)), Ring: redis.Ring}
+}
+
+// reloadShards adds and removes standalone shards. Another kind of Redis needs a restart.
+func (p *redisProxy) reloadShards(next *config.Config) (func(), error) {
+	if p.standalone == nil || next.Redis == nil || len(next.Redis.Shards) == 0 {
+		return func() {}, nil
+	}
+	if p.sharesJobs && len(next.Redis.Standalone()) > 1 {
+		return nil, errors.New("jobs share this node's one Redis, so a second shard needs jobs.redis and a restart")
+	}
+	apply, err := p.standalone.Reload(context.Background(), lineup(next.Redis))
+	return func() {
+		before := p.Backend.Topology().Lineup
+		if err := apply(); err != nil {
+			p.env.Log.Error("the shards were not changed", "error", err)
+		}
+		if p.Backend.Topology().Lineup != before {
+			p.server.DropListeners()
+		}
+	}, err
 }
 
 // AgreedTables are the tables that say where keys live, on which all nodes must agree.

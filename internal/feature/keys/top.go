@@ -82,7 +82,8 @@ func (p *redisProxy) shards(ctx context.Context) apiv1.Shards {
 	}
 	topology, loads := p.Backend.Topology(), p.top(ctx, "", 0).Shards
 	slots := map[*backend.Shard]int{}
-	for slot := range shard.Slots {
+	list.Twemproxy = topology.Placement != nil && topology.Placement.Layout.Ring != nil
+	for slot := 0; slot < shard.Slots && !list.Twemproxy; slot++ {
 		slots[topology.Owner(slot)]++
 	}
 	for _, s := range topology.Shards {
@@ -100,7 +101,7 @@ func (p *redisProxy) report() Report {
 	seen, faults := p.stage.Report(), p.faults()
 	r := Report{Load: seen.Summary, WouldSave: seen.WouldSave, Actions: map[string][]string{}, Node: apiv1.Node{
 		Name: p.env.Name, Version: p.env.Version, Clients: p.server.Stats().Clients,
-		Notices:    slices.Concat(faults, p.standalone.Idle(), p.Backend.Notices()),
+		Notices:    slices.Concat(faults, p.standalone.Notices(), p.Backend.Notices()),
 		Degraded:   len(faults) > 0,
 		SavedTotal: seen.Totals.Cached + seen.Totals.Coalesced + seen.Totals.Combined,
 	}}

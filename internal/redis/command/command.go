@@ -66,6 +66,9 @@ func (c *Info) Is(f Flags) bool { return c.Flags&f != 0 }
 // IsLeaf reports whether the first argument alone names the command.
 func (c *Info) IsLeaf() bool { return c.leaf }
 
+// TakesKeys reports whether the command can name a key.
+func (c *Info) TakesKeys() bool { return c.keys != nil }
+
 // Accepts reports whether n arguments, counting the name, suit the command.
 func (c *Info) Accepts(n int) bool { return n == c.Arity || c.Arity < 0 && n >= -c.Arity }
 

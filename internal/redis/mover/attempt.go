@@ -60,7 +60,7 @@ func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) 
 		return err
 	}
 	for _, s := range a.sources {
-		if err := s.lookout.look(); err != nil {
+		if err := cmp.Or(s.lookout.look(), s.lookout.checkTwemproxy(&move.Move)); err != nil {
 			return err
 		}
 	}

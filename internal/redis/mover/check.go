@@ -26,7 +26,10 @@ const (
 
 // A survey is what a move would take along.
 type survey struct {
-	move    *apiv1.Move
+	move *apiv1.Move
+	// strays counts the keys that targets hold without serving them, and that the move would delete.
+	strays  int
+	spares  func(db int, key []byte) bool
 	bytes   map[string]int64 // by target
 	dbs     map[int]bool
 	largest string
@@ -50,7 +53,10 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 	if err != nil {
 		return err
 	}
-	s := &survey{move: move, bytes: map[string]int64{}, dbs: map[int]bool{}, samples: map[string]string{}}
+	s := &survey{
+		move: move, spares: m.opts.Shards.Spares,
+		bytes: map[string]int64{}, dbs: map[int]bool{}, samples: map[string]string{},
+	}
 	for _, name := range move.Sources {
 		if err := s.count(conns[name], change); err != nil {
 			return err
@@ -194,11 +200,18 @@ func (s *survey) noteUsage(source *conn) error {
 
 func (s *survey) checkTarget(target *conn, change placement.Change) error {
 	err := target.leaving(change.Reverse(), func(db int, keys []string) error {
-		if len(keys) > 0 {
-			return refusef("shard %s already holds the key %.200q in database %d, which is served from shard %s; "+
-				"delete it on shard %[1]s itself",
-				target.name, keys[0], db, change.From.Owner([]byte(keys[0])))
+		for _, key := range keys {
+			advice := "delete it on shard " + target.name + " itself"
+			if !s.spares(db, []byte(key)) {
+				if s.move.DeleteStrays {
+					continue
+				}
+				advice += ", or add --delete-strays to delete all such keys"
+			}
+			return refusef("shard %s already holds the key %.200q in database %d, which is served from shard %s; %s",
+				target.name, key, db, change.From.Owner([]byte(key)), advice)
 		}
+		s.strays += len(keys)
 		return nil
 	})
 	for db := range s.dbs {
@@ -295,6 +308,12 @@ func (s *survey) judge(change placement.Change) error {
 		warnf("%s that mix keys of tenant %q with keys on other shards %s", kinds, change.Tenant, rest)
 	case move.Slots > 0:
 		warnf("%s over keys that share no {tag} may come to span shards, and then %s", kinds, rest)
+	}
+	if change.From.Ring != nil {
+		warnf("twemproxy cannot serve these keys after the switch, and there is no move back")
+	}
+	if s.strays > 0 {
+		warnf("%d stray keys, which no client can reach, will be deleted from the targets", s.strays)
 	}
 	if move.Keys > 0 && len(s.multiKey) > 0 {
 		warnf("of such commands, the shards that the keys leave have run %s, for these keys or others",

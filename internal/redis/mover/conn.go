@@ -53,7 +53,7 @@ func newConn(ctx context.Context, sh *backend.Shard, link *backend.Link) *conn {
 func (m *Mover) lacks(names []string) error {
 	for _, name := range names {
 		if m.backend.Topology().Named(name) == nil {
-			return refusef("node %s has no shard %s in its configuration; add it there and restart the node",
+			return refusef("node %s has no shard %s in its configuration; add it there and send the node SIGHUP",
 				m.opts.Name, name)
 		}
 	}

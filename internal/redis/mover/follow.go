@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -44,12 +45,33 @@ func (m *Mover) followState(ctx context.Context) {
 	}
 }
 
+// followSignposts follows each shard, also those that a reload adds.
+func (m *Mover) followSignposts(ctx context.Context) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	var followed []*backend.Shard
+	for {
+		t := m.backend.Topology()
+		for _, sh := range t.Shards {
+			if !slices.Contains(followed, sh) {
+				loops.Go(func() { m.followSignpost(ctx, sh) })
+			}
+		}
+		followed = t.Shards
+		select {
+		case <-t.Replaced:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 // followSignpost takes placements from a shard, mends its signpost, and answers roll calls.
-// None of that needs the shared state.
+// None of that needs the shared state. It returns when the shard is removed.
 func (m *Mover) followSignpost(ctx context.Context, sh *backend.Shard) {
 	var acked ack
 	mayBeGuest := m.opts.State.Shared() // in this run or an earlier one
-	for first := true; ; first = false {
+	for first := true; m.backend.Topology().Named(sh.Name()) == sh; first = false {
 		if mayBeGuest && m.enrolled.Load() {
 			err := dismiss(ctx, sh, func(guest member) bool { return guest.Seat == m.opts.Seat })
 			mayBeGuest = err != nil && !errors.As(err, new(*backend.RefusalError))

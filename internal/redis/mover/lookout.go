@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/placement"
@@ -37,6 +38,8 @@ type lookout struct {
 	mayList  bool
 	outsider string // the address of a connection that is no node's, and last ran a write
 	recent   bool   // and did so just now
+	// twemproxy is the address of a connection that could be twemproxy's, and last used a key.
+	twemproxy string
 
 	mu      sync.Mutex
 	link    *backend.Link
@@ -94,18 +97,27 @@ func (l *lookout) open() error {
 // list finds out which connections are nodes'.
 func (l *lookout) list() error {
 	connections, err := l.source.connections()
-	l.mayList, l.outsider, l.recent = connections != nil, "", false
+	l.mayList, l.outsider, l.recent, l.twemproxy = connections != nil, "", false, ""
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	socketShared := false
 	for _, c := range connections {
-		last := l.commands.Lookup([][]byte{[]byte(c.field("cmd"))})
-		switch idle, _ := strconv.Atoi(c.field("idle")); {
-		case c.node() != "":
-			l.nodes[c.field("addr")] = true
-		case (last.Is(command.Write|command.Script) && !last.Is(command.Unknown) || last.Name == "exec") && !l.recent:
-			l.outsider, l.recent = c.field("addr"), idle <= 2
+		if c.node() != "" {
+			l.nodes[c.addr()] = true
+			continue
 		}
+		last := l.commands.Lookup([][]byte{[]byte(c.field("cmd"))})
+		wrote := last.Is(command.Write|command.Script) && !last.Is(command.Unknown) || last.Name == "exec"
+		if wrote && !l.recent {
+			idle, _ := strconv.Atoi(c.field("idle"))
+			l.outsider, l.recent = c.addr(), idle <= 2
+		}
+		if l.change.From.Ring != nil && c.anonymous() && last.TakesKeys() {
+			l.twemproxy = c.addr()
+		}
+		socketShared = socketShared || wrote && c.addr() == overSocket
 	}
+	l.nodes[overSocket] = !socketShared
 	return err
 }
 
@@ -114,6 +126,7 @@ func (l *lookout) look() error {
 	l.judged = time.Now()
 	l.mu.Lock()
 	found, link := l.found, l.link
+	delete(l.nodes, overSocket) // Only a new list can tell who has used it since.
 	_, _, suspected := l.stranger()
 	l.mu.Unlock()
 	if found != nil {
@@ -149,6 +162,19 @@ func (l *lookout) glance() error {
 		return nil
 	}
 	return l.look()
+}
+
+// checkTwemproxy refuses to leave a ring while twemproxy may be there. Even if it is idle now, or only reads,
+// it would look for keys in their old places.
+func (l *lookout) checkTwemproxy(move *apiv1.Move) error {
+	if l.change.From.Ring == nil || move.TrustWriters {
+		return nil
+	}
+	if err := l.list(); err != nil || l.twemproxy == "" {
+		return err
+	}
+	return refusef("a program at %s uses keys straight on shard %s, as twemproxy does, and would not follow them; "+
+		"stop every twemproxy first, or add --trust-writers if it is something else", l.twemproxy, l.source.name)
 }
 
 // stranger returns a writer that is not known to be a node. It needs l.mu.
@@ -216,7 +242,7 @@ func (l *lookout) see(addr string, key []byte, writes bool) {
 	if l.written != nil {
 		l.written(key)
 	}
-	if addr != "" && !l.nodes[addr] && len(l.writers) < maxWriters {
+	if addr != "" && (!l.nodes[addr] || addr == overSocket) && len(l.writers) < maxWriters {
 		l.writers[addr] = string(key)
 	}
 }
@@ -240,6 +266,9 @@ func (l *lookout) runsOn(declared [][]byte) string {
 func parseMonitored(line string) (addr string, args [][]byte) {
 	head, rest, _ := strings.Cut(line, `] "`)
 	addr = head[strings.LastIndexByte(head, ' ')+1:]
+	if strings.Contains(head, " unix:") {
+		addr = overSocket
+	}
 	for rest = `"` + rest; rest != ""; rest = strings.TrimPrefix(rest, " ") {
 		quoted, err := strconv.QuotedPrefix(rest)
 		if err != nil {

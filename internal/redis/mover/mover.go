@@ -28,21 +28,20 @@ import (
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/shardset"
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
 )
 
 // Options configure a Mover.
 type Options struct {
-	// Backend must have standalone shards. Its Node is ID.
-	Backend *backend.Backend
-	State   *state.Store
+	// Shards must have been opened with ID as their Node.
+	Shards *shardset.Set
+	State  *state.Store
 	// ID is unique to the process, Seat outlasts its restarts, and Name is for people.
 	ID, Seat, Name string
 	// Pattern finds tenants. It is zero if none is configured.
 	Pattern tenantkey.Pattern
-	// Dedicated names the shards that get no slots.
-	Dedicated []string
-	Logger    *slog.Logger
+	Logger  *slog.Logger
 }
 
 // A Mover is one node's part in moves: it follows them, and may run them.
@@ -86,7 +85,7 @@ func isRefusal(err error) bool {
 
 // New returns a Mover, having made the node known to the fleet if it could.
 func New(ctx context.Context, opts Options) *Mover {
-	m := &Mover{opts: opts, backend: opts.Backend, store: newStore(opts.State)}
+	m := &Mover{opts: opts, backend: opts.Shards.Backend(), store: newStore(opts.State)}
 	m.enrol(ctx)
 	if opts.State.Shared() {
 		m.backend.Join(m)
@@ -97,9 +96,7 @@ func New(ctx context.Context, opts Options) *Mover {
 // Run follows moves and runs them until ctx ends, which must be after the proxy has drained.
 func (m *Mover) Run(ctx context.Context) {
 	var loops sync.WaitGroup
-	for _, sh := range m.backend.Topology().Shards {
-		loops.Go(func() { m.followSignpost(ctx, sh) })
-	}
+	loops.Go(func() { m.followSignposts(ctx) })
 	loops.Go(func() { m.followState(ctx) })
 	loops.Go(func() { m.lead(ctx) })
 	loops.Wait()

@@ -17,6 +17,10 @@ func (m *Mover) plan(from *placement.Layout, req apiv1.MoveRequest) (placement.C
 	for _, sh := range m.backend.Topology().Shards {
 		shards = append(shards, sh.Name())
 	}
+	if len(shards) == 1 && from.Ring == nil {
+		return placement.Change{}, refusef("there is only one shard; add another under redis.shards or " +
+			"redis.dedicated, and send each node SIGHUP")
+	}
 	named := slices.Clone(req.Drain)
 	if req.Kind == apiv1.MoveTenant {
 		named = append(named, req.To)
@@ -44,6 +48,10 @@ func (m *Mover) plan(from *placement.Layout, req apiv1.MoveRequest) (placement.C
 }
 
 func (m *Mover) rehomed(from *placement.Layout, tenant, home string) (*placement.Layout, error) {
+	if from.Ring != nil {
+		return nil, refusef("twemproxy's pool places the keys, and twemproxy would not follow a tenant; " +
+			"once it is gone, run heatsink shard rebalance first")
+	}
 	pattern := m.opts.Pattern
 	if len(from.Tenants) > 0 && pattern.String() != from.Pattern.String() {
 		return nil, refusef("tenants were moved under the pattern %s, which places them still; set tenants.key to that",
@@ -72,9 +80,7 @@ func (m *Mover) rebalanced(from *placement.Layout, shards, drain []string) (*pla
 			return nil, refusef("tenant %q lives on shard %s; move or spread it first", tenant, home)
 		}
 	}
-	takers := slices.DeleteFunc(slices.Clone(shards), func(name string) bool {
-		return slices.Contains(drain, name) || slices.Contains(m.opts.Dedicated, name)
-	})
+	takers := slices.DeleteFunc(m.opts.Shards.Takers(), func(name string) bool { return slices.Contains(drain, name) })
 	if len(takers) == 0 {
 		return nil, refusef("no shard would be left to own the slots")
 	}

@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -30,7 +31,7 @@ func (m *Mover) checkWriters(ctx context.Context, sources []*conn, change placem
 		if err != nil {
 			return err
 		}
-		if err := l.checkBlind(move); err != nil {
+		if err := cmp.Or(l.checkTwemproxy(move), l.checkBlind(move)); err != nil {
 			return err
 		}
 		if l.watcher != nil && (l.outsider != "" || about.Calls("eval", "evalsha", "fcall") > 0) {
@@ -88,6 +89,21 @@ func (c connection) field(name string) string {
 	_, rest, _ := strings.Cut(" "+string(c), " "+name+"=")
 	value, _, _ := strings.Cut(rest, " ")
 	return value
+}
+
+// overSocket stands for every client of a server's Unix socket, which MONITOR does not tell apart.
+const overSocket = "the server's Unix socket"
+
+func (c connection) addr() string {
+	if strings.Contains(c.field("flags"), "U") {
+		return overSocket
+	}
+	return c.field("addr")
+}
+
+// anonymous reports whether it has said nothing of itself. twemproxy never does.
+func (c connection) anonymous() bool {
+	return c.field("name")+c.field("lib-name") == "" && c.field("resp") != "3"
 }
 
 // node returns the node whose link it is, or "".

@@ -23,15 +23,18 @@ const (
 // infer returns the placement of shards that nothing has recorded.
 func (s *Set) infer(ctx context.Context, answers []answer) (*placement.State, error) {
 	for _, a := range answers {
-		if a.silent && slices.Contains(s.takers(), a.shard.Name()) {
+		if a.silent && slices.Contains(s.Takers(), a.shard.Name()) {
 			return nil, fmt.Errorf("shard %s does not answer", a.shard.Name())
 		}
 	}
-	layout, err := evenly(s.takers())
+	if ring := s.lineup.Load().Ring; ring != nil {
+		return s.adopt(ctx, answers, ring)
+	}
+	layout, err := evenly(s.Takers())
 	if err != nil || len(answers) == 1 {
 		return &placement.State{Layout: layout}, err
 	}
-	found, err := s.sampleAll(ctx, answers)
+	found, err := s.sampleAll(ctx, answers, anyDatabase)
 	if err != nil {
 		return nil, err
 	}
@@ -48,8 +51,9 @@ func (s *Set) infer(ctx context.Context, answers []answer) (*placement.State, er
 	}
 	if !worst.tolerable() {
 		return nil, refusef("another scheme has filled these shards, so their keys would read as missing: %v. "+
-			"Start on empty shards and copy the keys in through Heatsink. If other programs keep those keys "+
-			"there for themselves, list them under redis.foreign_keys", worst)
+			"If it is twemproxy's, give its file with --twemproxy-config. Otherwise start on empty shards, and "+
+			"copy the keys in through Heatsink. If other programs keep those keys there for themselves, "+
+			"list them under redis.foreign_keys", worst)
 	}
 	if worst.misplaced > 0 {
 		s.backend.Notice(fmt.Sprintf("at the first start, %v", worst))
@@ -68,13 +72,15 @@ func evenly(names []string) (*placement.Layout, error) {
 // samples has some keys of each shard that holds any.
 type samples map[string][][]byte
 
-func (s *Set) sampleAll(ctx context.Context, answers []answer) (samples, error) {
+func anyDatabase(int) bool { return true }
+
+func (s *Set) sampleAll(ctx context.Context, answers []answer, wanted func(db int) bool) (samples, error) {
 	found := samples{}
 	for _, a := range answers {
 		if a.silent {
 			continue
 		}
-		keys, err := s.sample(ctx, a.shard)
+		keys, err := s.sample(ctx, a.shard, wanted)
 		switch {
 		case isForbidden(err):
 			s.backend.Notice("Redis forbids SCAN, so nothing has checked that the shards' keys are where " +
@@ -89,10 +95,13 @@ func (s *Set) sampleAll(ctx context.Context, answers []answer) (samples, error) 
 }
 
 // sample takes the first keys of a scan, which come in the order of a hash that is Redis's own.
-func (s *Set) sample(ctx context.Context, sh *backend.Shard) ([][]byte, error) {
+func (s *Set) sample(ctx context.Context, sh *backend.Shard, wanted func(db int) bool) ([][]byte, error) {
 	dbs, err := s.databases(ctx, sh)
 	var all [][]byte
 	for _, db := range dbs {
+		if !wanted(db) {
+			continue
+		}
 		enough, cursor := len(all)+pageKeys, "0"
 		for range samplePages {
 			var keys [][]byte

@@ -22,10 +22,10 @@ type answer struct {
 }
 
 // ask reads the signposts of the shards that are worth it. The others count as silent.
-func (s *Set) ask(ctx context.Context, worth func(*backend.Shard) bool) []answer {
-	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
+func ask(ctx context.Context, b *backend.Backend, worth func(*backend.Shard) bool) []answer {
+	ctx, cancel := context.WithTimeout(ctx, b.Timeout())
 	defer cancel()
-	shards := s.backend.Topology().Shards
+	shards := b.Topology().Shards
 	answers := make([]answer, len(shards))
 	var asking sync.WaitGroup
 	for i, sh := range shards {
@@ -62,7 +62,7 @@ var errOvertaken = errors.New("another node has placed the keys first")
 // settle finds the placement, routes by it and records it, as far as the shards that answer allow.
 func (s *Set) settle(ctx context.Context, worth func(*backend.Shard) bool) error {
 	for {
-		err := s.settleOnce(ctx, s.ask(ctx, worth))
+		err := s.settleOnce(ctx, ask(ctx, s.backend, worth))
 		if !errors.Is(err, errOvertaken) && !errors.Is(err, state.ErrConflict) {
 			return err
 		}
@@ -75,6 +75,9 @@ func (s *Set) settleOnce(ctx context.Context, answers []answer) error {
 		return err
 	}
 	p, err := s.choose(ctx, answers)
+	if err == nil {
+		err = checkRing(p, s.lineup.Load().Ring)
+	}
 	if err != nil && !errors.As(err, new(refusalError)) {
 		s.doubt(fmt.Sprintf("this node has yet to learn the placement, and %v", err))
 		return nil
@@ -91,9 +94,7 @@ func (s *Set) settleOnce(ctx context.Context, answers []answer) error {
 	if err := s.store(ctx, p, addresses); err != nil {
 		return fmt.Errorf("cannot store the slot map: %w", err)
 	}
-	if s.backend.Topology().Placement != nil {
-		s.backend.Settle(p)
-	}
+	s.backend.Settle(p)
 	for _, warning := range warnings {
 		s.backend.Notice(warning)
 	}
@@ -124,7 +125,7 @@ func (s *Set) choose(ctx context.Context, answers []answer) (*placement.State, e
 	}
 	if known != nil && p.Revision.Term() == 0 && !p.Layout.Equal(known.Layout) {
 		// Revisions do not order two first starts, and the signpost may have come with a used server.
-		samples, err := s.sampleAll(ctx, answers)
+		samples, err := s.sampleAll(ctx, answers, anyDatabase)
 		if err != nil {
 			return nil, err
 		}

@@ -4,9 +4,9 @@
 //
 //  1. The shards' signposts, or the node's state if that is newer. Several shards get
 //     signposts at the first start. A single Redis is left as it is.
-//  2. A sample of the keys, which must fit an even division among the shards, or
-//     among those that hold keys. Keys that fit neither were placed by another scheme.
-//  3. On empty shards, an even division.
+//  2. A sample of the keys. It must fit twemproxy's ring if there is one. If not, it must
+//     fit an even division among the shards, or among those that hold keys.
+//  3. On empty shards, the ring or an even division.
 //
 // The last two need every shard to answer. Until then commands with keys get errors.
 package shardset
@@ -17,41 +17,60 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/glob"
 	"github.com/heatsink/heatsink/internal/redis/placement"
+	"github.com/heatsink/heatsink/internal/redis/twemproxy"
 )
 
 // Options configure a Set.
 type Options struct {
-	// Backend must have Shards, Node and Logger.
+	// Backend must have Node and Logger. The Set fills in the shards.
 	Backend backend.Options
-	// Dedicated names the shards that get no slots.
-	Dedicated []string
+	Lineup  Lineup
+	// Database is the one that twemproxy uses, and that clients start in.
+	Database int
+	// PoolDatabase, if it is above 0 and another, is where a patched twemproxy would have put the keys.
+	PoolDatabase int
 	// Foreign matches the keys that other programs keep on the shards. They may be on any.
 	Foreign glob.Set
 	State   *state.Store
+}
+
+// A Lineup is the shards that a configuration lists.
+type Lineup struct {
+	// URLs has every shard, by name.
+	URLs map[string]string
+	// Dedicated names the shards that get no slots.
+	Dedicated []string
+	// Ring, if set, is how twemproxy has placed the keys. It counts until they are moved to slots.
+	Ring *twemproxy.Ring
 }
 
 // A Set is a node's standalone shards.
 type Set struct {
 	opts    Options
 	backend *backend.Backend
-	// Only Open and then Run use these.
-	placed   bool // the backend routes by more than a guess
-	recorded bool // its addresses, which another node may since have replaced
-	settled  bool // there is nothing left to find out or to write
+	lineup  atomic.Pointer[Lineup]
+	changed chan struct{} // wakes Run
+
+	mu       sync.Mutex // is held while the placement is settled, or the lineup changed
+	placed   bool       // the backend routes by more than a guess
+	recorded bool       // its addresses, which another node may since have replaced
+	settled  bool       // there is nothing left to find out or to write
 
 	searches map[string]*search // by shard; only Strays uses it
 }
 
 // Open connects to the shards. It refuses those whose keys the node would not find.
 func Open(ctx context.Context, opts Options) (*Set, error) {
-	s := &Set{opts: opts, searches: map[string]*search{}}
+	s := &Set{opts: opts, changed: make(chan struct{}, 1), searches: map[string]*search{}}
+	s.lineup.Store(&opts.Lineup)
 	known, err := s.stored()
 	if err == nil {
 		err = s.connect(ctx, known)
@@ -64,7 +83,7 @@ func Open(ctx context.Context, opts Options) (*Set, error) {
 		s.backend.Close()
 		return nil, err
 	}
-	for _, notice := range s.Idle() {
+	for _, notice := range s.Notices() {
 		opts.Backend.Logger.Warn(notice)
 	}
 	return s, nil
@@ -75,19 +94,8 @@ func (s *Set) Backend() *backend.Backend { return s.backend }
 
 func (s *Set) connect(ctx context.Context, known *placement.State) (err error) {
 	opts := s.opts.Backend
+	opts.Shards, opts.Alone = s.opts.Lineup.URLs, !s.opts.State.Shared()
 	opts.Placement, s.placed = known, known != nil
-	if len(opts.Shards) == 1 && !s.opts.State.Shared() && (known == nil || known.Revision == 0) {
-		opts.Node = "" // No key can move, and no other node can come to think so.
-	}
-	s.backend, err = backend.Open(ctx, opts)
-	if err != nil || opts.Node != "" {
-		return err
-	}
-	if s.ask(ctx, (*backend.Shard).Up)[0].signpost == nil {
-		return nil
-	}
-	s.backend.Close() // It has been one of several.
-	opts.Node = s.opts.Backend.Node
 	s.backend, err = backend.Open(ctx, opts)
 	return err
 }
@@ -98,22 +106,37 @@ const (
 	calmRetry   = time.Second
 )
 
-// Run finishes what Open could not, such as with shards that were down. It returns when that is done.
+// Run finishes what Open or a reload could not, such as with shards that were down, until ctx ends.
 func (s *Set) Run(ctx context.Context) {
-	for pause := urgentRetry; !s.settled && clock.Sleep(ctx, pause) == nil; {
-		err := s.settle(ctx, func(*backend.Shard) bool { return true })
-		if errors.As(err, new(refusalError)) {
-			s.backend.Notice(err.Error())
-			s.doubt(err.Error())
-		}
-		pause = calmRetry
-		if err == nil && s.inDoubt() {
-			pause = urgentRetry
+	for {
+		select {
+		case <-s.finish(ctx):
+		case <-s.changed:
+		case <-ctx.Done():
+			return
 		}
 	}
 }
 
-func (s *Set) inDoubt() bool { return !s.placed && len(s.opts.Backend.Shards) > 1 }
+// finish tries to settle the placement, and returns when to try again, or nil if there is no need.
+func (s *Set) finish(ctx context.Context) <-chan time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.settled {
+		return nil
+	}
+	err := s.settle(ctx, func(*backend.Shard) bool { return true })
+	if errors.As(err, new(refusalError)) {
+		s.backend.Notice(err.Error())
+		s.doubt(err.Error())
+	}
+	if err == nil && s.inDoubt() {
+		return time.After(urgentRetry)
+	}
+	return time.After(calmRetry)
+}
+
+func (s *Set) inDoubt() bool { return !s.placed && len(s.names()) > 1 }
 
 // doubt has keys refused, unless the node knows where they are.
 func (s *Set) doubt(why string) {
@@ -127,20 +150,33 @@ type refusalError struct{ error }
 
 func refusef(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
 
-func (s *Set) names() []string { return slices.Sorted(maps.Keys(s.opts.Backend.Shards)) }
+func (s *Set) names() []string { return slices.Sorted(maps.Keys(s.lineup.Load().URLs)) }
 
-// takers returns the names of the shards that may be given slots.
-func (s *Set) takers() []string {
-	return slices.DeleteFunc(s.names(), func(name string) bool { return slices.Contains(s.opts.Dedicated, name) })
+// Takers returns the names of the shards that may be given slots.
+func (s *Set) Takers() []string {
+	dedicated := s.lineup.Load().Dedicated
+	return slices.DeleteFunc(s.names(), func(name string) bool { return slices.Contains(dedicated, name) })
 }
 
-// Idle returns a notice for each shard that could own slots and has no keys. A nil Set has none.
-func (s *Set) Idle() (notices []string) {
-	if s == nil || len(s.opts.Backend.Shards) == 1 {
+// Spares reports whether a key must be left alone even where no node looks for it. While a ring places
+// the keys, other databases may be those of twemproxy's other pools.
+func (s *Set) Spares(db int, key []byte) bool {
+	onRing := s.backend.Topology().Placement.Layout.Ring != nil
+	return onRing && db != s.opts.Database || s.opts.Foreign.Match(key)
+}
+
+// Notices names the parts of the lineup that are not in use. A nil Set has none.
+func (s *Set) Notices() (notices []string) {
+	if s == nil {
 		return nil
 	}
-	used := s.backend.Topology().Placement.Layout.Shards()
-	for _, name := range s.takers() {
+	layout := s.backend.Topology().Placement.Layout
+	if s.lineup.Load().Ring != nil && layout.Ring == nil && s.backend.Doubted() == "" {
+		notices = append(notices, "the keys have moved to slots, so twemproxy must not serve them again; "+
+			"its file now only lists the shards")
+	}
+	used := layout.Shards()
+	for _, name := range s.Takers() {
 		if !slices.Contains(used, name) {
 			notices = append(notices,
 				"shard "+name+" owns no slot, so it holds no keys; heatsink shard rebalance gives it some")

@@ -89,7 +89,9 @@ func (s *Set) store(ctx context.Context, p *placement.State, ops []state.Op) err
 	last, _ := placement.Parse(record.Value)
 
 	// A lone node's first placement stays out of its table, so that it can join a fleet that has moved keys since.
-	wanted := p.Revision.Term() > 0 || p.Revision > 0 && (store.Shared() || last != nil)
+	// A ring has no other table.
+	onRing := p.Layout.Ring != nil
+	wanted := onRing || p.Revision.Term() > 0 || p.Revision > 0 && (store.Shared() || last != nil)
 	newer := last == nil || p.Revision > last.Revision || p.Revision == last.Revision && !p.Layout.Equal(last.Layout)
 	// A node that lacks a tenant's shard gives errors for the tenant, and must be able to start again.
 	lacked := func(name string) bool { return !slices.Contains(s.names(), name) }
@@ -97,7 +99,8 @@ func (s *Set) store(ctx context.Context, p *placement.State, ops []state.Op) err
 	if wanted && newer && whole && p.Phase == placement.Settled {
 		ops = append(ops, placements.Put(only, p.Encode()).IfRev(record.Rev))
 	}
-	if first == nil && last == nil || first != nil && p.Revision.Term() == 0 && !first.Layout.Equal(p.Layout) {
+	stale := first != nil && p.Revision.Term() == 0 && !first.Layout.Equal(p.Layout)
+	if !onRing && (first == nil && last == nil || stale) {
 		slots, err := p.Layout.Slots.MarshalJSON()
 		if err != nil {
 			return err
