@@ -10,6 +10,8 @@
 // postpone, then limit. A postpone rule counts only while its store is unhealthy,
 // and a reroute only if it takes the job somewhere else.
 //
+// A fair rule decides about no job. It orders those of a queue that may run.
+//
 // Among rules with one action the most specific decides: one that names a tenant,
 // then an exact class, then a class pattern, then a queue. Between equals, keeping
 // a job beats dropping it, and then the newest rule wins.
@@ -76,6 +78,7 @@ const (
 	Reroute    Action = "reroute"    // send it to another queue or shell
 	Postpone   Action = "postpone"   // park it while a store is unhealthy
 	Limit      Action = "limit"      // park it until its turn
+	Fair       Action = "fair"       // keep it queued, and let tenants take turns
 )
 
 // AutoStore is the Store that stands for whichever holds the job's tenant.
@@ -150,8 +153,10 @@ func (r Rule) Validate() error {
 		refuse(r.Rate != 0 && (math.IsNaN(r.Rate) || r.Rate < minRate || r.Rate > maxRate),
 			"the rate %g a second is not between one a year and a billion a second", r.Rate)
 		refuse(r.Concurrency < 0, "the concurrency %d is negative", r.Concurrency)
+	case Fair:
+		refuse(!r.anyClass() || r.Tenant != "" || r.NoTenant, "a fair rule is for whole queues: name no class or tenant")
 	default:
-		refuse(true, "the action %q is not quarantine, reroute, postpone or limit", r.Action)
+		refuse(true, "the action %q is not quarantine, reroute, postpone, limit or fair", r.Action)
 	}
 	refuse(r.Action != Quarantine && r.Drop, "only a quarantine can drop jobs")
 	refuse(r.Action != Reroute && (r.ToQueue != "" || r.Shell != ""), "only a reroute leads to a queue or a shell")

@@ -62,7 +62,7 @@ func NewSet(rules ...Rule) (*Set, error) {
 		}
 		s.byID[r.ID], s.ranked = r, append(s.ranked, r)
 	}
-	order := []Action{Quarantine, Reroute, Postpone, Limit}
+	order := []Action{Quarantine, Reroute, Postpone, Limit, Fair}
 	slices.SortStableFunc(s.ranked, func(a, b *Rule) int {
 		return cmp.Or(slices.Index(order, a.Action)-slices.Index(order, b.Action), b.weight()-a.weight())
 	})
@@ -192,6 +192,7 @@ func (s *Set) Judge(j Job, health Health) Verdict {
 			if lag, healthy := health(r.Store, j.Tenant); !healthy {
 				return Verdict{Rule: r, Lag: lag}
 			}
+		case Fair:
 		default:
 			return Verdict{Rule: r}
 		}

@@ -33,7 +33,7 @@ func main() {
 	pattern := flag.String("rows", "", "run only the rows whose names match this `regexp`")
 	flag.StringVar(&b.binary, "binary", "", "the heatsink `program` to measure; by default it is built")
 	flag.StringVar(&b.released, "released", "", "an earlier heatsink `program`, for the row keeping")
-	flag.IntVar(&b.backlog, "backlog", 1_000_000, "how many jobs are queued for the row backlog")
+	flag.IntVar(&b.backlog, "backlog", 1_000_000, "how many jobs are queued for the rows backlog and fair-flood")
 	flag.IntVar(&b.tenants, "tenants", 1, "how many tenants the quarantined jobs of that row belong to")
 	flag.DurationVar(&b.duration, "duration", time.Second, "how long each run of the rows rules and keeping lasts")
 	flag.Parse()
@@ -50,6 +50,8 @@ func main() {
 		{"backlog", "Quarantining a backlog", backlog},
 		{"quiet", "A quiet tenant's job behind 50,000 limited ones", quietTenant},
 		{"new-rule", "A new rule, on two nodes", newRule},
+		{"fair-flood", "A fair queue: 100 quiet tenants behind a backlog, with 25 threads and jobs of 50 ms", fairFlood},
+		{"fair-cost", "What a fair queue costs", fairCost},
 	}
 	testenv.Main(func(t testenv.T) {
 		if b.binary == "" {

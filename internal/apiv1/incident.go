@@ -10,12 +10,16 @@ const (
 	IncidentStore  = "unhealthy_store" // a store
 	IncidentStrays = "misplaced_keys"  // a shard
 
-	IncidentOverload = "overloaded_store" // a store
+	IncidentOverload   = "overloaded_store" // a store
+	IncidentQueueFlood = "queue_flood"      // a queue
 )
 
 // IncidentKinds lists them all, as does the enum of [Incident].
 func IncidentKinds() []string {
-	return []string{IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore, IncidentOverload, IncidentStrays}
+	return []string{
+		IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore, IncidentOverload, IncidentStrays,
+		IncidentQueueFlood,
+	}
 }
 
 // The states of an incident.
@@ -28,8 +32,8 @@ const (
 // Incident is one spell of trouble, for the whole fleet. Its texts hold users' names for things.
 type Incident struct {
 	ID           string         `json:"id"`
-	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,overloaded_store,misplaced_keys"`
-	Subject      string         `json:"subject" doc:"The key, shard, tenant or store."`
+	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,overloaded_store,misplaced_keys,queue_flood"`
+	Subject      string         `json:"subject" doc:"The key, shard, tenant, store or queue."`
 	State        string         `json:"state" enum:"open,contained,ended"`
 	Summary      string         `json:"summary" doc:"What was wrong when it opened, in one line."`
 	Now          *IncidentNow   `json:"now,omitempty" doc:"Absent once it has ended."`

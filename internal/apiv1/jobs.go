@@ -4,7 +4,7 @@ import "time"
 
 // JobRule says what happens to the jobs that have its class, tenant and queue.
 type JobRule struct {
-	Action      string  `json:"action" enum:"quarantine,reroute,postpone,limit"`
+	Action      string  `json:"action" enum:"quarantine,reroute,postpone,limit,fair"`
 	Class       string  `json:"class,omitempty" doc:"A name, or a pattern with *, ? and [a-z]."`
 	Tenant      string  `json:"tenant,omitempty"`
 	NoTenant    bool    `json:"no_tenant,omitempty" doc:"Matches only the jobs that have no tenant."`
@@ -48,6 +48,7 @@ type JobLoad struct {
 	Enqueued      int64   `json:"enqueued" doc:"In the last minute."`
 	Failures      int64   `json:"failures" doc:"In the last minute."`
 	Backlog       int64   `json:"backlog" doc:"In the queues now."`
+	WaitSeconds   float64 `json:"wait_seconds" doc:"How long the oldest of those has waited."`
 	Held          int64   `json:"held"`
 	Running       int64   `json:"running" doc:"At the workers' last heartbeats."`
 	OldestSeconds float64 `json:"oldest_seconds,omitempty" doc:"How long ago the first of those started."`

@@ -70,6 +70,8 @@ func signalName(s apiv1.IncidentSignal) string {
 	switch s.Name {
 	case waitSignal:
 		return "the shard's wait in seconds"
+	case queueWaitSignal:
+		return "the others' wait in seconds"
 	case "requests":
 		return "the rate of requests"
 	}

@@ -28,7 +28,7 @@ type jobCommands struct {
 
 type jobsCmd struct {
 	Top      jobsTopCmd      `cmd:"" help:"Rank classes and tenants by enqueue rate, backlog and failures."`
-	Rule     jobsRuleCmd     `cmd:"" help:"Quarantine, reroute, postpone or limit jobs."`
+	Rule     jobsRuleCmd     `cmd:"" help:"Quarantine, reroute, postpone or limit jobs, or make a queue fair."`
 	Held     jobsHeldCmd     `cmd:"" help:"Count the jobs that rules hold."`
 	Find     jobsFindCmd     `cmd:"" help:"Say where a job is, and which rule put it there."`
 	Replay   jobsReplayCmd   `cmd:"" help:"Put quarantined jobs back in their queues."`
@@ -150,10 +150,10 @@ func printLoads(con *console, loads []heatsink.JobLoad, limit int) error {
 		rows = append(rows, []string{
 			l.Class, cmp.Or(l.Tenant, "-"), humanize.CommafWithDigits(l.Rate, 1),
 			human.Backlog(l), humanize.Comma(l.Failures), humanize.Comma(l.Held),
-			humanize.Comma(l.Running), oldest,
+			humanize.Comma(l.Running), oldest, human.Wait(l),
 		})
 	}
-	header := []string{"CLASS", "TENANT", "ENQUEUED/S", "BACKLOG", "FAILED/MIN", "HELD", "RUNNING", "OLDEST"}
+	header := []string{"CLASS", "TENANT", "ENQUEUED/S", "BACKLOG", "FAILED/MIN", "HELD", "RUNNING", "OLDEST", "WAIT"}
 	err := con.table(header, rows)
 	if len(loads) > 0 && loads[0].Estimated {
 		con.notef("A ~ marks an estimate. A long queue is still being counted: ask again in a few seconds.")

@@ -18,6 +18,7 @@ type jobsRuleCmd struct {
 	Reroute    rerouteCmd    `cmd:"" help:"Send jobs to another queue, or to a shell."`
 	Postpone   postponeCmd   `cmd:"" help:"Park jobs while a store is unhealthy."`
 	Limit      limitCmd      `cmd:"" help:"Cap how many jobs start in a second, or run at once."`
+	Fair       fairCmd       `cmd:"" help:"Share a queue's workers among the tenants that have jobs."`
 	List       ruleListCmd   `cmd:"" help:"List the rules in force, with the jobs that each has matched."`
 }
 

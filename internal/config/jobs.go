@@ -29,13 +29,14 @@ type Jobs struct {
 	System string `yaml:"system"`
 	Listen Addr   `yaml:"listen"`
 	// Redis is zero if jobs share the key proxy's.
-	Redis       URL               `yaml:"redis"`
-	Database    int               `yaml:"database"`
-	Namespace   string            `yaml:"namespace"`
-	Queues      []string          `yaml:"queues"`
-	Tenant      map[string]string `yaml:"tenant"      reload:"live"`
-	Quarantine  URL               `yaml:"quarantine"`
-	MinPostpone time.Duration     `yaml:"min_postpone"`
+	Redis         URL                `yaml:"redis"`
+	Database      int                `yaml:"database"`
+	Namespace     string             `yaml:"namespace"`
+	Queues        []string           `yaml:"queues"`
+	Tenant        map[string]string  `yaml:"tenant"      reload:"live"`
+	TenantWeights map[string]float64 `yaml:"tenant_weights" reload:"live"`
+	Quarantine    URL                `yaml:"quarantine"`
+	MinPostpone   time.Duration      `yaml:"min_postpone"`
 	// Timeout is 0 for none.
 	Timeout time.Duration `yaml:"timeout"`
 }
@@ -54,6 +55,14 @@ func (j *Jobs) check(p *problems) {
 	p.checkDatabaseURL("quarantine", j.Quarantine)
 	if j.Listen != "" && j.Redis.IsZero() {
 		p.add("redis", "is missing: jobs.listen needs the Redis to stand in front of")
+	}
+	for tenant, weight := range j.TenantWeights {
+		if !(weight >= 0.001 && weight <= 1000) {
+			p.add(join("tenant_weights", tenant), "must be from 0.001 to 1000; a tenant that is not listed has 1")
+		}
+	}
+	if len(j.TenantWeights) > 0 && len(j.Tenant) == 0 {
+		p.add("tenant_weights", "needs jobs.tenant, which says where a job names its tenant")
 	}
 	if j.Database < 0 {
 		p.add("database", "must not be below zero")

@@ -28,7 +28,12 @@ const (
 // A tally is the jobs in one list, by job with no ID or queue.
 type tally struct {
 	kinds     map[jobs.Job]float64
+	oldest    map[jobs.Job]time.Time // when the first of each kind was enqueued, if that is known
 	estimated bool
+}
+
+func newTally(estimated bool) tally {
+	return tally{map[jobs.Job]float64{}, map[jobs.Job]time.Time{}, estimated}
 }
 
 // A census counts long lists in the background, one at a time, and only when someone asks.
@@ -93,7 +98,7 @@ func (c *census) backlog(ctx, hurry context.Context, key string) (tally, error) 
 	if last == nil || time.Since(last.ended) > tallyLife {
 		return c.sample(ctx, key, n)
 	}
-	scaled := tally{kinds: map[jobs.Job]float64{}, estimated: last.of != now || last.estimated}
+	scaled := tally{map[jobs.Job]float64{}, last.oldest, last.of != now || last.estimated}
 	for j, count := range last.kinds {
 		scaled.kinds[j] = count * float64(now.length) / float64(last.of.length)
 	}
@@ -162,7 +167,7 @@ func (c *census) outline(ctx context.Context, key string) (outline, error) {
 // count reads a list from its newest job on. Pushes shift the rest along meanwhile, so each
 // page starts where the last job that was counted stood, and counts only what follows that job.
 func (c *census) count(ctx context.Context, key string, pause time.Duration) (tally, error) {
-	t := tally{kinds: map[jobs.Job]float64{}}
+	t := newTally(false)
 	var mark []byte
 	for at, n, skipped := 0, firstStep, 0; ; {
 		page, err := client.List(c.source.Ask(ctx, "LRANGE", key, at, at+n))
@@ -171,7 +176,7 @@ func (c *census) count(ctx context.Context, key string, pause time.Duration) (ta
 		}
 		i := slices.IndexFunc(page, func(payload []byte) bool { return bytes.Equal(payload, mark) })
 		if len(page) > 0 && (mark == nil || i >= 0) {
-			c.add(t, page[i+1:], 1)
+			c.add(t, key, at+i+1, page[i+1:], 1)
 			mark, skipped = page[len(page)-1], 0
 		} else {
 			skipped += len(page)
@@ -190,7 +195,7 @@ func (c *census) count(ctx context.Context, key string, pause time.Duration) (ta
 
 // sample estimates a list of n jobs from evenly spaced pages.
 func (c *census) sample(ctx context.Context, key string, n int) (tally, error) {
-	t := tally{kinds: map[jobs.Job]float64{}, estimated: true}
+	t := newTally(true)
 	const pages = sampled / firstStep
 	for i := range pages {
 		at := n * i / pages
@@ -198,16 +203,19 @@ func (c *census) sample(ctx context.Context, key string, n int) (tally, error) {
 		if err != nil {
 			return t, err
 		}
-		c.add(t, page, float64(n)/sampled)
+		c.add(t, key, at, page, float64(n)/sampled)
 	}
 	return t, nil
 }
 
-func (c *census) add(t tally, page client.Args, weight float64) {
-	for _, payload := range page {
+// add counts a page of a list, which begins at a position from the left.
+func (c *census) add(t tally, key string, at int, page client.Args, weight float64) {
+	for i, payload := range page {
 		if j, ok := c.lists.Parse(payload); ok {
 			j.Queue = ""
-			t.kinds[detach(j)] += weight
+			j = detach(j)
+			t.kinds[j] += weight
+			t.oldest[j] = earlier(t.oldest[j], c.watcher.enqueuedAt(key, payload, at+i))
 		}
 	}
 }

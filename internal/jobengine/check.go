@@ -21,6 +21,9 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 	if r.Queue != "" && e.lists != nil && !e.isListed(r.Queue) {
 		return refuse("queue %q is not in jobs.queues, so no rule reaches it", r.Queue)
 	}
+	if r.Action == jobs.Fair && e.lists == nil {
+		return refuse("a fair rule needs queues that are lists of whole jobs, and those of %s are not", e.system)
+	}
 	if r.Action != jobs.Reroute {
 		return nil
 	}

@@ -102,6 +102,8 @@ type Engine struct {
 	strays    strays
 	sweeper   sweeper
 	keeper    keeper
+	dealer    dealer
+	watcher   watcher
 	lookout   lookout
 	workers   sync.Map // call.Client to *worker
 	traffic   traffic
@@ -147,6 +149,8 @@ func New(opts Options) (*Engine, error) {
 	e.rules.Store(&ruleBook{Set: new(jobs.Set)})
 	e.paces.Store(new(map[string]Pace))
 	e.sweeper.init(e)
+	e.dealer.init(e)
+	e.watcher.init(e)
 	e.census = newCensus(e)
 	e.traffic.flushing = semaphore.NewWeighted(1)
 	e.keeper = keeper{Engine: e, node: rand.Text(), nudged: make(chan struct{}, 1), out: map[uint64]bool{}}
@@ -162,6 +166,9 @@ func New(opts Options) (*Engine, error) {
 		e.loop("settle fetched jobs", e.keeper.nudged, e.keeper.step)
 		e.loop("count long queues", e.census.nudged, e.census.step)
 		e.loop("read heartbeats", nil, e.followHeartbeats)
+		e.loop("run fair queues", e.dealer.nudged, e.dealer.step)
+		e.loop("share the workers' time", e.dealer.priced, e.dealer.newPricer().step)
+		e.loop("watch queues", nil, e.watcher.step)
 	}
 	return e, nil
 }

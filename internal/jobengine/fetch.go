@@ -200,17 +200,19 @@ func (f *fetch) plan(t Ticket) (args, keys client.Args) {
 	if f.toSide != "" {
 		sources = append(slices.Clip(sources), f.to)
 	}
-	args = make(client.Args, 0, 2*len(sources)+8).And(strconv.Itoa(len(sources)), sources, t.header())
-	return args.And(f.side, strconv.FormatInt(f.count, 10), f.toSide, keys), keys
+	args = make(client.Args, 0, 2*len(sources)+9).And(strconv.Itoa(len(sources)), sources, t.header())
+	return args.And(f.side, strconv.FormatInt(f.count, 10), f.toSide, f.dealer.portion(), keys), keys
 }
 
 // take makes one try, and awaits its reply whatever becomes of the worker.
 func (f *fetch) take() (haul, error) {
 	t := f.keeper.issue()
 	args, keys := f.plan(t)
+	f.dealer.taking.Add(1)
+	defer f.dealer.taking.Add(-1)
 	var reply resp.Raw
 	err := f.keeper.forgetting(1, func(copies client.Args) (err error) {
-		reply, err = f.evalFor(f.call, f.scripts.take, append(args, copies...))
+		reply, err = f.evalFor(f.call, f.dealer.takeScript(), append(args, copies...))
 		return err
 	})
 	if err != nil {

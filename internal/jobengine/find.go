@@ -82,6 +82,9 @@ func (e *Engine) rerouter(l Location) *jobs.Rule {
 
 func (e *Engine) findQueued(ctx context.Context, on *Redis, id string) (found []Location, _ error) {
 	lists, err := e.queueLists(ctx, on)
+	if err == nil && lists != nil && on == e.source {
+		err = e.dealer.laneLists(ctx, lists)
+	}
 	for key, queue := range lists {
 		err = errors.Join(err, on.walk(ctx, key, func(page client.Args) bool {
 			for _, payload := range page {

@@ -3,6 +3,8 @@ local call, P, node, stamp = redis.call, ARGV[1], ARGV[2], ARGV[3]
 local taken, takers = P .. 'taken:' .. node, P .. 'takers'
 
 local deleted
+-- Is told of each job that leaves a list, if turn.lua has set it.
+local popped
 
 -- Forgets the jobs that ARGV names from this position on.
 local function forget(from)

@@ -168,7 +168,8 @@ end
 -- This returns the end to use, and what records how many used it.
 local function entrance(l, queue, passes)
   local waiting = queue ~= '' and call('LINDEX', queue, -passes - 1)
-  if not waiting then return 'LPUSH' end
+  -- In a fair queue they wait for their tenant's turn.
+  if not waiting or call('EXISTS', P .. 'fair:' .. queue) == 1 then return 'LPUSH' end
   local key, job = P .. 'overtaken:' .. l.gate .. ' ' .. queue, redis.sha1hex(waiting)
   local last = call('HMGET', key, 'job', 'by')
   local by, worth = tonumber(last[2]) or 0, math.max(l.ahead, l.concurrency)

@@ -172,6 +172,10 @@ func (e *Engine) backlog(ctx context.Context, out outlet, through place) (n int,
 	} else {
 		n, err = e.clients.Backlog(ctx, out.on, out.queue)
 	}
+	if e.lists != nil && out.on == e.source {
+		inLanes, failure := e.dealer.inLanes(ctx, out.queue)
+		n, err = n+inLanes, errors.Join(err, failure)
+	}
 	if through.held {
 		count(e.source, through.key)
 	}

@@ -74,8 +74,8 @@ func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Pr
 		if err := t.giveBack(ctx, Filter{}); err != nil {
 			return t.Progress, err
 		}
-		// The sweeper puts back what is aside, and other nodes may have been moving jobs.
-		left, err := client.Int(e.source.Ask(ctx, "EXISTS", e.keys.own+"sweeping"))
+		// The sweeper and the dealer put back what they have, and other nodes may have been moving jobs.
+		left, err := client.Int(e.source.Ask(ctx, "EXISTS", e.keys.own+"sweeping", e.keys.own+"shared"))
 		if err != nil {
 			return t.Progress, err
 		}

@@ -12,7 +12,8 @@ import (
 type ruleBook struct {
 	*jobs.Set
 	placement
-	given bool // false until SetRules has been called
+	fair  map[string]*jobs.Rule // by queue, or "" for all
+	given bool                  // false until SetRules has been called
 }
 
 // A placement acts through rules of its own making, one for each shell and cutover.
@@ -27,8 +28,8 @@ const (
 	cutoverRule = "cutover:"
 )
 
-// Len returns the number of rules, those of the placement included.
-func (b *ruleBook) Len() int { return b.Set.Len() + len(b.made) }
+// Len returns the number of rules, those of the placement included, that can decide about a job.
+func (b *ruleBook) Len() int { return b.Set.Len() + len(b.made) - len(b.fair) }
 
 // Rule returns the rule with this ID, or nil.
 func (b *ruleBook) Rule(id string) *jobs.Rule { return cmp.Or(b.Set.Rule(id), b.made[id]) }
@@ -102,11 +103,14 @@ func (e *Engine) revise(change func(*ruleBook)) {
 	e.revising.Lock()
 	defer e.revising.Unlock()
 	old := e.rules.Load()
-	next := &ruleBook{old.Set, old.placement, true}
+	next := &ruleBook{Set: old.Set, placement: old.placement, given: true}
 	change(next)
+	next.fair = fairRules(next.Set)
 	e.strays.noteEnded(old, next)
 	e.rules.Store(next)
 	nudge(e.sweeper.nudged)
+	nudge(e.dealer.nudged)
+	nudge(e.dealer.priced)
 	nudge(e.released)
 	nudge(e.carried)
 	nudge(e.repaced)

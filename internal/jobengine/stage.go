@@ -31,10 +31,14 @@ func (s *stage) admit(c *call.Call) {
 	if c.Cmd.Name == "lpush" && len(c.Args) > 2 {
 		if queue, ok := s.lists.QueueOf(c.Args[1]); ok && s.Reaches(c.Batch) {
 			s.enqueue(c, queue)
+			s.noteArrival(c, queue)
 			return
 		}
 	}
 	s.noteForeign(c)
+	if s.showLanes(c) {
+		return
+	}
 	p, ok := parsePop(c)
 	if !ok || !slices.ContainsFunc(p.from, s.isQueue) || !s.Reaches(c.Batch) {
 		return
@@ -75,7 +79,7 @@ func (s *stage) notePoll(c *call.Call, p pop) {
 func (f *fetch) inPlace() {
 	c, t := f.call, f.keeper.issue()
 	args, keys := f.plan(t)
-	c.Rewrite(client.Args{}.And("EVAL", f.scripts.take.Source(), args)...)
+	c.Rewrite(client.Args{}.And("EVAL", f.dealer.takeScript().Source(), args)...)
 	f.Later(c, func(ctx context.Context) {
 		if c.Outcome != backend.Replied || c.Reply.IsError() {
 			t.Settle(false)

@@ -139,8 +139,11 @@ func (s *sweeper) step(ctx context.Context) (time.Duration, error) {
 
 // sweep reports false if it had to leave the queue to another node.
 func (s *sweeper) sweep(ctx context.Context, queue string, rules *ruleBook, unfinished bool) (bool, error) {
+	if !unfinished && s.dealer.busyWith(queue) {
+		return s.sweepLanes(ctx, queue, rules)
+	}
 	if !unfinished {
-		found, err := s.hasMatch(ctx, queue)
+		found, err := s.hasMatch(ctx, queue, s.toQueue(queue).key)
 		if !found {
 			s.finish(queue, rules)
 			return true, err
@@ -164,8 +167,8 @@ func (s *sweeper) sweep(ctx context.Context, queue string, rules *ruleBook, unfi
 }
 
 // hasMatch only reads, so a queue with no match is left exactly as it is.
-func (s *sweeper) hasMatch(ctx context.Context, queue string) (found bool, err error) {
-	failure := s.source.walk(ctx, s.toQueue(queue).key, func(page client.Args) bool {
+func (s *sweeper) hasMatch(ctx context.Context, queue, key string) (found bool, err error) {
+	failure := s.source.walk(ctx, key, func(page client.Args) bool {
 		var matches int
 		_, matches, err = s.sort(ctx, queue, page)
 		found = matches > 0

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,10 +30,14 @@ const (
 type counts struct {
 	enqueued, failures int64
 	rate, backlog      float64
+	oldest             time.Time // of the backlog, if that is known
 }
 
 func (c counts) plus(d counts) counts {
-	return counts{c.enqueued + d.enqueued, c.failures + d.failures, c.rate + d.rate, c.backlog + d.backlog}
+	return counts{
+		c.enqueued + d.enqueued, c.failures + d.failures, c.rate + d.rate, c.backlog + d.backlog,
+		earlier(c.oldest, d.oldest),
+	}
 }
 
 // traffic is what this node has seen since it last flushed, by job with no ID.
@@ -111,13 +116,18 @@ func (e *Engine) flush(ctx context.Context) error {
 
 // recent returns the last minute's traffic, by job with no ID.
 func (e *Engine) recent(ctx context.Context) (map[jobs.Job]counts, error) {
+	return e.trafficBefore(ctx, 0)
+}
+
+// trafficBefore is recent without the latest periods.
+func (e *Engine) trafficBefore(ctx context.Context, latest int64) (map[jobs.Job]counts, error) {
 	if err := e.flush(ctx); err != nil {
 		return nil, err
 	}
 	all, now := map[jobs.Job]counts{}, time.Now()
 	// Rates are over this period and the one before.
 	span := period + float64(now.UnixMilli()%(period*1000))/1000
-	for age := range int64(periods) {
+	for age := latest; age < periods; age++ {
 		err := e.source.Scan(ctx, "HSCAN", e.keys.traffic(now.Unix()/period-age), "*", func(page client.Args) error {
 			for pair := range slices.Chunk(page, 2) {
 				f := splitName(string(pair[0]))
@@ -163,12 +173,17 @@ func (e *Engine) survey(ctx context.Context, exact bool) (all map[jobs.Job]count
 			return nil, false, err
 		}
 		estimated = estimated || t.estimated
-		for j, n := range t.kinds {
-			j = detach(inList(j, queue))
-			all[j] = all[j].plus(counts{backlog: n})
-		}
+		t.addTo(all, queue, time.Time{})
 	}
-	return all, estimated, err
+	if err != nil {
+		return nil, false, err
+	}
+	counted := mostCounted
+	if exact {
+		counted = math.MaxInt
+	}
+	sampled, err := e.surveyLanes(ctx, hurry, all, counted)
+	return all, estimated || sampled, err
 }
 
 // A Load is what one class of one tenant asks of the workers.
@@ -178,6 +193,8 @@ type Load struct {
 	// Enqueued and Failures are for the last minute, on all nodes.
 	Enqueued, Failures int64
 	Backlog, Held      int64
+	// Wait is how long the oldest job of the backlog has waited.
+	Wait time.Duration
 	// Estimated says that Backlog is, because a long queue is still being counted.
 	Estimated bool
 	// Running is as of the workers' last heartbeats, and Oldest how long ago the first of those started.
@@ -220,6 +237,7 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 			l := of(j)
 			l.Rate, l.Enqueued, l.Failures = l.Rate+c.rate, l.Enqueued+c.enqueued, l.Failures+c.failures
 			backlogs[l] += c.backlog
+			l.Wait = max(l.Wait, c.wait())
 		}
 	}
 	stocks, _ := e.stocks(ctx, Filter{Class: r.Class, Tenant: r.Tenant, NoTenant: r.NoTenant, Queue: r.Queue})

@@ -26,7 +26,9 @@ const noTenant = "no-tenant"
 
 // Kinds returns the kinds of intervention that are job rules.
 func Kinds() []string {
-	return []string{string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit)}
+	return []string{
+		string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit), string(jobs.Fair),
+	}
 }
 
 // Request returns the intervention that puts a rule in force.

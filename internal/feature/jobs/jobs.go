@@ -74,10 +74,13 @@ func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options)
 	if err := j.open(ctx, cfg); err != nil {
 		return nil, err
 	}
+	j.engine.SetWeights(cfg.Jobs.TenantWeights)
 	j.followRules()
 	j.ledger.start(ctx, j.engine)
 	env.Metrics.Add(j.collect)
 	env.Metrics.Add(j.collectHeld)
+	env.Metrics.Add(j.collectQueues)
+	env.Metrics.Add(j.collectLargest)
 	env.Life.OnReload(j.reload)
 	env.Life.OnDrain(func(ctx context.Context) {
 		stop()
@@ -198,6 +201,7 @@ func (j *Feature) reload(next *config.Config) (apply func(), err error) {
 	retarget, err := j.engine.Retarget(next.Jobs.Tenant)
 	return func() {
 		retarget()
+		j.engine.SetWeights(next.Jobs.TenantWeights)
 		j.findsTenants.Store(len(next.Jobs.Tenant) > 0)
 	}, err
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
-// collect gives this node's metrics of jobs. No label may hold a class or a tenant.
+// collect gives this node's metrics of jobs.
 func (j *Feature) collect(s feature.Scrape) {
 	stats := j.engine.Stats()
 	s.Counter("jobs_enqueued_total", "Jobs seen on their way into a queue.", float64(stats.Enqueued))

@@ -207,7 +207,7 @@ func loadsToWire(loads []jobengine.Load, err error) ([]apiv1.JobLoad, error) {
 	for i, l := range loads {
 		list[i] = apiv1.JobLoad{
 			Class: l.Class, Tenant: l.Tenant, Rate: l.Rate, Enqueued: l.Enqueued, Failures: l.Failures,
-			Backlog: l.Backlog, Held: l.Held, Estimated: l.Estimated,
+			Backlog: l.Backlog, WaitSeconds: l.Wait.Seconds(), Held: l.Held, Estimated: l.Estimated,
 			Running: l.Running, OldestSeconds: l.Oldest.Round(time.Second).Seconds(),
 		}
 	}

@@ -1,0 +1,122 @@
+package jobengine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/client"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+const (
+	// mostCounted is how many of a queue's longest lanes a survey counts, unless it must be exact.
+	mostCounted = 32
+	// laneSample is how many jobs stand for each of the others.
+	laneSample = 8
+)
+
+// earlier returns the earlier of two times, of which a zero one is not known.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func (c counts) wait() time.Duration {
+	if c.oldest.IsZero() {
+		return 0
+	}
+	return time.Since(c.oldest)
+}
+
+// addTo adds the tally of a list, or of a lane whose oldest job is known, to a survey.
+func (t tally) addTo(all map[jobs.Job]counts, list string, oldest time.Time) {
+	for j, n := range t.kinds {
+		c := counts{backlog: n, oldest: t.oldest[j]}
+		if c.oldest.Before(oldest) {
+			c.oldest = oldest
+		}
+		j = detach(inList(j, list))
+		all[j] = all[j].plus(c)
+	}
+}
+
+// surveyLanes adds the jobs in lanes to a survey, and reports whether that took an estimate. It counts
+// so many of each queue's lanes, and reads the oldest jobs of the others.
+func (e *Engine) surveyLanes(
+	ctx, hurry context.Context, all map[jobs.Job]counts, counted int,
+) (estimated bool, _ error) {
+	if e.lists == nil {
+		return false, nil
+	}
+	shared, err := e.dealer.shared(ctx)
+	for _, list := range shared {
+		lanes, err := e.dealer.lanes(ctx, list)
+		if err != nil {
+			return false, err
+		}
+		slices.SortFunc(lanes, func(a, b laneStock) int { return cmp.Compare(b.count, a.count) })
+		for n := 0; n < counted && len(lanes) > 0 && lanes[0].count > laneSample; n++ {
+			t, err := e.census.backlog(ctx, hurry, lanes[0].key)
+			if err != nil {
+				return false, err
+			}
+			t.addTo(all, list, lanes[0].oldest)
+			estimated, lanes = estimated || t.estimated, lanes[1:]
+		}
+		estimated = estimated || len(lanes) > 0 && lanes[0].count > laneSample
+		if err := e.sampleLanes(ctx, all, list, lanes); err != nil {
+			return false, err
+		}
+	}
+	return estimated, err
+}
+
+func (e *Engine) sampleLanes(ctx context.Context, all map[jobs.Job]counts, list string, lanes []laneStock) error {
+	for some := range slices.Chunk(lanes, stepJobs/laneSample) {
+		keys := make([]string, len(some))
+		for i, lane := range some {
+			keys[i] = lane.key
+		}
+		pages, err := e.dealer.ask(ctx, "oldest", list, laneSample, keys)
+		if err != nil {
+			return err
+		}
+		for i, lane := range some {
+			t := newTally(false)
+			page, _ := client.List(pages.At(i), nil)
+			e.census.add(t, lane.key, 0, page, float64(lane.count)/float64(max(1, len(page))))
+			t.addTo(all, list, lane.oldest)
+		}
+	}
+	return nil
+}
+
+// Glance is Top's rates, backlogs and waits, in no order. It reads only samples, so it can be asked for often.
+func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
+	all, err := e.recent(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for key, l := range e.watcher.last.Load().lists {
+		t := newTally(true)
+		err := e.watcher.sampleOf(ctx, key, l.length, func(at int, page client.Args, weight float64) {
+			e.census.add(t, key, at, page, weight)
+		})
+		if err != nil {
+			return nil, err
+		}
+		t.addTo(all, l.Queue, time.Time{})
+	}
+	_, err = e.surveyLanes(ctx, ctx, all, 0)
+	loads := make([]Load, 0, len(all))
+	for j, c := range all {
+		loads = append(loads, Load{
+			Class: j.Class, Tenant: j.Tenant, Rate: c.rate, Backlog: int64(c.backlog + 0.5), Wait: c.wait(),
+		})
+	}
+	return loads, err
+}
