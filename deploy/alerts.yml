@@ -16,6 +16,24 @@ groups:
         annotations:
           summary: "Shard {{ $labels.shard }} cannot be reached, and its keys give errors."
 
+      - alert: HeatsinkRequestsFailing
+        expr: >-
+          sum by (shard) (rate(heatsink_proxy_request_errors_total{cause=~"unreachable|timeout|broken|busy|moving"}[2m]))
+          / sum by (shard) (rate(heatsink_proxy_request_duration_seconds_count[2m])) > 0.01
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests for shard {{ $labels.shard }} fail."
+
+      - alert: HeatsinkRequestsSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (shard, le)
+          (rate(heatsink_proxy_request_duration_seconds_bucket{kind=~"read|write"}[2m]))) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "One in a hundred requests for shard {{ $labels.shard }} takes over 100 ms. Run: heatsink top --sort cost"
+
       - alert: HeatsinkRefusingClients
         expr: increase(heatsink_proxy_rejected_connections_total[5m]) > 0
         labels: {severity: critical}
@@ -58,7 +76,7 @@ groups:
 
       # Every node gives the fleet's incidents and held jobs, so these take the maximum and not the sum.
       - alert: HeatsinkIncidentOpen
-        expr: max by (kind) (heatsink_incidents{state="open", kind=~"tenant_flood|unhealthy_store|misplaced_keys"}) > 0
+        expr: max by (kind) (heatsink_incidents{state="open", kind!~"hot_key|skewed_shard"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:

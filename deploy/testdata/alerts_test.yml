@@ -10,6 +10,12 @@ tests:
       - {series: 'heatsink_throttle_signal_value{store="main", signal="lag"}', values: 1.2x10 5x80}
       - {series: 'heatsink_throttle_signal_threshold{store="main", signal="lag"}', values: 1x91}
       - {series: 'heatsink_throttle_signal_known{store="other", signal="lag"}', values: 1x10 0x80}
+      - {series: 'heatsink_proxy_request_errors_total{shard="a", cause="timeout"}', values: 0x10 20+20x80}
+      - {series: 'heatsink_proxy_request_errors_total{shard="a", cause="redis"}', values: 0+500x91}
+      - {series: 'heatsink_proxy_request_duration_seconds_count{shard="a"}', values: 0+1000x91}
+      - {series: 'heatsink_proxy_request_duration_seconds_bucket{shard="a", kind="read", le="0.05"}', values: 0+1000x10 10900+900x80}
+      - {series: 'heatsink_proxy_request_duration_seconds_bucket{shard="a", kind="read", le="1"}', values: 0+1000x91}
+      - {series: 'heatsink_proxy_request_duration_seconds_bucket{shard="a", kind="read", le="+Inf"}', values: 0+1000x91}
       - {series: 'heatsink_state_current{instance="n1"}', values: 1x10 0x80}
       - {series: 'heatsink_config_reload_ok{instance="n1"}', values: 1x10 0x80}
       - {series: 'heatsink_hot_mode{mode="bypass"}', values: 0x10 1x80}
@@ -20,6 +26,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="HeatsinkNodeDown"}', value: 1}
           - {labels: '{alertname="HeatsinkShardDown"}', value: 1}
+          - {labels: '{alertname="HeatsinkRequestsFailing"}', value: 1}
+          - {labels: '{alertname="HeatsinkRequestsSlow"}', value: 1}
           - {labels: '{alertname="HeatsinkRefusingClients"}', value: 1}
           - {labels: '{alertname="HeatsinkStoreUnhealthy"}', value: 1}
           - {labels: '{alertname="HeatsinkSignalUnknown"}', value: 1}

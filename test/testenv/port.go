@@ -57,4 +57,12 @@ func Listening(addr string) func() error {
 	}
 }
 
+// Answering is a readiness check that a URL gives 200.
+func Answering(url string) func() error {
+	return func() error {
+		_, err := httpGet(nil, url)
+		return err
+	}
+}
+
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }

@@ -43,10 +43,7 @@ func startMonitor(t T, program, config string, args ...string) *Prometheus {
 	p := &Prometheus{URL: "http://" + addr}
 	p.Process = Start(t, Command{
 		Path: path, Dir: dir, Args: append(args, "--config.file=config.yml", "--web.listen-address="+addr),
-		Ready: func() error {
-			_, err := httpGet(nil, p.URL+"/-/ready")
-			return err
-		},
+		Ready: Answering(p.URL + "/-/ready"),
 	})
 	return p
 }
