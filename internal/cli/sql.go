@@ -119,7 +119,7 @@ func printTrial(con *console, trial apiv1.SQLTrial) (err error) {
 			stopped++
 		}
 		rows = append(rows, []string{
-			s.Host, strconv.FormatInt(s.Session, 10), human.SQLWho(s.SQLWho), human.SQLState(s), outcome, brief(s.Query),
+			s.Host, strconv.FormatInt(s.Session, 10), human.SQLWho(s.SQLWho), human.SQLState(s), outcome, human.Brief(s.Query),
 		})
 	}
 	if len(rows) > 0 {

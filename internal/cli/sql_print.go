@@ -100,7 +100,7 @@ func (p sqlPage) load(rows []apiv1.SQLRow) {
 		}
 		table = append(table, []string{
 			fmt.Sprintf("%.2f", r.Load), human.Waits(r), waiting, human.Seconds(r.OldestSeconds),
-			r.Job, r.Tenant, r.App, r.ID, brief(r.Query),
+			r.Job, r.Tenant, r.App, r.ID, human.Brief(r.Query),
 		})
 	}
 	p.table([]string{"LOAD", "ON", "BLOCKED", "OLDEST", "JOB", "TENANT", "APP", "ID", "QUERY"}, table)
@@ -125,17 +125,7 @@ func (p sqlPage) sessions(title string, sessions []apiv1.SQLSession, withHosts b
 		if !withHosts {
 			s.Host = ""
 		}
-		table = append(table, []string{id, s.Host, human.SQLWho(s.SQLWho), human.SQLState(s), open, brief(s.Query)})
+		table = append(table, []string{id, s.Host, human.SQLWho(s.SQLWho), human.SQLState(s), open, human.Brief(s.Query)})
 	}
 	p.table([]string{title, "HOST", "WHO", "STATE", "OPEN", "QUERY"}, table)
-}
-
-// brief leaves out the middle of a long query, where its columns are listed.
-func brief(query string) string {
-	const head, tail = 35, 65
-	letters := []rune(query)
-	if len(letters) <= head+tail+3 {
-		return query
-	}
-	return string(letters[:head]) + " … " + string(letters[len(letters)-tail:])
 }

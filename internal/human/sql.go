@@ -41,3 +41,13 @@ func Waits(row apiv1.SQLRow) string {
 	})
 	return strings.Join(slices.DeleteFunc(waits, func(wait string) bool { return row.Waits[wait] < row.Load/10 }), ", ")
 }
+
+// Brief leaves out the middle of a long query, where its columns are listed.
+func Brief(query string) string {
+	const head, tail = 35, 65
+	letters := []rune(query)
+	if len(letters) <= head+tail+3 {
+		return query
+	}
+	return string(letters[:head]) + " … " + string(letters[len(letters)-tail:])
+}

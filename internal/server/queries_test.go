@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -81,11 +82,18 @@ func TestAFleetWatchesAndCancelsOnOneConnection(t *testing.T) {
 	if len(bystander) > 0 {
 		t.Fatal("another tenant's statement was cancelled")
 	}
+	testenv.Eventually(t, "each cancel is recorded", func() error {
+		if history := first.request("GET /v1/history", "").body; strings.Count(history, "(Report for tenant 42)") != 2 {
+			return errors.New(history)
+		}
+		return nil
+	})
 	shown := first.logs.String()
 	for _, path := range []string{"/v1/sql/top", "/v1/sql/load/main?by=query", "/v1/history", "/metrics"} {
 		shown += first.request("GET "+path, "").body
 	}
-	wantText(t, shown, "SELECT pg_sleep(?), ?", `heatsink_sql_cancels_total{store="main"}`,
+	wantText(t, shown, `"action":"cancelled"`, "by tester: too slow", "SELECT pg_sleep(?), ?",
+		`heatsink_sql_cancels_total{store="main"}`,
 		`heatsink_sql_job_load{class="Report",store="main"}`)
 	if strings.Contains(shown, "hunter2") {
 		t.Errorf("a literal is shown in %s", shown)

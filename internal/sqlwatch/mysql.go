@@ -17,12 +17,8 @@ import (
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
 
-const (
-	// largeWriteRows makes a write large.
-	largeWriteRows = 10_000
-	// mysqlTextSize is how many characters of a statement are read, and all that performance_schema keeps.
-	mysqlTextSize = 1024
-)
+// mysqlTextSize is how many characters of a statement are read, and all that performance_schema keeps.
+const mysqlTextSize = 1024
 
 type mysqlServer struct {
 	db *sql.DB
@@ -35,7 +31,7 @@ type mysqlServer struct {
 	schemaGranted, schemaOn bool
 	processlist             string
 
-	transactions map[int64]innodbTransaction // by session, as of the last sample
+	innodb innodbReading
 }
 
 func openMySQL(u *url.URL) (*mysqlServer, error) {
@@ -179,8 +175,8 @@ func (s *seen) setMySQLState(command, state string) {
 		s.Protected, s.background, s.client = replication, true, s.User != "system user"
 	case command == "Daemon":
 		s.Protected, s.background, s.client = maintenance, true, false
-	case s.text.head == "" && command != "Killed":
-		s.background = true // it is signing in, or is between statements
+	case s.text.head == "":
+		s.background = true // it is signing in or out, or is between statements
 	case state == "User lock", state == "Waiting for table flush",
 		strings.HasPrefix(state, "Waiting for") && strings.HasSuffix(state, " lock"):
 		s.State, s.Wait, s.awaits = Waiting, WaitLock, state
@@ -193,51 +189,15 @@ func (s *seen) setMySQLState(command, state string) {
 	}
 }
 
-type innodbTransaction struct {
-	id, awaits string
-	locksRows  bool
-}
-
 func (m *mysqlServer) sessions(ctx context.Context) (map[int64]*seen, error) {
 	sessions, err := m.list(ctx, "id <> CONNECTION_ID()")
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = m.addTransactions(ctx, sessions)
 	}
-	var (
-		id, age, modified int64
-		started           string
-		t                 innodbTransaction
-	)
-	m.transactions = map[int64]innodbTransaction{}
-	// Without PROCESS the list above silently has only our own user's sessions, but this fails.
-	err = m.each(ctx, `SELECT trx_mysql_thread_id, trx_id, COALESCE(trx_requested_lock_id, ''), trx_lock_structs > 0,
-		trx_rows_modified, CONCAT(trx_started),
-		COALESCE(TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM')), 0)
-		FROM information_schema.innodb_trx`, []any{&id, &t.id, &t.awaits, &t.locksRows, &modified, &started, &age}, func() {
-		s := sessions[id]
-		if s == nil {
-			return
-		}
-		m.transactions[id] = t
-		s.transaction, s.LargeWrite = started+"/"+t.id, modified >= largeWriteRows
-		s.TransactionAge = max(time.Duration(age-1)*time.Second, s.Age)
-		switch {
-		case s.State == Idle:
-			s.State = IdleInTransaction
-		case t.awaits != "":
-			s.State, s.Wait = Waiting, WaitLock
-		}
-	})
-	if mysqlError(err) == privilegeNeeded {
-		return nil, probe.MissingGrant("PROCESS ON *.*", m.account)
-	} else if err != nil {
-		return nil, err
+	if err == nil {
+		err = m.recallStatements(ctx, sessions)
 	}
-	for _, s := range sessions {
-		// A write outside InnoDB cannot be undone at all.
-		s.wrote = s.transaction == ""
-	}
-	return sessions, m.recallStatements(ctx, sessions)
+	return sessions, err
 }
 
 // recallStatements gives idle transactions their last statements, where the server keeps those.
@@ -271,6 +231,10 @@ func ids(sessions map[int64]*seen) string {
 }
 
 func (m *mysqlServer) stop(ctx context.Context, s *seen) (stopped bool, err error) {
+	if m.innodb.carried {
+		m.innodb.at = time.Time{} // act only on a true reading, which the next sample will be
+		return false, nil
+	}
 	kill := fmt.Sprint("KILL QUERY ID ", s.began)
 	if idle := s.State == IdleInTransaction; idle || !m.mariaDB {
 		// These kill by connection, so look again just before.

@@ -9,10 +9,12 @@ import (
 func (m *mysqlServer) findBlockers(ctx context.Context, sessions map[int64]*seen) (err error) {
 	var forRows, forTables bool
 	for id, s := range sessions {
-		forRows = forRows || m.transactions[id].awaits != ""
+		forRows = forRows || m.innodb.transactions[id].awaits != ""
 		forTables = forTables || s.awaits != ""
 	}
 	switch {
+	case m.innodb.carried:
+		m.innodb.carryBlockers(sessions)
 	case forRows && m.innodbLocks:
 		err = m.findRowHolders(ctx, sessions)
 	case forRows && m.schemaOn && m.schemaGranted:
@@ -34,7 +36,7 @@ func (m *mysqlServer) findBlockers(ctx context.Context, sessions map[int64]*seen
 // A lock's ID is its transaction's, a colon, and what is locked.
 func (m *mysqlServer) findRowHolders(ctx context.Context, sessions map[int64]*seen) error {
 	lockers := map[string][]int64{} // by transaction ID, which on MariaDB is 0 for all that only read
-	for id, t := range m.transactions {
+	for id, t := range m.innodb.transactions {
 		if t.locksRows {
 			lockers[t.id] = append(lockers[t.id], id)
 		}
@@ -44,14 +46,14 @@ func (m *mysqlServer) findRowHolders(ctx context.Context, sessions map[int64]*se
 	err := m.each(ctx, "SELECT lock_id FROM information_schema.innodb_locks", []any{&lock}, func() {
 		transaction, locked, _ := strings.Cut(lock, ":")
 		those := slices.DeleteFunc(slices.Clone(lockers[transaction]), func(id int64) bool {
-			return m.transactions[id].awaits == lock
+			return m.innodb.transactions[id].awaits == lock
 		})
 		for _, id := range those {
 			sessions[id].Guessed = len(those) > 1
 		}
 		holders[locked] = append(holders[locked], those...)
 	})
-	for id, t := range m.transactions {
+	for id, t := range m.innodb.transactions {
 		if _, locked, waits := strings.Cut(t.awaits, ":"); waits {
 			sessions[id].blockers = holders[locked]
 		}
@@ -61,7 +63,7 @@ func (m *mysqlServer) findRowHolders(ctx context.Context, sessions map[int64]*se
 
 func (m *mysqlServer) findRowHoldersInSchema(ctx context.Context, sessions map[int64]*seen) error {
 	owners, awaited := map[string]int64{}, map[string]bool{}
-	for id, t := range m.transactions {
+	for id, t := range m.innodb.transactions {
 		owners[t.id], awaited[t.awaits] = id, true
 	}
 	var waiter, holder, lock string
@@ -77,7 +79,7 @@ func (m *mysqlServer) findRowHoldersInSchema(ctx context.Context, sessions map[i
 // inferRowHolders blames the transactions that hold row locks and wait for none. If there is one, it is the holder.
 func (m *mysqlServer) inferRowHolders(sessions map[int64]*seen) {
 	var holders []int64
-	for id, t := range m.transactions {
+	for id, t := range m.innodb.transactions {
 		if t.locksRows && t.awaits == "" {
 			holders = append(holders, id)
 		}
@@ -85,7 +87,7 @@ func (m *mysqlServer) inferRowHolders(sessions map[int64]*seen) {
 	for _, id := range holders {
 		sessions[id].Guessed = len(holders) > 1
 	}
-	for id, t := range m.transactions {
+	for id, t := range m.innodb.transactions {
 		if t.awaits != "" {
 			sessions[id].blockers = holders
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -110,6 +111,9 @@ func (p *postgres) sessions(ctx context.Context) (map[int64]*seen, error) {
 			return nil, probe.MissingGrant("pg_monitor", p.user)
 		}
 		s.text.cut = len(s.text.head) >= p.textSize-utf8.UTFMax
+		if strings.HasSuffix(state, "(aborted)") {
+			s.text.failed = true
+		}
 		s.connection = strconv.FormatInt(connected, 10)
 		if s.began != 0 {
 			s.Age = time.Duration(max(now-s.began, 0)) * time.Microsecond
@@ -163,6 +167,9 @@ func postgresState(state, waitType, wait string) (State, string) {
 // findBlockers asks once for each queue, as all in it wait for the same holders. Each call of pg_blocking_pids
 // holds up every lock in the server, and asking for each waiter would cost the square of their number.
 func (p *postgres) findBlockers(ctx context.Context, sessions map[int64]*seen) error {
+	if !slices.ContainsFunc(slices.Collect(maps.Values(sessions)), func(s *seen) bool { return s.State == Waiting }) {
+		return nil
+	}
 	rows, err := p.conn.Query(ctx, `SELECT array_agg(pid), pg_blocking_pids(min(pid)) FROM pg_locks WHERE NOT granted
 		GROUP BY locktype, database, relation, page, tuple, virtualxid, transactionid::text, classid, objid, objsubid, mode`)
 	if err != nil {

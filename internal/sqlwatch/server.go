@@ -156,14 +156,13 @@ func (s *Server) read(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	now, waiting := time.Now(), false
+	now := time.Now()
 	for id, session := range sessions {
 		before := s.last[id]
 		if before == nil || before.connection != session.connection {
 			before = new(seen)
 		}
 		s.interpret(session, before, now)
-		waiting = waiting || session.State == Waiting
 	}
 	for _, session := range sessions {
 		if leader := sessions[session.leader]; leader != nil {
@@ -171,10 +170,8 @@ func (s *Server) read(ctx context.Context) (err error) {
 		}
 	}
 	s.last, s.sampledAt = sessions, now
-	if waiting {
-		err = s.engine.findBlockers(ctx, sessions)
-		link(sessions)
-	}
+	err = s.engine.findBlockers(ctx, sessions)
+	link(sessions)
 	return err
 }
 
@@ -186,7 +183,7 @@ func (s *Server) interpret(session, before *seen, now time.Time) {
 	sameTransaction := session.transaction != "" && session.transaction == before.transaction
 	if session.text != (text{}) {
 		session.hash, session.statement, session.statementAt = session.text.hash(), before.statement, now
-		if session.hash != before.hash {
+		if session.hash != before.hash || session.text.failed {
 			session.statement = s.dialect.parse(session.text)
 		}
 		session.text = text{}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,7 +15,8 @@ import (
 func TestRealServers(t *testing.T) {
 	t.Parallel()
 	onEveryServer(t, aStatementIsTracedAndCancelled, theNextStatementIsNotCancelled, waitingIsChargedToTheHolder,
-		aWaitingAlterIsNotTheRoot, anEarlierJobIsNotBlamed, aLargeWriteIsSpared, missingGrantsAreNamed)
+		aWaitingAlterIsNotTheRoot, anEarlierJobIsNotBlamed, aLargeWriteIsSpared, aLongQueueKeepsItsRoot,
+		missingGrantsAreNamed)
 }
 
 func aStatementIsTracedAndCancelled(r *rig) {
@@ -93,6 +95,34 @@ func waitingIsChargedToTheHolder(r *rig) {
 	}
 }
 
+// InnoDB's tables are then read seldom, which must not make the victims look like the load.
+func aLongQueueKeepsItsRoot(r *rig) {
+	const first, later = 80, 5
+	holder := r.connect().do("BEGIN", "UPDATE orders SET note = 'x' WHERE id = 1")
+	var queue sync.WaitGroup
+	join := func(n int) {
+		for range n {
+			c := r.connect()
+			queue.Go(func() { _, _ = c.conn.ExecContext(r.Context(), "UPDATE orders SET note = 'y' WHERE id = 1") })
+		}
+	}
+	join(first)
+	r.await("all wait", func(s sqlwatch.Sample) bool { return holder.in(s).Blocks == first })
+	join(later)
+	r.await("the later ones wait too", func(s sqlwatch.Sample) bool {
+		if blocks := holder.in(s).Blocks; blocks < first {
+			r.Errorf("the holder blocks only %d", blocks)
+		}
+		return holder.in(s).Blocks == first+later
+	})
+	r.await("the holder is ended", func(sqlwatch.Sample) bool {
+		stopped, _ := r.server.Stop(r.Context(), holder.id)
+		return stopped
+	})
+	queue.Wait()
+	r.await("nobody waits", func(s sqlwatch.Sample) bool { return len(s.Sessions) == 0 })
+}
+
 func aWaitingAlterIsNotTheRoot(r *rig) {
 	holder, alter, reader := r.connect().do("BEGIN", "SELECT * FROM orders"), r.connect(), r.connect()
 	holder.until("it is the older", func(s sqlwatch.Session) bool { return s.Age > time.Second/4 })
@@ -138,6 +168,29 @@ func aLargeWriteIsSpared(r *rig) {
 	s := c.until("it is large", func(s sqlwatch.Session) bool { return s.LargeWrite })
 	if _, spared := (sqlwatch.Rule{}).Judge(s); spared != "it is a large write" {
 		r.Errorf("spared as %q", spared)
+	}
+}
+
+func TestAFullServerIsStillSeen(t *testing.T) {
+	t.Parallel()
+	db := startServer(t, "postgres", "-c", "max_connections=20")
+	r := newRig(t, "postgres", db)
+	failed := r.connect().do("BEGIN")
+	_, _ = failed.conn.ExecContext(t.Context(), "SELECT 'O'secret O'secret'")
+	if s := failed.until("it is seen", func(sqlwatch.Session) bool { return true }); s.Query != "(unreadable)" {
+		t.Errorf("a statement with stray quotes is shown as %s", s.Query)
+	}
+	for {
+		conn, err := r.app.Conn(t.Context())
+		if err != nil {
+			break
+		}
+		defer conn.Close()
+	}
+	sample := r.await("it is full", func(s sqlwatch.Sample) bool { return s.Connections.Used >= s.Connections.Allowed })
+	store, _ := sqlwatch.Report(nil, sqlwatch.Second{Hosts: []sqlwatch.Sample{sample}}, sqlwatch.ByAll)
+	if len(store.Advice) != 1 || !strings.Contains(store.Advice[0].Text, "of its 17 connections in use, and app holds") {
+		t.Errorf("got %+v", store.Advice)
 	}
 }
 

@@ -23,6 +23,8 @@ type text struct {
 	// cut says that the statement goes on after head. Then tail is its very end, if the server gives that.
 	cut  bool
 	tail string
+	// failed says that the server refused it, perhaps for stray quotes that turn a literal into names.
+	failed bool
 }
 
 func (t text) hash() uint64 { return xxhash.Sum64String(t.head + t.tail) }
@@ -38,7 +40,7 @@ type statement struct {
 }
 
 func (d dialect) parse(t text) statement {
-	tokens, whole := d.lexSafely(t)
+	tokens, got := d.lexSafely(t)
 	var st statement
 	var comments, words []string
 	for _, tok := range tokens {
@@ -49,54 +51,67 @@ func (d dialect) parse(t text) statement {
 			words = append(words, strings.ToLower(tok.text))
 		}
 	}
-	if !whole && !t.cut && len(words) == 0 {
-		comments = nil
-	}
 	if m := lastComment.FindStringSubmatch(t.tail); m != nil {
 		comments = append(comments, m[1])
 	}
 	st.Who = readTags(comments)
 	st.classify(words, comments)
-	if whole || t.cut || strings.Contains(t.head, `\`) && len(tokens) > 0 {
-		st.Query, st.QueryID = shape(tokens, whole)
-	} else {
-		st.Query, st.QueryID = unreadable, "00000000"
+	st.Query, st.QueryID = unreadable, "00000000"
+	if got != nothingSure && !t.failed {
+		st.Query, st.QueryID = shape(tokens, got == wholeStatement)
 	}
 	return st
 }
 
 var lastComment = regexp.MustCompile(`(/\*[^*]*\*/)[\s;]*$`)
 
-// lexSafely returns the tokens that are certain, and whether they are the whole statement.
+// An extent says how much of a statement some tokens are sure to be.
+type extent uint8
+
+const (
+	nothingSure extent = iota
+	startOnly
+	wholeStatement
+)
+
+// lexSafely returns a statement's tokens, as far as they are certain.
 //
 // Each session has a setting for whether a backslash escapes a quote, which others cannot see. Read the wrong way,
 // a literal's inside becomes its outside. So where both ways are possible, only what they agree on is kept.
-func (d dialect) lexSafely(t text) (tokens []token, whole bool) {
+func (d dialect) lexSafely(t text) ([]token, extent) {
 	head := strings.ToValidUTF8(strings.ReplaceAll(t.head, "\x00", "?"), "?")
-	tokens, whole = d.lex(head)
+	tokens, lexes := d.lex(head)
 	if strings.Contains(head, `\'`) || strings.Contains(head, `\"`) {
 		d.escapes = !d.escapes
-		other, otherWhole := d.lex(head)
-		switch {
-		case !t.cut && whole && !otherWhole, slices.Equal(tokens, other):
-		case !t.cut && !whole && otherWhole:
-			tokens, whole = other, true
-		default:
-			agreed := 0
-			for agreed < min(len(tokens), len(other)) && tokens[agreed] == other[agreed] {
-				agreed++
-			}
-			// A tag at the very end is outside every literal in both.
-			if n := len(tokens); whole && !t.cut && n > agreed && tokens[n-1].kind == comment {
-				return append(tokens[:agreed], tokens[n-1]), false
-			}
-			return tokens[:agreed], false
+		other, otherLexes := d.lex(head)
+		switch bothPossible := t.cut || lexes && otherLexes; {
+		case bothPossible && !slices.Equal(tokens, other):
+			return agreed(tokens, other, !t.cut), startOnly
+		case !lexes:
+			tokens, lexes = other, otherLexes
 		}
 	}
-	if t.cut && whole && len(tokens) > 0 {
-		tokens = tokens[:len(tokens)-1] // it may be half of one
+	switch {
+	case t.cut && lexes && len(tokens) > 0:
+		return tokens[:len(tokens)-1], startOnly // the last may be half of one
+	case t.cut:
+		return tokens, startOnly
+	case lexes:
+		return tokens, wholeStatement
 	}
-	return tokens, whole && !t.cut
+	return tokens, nothingSure
+}
+
+// agreed returns the start that two readings share and, if they reach the end, a comment that they share there.
+func agreed(a, b []token, ended bool) []token {
+	n := 0
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	if ended && n < min(len(a), len(b)) && a[len(a)-1].kind == comment && a[len(a)-1] == b[len(b)-1] {
+		return append(a[:n], a[len(a)-1])
+	}
+	return a[:n]
 }
 
 var (

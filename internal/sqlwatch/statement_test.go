@@ -29,6 +29,7 @@ func TestLiteralsAreStripped(t *testing.T) {
 		{pgDialect, "SELECT a/* secret /* secret */ secret */FROM t -- secret", "SELECT a FROM t"},
 		{pgDialect, "SELECT a =/* it's */ 'secret', b::int, c->>'secret'", "SELECT a = ?, b::int, c->>?"},
 		{pgDialect, "SELECT 'secret", unreadable},
+		{pgDialect, `SELECT 'O'secret', 'C:\'`, unreadable},
 		{pgDialect, "SELECT $a$secret", unreadable},
 		{myDialect, "SELECT `a` FROM t WHERE b LIKE\"secret\" AND c = _utf8'secret'# secret", "SELECT `a` FROM t WHERE b LIKE? AND c = _utf8?"},
 		{myDialect, `SELECT 1 FROM t WHERE a = 'O\'secret' AND b = 2`, "SELECT ? FROM t WHERE a = ? AND b = ?"},

@@ -42,7 +42,7 @@ func (f *Feature) route(r *web.Router) {
 	})
 
 	op = web.Op("POST /v1/sql/rules/try", "try-cancel-rule", "Show what a cancel rule would do now, and do nothing")
-	web.Route(r, op, func(_ context.Context, in *web.Body[apiv1.CancelRule]) (apiv1.SQLTrial, error) {
+	web.Route(r, web.OnlyReads(op), func(_ context.Context, in *web.Body[apiv1.CancelRule]) (apiv1.SQLTrial, error) {
 		return f.try(in.Body)
 	})
 }

@@ -20,7 +20,7 @@ type rules struct {
 	log     *slog.Logger
 	history *intervention.Registry
 	// done lets a sampler go on while the history is written.
-	done chan string
+	done chan apiv1.Event
 
 	mu        sync.Mutex
 	inForce   []*rule
@@ -35,7 +35,7 @@ type rule struct {
 
 func newRules(env feature.Env) *rules {
 	return &rules{
-		log: env.Log, history: env.Interventions, done: make(chan string, 1024), cancelled: map[string]int64{},
+		log: env.Log, history: env.Interventions, done: make(chan apiv1.Event, 1024), cancelled: map[string]int64{},
 	}
 }
 
@@ -125,18 +125,21 @@ func (r *rules) count(rule *rule, stopped bool, err error) {
 	}
 }
 
-func cancellation(rule *rule, s apiv1.SQLSession) string {
+func cancellation(rule *rule, s apiv1.SQLSession) apiv1.Event {
 	target := fmt.Sprintf("session %d on %s of store %s (%s), %s: %s",
 		s.Session, s.Host, rule.Store, human.SQLWho(s.SQLWho), human.SQLState(s), s.Query)
-	return strings.TrimSuffix(target, ": ")
+	return apiv1.Event{
+		Action: apiv1.ActionCancelled, Actor: apiv1.SystemActor, Target: strings.TrimSuffix(target, ": "), Count: 1,
+		Reason: strings.TrimSuffix(fmt.Sprintf("rule %s by %s: %s", rule.iv.ID, rule.iv.Actor, rule.iv.Reason), ": "),
+	}
 }
 
-// record logs each cancel, until ctx ends and none is left.
+// record writes each cancel to the history, until ctx ends and none is left.
 func (r *rules) record(ctx context.Context) {
 	for ctx.Err() == nil || len(r.done) > 0 {
 		select {
-		case target := <-r.done:
-			r.log.Info("cancelled", "target", target)
+		case event := <-r.done:
+			r.history.Record(ctx, event)
 		case <-ctx.Done():
 		}
 	}
