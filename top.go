@@ -15,6 +15,7 @@ type (
 	Top = apiv1.Top
 	// Load is traffic a second: Requests, Reads, Writes, Bytes, and the requests
 	// that were Saved or, on a node that only observes, that it WouldSave.
+	// Cost estimates their share of a shard's time.
 	Load = apiv1.Load
 	// KeyLoad is a Key's Load, its Shard, whether it is Hot, and the Actions taken.
 	KeyLoad = apiv1.KeyLoad
@@ -22,6 +23,16 @@ type (
 	ShardLoad = apiv1.ShardLoad
 	// Node is a proxy's Name, Mode, Clients, Load and Notices.
 	Node = apiv1.Node
+	// CommandLoad is a Command's Cost on one Shard, with the Keys and Clients of its large and slow calls.
+	CommandLoad = apiv1.CommandLoad
+	// KeyCost is a Key's part in a command's Cost.
+	KeyCost = apiv1.KeyCost
+	// ClientCost is a RedisClient's part in a command's Cost.
+	ClientCost = apiv1.ClientCost
+	// RedisClient is a connection's ID, Addr and Name.
+	RedisClient = apiv1.RedisClient
+	// SlowCall is a Command that took Redis some Seconds, and the Client that sent it.
+	SlowCall = apiv1.SlowCall
 	// Shards is the kind of Backend and its Shards.
 	Shards = apiv1.Shards
 	// Shard is a primary's Name, Addr, number of Slots and Load, and whether it is Up.
@@ -30,7 +41,7 @@ type (
 
 // TopOptions choose the keys that [Client.Top] returns.
 type TopOptions struct {
-	// Sort is "requests", the default, "reads", "writes" or "bytes".
+	// Sort is "requests", the default, "reads", "writes", "bytes" or "cost".
 	Sort string
 	// Limit is the number of keys, up to 200. The default is 100.
 	Limit int

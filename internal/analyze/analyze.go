@@ -19,6 +19,7 @@ const (
 	HotKey     = "hot_key"
 	HotTenant  = "hot_tenant"
 	Sequential = "sequential_keys"
+	Costly     = "costly_command"
 	Even       = "even"
 	// TooShort is the verdict on a log that shows nothing and is too short to clear.
 	TooShort = "too_short"
@@ -42,14 +43,17 @@ type Report struct {
 	HashedSkew float64  `json:"hashed_skew"`
 	TopKeys    []Share  `json:"top_keys"`
 	Notes      []string `json:"notes,omitempty"`
+	// CostNote says how far requests could be weighed, unless that is a finding.
+	CostNote string `json:"cost_note,omitempty"`
 }
 
 // A Finding is one kind of trouble. Skew is the busiest region's requests over the mean.
 type Finding struct {
 	Kind string `json:"kind"`
-	// Subject is the key or the tenant, with \xNN escapes.
+	// Subject is the key, the tenant, or the command and its key, with \xNN escapes.
 	Subject string `json:"subject,omitempty"`
 	// Share is the part of the requests involved; with During, of those made then.
+	// For a costly command it is the part of the time, and there is no skew.
 	Share float64 `json:"share"`
 	// During is set when the trouble fills only a part of the log.
 	During     string  `json:"during,omitempty"`
@@ -74,8 +78,13 @@ func (t *Trace) Diagnose(regions int) Report {
 		Verdict: Even, Findings: []Finding{},
 		Format: t.format, Columns: t.columns, Requests: t.total, Analyzed: len(t.requests), Keys: len(t.keys),
 		Seconds: t.span().Seconds(), Regions: regions, Notes: t.notes,
-		HashedSkew: t.hashed(t.requests, regions).skew(),
 	}
+	costly, likely := t.weighing.finding()
+	if len(t.requests) == 0 { // It has only commands that name no key.
+		r.Verdict, r.Findings = Costly, []Finding{*costly}
+		return r
+	}
+	r.HashedSkew = t.hashed(t.requests, regions).skew()
 	for _, top := range topKeys(t.requests, 5) {
 		r.TopKeys = append(r.TopKeys, Share{t.keyText(top.id), fraction(top.count, len(t.requests))})
 	}
@@ -92,6 +101,14 @@ func (t *Trace) Diagnose(regions int) Report {
 			at = len(r.Findings)
 		}
 		r.Findings = slices.Insert(r.Findings, at, *f)
+	}
+	switch {
+	case costly == nil:
+		r.CostNote = t.costNote()
+	case likely:
+		r.Findings = slices.Insert(r.Findings, 0, *costly)
+	default:
+		r.Findings = append(r.Findings, *costly)
 	}
 	if len(r.Findings) > 0 {
 		r.Verdict = r.Findings[0].Kind

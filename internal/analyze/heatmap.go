@@ -2,6 +2,7 @@ package analyze
 
 import (
 	_ "embed"
+	"errors"
 	"fmt"
 	"html/template"
 	"io"
@@ -46,6 +47,9 @@ type label struct {
 // WriteSVG draws requests by key range and time under the report's headline. A
 // hot key shows as a line, a tenant as a band, and keys that follow time as a diagonal.
 func (t *Trace) WriteSVG(w io.Writer, r Report) error {
+	if len(t.requests) == 0 {
+		return errors.New("no request names a key, so there is no heat map to draw")
+	}
 	// With fewer than a few requests to a cell, chance would draw the picture.
 	side := int(math.Sqrt(float64(len(t.requests)) / 4))
 	rows, columns := min(max(side, 8), 48, len(t.keys)), min(max(side, 8), 96, len(t.requests))

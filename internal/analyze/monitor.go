@@ -1,27 +1,21 @@
 package analyze
 
 import (
-	"strconv"
-	"strings"
-
 	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// parseMonitor reads a line of Redis's MONITOR, and adds a request for each key:
-//
-//	1772366400.000123 [0 127.0.0.1:50312] "MGET" "a" "b\xff"
+// parseMonitor reads a line of Redis's MONITOR, and adds a request for each key.
 func (in *reading) parseMonitor(line string, add func(entry)) bool {
-	stamp, rest, _ := strings.Cut(strings.TrimLeft(line, "+ "), " [")
-	_, rest, found := strings.Cut(rest, `] "`)
-	at, ok := parseNumber(stamp)
-	if !found || !ok {
+	m, parsed := resp.ParseMonitor(line)
+	at, ok := parseNumber(m.Stamp)
+	if !parsed || !ok {
 		return false
 	}
-	args, ok := unquoteArgs(`"` + strings.TrimRight(rest, " \t"))
-	if !ok {
-		return false
+	args, info := m.Args, in.commands.Lookup(m.Args)
+	if in.format != "" { // It is not being sniffed.
+		in.weighing.add(at, m, info)
 	}
-	info := in.commands.Lookup(args)
 	var keys []int
 	switch {
 	case info.Is(command.Script | command.Channel): // what a script does follows on lines of its own
@@ -34,19 +28,6 @@ func (in *reading) parseMonitor(line string, add func(entry)) bool {
 		add(entry{request: request{at: at, access: redisAccess(info)}, keyName: string(args[i])})
 	}
 	return true
-}
-
-// unquoteArgs relies on Redis quoting as Go does.
-func unquoteArgs(text string) (args [][]byte, ok bool) {
-	for text != "" {
-		quoted, err := strconv.QuotedPrefix(text)
-		if err != nil {
-			return nil, false
-		}
-		arg, _ := strconv.Unquote(quoted) // QuotedPrefix has checked it
-		args, text = append(args, []byte(arg)), strings.TrimLeft(text[len(quoted):], " \t")
-	}
-	return args, true
 }
 
 func redisAccess(info *command.Info) access {

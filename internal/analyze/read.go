@@ -98,7 +98,7 @@ func (in *reading) finish(opts Options) (*Trace, error) {
 		}
 		in.notes = append(in.notes, note)
 	}
-	if in.sampler.seen == 0 {
+	if costly, _ := in.weighing.finding(); in.sampler.seen == 0 && costly == nil {
 		return nil, errors.New("it holds no request for a key")
 	}
 	t := in.Trace

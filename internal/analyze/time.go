@@ -59,8 +59,11 @@ func parseNumber(text string) (int64, bool) {
 // day numbers, from 2010 to 2050.
 func (t *Trace) mayBeDays() bool {
 	const first, last = 40179 * time.Second, 54789 * time.Second
+	if !t.timed {
+		return false
+	}
 	start := time.Duration(t.requests[0].at)
-	return t.timed && start >= first && start+t.span() <= last
+	return start >= first && start+t.span() <= last
 }
 
 func isTimeOfDay(text string) bool {

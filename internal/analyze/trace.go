@@ -33,6 +33,7 @@ type Trace struct {
 	// if the log has only its callers, and otherwise empty.
 	ownerKind string
 	notes     []string
+	weighing  weighing
 }
 
 type request struct {
@@ -103,6 +104,7 @@ func (s *sampler) fill(t *Trace) {
 		}
 		t.requests[i] = e.request
 	}
+	t.timed = t.timed && len(t.requests) > 0
 	if t.timed {
 		slices.SortStableFunc(t.requests, func(a, b request) int { return cmp.Compare(a.at, b.at) })
 		t.timed = t.span() > 0

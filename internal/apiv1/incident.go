@@ -9,6 +9,7 @@ const (
 	IncidentFlood  = "tenant_flood"    // a tenant
 	IncidentStore  = "unhealthy_store" // a store
 	IncidentStrays = "misplaced_keys"  // a shard
+	IncidentCostly = "costly_command"  // a Redis command, in upper case
 
 	IncidentOverload   = "overloaded_store" // a store
 	IncidentQueueFlood = "queue_flood"      // a queue
@@ -19,6 +20,7 @@ func IncidentKinds() []string {
 	return []string{
 		IncidentHotKey, IncidentSkew, IncidentFlood, IncidentStore, IncidentOverload, IncidentStrays,
 		IncidentQueueFlood,
+		IncidentCostly,
 	}
 }
 
@@ -32,8 +34,8 @@ const (
 // Incident is one spell of trouble, for the whole fleet. Its texts hold users' names for things.
 type Incident struct {
 	ID           string         `json:"id"`
-	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,overloaded_store,misplaced_keys,queue_flood"`
-	Subject      string         `json:"subject" doc:"The key, shard, tenant, store or queue."`
+	Kind         string         `json:"kind" enum:"hot_key,skewed_shard,tenant_flood,unhealthy_store,overloaded_store,misplaced_keys,queue_flood,costly_command"`
+	Subject      string         `json:"subject" doc:"The key, command, shard, tenant, store or queue."`
 	State        string         `json:"state" enum:"open,contained,ended"`
 	Summary      string         `json:"summary" doc:"What was wrong when it opened, in one line."`
 	Now          *IncidentNow   `json:"now,omitempty" doc:"Absent once it has ended."`
@@ -58,20 +60,22 @@ type IncidentNow struct {
 
 // IncidentSignal is the figure that opened an incident.
 type IncidentSignal struct {
-	Name      string   `json:"name" doc:"A store's signal, load for its sessions, requests for a rate a second, or shard_wait for the seconds that requests wait."`
+	Name      string   `json:"name" doc:"A store's signal, load for its sessions, requests for a rate a second, cost for a share of a shard's time, or shard_wait for the seconds that requests wait."`
 	Value     *float64 `json:"value" doc:"When the incident opened; null if unknown."`
 	Threshold float64  `json:"threshold" doc:"The trouble is over once the figure stays under this."`
 }
 
 // Culprit is the likely cause: a key, a tenant's requests, jobs, or a query.
 type Culprit struct {
-	Key    string `json:"key,omitempty"`
-	Class  string `json:"class,omitempty" doc:"Of jobs."`
-	Tenant string `json:"tenant,omitempty"`
-	App    string `json:"app,omitempty" doc:"Whose sessions they are, if they have no job's tag."`
-	Query  string `json:"query,omitempty" doc:"The ID of their query, likewise."`
-	Text   string `json:"text" doc:"The same in words."`
-	Strong bool   `json:"strong" doc:"Whether the evidence is enough for autopilot to act on."`
+	Key     string `json:"key,omitempty"`
+	Class   string `json:"class,omitempty" doc:"Of jobs."`
+	Tenant  string `json:"tenant,omitempty"`
+	App     string `json:"app,omitempty" doc:"Whose sessions they are, if they have no job's tag."`
+	Query   string `json:"query,omitempty" doc:"The ID of their query, likewise."`
+	Command string `json:"command,omitempty" doc:"Of Redis."`
+	Client  string `json:"client,omitempty" doc:"The address of the client that sends the most of it."`
+	Text    string `json:"text" doc:"The same in words."`
+	Strong  bool   `json:"strong" doc:"Whether the evidence is enough for autopilot to act on."`
 }
 
 // Suggestion is an intervention that should contain an incident.

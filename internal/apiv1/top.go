@@ -10,7 +10,12 @@ type Load struct {
 	Bytes     float64 `json:"bytes_per_second"`
 	Saved     float64 `json:"saved_per_second" doc:"Requests that never reached Redis or, for a Go package, its database."`
 	WouldSave float64 `json:"would_save_per_second" doc:"Requests that protection would have saved, on nodes that only observe."`
+	Cost      float64 `json:"cost,omitempty" doc:"An estimate of the share of one shard's time that the requests take, where 1 is all of it. It includes cost_saved. Go packages have none."`
+	CostSaved float64 `json:"cost_saved,omitempty" doc:"What the requests that never reached Redis would have cost."`
 }
+
+// Spent returns the cost of what reaches Redis.
+func (l Load) Spent() float64 { return max(0, l.Cost-l.CostSaved) }
 
 // Top is who is hot, summed over the nodes.
 type Top struct {
@@ -21,6 +26,10 @@ type Top struct {
 	Keys   []KeyLoad   `json:"keys"`
 	Nodes  []Node      `json:"nodes" doc:"The proxies. It is empty on a node that runs none."`
 	Apps   []AppLoad   `json:"apps" doc:"The Go packages that report. Their load is not in the fields above."`
+
+	CostSkew float64       `json:"cost_skew,omitempty" doc:"The same as skew, by cost."`
+	Commands []CommandLoad `json:"commands,omitempty" doc:"The costliest first."`
+	Slow     []SlowCall    `json:"slow,omitempty" doc:"The latest of the last ten minutes, newest first."`
 
 	Tenants []TenantLoad `json:"tenants,omitempty" doc:"The busiest, if tenants.key is set."`
 	Partial string       `json:"partial,omitempty" doc:"Why the figures are not those of the whole fleet, or are old."`

@@ -50,6 +50,8 @@ func (p *Policy) exemption(in apiv1.Incident) string {
 		})
 	}
 	switch {
+	case in.Kind == apiv1.IncidentCostly:
+		return "a block refuses the command for every client, so it is left to a person"
 	case c.Tenant != "" && slices.Contains(p.ExemptTenants, c.Tenant):
 		return "tenant " + c.Tenant + " is exempt"
 	case c.Class != "" && slices.ContainsFunc(p.ExemptClasses, exempts):

@@ -69,8 +69,7 @@ func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 			continue
 		}
 		if f, ok := p.tenants.findFlood(tenant, p.MinRate); ok {
-			summary := fmt.Sprintf("Tenant %s flooded Redis with %s requests a second.", tenant.Name, figure(f.now))
-			in := p.open(t, summary, f.signal)
+			in := p.open(t, f.summary, f.signal)
 			in.StartedAt = f.began()
 			p.name(&in, f.finding, true)
 			opened = append(opened, in)
@@ -87,12 +86,21 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 		}
 		summary := fmt.Sprintf("Key %s on shard %s turned hot, with %s requests a second.",
 			k.Name, k.Shard, figure(k.Requests))
-		in := p.open(t, summary, apiv1.IncidentSignal{
+		signal := apiv1.IncidentSignal{
 			Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2,
-		})
+		}
+		byCost := k.Requests < k.Threshold && k.Cost >= costlyKey/2
+		if byCost {
+			summary, signal = costlyKeyTrouble(k)
+		}
+		in := p.open(t, summary, signal)
 		f := finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name, Strong: true}}
 		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reached Redis.",
 			figure(k.Threshold), figure(k.Requests-k.Saved))}
+		if byCost {
+			f.evidence[0] = fmt.Sprintf("A key is also hot if its reads are costly. Of this one's, %s a second reached Redis.",
+				figure(k.Requests-k.Saved))
+		}
 		if len(k.Actions) > 0 {
 			f.evidence = append(f.evidence, "At the proxy: "+strings.Join(k.Actions, ", ")+".")
 		}
@@ -103,6 +111,11 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 	return opened
 }
 
+func (p *Policy) skewedByRequests(shard string) bool {
+	load, median := skew(p.sample.Shards, shard)
+	return load >= max(p.MinRate, skewOpens*median)
+}
+
 func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
 	for _, shard := range p.sample.Shards {
 		t := trouble{kind: apiv1.IncidentSkew, subject: shard.Name}
@@ -111,16 +124,20 @@ func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
 		}
 		load, median := skew(p.sample.Shards, shard.Name)
 		f, found := blameSkew(p.sample, shard.Name, load)
+		summary := fmt.Sprintf("Shard %s took %s requests a second, and the median of the others %s.",
+			shard.Name, figure(load), figure(median))
+		endsAt := max(p.MinRate/2, skewEnds*median)
+		signal := apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: endsAt}
+		if !p.skewedByRequests(shard.Name) {
+			summary, signal, f, found = costlySkew(p.sample, shard.Name)
+		}
 		// One cause makes one incident.
 		if found && some(known, func(in apiv1.Incident) bool {
 			return in.Kind != apiv1.IncidentStore && in.Culprit != nil && in.Culprit.Text == f.culprit.Text
 		}) {
 			continue
 		}
-		summary := fmt.Sprintf("Shard %s took %s requests a second, and the median of the others %s.",
-			shard.Name, figure(load), figure(median))
-		endsAt := max(p.MinRate/2, skewEnds*median)
-		in := p.open(t, summary, apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: endsAt})
+		in := p.open(t, summary, signal)
 		p.name(&in, f, found)
 		opened = append(opened, in)
 	}

@@ -21,11 +21,19 @@ const waitSignal = "shard_wait"
 type flood struct {
 	finding
 	surge
-	signal apiv1.IncidentSignal
+	summary string
+	signal  apiv1.IncidentSignal
 }
 
-// findFlood judges one tenant of the latest sample.
+// findFlood judges one tenant of the latest sample, by its requests and then by their cost.
 func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
+	if f, found := h.findRequestFlood(t, minRate); found {
+		return f, true
+	}
+	return h.findCostlyFlood(t)
+}
+
+func (h history) findRequestFlood(t Tenant, minRate float64) (flood, bool) {
 	if t.Name == "" || t.Requests < minRate/5 || t.Share < 0.5 {
 		return flood{}, false
 	}
@@ -61,6 +69,7 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 	}
 
 	f := flood{surge: u}
+	f.summary = fmt.Sprintf("Tenant %s flooded Redis with %s requests a second.", t.Name, figure(u.now))
 	f.culprit = apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name, Strong: true}
 	// Twice its usual rate leaves the tenant's ordinary traffic alone.
 	limit := round(max(2*u.usual, minRate/10))

@@ -29,6 +29,9 @@ type course struct {
 // gauge returns an incident's signal now, and whether its trouble goes on.
 func (p *Policy) gauge(in apiv1.Incident) (value float64, bad bool) {
 	s := p.sample
+	if in.Signal.Name == CostSignal {
+		return gaugeCost(s, in)
+	}
 	switch in.Kind {
 	case apiv1.IncidentHotKey:
 		k, hot := find(s.HotKeys, func(k Key) bool { return k.Name == in.Subject })

@@ -34,7 +34,9 @@ const (
 	running
 	measures
 
-	requests = started // what tenants have in its place
+	// What tenants have in their place.
+	requests   = started
+	busyMillis = running // of a shard's time, each second
 )
 
 type load [measures]float64

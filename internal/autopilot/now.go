@@ -13,6 +13,9 @@ func (p *Policy) Now(in apiv1.Incident) apiv1.IncidentNow {
 }
 
 func standing(s Sample, in apiv1.Incident) string {
+	if in.Signal.Name == CostSignal && in.Kind != apiv1.IncidentHotKey {
+		return costStanding(s, in)
+	}
 	switch in.Kind {
 	case apiv1.IncidentHotKey:
 		k, hot := find(s.HotKeys, func(k Key) bool { return k.Name == in.Subject })

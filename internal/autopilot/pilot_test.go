@@ -84,8 +84,11 @@ func play(t *testing.T, seconds int, acme float64, pilots ...*testPilot) {
 		for _, p := range pilots {
 			total := acme + 500
 			p.next = Sample{
-				At: p.next.At.Add(time.Second), Shards: []Shard{{"a", total, total, 0}},
-				Tenants: []Tenant{{"acme", acme, 0, "a", acme / total}, {"globex", 500, 0, "a", 500 / total}},
+				At: p.next.At.Add(time.Second), Shards: []Shard{{Name: "a", Requests: total, Bytes: total}},
+				Tenants: []Tenant{
+					{Name: "acme", Requests: acme, Shard: "a", Share: acme / total},
+					{Name: "globex", Requests: 500, Shard: "a", Share: 500 / total},
+				},
 			}
 			p.step(t.Context())
 		}

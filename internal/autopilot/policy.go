@@ -105,7 +105,7 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 	p.sample = s
 	tenants, jobs := map[subject]load{}, map[subject]load{}
 	for _, t := range s.Tenants {
-		tally(tenants, subject{tenant: t.Name}, load{requests: t.Requests})
+		tally(tenants, subject{tenant: t.Name}, load{requests: t.Requests, busyMillis: 1000 * t.Cost})
 	}
 	for _, j := range s.Jobs {
 		tally(jobs, subject{j.Class, j.Tenant}, load{started: j.Started, enqueued: j.Enqueued, running: j.Running})
@@ -125,7 +125,8 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 		mark(trouble{kind: apiv1.IncidentHotKey, subject: k.Name})
 	}
 	for _, shard := range s.Shards {
-		if load, median := skew(s.Shards, shard.Name); load >= max(p.MinRate, skewOpens*median) {
+		cost, usual := costSkew(s.Shards, shard.Name)
+		if p.skewedByRequests(shard.Name) || cost >= max(minCost, skewOpens*usual) {
 			mark(trouble{kind: apiv1.IncidentSkew, subject: shard.Name})
 		}
 	}

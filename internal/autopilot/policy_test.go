@@ -220,7 +220,7 @@ func TestASkewIsAnIncidentUnlessAnotherExplainsIt(t *testing.T) {
 		kind, culprit string
 	}{
 		"many keys": {kind: apiv1.IncidentSkew},
-		"a tenant":  {tenants: []Tenant{{"acme", 8000, 0, "a", 0.9}}, kind: apiv1.IncidentSkew, culprit: "tenant acme"},
+		"a tenant":  {tenants: []Tenant{{Name: "acme", Requests: 8000, Shard: "a", Share: 0.9}}, kind: apiv1.IncidentSkew, culprit: "tenant acme"},
 		"a hot key": {keys: []Key{{Name: "k", Shard: "a", Requests: 8000}}, kind: apiv1.IncidentHotKey, culprit: "key k"},
 	} {
 		d, s := newDesk(defaults()), skewed

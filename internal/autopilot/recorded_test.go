@@ -106,7 +106,9 @@ func trafficSample(at time.Time, counts map[string]float64) Sample {
 		home(tenant).Bytes += n
 	}
 	for tenant, n := range counts {
-		s.Tenants = append(s.Tenants, Tenant{tenant, n, 0, home(tenant).Name, n / home(tenant).Requests})
+		s.Tenants = append(s.Tenants, Tenant{
+			Name: tenant, Requests: n, Shard: home(tenant).Name, Share: n / home(tenant).Requests,
+		})
 	}
 	return s
 }

@@ -14,9 +14,9 @@ type Remedy struct {
 	Request apiv1.InterventionRequest
 	// Text is the start of a sentence, such as "Cap tenant acme at 200 requests a second". Effect may follow it.
 	Text, Effect string
-	// The command that makes the same request. It has one argument or none, and flags with no value are left out.
-	Command, Arg string
-	Flags        []Flag
+	// The command that makes the same request. Arguments and flags that are empty are left out.
+	Command, Arg, SecondArg string
+	Flags                   []Flag
 
 	// The API describes these two kinds in fields of their own.
 	rule *apiv1.JobRule

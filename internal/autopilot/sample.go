@@ -61,6 +61,8 @@ type Shard struct {
 	Bytes    float64 `json:"bytes"`
 	// Wait is how many seconds the shard needs for the requests that this node has queued for it.
 	Wait float64 `json:"wait,omitempty"`
+	// Cost is the share of the shard's time that the traffic takes.
+	Cost float64 `json:"cost,omitempty"`
 }
 
 // Key is a hot key.
@@ -73,6 +75,9 @@ type Key struct {
 	Threshold float64 `json:"threshold"`
 	// Actions says what the proxy does about it, or why it does nothing.
 	Actions []string `json:"actions,omitempty"`
+	// Cost is a share of the shard's time, which includes CostSaved.
+	Cost      float64 `json:"cost,omitempty"`
+	CostSaved float64 `json:"cost_saved,omitempty"`
 }
 
 // Tenant is the requests of one tenant that reach Redis. With no name, it is all that are not listed.
@@ -83,6 +88,9 @@ type Tenant struct {
 	// Shard is one of which it takes a Share of a half or more, if there is one.
 	Shard string  `json:"shard,omitempty"`
 	Share float64 `json:"share,omitempty"`
+	// Cost is the largest share of a shard's time that it takes. It has over half the cost of CostlyShard, if of any.
+	Cost        float64 `json:"cost,omitempty"`
+	CostlyShard string  `json:"costly_shard,omitempty"`
 }
 
 // Jobs is one class for one tenant. With no tenant, it is those of the class that are not listed.

@@ -211,7 +211,10 @@ func (w *world) addTenants(s *Sample) {
 	for i := range s.Tenants {
 		s.Tenants[i].Share = s.Tenants[i].Requests / total
 	}
-	s.Shards = []Shard{{"a", total / 2, total * 50, w.wait}, {"b", total / 2, total * 50, 0}}
+	s.Shards = []Shard{
+		{Name: "a", Requests: total / 2, Bytes: total * 50, Wait: w.wait},
+		{Name: "b", Requests: total / 2, Bytes: total * 50},
+	}
 }
 
 // want checks the steps of each incident, as words.

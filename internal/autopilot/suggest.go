@@ -43,6 +43,9 @@ func aimedAt(in apiv1.Incident, iv apiv1.Intervention) bool {
 	switch iv.Kind {
 	case apiv1.KindCap:
 		return onRedis && iv.Target == c.Tenant
+	case apiv1.KindBlock:
+		command, _, _ := strings.Cut(iv.Target, " ")
+		return command == c.Command
 	case apiv1.KindPin:
 		return iv.Target == c.Key
 	}
@@ -77,11 +80,16 @@ func (r *Remedy) commandLine(more ...Flag) string {
 			flags = append(flags, "--"+flag.Name, human.ShellWord(flag.Value))
 		}
 	}
-	switch {
-	case strings.HasPrefix(r.Arg, "-"):
-		flags = append(flags, "--", human.ShellWord(r.Arg))
-	case r.Arg != "":
-		flags = slices.Insert(flags, 0, human.ShellWord(r.Arg))
+	var args []string
+	for _, arg := range []string{r.Arg, r.SecondArg} {
+		if arg != "" {
+			args = append(args, human.ShellWord(arg))
+		}
+	}
+	if strings.HasPrefix(r.Arg, "-") || strings.HasPrefix(r.SecondArg, "-") {
+		flags = slices.Concat(flags, []string{"--"}, args)
+	} else {
+		flags = append(args, flags...)
 	}
 	return r.Command + " " + strings.Join(flags, " ")
 }

@@ -27,7 +27,7 @@ type analyzeCmd struct {
 
 func (*analyzeCmd) Help() string {
 	return `It tells one hot key, one hot tenant and keys that follow time apart, and gives the remedy and the
-balance to expect from it.
+balance to expect from it. In MONITOR's output it also finds a costly command.
 
 Examples:
 
@@ -102,20 +102,25 @@ func printReport(con *console, r analyze.Report) error {
 			balance += " The most popular keys cause that; a cache would even it out."
 		}
 		lines = append(lines, paragraph("Balance", balance)...)
+		lines = append(lines, paragraph("Cost", r.CostNote)...)
 		lines = append(lines, "")
 	}
 	for _, f := range r.Findings {
 		lines = append(lines, f.Summary)
 		lines = append(lines, paragraph("Remedy", f.Remedy)...)
-		balance := fmt.Sprintf("The "+busiest+" now, and would get %.2f (%s).",
-			r.Regions, f.SkewNow, f.SkewAfter, f.SkewMethod)
-		lines = append(lines, paragraph("Balance", balance)...)
+		if f.Kind != analyze.Costly {
+			balance := fmt.Sprintf("The "+busiest+" now, and would get %.2f (%s).",
+				r.Regions, f.SkewNow, f.SkewAfter, f.SkewMethod)
+			lines = append(lines, paragraph("Balance", balance)...)
+		}
 		lines = append(lines, "")
 	}
 	if r.Columns.Key != "" {
 		lines = append(lines, "Columns read: "+r.Columns.String()+".")
 	}
-	lines = append(lines, r.Extent()+". The busiest:")
+	if len(r.TopKeys) > 0 {
+		lines = append(lines, r.Extent()+". The busiest:")
+	}
 	for _, top := range r.TopKeys {
 		lines = append(lines, fmt.Sprintf("  %6.2f%%  %s", 100*top.Share, top.Key))
 	}

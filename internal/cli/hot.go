@@ -15,6 +15,7 @@ import (
 type hotCmd struct {
 	Pin     hotPinCmd     `cmd:"" help:"Treat a key as hot, whatever its rate."`
 	Exclude hotExcludeCmd `cmd:"" help:"Leave keys that match a pattern alone, however hot."`
+	Block   hotBlockCmd   `cmd:"" help:"Refuse a Redis command, for all keys or for some."`
 	Bypass  hotBypassCmd  `cmd:"" help:"Switch off caching, combining and leases; pass everything to Redis."`
 }
 
@@ -66,6 +67,33 @@ Examples:
 func (c *hotExcludeCmd) Run(ctx context.Context, con *console) error {
 	target := apiv1.Printable(c.Pattern)
 	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindExclude, Target: target})
+}
+
+type hotBlockCmd struct {
+	Command string `arg:"" help:"The command, such as KEYS, or a subcommand, such as 'CONFIG SET'."`
+	Pattern string `arg:"" optional:"" name:"key-pattern" help:"Only if it names a key that matches this Redis glob; \\xNN stands for a byte."`
+	interventionFlags
+}
+
+func (*hotBlockCmd) Help() string {
+	return `Prints the intervention's id. Every node answers the command with an error, until the block is undone.
+A transaction that holds it is refused whole. What a script calls is not blocked: block the script's command.
+
+Examples:
+
+  heatsink hot block KEYS --reason "a cron job is sweeping the keyspace"
+  heatsink hot block HGETALL 'catalog:*' --for 30m`
+}
+
+func (c *hotBlockCmd) Run(ctx context.Context, con *console) error {
+	target := strings.Join(strings.Fields(c.Command), "|")
+	if target == "" {
+		return usagef("the command is empty")
+	}
+	if c.Pattern != "" {
+		target += " " + c.Pattern
+	}
+	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindBlock, Target: apiv1.Printable(target)})
 }
 
 type hotBypassCmd struct{ interventionFlags }

@@ -8,16 +8,18 @@ import (
 )
 
 type lookCmd struct {
-	URL string        `arg:"" env:"HEATSINK_LOOK" help:"The server: postgres://USER:PASSWORD@HOST/DATABASE or mysql://USER:PASSWORD@HOST."`
+	URL string        `arg:"" env:"HEATSINK_LOOK" help:"The server: redis://USER:PASSWORD@HOST, postgres://USER:PASSWORD@HOST/DATABASE or mysql://USER:PASSWORD@HOST."`
 	For time.Duration `default:"10s" placeholder:"DURATION" help:"How long to look; default ${default}. Ctrl-C ends it early."`
 	jsonFlag
 }
 
 func (*lookCmd) Help() string {
-	return `It needs no node, and changes nothing.
+	return `It needs no node, and changes nothing. On Redis it names the costly keys, commands and clients, of one server
+or of a whole Cluster. On a SQL database it names the jobs, tenants and queries.
 
 Examples:
 
+  heatsink look redis://cache.internal:6379
   heatsink look postgres://monitor@db.internal/shop
   heatsink look mysql://monitor:secret@db.internal --for 30s`
 }
@@ -31,10 +33,12 @@ func (c *lookCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--for must be above zero, and at most 1h")
 	}
 	switch u.Scheme() {
+	case "redis", "rediss":
+		return c.redis(ctx, con, u)
 	case "postgres", "postgresql":
 		return c.sql(ctx, con, "postgres", u)
 	case "mysql", "mariadb":
 		return c.sql(ctx, con, "mysql", u)
 	}
-	return usagef("the URL must start with postgres:// or mysql://")
+	return usagef("the URL must start with redis://, rediss://, postgres:// or mysql://")
 }

@@ -14,7 +14,7 @@ import (
 )
 
 type tenantListCmd struct {
-	Sort  string `enum:"requests,reads,writes,bytes,share" default:"requests" help:"Rank by requests, reads, writes, bytes or share, a tenant's largest share of a shard."`
+	Sort  string `enum:"requests,reads,writes,bytes,cost,share" default:"requests" help:"Rank by requests, reads, writes, bytes, cost or share, a tenant's largest share of a shard."`
 	Limit int    `default:"100" help:"How many tenants to list, up to 1000."`
 	serverFlags
 	jsonFlag
@@ -61,7 +61,14 @@ func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
 			cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
 		})
 	}
-	return con.table([]string{"TENANT", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "SHELL", "STORE", "CAP"}, rows)
+	heading := []string{"TENANT", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "SHELL", "STORE", "CAP"}
+	if c.Sort == "cost" {
+		heading = slices.Insert(heading, 1, "COST")
+		for i, t := range list.Tenants {
+			rows[i] = slices.Insert(rows[i], 1, human.Cost(t.Cost))
+		}
+	}
+	return con.table(heading, rows)
 }
 
 func shardShares(t heatsink.TenantLoad) string {
@@ -100,7 +107,14 @@ func (p topPage) tenants(maxRows int) []string {
 		rows = append(rows, []string{human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
 			shardShares(t), capState(t), t.Tenant})
 	}
-	return append(p.grid("rrrlll", rows), "")
+	if !p.showsCost() {
+		return append(p.grid("rrrlll", rows), "")
+	}
+	rows[0] = slices.Insert(rows[0], 0, "COST")
+	for i, row := range rows[1:] {
+		rows[i+1] = slices.Insert(row, 0, human.Cost(p.top.Tenants[i].Cost))
+	}
+	return append(p.grid("rrrrlll", rows), "")
 }
 
 type tenantCapCmd struct {

@@ -11,7 +11,7 @@ import (
 
 type topCmd struct {
 	Once  bool   `help:"Print once and exit; also the case with --json, or when output is not a terminal."`
-	Sort  string `enum:"requests,reads,writes,bytes" default:"requests" help:"Rank keys by requests, reads, writes or bytes."`
+	Sort  string `enum:"requests,reads,writes,bytes,cost" default:"requests" help:"Rank keys by requests, reads, writes, bytes or cost."`
 	Limit int    `default:"100" help:"How many keys to list, up to 200."`
 	serverFlags
 	jsonFlag
@@ -20,6 +20,7 @@ type topCmd struct {
 func (*topCmd) Help() string {
 	return `Rates are over the last second, and summed over every node that shares this one's etcd.
 Keys of Go programs that report are listed with the proxy's; ACTION names their package.
+COST estimates the share of a shard's time, over two seconds. It includes what the cache saves.
 
 Examples:
 

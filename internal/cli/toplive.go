@@ -85,7 +85,7 @@ func (s *topScreen) press(key string) tea.Cmd {
 	case "space", "p":
 		s.paused = !s.paused
 	case "s":
-		sorts := []string{"requests", "reads", "writes", "bytes"}
+		sorts := []string{"requests", "reads", "writes", "bytes", "cost"}
 		s.opts.Sort = sorts[(slices.Index(sorts, s.opts.Sort)+1)%len(sorts)]
 		s.scroll, s.paused = 0, false
 	case "down", "j":

@@ -42,7 +42,7 @@ func (p topPage) summary(maxRows int) []string {
 		lines = append(append(lines, p.nodes(maxRows)...), "")
 	}
 	lines = append(append(lines, p.shards(maxRows)...), "")
-	return append(lines, p.tenants(maxRows)...)
+	return slices.Concat(lines, p.tenants(maxRows), p.commands(maxRows), p.slowCalls(maxRows))
 }
 
 func (p topPage) headline() string {
@@ -66,6 +66,9 @@ func (p topPage) headline() string {
 	}
 	if len(p.top.Shards) > 1 && p.top.Skew > 0 {
 		parts = append(parts, fmt.Sprintf("skew %.1f", p.top.Skew))
+	}
+	if len(p.top.Shards) > 1 && total.Spent() >= notableCost {
+		parts = append(parts, fmt.Sprintf("skew by cost %.1f", p.top.CostSkew))
 	}
 	return strings.Join(parts, "   ")
 }
@@ -123,7 +126,7 @@ func (p topPage) keys() []string {
 	for _, k := range p.top.Keys {
 		var row []string
 		for _, f := range figures {
-			row = append(row, human.Count(f.of(k.Load)))
+			row = append(row, f.text(k.Load))
 		}
 		if k.Truncated {
 			k.Key += "…"
@@ -144,12 +147,20 @@ type keyFigure struct {
 	of      func(heatsink.Load) float64
 }
 
+func (f keyFigure) text(l heatsink.Load) string {
+	if f.heading == "COST" {
+		return human.Cost(f.of(l))
+	}
+	return human.Count(f.of(l))
+}
+
 func keyFigureOf(sort string) keyFigure {
 	return map[string]keyFigure{
 		"requests": {"REQ/S", func(l heatsink.Load) float64 { return l.Requests }},
 		"reads":    {"READS/S", func(l heatsink.Load) float64 { return l.Reads }},
 		"writes":   {"WRITES/S", func(l heatsink.Load) float64 { return l.Writes }},
 		"bytes":    {"BYTES/S", func(l heatsink.Load) float64 { return l.Bytes }},
+		"cost":     {"COST", func(l heatsink.Load) float64 { return l.Cost }},
 	}[sort]
 }
 
@@ -162,7 +173,11 @@ func (p topPage) keyFigures() []keyFigure {
 	if p.width < 100 {
 		return []keyFigure{keyFigureOf(p.sort), saved}
 	}
-	return []keyFigure{keyFigureOf("reads"), keyFigureOf("writes"), keyFigureOf("bytes"), saved}
+	figures := []keyFigure{keyFigureOf("reads"), keyFigureOf("writes"), keyFigureOf("bytes"), saved}
+	if p.showsCost() {
+		figures = append(figures, keyFigureOf("cost"))
+	}
+	return figures
 }
 
 // grid aligns rows, the first being the heading. align has an l or an r for each column.

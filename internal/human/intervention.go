@@ -37,7 +37,7 @@ func Intervention(iv apiv1.Intervention) string {
 		apiv1.KindExclude: "exclusion of", apiv1.KindDeny: "denial of", apiv1.KindSkipHost: "skipping of host",
 		apiv1.KindBypass: "bypass of", "quarantine": "quarantine of", "reroute": "rerouting of",
 		"postpone": "postponing of", "fair": "fair sharing of", apiv1.KindCancel: "cancelling of queries on",
-		"block": "block of",
+		apiv1.KindBlock: "block of",
 	}
 	return "the " + cmp.Or(nouns[iv.Kind], iv.Kind+" on") + " " + Terms(iv)
 }

@@ -55,13 +55,13 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 		return err
 	}
 	tenants, err := tenants.New(ctx, env, cfg, tenants.Options{
-		Backend: redis.Backend, Directory: homes, Stores: stores.Names, Jobs: jobs,
+		Backend: redis.Backend, Directory: homes, Stores: stores.Names, Jobs: jobs, Costs: redis.Costs,
 	})
 	if err != nil {
 		return err
 	}
-	// A cap comes first, so that what it refuses is no load. The cache comes last, so that it hides nothing.
-	stages := slices.Concat([]call.Stage{tenants.Stage()}, jobs.Stages(), []call.Stage{redis.Stage()})
+	// Blocks and caps come first, so that what they refuse is no load. The cache comes last, so that it hides nothing.
+	stages := slices.Concat([]call.Stage{redis.Blocks(), tenants.Stage()}, jobs.Stages(), redis.Stages())
 	keys, err := keys.New(ctx, env, cfg, keys.Options{Redis: redis, Stages: stages, Tenants: tenants})
 	if err != nil {
 		return err

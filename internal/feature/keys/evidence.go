@@ -2,6 +2,7 @@ package keys
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/autopilot"
@@ -19,19 +20,21 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	}
 	view := p.board.View()
 	s.Alarms = append(s.Alarms, p.strays.alarms(view.Nodes)...)
-	top := topOf([]Report{view.Figures(p.report)}, "requests", watchedKeys)
+	top := p.weighedTop([]Report{view.Figures(p.report)}, "cost", math.MaxInt)
+	s.Alarms = append(s.Alarms, costlyAlarms(top.Commands, p.Backend.Commands())...)
 	waits := p.queues.waits(p.Backend.Topology().Shards)
 	for _, shard := range top.Shards {
 		s.Shards = append(s.Shards, autopilot.Shard{
 			Name: shard.Name, Requests: autopilot.Reaching(shard.Load), Bytes: shard.Bytes, Wait: waits[shard.Name],
+			Cost: shard.Spent(),
 		})
 	}
 	_, threshold := p.hot.mode()
 	for _, k := range top.Keys {
-		if k.Hot {
+		if k.Hot && len(s.HotKeys) < watchedKeys {
 			s.HotKeys = append(s.HotKeys, autopilot.Key{
 				Name: k.Key, Shard: k.Shard, Requests: k.Requests, Saved: k.Saved, Threshold: threshold,
-				Actions: k.Actions,
+				Actions: k.Actions, Cost: k.Cost, CostSaved: k.CostSaved,
 			})
 		}
 	}

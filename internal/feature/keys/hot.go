@@ -22,6 +22,7 @@ type hotPolicy struct {
 	settings      config.Hot
 	interventions []apiv1.Intervention
 	fleetKeys     []string // sorted
+	costlyKeys    []string // sorted
 	inForce       hotkey.Policy
 }
 
@@ -67,6 +68,8 @@ func (h *hotPolicy) setSettings(settings config.Hot) { h.update(func() { h.setti
 
 func (h *hotPolicy) setFleetKeys(keys []string) { h.update(func() { h.fleetKeys = keys }) }
 
+func (h *hotPolicy) setCostlyKeys(keys []string) { h.update(func() { h.costlyKeys = keys }) }
+
 func (h *hotPolicy) update(change func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -77,7 +80,7 @@ func (h *hotPolicy) update(change func()) {
 		Observe: s.Mode == config.ModeObserve, Threshold: float64(s.Threshold),
 		MaxStale: s.MaxStale, CacheBytes: int64(s.CacheSize), LeaseWait: s.LeaseWait,
 		Allow: globs(s.Allow), Exclude: globs(s.Exclude), Strict: globs(s.Strict), Lease: globs(s.Lease),
-		Stale: globs(s.Stale), HotElsewhere: h.fleetKeys,
+		Stale: globs(s.Stale), HotElsewhere: h.fleetKeys, Costly: h.costlyKeys,
 	}
 	for _, iv := range h.interventions {
 		switch target := apiv1.UnescapeKey(iv.Target); iv.Kind {
@@ -104,6 +107,14 @@ func (h *hotPolicy) inSum(key string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	_, found := slices.BinarySearch(h.fleetKeys, key)
+	return found
+}
+
+// isCostly reports whether the time that its reads take makes a key hot.
+func (h *hotPolicy) isCostly(key string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_, found := slices.BinarySearch(h.costlyKeys, key)
 	return found
 }
 

@@ -69,6 +69,8 @@ func newProxy(env feature.Env, cfg *config.Config, opts Options) *redisProxy {
 	}
 	p.board = p.newBoard()
 	p.hot.follow(env.Interventions)
+	p.followBlocks()
+	env.Life.Go(p.watchCosts)
 	p.server = proxy.New(proxy.Options{
 		Backend: p.Backend, Stages: slices.DeleteFunc(opts.Stages, func(s call.Stage) bool { return s == nil }),
 		TLS: p.port.TLS(), MaxClients: cfg.MaxClients, Advertise: string(cfg.Advertise), Logger: env.Log,

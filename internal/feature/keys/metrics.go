@@ -51,5 +51,6 @@ func (p *redisProxy) collect(s feature.Scrape) {
 	s.Counter("hot_lease_waits_total", "Misses that waited for another caller's value, and got it.",
 		float64(totals.LeaseWaits))
 	s.Counter("hot_invalidations_total", "Invalidations of hot keys that Redis sent.", float64(totals.Invalidations))
+	s.Counter("hot_blocked_total", "Commands and transactions that a block refused.", float64(p.blocks.Refused()))
 	s.Gauge("hot_cache_bytes", "Memory held by cached replies.", float64(totals.CacheBytes))
 }

@@ -10,7 +10,9 @@ import (
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/block"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/cost"
 	"github.com/heatsink/heatsink/internal/redis/glob"
 	"github.com/heatsink/heatsink/internal/redis/hotkey"
 	"github.com/heatsink/heatsink/internal/redis/shardset"
@@ -24,6 +26,8 @@ type Redis struct {
 	strays     *strayWatch
 	port       *feature.Port
 	stage      *hotkey.Stage
+	blocks     *block.Stage
+	costs      *costs
 }
 
 // Connect takes the key proxy's port and connects to its Redis. It comes before [New], since other features'
@@ -43,11 +47,20 @@ func Connect(ctx context.Context, env feature.Env, cfg *config.Config) (r Redis,
 		return r, err
 	}
 	env.Life.OnClose(r.stage.Close)
+	r.blocks, r.costs = new(block.Stage), newCosts(env, cost.Options{Backend: r.Backend, Tenants: cfg.Tenants.Key})
 	return r, nil
 }
 
-// Stage returns the stage that defuses hot keys.
-func (r Redis) Stage() call.Stage { return r.stage }
+// Blocks returns the stage that refuses blocked commands.
+func (r Redis) Blocks() call.Stage { return r.blocks }
+
+// Stages returns those that measure costs and defuse hot keys, or none if the node runs no proxy.
+func (r Redis) Stages() []call.Stage {
+	if r.Backend == nil {
+		return nil
+	}
+	return []call.Stage{r.costs.meter, r.stage}
+}
 
 // Addr returns where the node serves Redis clients, or "" if it runs no proxy.
 func (r Redis) Addr() string {

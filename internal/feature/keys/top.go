@@ -16,7 +16,7 @@ import (
 )
 
 type topInput struct {
-	Sort  string `query:"sort" enum:"requests,reads,writes,bytes" default:"requests"`
+	Sort  string `query:"sort" enum:"requests,reads,writes,bytes,cost" default:"requests"`
 	Limit int    `query:"limit" minimum:"1" maximum:"200" default:"100"`
 }
 
@@ -63,7 +63,7 @@ func (p *redisProxy) top(ctx context.Context, sort string, limit int) apiv1.Top 
 	if partial != nil && !slices.Contains(own.Node.Notices, partial.Error()) {
 		own.Node.Notices = append(own.Node.Notices, partial.Error())
 	}
-	top := topOf(append(reports, own), sort, limit)
+	top := p.weighedTop(append(reports, own), sort, limit)
 	top.At, top.Partial = time.Now().UTC(), fleet.Note(partial)
 	for _, s := range p.Backend.Topology().Shards {
 		if i := slices.IndexFunc(top.Shards, func(l apiv1.ShardLoad) bool { return l.Name == s.Name() }); i >= 0 {
@@ -101,7 +101,7 @@ func (p *redisProxy) report() Report {
 	seen, faults := p.stage.Report(), p.faults()
 	r := Report{Load: seen.Summary, WouldSave: seen.WouldSave, Actions: map[string][]string{}, Node: apiv1.Node{
 		Name: p.env.Name, Version: p.env.Version, Clients: p.server.Stats().Clients,
-		Notices:    slices.Concat(faults, p.standalone.Notices(), p.Backend.Notices()),
+		Notices:    slices.Concat(faults, p.blockNotices(), p.standalone.Notices(), p.Backend.Notices()),
 		Degraded:   len(faults) > 0,
 		SavedTotal: seen.Totals.Cached + seen.Totals.Coalesced + seen.Totals.Combined,
 	}}

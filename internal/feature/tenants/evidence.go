@@ -11,15 +11,15 @@ const watchedTenants = 100
 // Measure adds the tenants to autopilot's sample. It counts only what reaches Redis, so that no tenant is capped for a
 // key that the cache serves.
 func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
-	ranking := f.ranking("requests", watchedTenants)
+	ranking := f.ranking("cost", watchedTenants)
 	if ranking.Key == "" {
 		return
 	}
-	shards := map[string]float64{}
+	shards, costs := map[string]float64{}, map[string]float64{}
 	for _, shard := range ranking.Shards {
-		shards[shard.Name] = autopilot.Reaching(shard.Load)
+		shards[shard.Name], costs[shard.Name] = autopilot.Reaching(shard.Load), shard.Spent()
 	}
-	rest := autopilot.Reaching(ranking.Total)
+	rest, restCost := autopilot.Reaching(ranking.Total), ranking.Total.Spent()
 	for _, row := range ranking.Tenants {
 		t := autopilot.Tenant{Name: row.Tenant, Requests: autopilot.Reaching(row.Load), Refused: row.Refused()}
 		// Of the shards that it has taken over, the busiest counts.
@@ -28,9 +28,13 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 			if share >= 0.5 && shards[part.Name] > shards[t.Shard] {
 				t.Shard, t.Share = part.Name, share
 			}
+			if part.Spent() > costs[part.Name]/2 && costs[part.Name] > costs[t.CostlyShard] {
+				t.CostlyShard = part.Name
+			}
+			t.Cost = max(t.Cost, part.Spent())
 		}
 		s.Tenants = append(s.Tenants, t)
-		rest -= t.Requests
+		rest, restCost = rest-t.Requests, restCost-row.Spent()
 	}
-	s.Tenants = append(s.Tenants, autopilot.Tenant{Requests: max(0, rest)})
+	s.Tenants = append(s.Tenants, autopilot.Tenant{Requests: max(0, rest), Cost: max(0, restCost)})
 }

@@ -37,7 +37,7 @@ type load struct {
 }
 
 type tenantsInput struct {
-	Sort  string `query:"sort" enum:"requests,reads,writes,bytes,share" default:"requests"`
+	Sort  string `query:"sort" enum:"requests,reads,writes,bytes,share,cost" default:"requests"`
 	Limit int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }
 
@@ -165,6 +165,7 @@ func (t *load) overFleet() (_ tenant.Report, partial string) {
 func (t *load) ranking(sort string, limit int) apiv1.Tenants {
 	report, partial := t.overFleet()
 	list := report.Rank(*t.caps.Load(), sort)
+	weigh(&list, t.Costs(), sort)
 	list.At, list.Key, list.Partial = time.Now().UTC(), t.cfg.Tenants.Key.String(), partial
 	list.Tenants = apiv1.FirstTenants(list.Tenants, limit)
 	homes := t.homes.Latest().Homes

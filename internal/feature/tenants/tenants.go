@@ -10,6 +10,7 @@ import (
 	"github.com/heatsink/heatsink/internal/control/directory"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/cost"
 	"github.com/heatsink/heatsink/internal/web"
 )
 
@@ -27,6 +28,8 @@ type Jobs interface {
 
 // Options are what the feature needs of the others.
 type Options struct {
+	// Costs returns the fleet's.
+	Costs     func() cost.Report
 	Directory *directory.Directory
 	// Backend is the key proxy's, or nil.
 	Backend *backend.Backend

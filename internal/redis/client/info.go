@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 // Info is the fields of a reply to INFO.
@@ -22,13 +24,18 @@ func (c *Client) Info(ctx context.Context, sections ...string) (Info, error) {
 		if err := c.Check("INFO", reply); err != nil {
 			return nil, err
 		}
-		for line := range strings.Lines(string(reply.Bytes())) {
-			if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-				fields[name] = value
-			}
-		}
+		fields.Add(reply)
 	}
 	return fields, err
+}
+
+// Add takes in the fields of a reply.
+func (i Info) Add(reply resp.Raw) {
+	for line := range strings.Lines(string(reply.Bytes())) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
+			i[name] = value
+		}
+	}
 }
 
 // Number returns a field as a number, or 0.

@@ -22,6 +22,7 @@ func NewTable() *Table {
 	defineReads(define)
 	defineWrites(define)
 	defineModules(define)
+	t.defineReach()
 	return t
 }
 

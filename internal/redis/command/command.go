@@ -52,6 +52,7 @@ type Info struct {
 	Name  string // in lower case
 	Arity int    // counting the name; negative for a minimum
 	Flags Flags
+	Reach Reach
 
 	keys finder
 	subs map[string]*Info
@@ -170,4 +171,16 @@ func tag(key []byte) []byte {
 		return t
 	}
 	return nil
+}
+
+// HasKeys reports whether the command can name a key.
+func (c *Info) HasKeys() bool { return c.keys != nil }
+
+// HasSubcommands reports whether the command is a subcommand, or is made of them as CONFIG is.
+func (c *Info) HasSubcommands() bool {
+	switch c.Name {
+	case "cluster", "command", "commandlog", "hotkeys", "latency", "pubsub", "slowlog": // The table lists none of theirs.
+		return true
+	}
+	return !c.leaf
 }

@@ -149,3 +149,15 @@ func match(tokens []token, key []byte) bool {
 	}
 	return t == len(tokens)
 }
+
+// Quote returns the pattern that matches only this key.
+func Quote(key string) string {
+	var pattern []byte
+	for _, c := range []byte(key) {
+		if c == '*' || c == '?' || c == '[' || c == '\\' {
+			pattern = append(pattern, '\\')
+		}
+		pattern = append(pattern, c)
+	}
+	return string(pattern)
+}

@@ -246,6 +246,7 @@ func TestFieldsOfABusyHashAreLookedAtSparingly(t *testing.T) {
 	}
 	const fields = 5000 // a quarter of a second between looks
 	r.redis.Do("EVAL", "for i = 1, ARGV[1] do redis.call('HSET', 'h', i, i) end", "0", strconv.Itoa(fields))
+	r.redis.Do("HEXPIRE", "h", "3600", "FIELDS", "1", "9")
 	c, start := r.dial(), time.Now()
 	for range 200 {
 		c.do("HSET h 1 1", "0")

@@ -111,7 +111,7 @@ func (s *Stage) current() *table {
 func (s *Stage) rebuild(r *rules) *table {
 	old := s.table.Load()
 	t := &table{rules: r, hot: s.heat.Hot(), keys: map[string]*key{}}
-	for _, name := range slices.Concat(t.hot.Keys(), r.Pinned, r.HotElsewhere) {
+	for _, name := range slices.Concat(t.hot.Keys(), r.Pinned, r.HotElsewhere, r.Costly) {
 		if t.keys[name] != nil || r.exemption(name) != "" {
 			continue
 		}

@@ -31,6 +31,8 @@ type key struct {
 
 	// helpedAt is when the key last got each remedy, in Unix seconds, for Actions.
 	helpedAt [remedies]atomic.Int64
+	// pushes counts the changes that Redis has reported.
+	pushes atomic.Uint64
 
 	mu    sync.Mutex
 	care  care
@@ -39,8 +41,8 @@ type key struct {
 	// trip. So after each such the key rests, for twice as long as the last time.
 	restUntil time.Time
 	rest      time.Duration
-	// spacing is the least time from one view to the next, if opening one is costly.
-	spacing time.Duration
+	// look is the last at the TTLs of its fields.
+	look look
 
 	// holds counts the hits that writes must wait for; see lookup.
 	holds    int
@@ -160,7 +162,7 @@ func (k *key) endViews(which func(*view) bool) {
 		if v.used.Load() {
 			k.rest = 0
 		}
-		k.restUntil = v.since.Add(max(k.rest, k.spacing))
+		k.restUntil = v.since.Add(k.rest)
 		return true
 	})
 }

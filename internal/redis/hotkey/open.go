@@ -1,8 +1,6 @@
 package hotkey
 
 import (
-	"slices"
-	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -18,13 +16,12 @@ func (s *Stage) open(k *key, v *view) {
 	t := s.tracker(database{v.shard, v.db})
 	failure := t.failure
 	var ttl time.Duration
-	var fields int
 	switch {
 	case failure != nil:
 	case v.checked && !t.tracked:
 		failure = &backend.Request{}
 	default:
-		ttl, fields, failure = t.timeToLive(k)
+		ttl, failure = t.timeToLive(k)
 	}
 	if failure != nil && failure.Reply.IsErrorWith("NOPERM") {
 		s.backend.Notice(noticeTTL)
@@ -32,10 +29,6 @@ func (s *Stage) open(k *key, v *view) {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.spacing = time.Duration(fields) * spacingPerField
-	if next := v.since.Add(k.spacing); next.After(k.restUntil) {
-		k.restUntil = next
-	}
 	if failure != nil {
 		k.endViews(func(other *view) bool { return other == v })
 	}
@@ -49,55 +42,31 @@ func (s *Stage) open(k *key, v *view) {
 	v.opening = nil
 }
 
-// maxFields is the size of the largest hash whose fields' TTLs are looked at.
-// A larger one is not cached on a server that has such TTLs.
-const maxFields = 10_000
-
-// spacingPerField keeps the look at a busy hash's fields to a small share of
-// Redis's time, which spends about half a microsecond on each.
-const spacingPerField = 50 * time.Microsecond
-
-// timeToLive returns how long the key can stay as it is, negative for ever, and how
-// many fields that took a look at.
+// timeToLive returns how long the key can stay as it is, or a negative time for ever.
 // Redis reports an expiry only when it gets round to deleting, which can be minutes late.
-func (t *tracker) timeToLive(k *key) (ttl time.Duration, looked int, failure *backend.Request) {
-	ask := func(args ...string) resp.Raw {
-		if failure != nil {
-			return nil
-		}
-		r := t.ask(resp.Command(args...))
-		if r.Reply.IsError() {
-			failure = r
-		}
-		return r.Reply
-	}
+func (t *tracker) timeToLive(k *key) (ttl time.Duration, failure *backend.Request) {
 	// Redis forgets a tracked key once it has reported it, so the bell is read each time.
-	name, first := k.name, t.ask(k.pttl, resp.Command("PTTL", t.stage.bell(t.where.shard)))
+	before := t.versionOf(k)
+	first := t.ask(k.pttl, resp.Command("PTTL", t.stage.bell(t.where.shard)))
 	if first.Reply.IsError() {
-		return 0, 0, first
+		return 0, first
 	}
 	reply, _ := first.Reply.Cut()
 	ms, _ := reply.Int()
-	const missing = -2
-	if ms != missing && t.fieldTTLs() && string(ask("TYPE", name).Bytes()) == "hash" {
-		n, _ := ask("HLEN", name).Int()
-		if n > maxFields {
-			return 0, 0, &backend.Request{}
-		}
-		var fields []string
-		for field := range ask("HKEYS", name).Values() {
-			fields = append(fields, string(field.Bytes()))
-		}
-		looked = len(fields)
-		hpttl := slices.Concat([]string{"HPTTL", name, "FIELDS", strconv.Itoa(len(fields))}, fields)
-		for v := range ask(hpttl...).Values() {
-			left, _ := v.Int()
-			if left == missing {
-				ms = 0 // It expired just now.
-			} else if left >= 0 && (ms < 0 || left < ms) {
-				ms = left
-			}
-		}
+	ttl = milliseconds(ms)
+	if ms == missing || !t.fieldTTLs() {
+		return ttl, nil
 	}
-	return time.Duration(min(ms, int64(command.Forever/time.Millisecond))) * time.Millisecond, looked, failure
+	expires, failure := t.firstFieldExpiry(k, before)
+	if left := max(time.Until(expires), 0); !expires.IsZero() && (ttl < 0 || left < ttl) {
+		ttl = left
+	}
+	return ttl, failure
+}
+
+// missing is the TTL of what does not exist.
+const missing = -2
+
+func milliseconds(ms int64) time.Duration {
+	return time.Duration(min(ms, int64(command.Forever/time.Millisecond))) * time.Millisecond
 }

@@ -36,6 +36,7 @@ type Policy struct {
 	// These are keys, which count as hot whatever this node sees of them.
 	Pinned       []string
 	HotElsewhere []string
+	Costly       []string // by the time that their reads take
 }
 
 // rules is a Policy, ready for use.
@@ -50,6 +51,7 @@ func (p Policy) compile() (*rules, error) {
 	p.CacheBytes = cmp.Or(p.CacheBytes, 64<<20)
 	p.LeaseWait = cmp.Or(p.LeaseWait, time.Second)
 	p.Pinned, p.HotElsewhere = slices.Sorted(slices.Values(p.Pinned)), slices.Clone(p.HotElsewhere)
+	p.Costly = slices.Sorted(slices.Values(p.Costly))
 
 	var errs []error
 	set := func(patterns []string) glob.Set {
@@ -66,6 +68,11 @@ func (p Policy) compile() (*rules, error) {
 
 func (r *rules) pinned(key string) bool {
 	_, found := slices.BinarySearch(r.Pinned, key)
+	return found
+}
+
+func (r *rules) costly(key string) bool {
+	_, found := slices.BinarySearch(r.Costly, key)
 	return found
 }
 

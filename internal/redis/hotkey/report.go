@@ -71,7 +71,7 @@ func (s *Stage) Actions(name string) []string {
 	}
 	add(t.pinned(name), "pinned")
 	if why := t.exemption(name); why != "" {
-		add(t.pinned(name) || s.heat.Hot().Has([]byte(name)), why)
+		add(t.pinned(name) || t.costly(name) || s.heat.Hot().Has([]byte(name)), why)
 	} else if k != nil {
 		lately := time.Now().Unix() - 2
 		verbs := [...]string{"cached", "coalesced", "combined"}

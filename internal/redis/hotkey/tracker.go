@@ -30,6 +30,7 @@ type tracker struct {
 	fieldTTLs func() bool
 
 	checks          checks
+	sweeps          atomic.Uint64            // changes that may have been to any key
 	asked, answered atomic.Int64             // requests on the link
 	timeout         atomic.Pointer[resp.Raw] // the error, if a check has timed out
 }
@@ -146,6 +147,7 @@ func (t *tracker) Push(frame resp.Raw) {
 			t.endViews()
 		}
 		if k := keys[string(name.Bytes())]; k != nil {
+			k.pushes.Add(1)
 			k.dropViews(nil)
 			t.stage.totals.invalidations.Add(1)
 		}
@@ -165,6 +167,7 @@ func (t *tracker) End() {
 }
 
 func (t *tracker) endViews() {
+	t.sweeps.Add(1)
 	for _, k := range t.stage.table.Load().keys {
 		k.dropViews(func(v *view) bool { return v.shard == t.where.shard && v.db == t.where.db })
 	}

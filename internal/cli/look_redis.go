@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/human"
+	"github.com/heatsink/heatsink/internal/redis/look"
+)
+
+func (c *lookCmd) redis(ctx context.Context, con *console, u config.URL) error {
+	// An app's URL may name a database and options. The look covers every database.
+	server := u.Parsed()
+	server.Path, server.RawPath, server.RawQuery, server.Fragment = "", "", "", ""
+	if isTerminal(con.err) {
+		con.notef("Looking at %s for %s.", u, c.For)
+	}
+	report, err := look.At(ctx, server.String(), server.Host, c.For)
+	if err != nil {
+		return fmt.Errorf("%s: %w", u, err)
+	}
+	if c.JSON {
+		return con.json(report)
+	}
+	for _, line := range lookLines(report) {
+		if err := con.linef("%s", line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func lookLines(r look.Report) []string {
+	var lines, remedies []string
+	// table leaves out its first column, the server, if there is only one.
+	table := func(align string, rows [][]string) {
+		if len(r.Servers) == 1 {
+			align = align[1:]
+			for i := range rows {
+				rows[i] = rows[i][1:]
+			}
+		}
+		if len(rows) > 1 {
+			lines = append(append(lines, ""), topPage{width: 1 << 30}.grid(align, rows)...)
+		}
+	}
+	given := map[string]bool{}
+	remedy := func(cost float64, subject, text string) {
+		if cost >= notableCost && !given[text] {
+			given[text] = true
+			remedies = append(append(remedies, "", subject), paragraph("Remedy", text)...)
+		}
+	}
+	for _, s := range r.Servers {
+		load := ""
+		if s.CPU != nil {
+			load = fmt.Sprintf("%s CPU, %s requests/s, ", human.Percent(*s.CPU, 1), human.Count(*s.Requests))
+		}
+		lines = append(lines, fmt.Sprintf("%s: %sseen for %gs through %s.",
+			s.Addr, load, r.Seconds, strings.Join(s.Sources, ", ")))
+	}
+
+	rows := [][]string{{"SERVER", "COST", "REQ/S", "COMMAND", "SIZE", "KEY"}}
+	for _, k := range r.Keys {
+		size := "-"
+		if k.Elements > 0 {
+			size = human.Plural(k.Elements, "element")
+		} else if k.Bytes > 0 {
+			size = humanize.IBytes(uint64(k.Bytes))
+		}
+		if k.Truncated {
+			k.Key += "…"
+		}
+		rows = append(rows, []string{
+			k.Server, human.Cost(k.Cost), human.Count(k.Requests), cmp.Or(strings.ToUpper(k.Command), "-"), size, k.Key,
+		})
+		remedy(k.Cost, "Key "+k.Key, k.Remedy)
+	}
+	table("lrrlrl", rows)
+
+	rows = [][]string{{"SERVER", "COST", "CALLS/S", "COMMAND"}}
+	for _, c := range r.Commands {
+		rows = append(rows, []string{c.Server, human.Cost(c.Cost), human.Count(c.Calls), strings.ToUpper(c.Command)})
+		remedy(c.Cost, "Command "+strings.ToUpper(c.Command), c.Remedy)
+	}
+	table("lrrl", rows)
+
+	rows = [][]string{{"SERVER", "COST", "COMMAND", "CLIENT", "NAME"}}
+	for _, c := range r.Clients {
+		rows = append(rows, []string{c.Server, human.Cost(c.Cost), strings.ToUpper(c.Command), c.Addr, cmp.Or(c.Name, "-")})
+		remedy(c.Cost, "Client "+c.Addr, c.Remedy)
+	}
+	table("lrlll", rows)
+
+	if len(remedies) == 0 {
+		remedies = []string{"", "Of what could be seen, no key, command or client takes 5% of a server's time."}
+	}
+	lines = slices.Concat(lines, remedies)
+	if len(r.Unseen) > 0 {
+		lines = append(lines, "")
+	}
+	for _, note := range r.Unseen {
+		lines = append(lines, paragraph("Not seen", note+".")...)
+	}
+	return lines
+}
