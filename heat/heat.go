@@ -164,19 +164,32 @@ func (t *Tracker) lockStripe() *stripe {
 
 // Record counts a.
 func (b Batch) Record(a Access) {
-	t, s := b.tracker, b.stripe
+	s := b.stripe
 	c := counts{reads: int64(a.Reads), writes: int64(a.Writes), bytes: int64(a.Bytes), saved: int64(a.Saved)}
 	s.addShard(a.Shard, c)
-	requests := s.addKey(maphash.Bytes(t.seed, a.Key), a.Key, a.Shard, c)
-	if hotAt := t.hotAt.Load(); requests >= hotAt && requests-c.requests() < hotAt {
-		hot := t.Hot()
-		s.urgent = s.urgent || hot.Len() < maxHot && len(a.Key) <= maxKeyLen && !hot.Has(a.Key)
+	s.queue.add(maphash.Bytes(b.tracker.seed, a.Key), a.Key, a.Shard, c)
+	if s.queue.n == len(s.queue.entries) {
+		b.count()
+	}
+}
+
+// count empties the stripe's queue, and notes whether that makes a key hot.
+func (b Batch) count() {
+	hotAt, hot, s := b.tracker.hotAt.Load(), b.tracker.Hot(), b.stripe
+	for _, e := range s.queue.take(s.buckets) {
+		requests := s.addKey(e.hash, e.key, e.shard, e.counts)
+		if requests >= hotAt && requests-e.requests() < hotAt {
+			s.urgent = s.urgent || hot.Len() < maxHot && len(e.key) <= maxKeyLen && !hot.Has(e.key)
+		}
 	}
 }
 
 // End finishes the batch.
 func (b Batch) End() {
 	t, s := b.tracker, b.stripe
+	if s.queue.n > 0 && s.queue.requests*maxLag >= t.hotAt.Load() {
+		b.count()
+	}
 	urgent := s.urgent
 	s.mu.Unlock()
 	t.nearby.Put(s)

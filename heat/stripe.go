@@ -70,6 +70,7 @@ type shardCounts struct {
 type stripe struct {
 	mu      sync.Mutex
 	buckets *[bucketCount]bucket // nil until the stripe is first used
+	queue   queue
 	entries []entry
 	names   []byte
 	level   int
@@ -165,6 +166,9 @@ func (s *stripe) drain(w *window) {
 	defer s.mu.Unlock()
 	if len(s.shards) == 0 {
 		return
+	}
+	for _, e := range s.queue.take(s.buckets) {
+		s.addKey(e.hash, e.key, e.shard, e.counts)
 	}
 	for i := range s.entries {
 		w.addKey(&s.entries[i])

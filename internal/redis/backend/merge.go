@@ -45,10 +45,32 @@ const MaxDelta = 1 << 32
 // maxScan bounds the search for a slot to join, which holds the link's lock.
 const maxScan = 256
 
-// A slot is one request on the wire and everyone who waits for its reply.
+// A slot is one request on the wire and everyone who waits for its reply. It is
+// copied from queue to queue, and so kept small.
 type slot struct {
 	first, last *Request
-	merge       Merge // the sum of its members'
+	delta       int64    // the sum of its members'
+	expirer     *Request // the first member with an EXPIRE, if any
+}
+
+func slotFor(r *Request) slot {
+	s := slot{first: r, last: r}
+	if r.Merge.Kind != 0 {
+		s.delta = r.Merge.Delta
+		if r.Merge.Expire != nil {
+			s.expirer = r
+		}
+	}
+	return s
+}
+
+func (s *slot) kind() MergeKind { return s.first.Merge.Kind }
+
+func (s *slot) expire() []byte {
+	if s.expirer == nil {
+		return nil
+	}
+	return s.expirer.Merge.Expire
 }
 
 func (s *slot) shared() bool { return s.first != s.last }
@@ -86,7 +108,7 @@ func (o *outgoing) add(requests []*Request) {
 			joined = o.join(r, from)
 		}
 		if joined < 0 || r.Merge.DryRun {
-			o.slots = append(o.slots, slot{first: r, last: r, merge: r.Merge})
+			o.slots = append(o.slots, slotFor(r))
 		}
 		if joined >= 0 {
 			from = joined
@@ -108,13 +130,13 @@ func (o *outgoing) join(r *Request, from int) int {
 		if !s.accepts(r) {
 			continue
 		}
-		r.Merged = r.Merge.Kind != MergeExpire || s.merge.Expire != nil
+		r.Merged = r.Merge.Kind != MergeExpire || s.expirer != nil
 		if !r.Merged {
-			s.merge.Expire = r.Merge.Expire // The first EXPIRE joins, but is sent all the same.
+			s.expirer = r // The first EXPIRE joins, but is sent all the same.
 		}
 		if !r.Merge.DryRun {
 			s.add(r)
-			s.merge.Delta += r.Merge.Delta
+			s.delta += r.Merge.Delta
 		}
 		return i
 	}
@@ -122,7 +144,7 @@ func (o *outgoing) join(r *Request, from int) int {
 }
 
 func (s *slot) accepts(r *Request) bool {
-	have, m := &s.merge, &r.Merge
+	have, m := &s.first.Merge, &r.Merge
 	switch {
 	case have.DryRun != m.DryRun:
 		return false
@@ -130,18 +152,18 @@ func (s *slot) accepts(r *Request) bool {
 		return have.Kind == MergeRead && bytes.Equal(s.first.Wire, r.Wire)
 	case m.Kind == MergeExpire:
 		return have.Kind == MergeAdd && bytes.Equal(have.Key, m.Key) &&
-			(have.Expire == nil || bytes.Equal(have.Expire, m.Expire))
-	case m.Kind == MergeTransaction && !bytes.Equal(have.Expire, m.Expire):
+			(s.expirer == nil || bytes.Equal(s.expire(), m.Expire))
+	case m.Kind == MergeTransaction && !bytes.Equal(s.expire(), m.Expire):
 		return false
 	}
 	// With mixed signs a step on the way could overflow although the sum does not.
-	return have.Kind == m.Kind && (have.Delta < 0) == (m.Delta < 0) && bytes.Equal(have.Key, m.Key) &&
+	return have.Kind == m.Kind && (s.delta < 0) == (m.Delta < 0) && bytes.Equal(have.Key, m.Key) &&
 		(have.Field == nil) == (m.Field == nil) && bytes.Equal(have.Field, m.Field)
 }
 
 // appendWire appends the slot's request.
 func (s *slot) appendWire(dst []byte) []byte {
-	m := &s.merge
+	m := &s.first.Merge
 	if !s.shared() || m.Kind == MergeRead {
 		return append(dst, s.first.Wire...)
 	}
@@ -154,7 +176,7 @@ func (s *slot) appendWire(dst []byte) []byte {
 		dst = resp.AppendBulk(resp.AppendBulk(append(dst, "*4\r\n$7\r\nHINCRBY\r\n"...), m.Key), m.Field)
 	}
 	var digits [20]byte
-	dst = append(resp.AppendBulk(dst, strconv.AppendInt(digits[:0], m.Delta, 10)), m.Expire...)
+	dst = append(resp.AppendBulk(dst, strconv.AppendInt(digits[:0], s.delta, 10)), s.expire()...)
 	if m.Kind == MergeTransaction {
 		dst = append(dst, "*1\r\n$4\r\nEXEC\r\n"...)
 	}
@@ -163,7 +185,7 @@ func (s *slot) appendWire(dst []byte) []byte {
 
 // replies is how many replies the slot's request draws.
 func (s *slot) replies() int {
-	if s.shared() && s.merge.Kind == MergeAdd && s.merge.Expire != nil {
+	if s.shared() && s.kind() == MergeAdd && s.expirer != nil {
 		return 2
 	}
 	return max(s.first.Replies, 1)
@@ -180,7 +202,7 @@ func (s *slot) each(visit func(*Request)) {
 
 // share gives every member the reply that it would have had alone. The last keeps one that is given.
 func (s *slot) share(reply resp.Raw, given bool) {
-	if !s.shared() || s.merge.Kind == MergeRead {
+	if !s.shared() || s.kind() == MergeRead {
 		s.each(func(r *Request) {
 			if given && r == s.last {
 				r.Reply = reply
@@ -196,7 +218,7 @@ func (s *slot) share(reply resp.Raw, given bool) {
 	if !ok && s.unmerge(reply, sum) {
 		return
 	}
-	total -= s.merge.Delta
+	total -= s.delta
 	s.each(func(r *Request) {
 		r.Reply = append(r.Reply[:0], head...)
 		switch {
@@ -222,7 +244,7 @@ var notSet = resp.Raw(":0\r\n")
 // parts takes a merged reply apart. head is what precedes the sum.
 func (s *slot) parts(reply resp.Raw) (head, sum, expiry resp.Raw) {
 	rest := reply
-	if s.merge.Kind == MergeTransaction {
+	if s.kind() == MergeTransaction {
 		for range s.first.Replies - 1 {
 			_, rest = rest.Cut()
 		}

@@ -58,10 +58,13 @@ const idleAfter = time.Minute
 
 // Send queues requests on the link that all clients with this identity share.
 func (s *Shard) Send(id Identity, lane Lane, requests ...*Request) {
-	key := sharing{id, lane}
-	s.mu.RLock()
-	l := s.shared[key]
-	s.mu.RUnlock()
+	key, l := sharing{id, lane}, s.usual[lane].Load()
+	if l == nil || l.id != id || l.Failed() {
+		s.mu.RLock()
+		l = s.shared[key]
+		s.mu.RUnlock()
+		s.usual[lane].Store(l)
+	}
 	if l != nil && !l.Failed() && l.Send(requests...) {
 		return
 	}

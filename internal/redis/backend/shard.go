@@ -39,6 +39,9 @@ type Shard struct {
 	greeted atomic.Bool
 	table   resp.Raw
 
+	// usual is the shared link that was last looked up for each lane. Most clients have one identity.
+	usual [lanes]atomic.Pointer[Link]
+
 	mu     sync.RWMutex
 	shared map[sharing]*Link
 	spare  map[Identity][]*Link

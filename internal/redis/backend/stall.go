@@ -163,13 +163,13 @@ func (o *outgoing) dropUnwanted() (dropped []*Request, slots int) {
 	// what runs of a pipeline has no gap.
 	summed := map[context.Context]bool{}
 	for _, s := range o.slots {
-		if s.shared() && s.merge.Kind != MergeRead {
+		if s.shared() && s.kind() != MergeRead {
 			s.each(func(r *Request) { summed[r.Wanted] = true })
 		}
 	}
 	kept := o.slots[:0]
 	for _, s := range o.slots {
-		rest := slot{merge: s.merge}
+		rest := slot{delta: s.delta, expirer: s.expirer}
 		s.each(func(r *Request) {
 			if r.wanted() || summed[r.Wanted] {
 				rest.add(r)

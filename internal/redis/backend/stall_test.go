@@ -41,8 +41,8 @@ func TestUnwantedRequestsLeaveTheQueue(t *testing.T) {
 					summed = append(summed, r)
 				}
 			})
-			if sum != s.merge.Delta {
-				t.Fatalf("a slot adds %d for members that add %d", s.merge.Delta, sum)
+			if sum != s.delta {
+				t.Fatalf("a slot adds %d for members that add %d", s.delta, sum)
 			}
 		}
 		for i, requests := range clients {

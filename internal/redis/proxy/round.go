@@ -233,6 +233,8 @@ func (r *round) noteStage(stage int) {
 const (
 	shedBytes = 16 << 20
 	maxBytes  = 1 << 30
+	// trifle is the size of a reply that is not counted: its errand takes more.
+	trifle = 256
 )
 
 // Finish implements backend.Owner.
@@ -242,7 +244,7 @@ func (e *errand) Finish(*backend.Request) {
 		_, rest := e.Reply.Cut()
 		e.Reply = append(e.Reply[:0], rest...)
 	}
-	if e.keptAt > 0 && e.Outcome == backend.Replied {
+	if e.Replies > 1 && e.keptAt > 0 && e.Outcome == backend.Replied {
 		e.unwrap()
 	}
 	if e.link != nil {
@@ -253,14 +255,22 @@ func (e *errand) Finish(*backend.Request) {
 		r.again.Store(true)
 	} else {
 		e.conclude()
-		held := r.bytes.Add(int64(len(e.Reply))) - int64(len(e.Reply))
-		if held > maxBytes || held > shedBytes && e.step > 0 && r.steps[e.step].first >= r.ReadsFrom {
-			e.Reply, e.shed = nil, true
+		if len(e.Reply) > trifle {
+			e.weigh()
 		}
 	}
 	pending := r.pending.Add(-1)
 	if pending == 0 {
 		r.done <- struct{}{}
+	}
+}
+
+// weigh counts the reply towards what the round holds, and drops it if that is too much.
+func (e *errand) weigh() {
+	r := e.round
+	held := r.bytes.Add(int64(len(e.Reply))) - int64(len(e.Reply))
+	if held > maxBytes || held > shedBytes && e.step > 0 && r.steps[e.step].first >= r.ReadsFrom {
+		e.Reply, e.shed = nil, true
 	}
 }
 
