@@ -171,7 +171,10 @@ func (s *stripe) drain(w *window) {
 		s.addKey(e.hash, e.key, e.shard, e.counts)
 	}
 	for i := range s.entries {
-		w.addKey(&s.entries[i])
+		// A light key is listed only for having come early, and is not worth another's place.
+		if e := &s.entries[i]; e.weight() >= 1<<s.level || len(w.keys) < maxFollowed || w.byHash[e.hash] != nil {
+			w.addKey(e)
+		}
 	}
 	if s.level > 0 {
 		// A key that the window follows counts even when too light to be listed.

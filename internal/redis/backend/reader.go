@@ -2,6 +2,7 @@ package backend
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -29,11 +30,16 @@ var errUnasked = errors.New("a reply came that nothing had asked for")
 // maxPartial is the largest buffer for several replies that is kept for reuse.
 const maxPartial = 64 << 10
 
+// yieldAfter is the bytes of replies after which their clients run before more are read. They
+// then write them while the processor still has them, and the same few buffers go round.
+const yieldAfter = 32 << 10
+
 func (in *reader) read(l *Link, c *conn) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for {
 		carried := in.took // while a reply is incomplete
+		passed := 0
 		for {
 			n, err := in.scanner.Scan(c.in.Bytes())
 			if err != nil {
@@ -46,9 +52,12 @@ func (in *reader) read(l *Link, c *conn) error {
 			if err := in.take(l, frame, given); err != nil {
 				return err
 			}
-			carried = 0
+			carried, passed = 0, passed+n
 		}
 		in.mu.Unlock()
+		if passed > yieldAfter {
+			runtime.Gosched()
+		}
 		err := c.in.FillTo(c, in.scanner.Needs(c.in.Bytes()))
 		in.mu.Lock()
 		if err != nil {

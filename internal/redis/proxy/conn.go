@@ -50,7 +50,7 @@ type conn struct {
 func newConn(parent context.Context, sock *socket.Socket) *conn {
 	c := &conn{Socket: sock}
 	c.ctx, c.cancel = context.WithCancel(parent)
-	c.open, c.closed = context.WithCancel(context.WithoutCancel(parent))
+	c.open, c.closed = context.WithCancel(context.Background())
 	c.OnFull = func() {
 		if c.watchIfFull {
 			c.watch()

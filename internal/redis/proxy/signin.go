@@ -76,6 +76,8 @@ func (s *session) guestShard(r *round) *backend.Shard {
 	return r.topology.Any()
 }
 
+var anyPassword = resp.Command("AUTH", "default", "")
+
 // checkAccess finds out whether Redis admits clients without a password, and
 // returns the error for the client if not, with its cause.
 //
@@ -84,7 +86,7 @@ func (s *session) guestShard(r *round) *backend.Shard {
 func (s *session) checkAccess(sh *backend.Shard) (resp.Raw, backend.Cause) {
 	if s.access == unchecked {
 		anyone := backend.Identity{Protocol: s.identity.Protocol}
-		probe := s.ask(sh, anyone, resp.Command("AUTH", "default", ""))
+		probe := s.ask(sh, anyone, anyPassword)
 		if probe.Outcome == backend.Replied && probe.Reply.IsError() {
 			fresh := sh.Open(anyone)
 			probe = fresh.Run(&backend.Request{Wire: resp.Command("PING"), Wanted: s.conn.open})
@@ -119,9 +121,13 @@ func (s *session) ask(first *backend.Shard, id backend.Identity, wire []byte) *b
 		shards = append(shards, nil) // One more try, if an idle link turns out to be broken.
 	}
 	done := make(backend.Signal, len(shards))
-	wire = slices.Clone(wire) // A request that loses the race outlives the input.
-	wanted, giveUp := context.WithCancel(s.conn.open)
-	defer giveUp()
+	wanted := s.conn.open
+	if len(others) > 0 { // A request that loses the race outlives the input, and is no longer wanted.
+		var giveUp context.CancelFunc
+		wire = slices.Clone(wire)
+		wanted, giveUp = context.WithCancel(wanted)
+		defer giveUp()
+	}
 	merge := backend.Merge{Kind: backend.MergeRead} // Clients that connect together ask together.
 	var failed *backend.Request
 	for sent, ended := 0, 0; ; {
