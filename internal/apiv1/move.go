@@ -34,7 +34,7 @@ type MoveRequest struct {
 
 	AllowLessDurable bool `json:"allow_less_durable,omitempty" doc:"Accept a target that guards its keys less well."`
 	TrustWriters     bool `json:"trust_writers,omitempty" doc:"Accept a source that will not show who writes its keys."`
-	DeleteStrays     bool `json:"delete_strays,omitempty" doc:"Delete a target's unserved keys that are in the way."`
+	DeleteStrays     bool `json:"delete_strays,omitempty" doc:"Delete the keys that its shards hold but do not serve."`
 }
 
 // Move is a move of keys, from its plan to its end.

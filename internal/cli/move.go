@@ -23,7 +23,7 @@ type moveFlags struct {
 	AllowLarge       bool        `help:"Move keys over 32 MiB too, though each stalls its shard."`
 	AllowLessDurable bool        `help:"Accept a target with less persistence or fewer replicas than the source."`
 	TrustWriters     bool        `help:"Accept a source that will not show who writes its keys."`
-	DeleteStrays     bool        `help:"Delete keys that a target holds but does not serve, if they are in the way."`
+	DeleteStrays     bool        `help:"Delete the keys that its shards hold but do not serve."`
 	DryRun           bool        `help:"Check and count, and move nothing."`
 	actFlags
 	jsonFlag

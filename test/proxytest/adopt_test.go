@@ -249,12 +249,14 @@ func TestLeavingTwemproxyKeepsItsTagsAndDropsItsLeftovers(t *testing.T) {
 	c.want("FLUSHDB", "OK")
 	c.want("SELECT 0", "OK")
 
-	wantIn(t, n.command(0, "shard", "rebalance", "--delete-strays"), "will be deleted", "Moved")
+	wantIn(t, n.command(0, "shard", "rebalance", "--delete-strays"), "24 stray keys", "Moved")
 	n.Restart()
 	c = n.dial()
 	if back := inBulk(c, "EXISTS", deleted); back > 0 {
 		t.Errorf("%d deleted keys are back", back)
 	}
+	c.want("DBSIZE", "100")
+	wantIn(t, n.command(0, "history"), "finished")
 	for i := range 100 {
 		c.want(fmt.Sprintf("SMOVE likes:%d:old likes:%[1]d:new x", i), "1")
 	}

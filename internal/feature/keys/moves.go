@@ -51,7 +51,7 @@ func newMoves(ctx context.Context, env feature.Env, cfg *config.Config, redis Re
 	}
 	m.mover = mover.New(ctx, mover.Options{
 		Shards: redis.standalone, State: env.State, ID: env.ID, Seat: seat, Name: env.Name, Logger: env.Log,
-		Pattern: cfg.Tenants.Key,
+		Pattern: cfg.Tenants.Key, Ended: m.recordEnd,
 	})
 	env.Life.Go(m.mover.Run)
 	return m, nil
@@ -102,6 +102,20 @@ func (m *moves) route(r *web.Router) {
 		}
 		return moveProblem(err)
 	})
+}
+
+// recordEnd leaves out an abort, which was recorded when it was asked for.
+func (m *moves) recordEnd(ctx context.Context, move apiv1.Move) {
+	e := apiv1.Event{Actor: apiv1.SystemActor, Target: nameOf(move), Count: move.Copied, Reason: move.Error}
+	switch move.State {
+	case apiv1.MoveDone:
+		e.Action = apiv1.ActionFinished
+	case apiv1.MoveFailed:
+		e.Action = apiv1.ActionFailed
+	default:
+		return
+	}
+	m.record(ctx, e)
 }
 
 // nameOf says which move the history means.

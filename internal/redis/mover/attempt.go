@@ -137,6 +137,19 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if a.move.DeleteStrays {
+		return a.deleteStrays()
+	}
+	return nil
+}
+
+func (a *attempt) deleteStrays() error {
+	for _, c := range a.conns {
+		err := a.strays(c, a.change, func(db int, keys []string) error { return c.unlink(a.state.Revision, db, keys) })
+		if err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -156,7 +169,8 @@ func (a *attempt) takeStep(ctx context.Context, phase placement.Phase) error {
 	return raise(ctx, a.conns, a.state)
 }
 
-var errSlowSwitch = errors.New("the switch took too long, so the requests were let go")
+var errSlowSwitch = errors.New("the switch took too long, so the requests were let go; " +
+	"a higher redis.timeout allows it longer")
 
 // switchOver holds the keys' requests, copies the last changes, and switches.
 func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) error {

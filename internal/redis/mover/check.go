@@ -27,7 +27,7 @@ const (
 // A survey is what a move would take along.
 type survey struct {
 	move *apiv1.Move
-	// strays counts the keys that targets hold without serving them, and that the move would delete.
+	// strays counts the keys that the move would delete, since nothing serves them.
 	strays  int
 	spares  func(db int, key []byte) bool
 	bytes   map[string]int64 // by target
@@ -87,7 +87,14 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 		}
 	}
 	for _, name := range change.Shards() {
-		if err := conns[name].checkRights(); err != nil {
+		err := conns[name].checkRights()
+		if err == nil && move.DeleteStrays {
+			err = m.strays(conns[name], change, func(_ int, keys []string) error {
+				s.strays += len(keys)
+				return nil
+			})
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -211,7 +218,6 @@ func (s *survey) checkTarget(target *conn, change placement.Change) error {
 			return refusef("shard %s already holds the key %.200q in database %d, which is served from shard %s; %s",
 				target.name, key, db, change.From.Owner([]byte(key)), advice)
 		}
-		s.strays += len(keys)
 		return nil
 	})
 	for db := range s.dbs {
@@ -313,7 +319,7 @@ func (s *survey) judge(change placement.Change) error {
 		warnf("twemproxy cannot serve these keys after the switch, and there is no move back")
 	}
 	if s.strays > 0 {
-		warnf("%d stray keys, which no client can reach, will be deleted from the targets", s.strays)
+		warnf("%d stray keys, which no client can reach, will be deleted", s.strays)
 	}
 	if move.Keys > 0 && len(s.multiKey) > 0 {
 		warnf("of such commands, the shards that the keys leave have run %s, for these keys or others",

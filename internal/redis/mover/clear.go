@@ -34,26 +34,23 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	var how string
 	settled, err := m.commitClearing(ctx, move.ID, func(s *placement.State, e *entry) {
 		if failure != nil {
 			e.Error = strings.TrimPrefix(e.Error+"; "+failure.Error(), "; ")
 		}
 		switch {
 		case e.Error != "":
-			how = apiv1.MoveFailed
+			e.end(apiv1.MoveFailed)
 		case s.Switched:
-			how = apiv1.MoveDone
+			e.end(apiv1.MoveDone)
 		default:
-			how = apiv1.MoveAborted
+			e.end(apiv1.MoveAborted)
 		}
-		e.end(how)
 		*s = placement.State{Revision: s.Revision, Switches: s.Switches, Layout: s.Layout}
 	})
 	if err != nil {
 		return err
 	}
-	m.opts.Logger.Info("a move ended", "move", move.ID, "state", how)
 	conns, _ := m.dial(ctx, now.Change().Shards())
 	_ = raise(ctx, conns, settled) // Every node mends a signpost that is behind.
 	return nil
@@ -182,6 +179,9 @@ return 0`
 
 // unlink deletes keys, unless the shard's signpost has left the revision's term.
 func (c *conn) unlink(now placement.Revision, db int, keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
 	err := c.write(now.Term(), db, client.NewPipeline("UNLINK", keys))
 	if !isFull(err) && !errors.Is(err, errSignpostBehind) {
 		return err

@@ -188,18 +188,29 @@ const pageKeys = 1000
 // leaving visits the keys that a change takes off the shard, a page at a time.
 // Pages may be empty, and a key may come twice.
 func (c *conn) leaving(change placement.Change, visit func(db int, keys []string) error) error {
+	return c.scan(change.Glob(), func(_ int, key []byte) bool { return change.Leaves(c.name, key) != "" }, visit)
+}
+
+// strays visits the keys that the shard holds without serving them, among those that a change covers.
+func (m *Mover) strays(c *conn, change placement.Change, visit func(db int, keys []string) error) error {
+	return c.scan(change.Glob(), func(db int, key []byte) bool {
+		return change.From.Owner(key) != c.name && !m.opts.Shards.Spares(db, key)
+	}, visit)
+}
+
+func (c *conn) scan(glob string, match func(db int, key []byte) bool, visit func(db int, keys []string) error) error {
 	keyspace, err := c.info("keyspace")
 	if err != nil {
 		return err
 	}
 	for _, db := range keyspace.Databases() {
 		page := func(cursor string) (resp.Raw, error) {
-			return c.doIn(db, "SCAN", cursor, "MATCH", change.Glob(), "COUNT", pageKeys)
+			return c.doIn(db, "SCAN", cursor, "MATCH", glob, "COUNT", pageKeys)
 		}
 		err := client.Scan(page, func(found client.Args) error {
 			var keys []string
 			for _, key := range found {
-				if change.Leaves(c.name, key) != "" {
+				if match(db, key) {
 					keys = append(keys, string(key))
 				}
 			}

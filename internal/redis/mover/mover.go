@@ -42,6 +42,8 @@ type Options struct {
 	// Pattern finds tenants. It is zero if none is configured.
 	Pattern tenantkey.Pattern
 	Logger  *slog.Logger
+	// Ended hears of each move that this node takes to its end.
+	Ended func(context.Context, apiv1.Move)
 }
 
 // A Mover is one node's part in moves: it follows them, and may run them.

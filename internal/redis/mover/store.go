@@ -125,6 +125,7 @@ func (m *Mover) commit(
 	ctx context.Context, id string, edit func(*placement.State, *entry) error,
 ) (*placement.State, error) {
 	var next placement.State
+	var before, after apiv1.Move
 	advance := func(l *ledger) error {
 		now, err := m.snapshot()
 		if err != nil {
@@ -136,7 +137,10 @@ func (m *Mover) commit(
 		}
 		next = *now.state
 		next.Revision = next.Revision.NextTerm()
-		return edit(&next, move)
+		before = move.Move
+		err = edit(&next, move)
+		after = move.Move
+		return err
 	}
 	err := m.opts.State.Update(ctx, func() ([]state.Op, error) {
 		guard, err := m.lease().Guard(advance)
@@ -149,5 +153,9 @@ func (m *Mover) commit(
 		return nil, err
 	}
 	m.backend.Adopt(&next)
+	if after.Over() && !before.Over() && after.ID != "" {
+		m.opts.Logger.Info("a move ended", "move", id, "state", after.State)
+		m.opts.Ended(ctx, after)
+	}
 	return &next, nil
 }
