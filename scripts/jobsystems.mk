@@ -12,8 +12,8 @@ compat-bullmq: packages ## Run the newest BullMQ through a node, on one shard an
 	npm install --silent --prefix $(CACHE)/bullmq bullmq@latest ioredis@latest
 	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_NODE_MODULES=$(CACHE)/bullmq/node_modules go test -count=1 ./test/jobtest -run BullMQ
 
-# Folders that each have bin/ruby and bin/sidekiq, with ActiveJob.
-SIDEKIQS ?= $(CACHE)/sidekiq7 $(CACHE)/sidekiq8
+# Folders that each have bin/ruby and bin/sidekiq, with ActiveJob and Railties.
+SIDEKIQS ?= $(CACHE)/sidekiq7.3.9 $(CACHE)/sidekiq8.1.7
 SIDEKIQ_TESTS := EveryWay|RetriesMeet|ReroutingTo|SidekiqsAPI|StoppingWorker|PerformInline|ALimitWritten|ConcurrencyIsExact|NodeLosesNoJob
 
 compat-sidekiq: packages $(filter $(CACHE)/%,$(SIDEKIQS:=/bin/sidekiq)) ## Run Sidekiq 7 and 8, or those in SIDEKIQS
@@ -27,7 +27,8 @@ compat-sidekiq: packages $(filter $(CACHE)/%,$(SIDEKIQS:=/bin/sidekiq)) ## Run S
 # Sidekiq 8 needs a newer Ruby than Debian's. Where no gem can be fetched, the version is left out.
 $(CACHE)/sidekiq%/bin/sidekiq:
 	@mkdir -p $(CACHE)
-	if (cd $(CACHE) && gem fetch sidekiq --version '~> $*.0' | grep Downloaded); then \
+	if (cd $(CACHE) && gem fetch sidekiq --version $* | grep Downloaded); then \
 		micromamba create -qy -p $(@D:/bin=) --override-channels -c conda-forge ruby=3.3 c-compiler make && \
-		micromamba run -p $(@D:/bin=) gem install --no-document --bindir $(@D) activejob 'sidekiq:~> $*.0'; \
+		micromamba run -p $(@D:/bin=) gem install --no-document --bindir $(@D) \
+			'activejob:~>8.0.0' 'railties:~>8.0.0' sidekiq:$*; \
 	fi

@@ -63,7 +63,8 @@ func (e *Engine) noteForeign(c *call.Call) {
 		return
 	}
 	_, listed := e.lists.QueueOf(c.Args[1])
-	if !listed || !strings.EqualFold(form, e.system) { // Otherwise a worker is returning a job.
+	returned := listed && c.Cmd.Name == "rpush" && strings.EqualFold(form, e.system)
+	if !returned {
 		e.Saw(sawForeign + form)
 	}
 }
@@ -99,7 +100,7 @@ func (e *Engine) Caveats(ctx context.Context, r jobs.Rule) (caveats []string, _ 
 
 func (e *Engine) foreignCaveat(form string) string {
 	if strings.EqualFold(form, e.system) {
-		return form + " jobs pass in queues that no rule reaches. Check jobs.queues and jobs.namespace."
+		return form + " jobs pass in queues that no rule reaches. Check jobs.queues, jobs.database and jobs.namespace."
 	}
 	return fmt.Sprintf("%s jobs pass through Heatsink, and no rule reaches them: jobs.system is %s.", form, e.system)
 }

@@ -46,7 +46,8 @@ func (s *system) eachUnacked(ctx context.Context, on *jobengine.Redis, visit fun
 // ones may be a dead worker's.
 func (s *system) justFetched(ctx context.Context, on *jobengine.Redis) (found []jobengine.Location, _ error) {
 	since := time.Now().Add(-time.Minute).Unix()
-	tags, err := client.List(on.Ask(ctx, "ZREVRANGEBYSCORE", s.namespace+"unacked_index", "+inf", since, "LIMIT", 0, 1000))
+	index := s.namespace + "unacked_index"
+	tags, err := client.List(on.Ask(ctx, "ZREVRANGEBYSCORE", index, "+inf", since, "LIMIT", 0, 1000))
 	if len(tags) == 0 {
 		return nil, err
 	}
@@ -105,10 +106,11 @@ func (s *system) Caveats(ctx context.Context, on *jobengine.Redis, r jobs.Rule) 
 	if len(past) == 1 {
 		tasks = "1 task is"
 	}
-	caveats = []string{fmt.Sprintf("%s already past the rule, in workers: %d prefetched, %d waiting for an ETA, %d running.",
-		tasks, count[jobengine.Prefetched], count[jobengine.Scheduled], count[jobengine.Running])}
+	const text = "%s already past the rule, in workers: %d prefetched, %d waiting for an ETA, %d running."
+	caveats = append(caveats,
+		fmt.Sprintf(text, tasks, count[jobengine.Prefetched], count[jobengine.Scheduled], count[jobengine.Running]))
 	if r.Shell != "" && r.ToQueue != "" {
-		caveats = append(caveats, "A task that is retried in the shell goes to its first queue there, so serve that too.")
+		caveats = append(caveats, "A retry in the shell goes to the task's first queue there, so serve that too.")
 	}
 	return caveats, nil
 }

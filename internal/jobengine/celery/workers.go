@@ -136,8 +136,10 @@ func (s *system) inspect(ctx context.Context, on *jobengine.Redis, mixed bool) (
 	began := time.Now().Truncate(round)
 	number := began.UnixMilli() / round.Milliseconds()
 	// The lists are reused, since a reply that comes late makes a key that never expires.
-	ticket, inbox := strconv.FormatInt(number, 10), on.Own(fmt.Sprint("celery:replies:", number%8))
-	args := client.Args{}.And(2, on.Own("celery:asked:"+ticket), inbox, fmt.Sprintf("%s/%d.celery.pidbox", s.namespace, on.DB))
+	// They end as Celery's own do, which a worker's ACL must allow.
+	ticket, inbox := strconv.FormatInt(number, 10), on.Own(fmt.Sprintf("celery:%d.reply.celery.pidbox", number%8))
+	channel := fmt.Sprintf("%s/%d.celery.pidbox", s.namespace, on.DB)
+	args := client.Args{}.And(2, on.Own("celery:asked:"+ticket), inbox, channel)
 	for _, question := range questions {
 		args = args.And(control(question, ticket+" "+question, strings.TrimPrefix(inbox, s.namespace), mixed))
 	}

@@ -94,6 +94,7 @@ end
 if ENV.fetch("ACTIVE_JOB") == "true"
   require "active_job"
   require "global_id"
+  require "sidekiq/rails" if Sidekiq::VERSION.start_with?("7.") # It has the class that wraps an ActiveJob.
   GlobalID.app = "shop"
   ActiveJob::Base.logger = Logger.new(nil)
   ActiveJob::Base.queue_adapter = :sidekiq
