@@ -49,7 +49,7 @@ func (p *Policy) followAction(in *apiv1.Incident) {
 }
 
 func link(in *apiv1.Incident, iv apiv1.Intervention) {
-	text := iv.Kind + " " + human.Target(iv)
+	text := iv.Kind + " " + human.Terms(iv)
 	in.Action = &apiv1.Action{
 		Intervention: iv.ID, Text: text, Actor: iv.Actor, At: iv.CreatedAt, Outcome: apiv1.OutcomeWatching,
 	}

@@ -55,8 +55,12 @@ type serverFlags struct {
 
 // actFlags is embedded in place of serverFlags by every command whose act goes into the history.
 type actFlags struct {
-	Reason string `placeholder:"TEXT" help:"Why, for whoever reads the history."`
+	reasonFlag
 	serverFlags
+}
+
+type reasonFlag struct {
+	Reason string `placeholder:"TEXT" help:"Why, for whoever reads the history."`
 }
 
 func (f actFlags) client() (*heatsink.Client, error) { return f.clientFor(f.Reason) }

@@ -89,7 +89,7 @@ func describeIncident(in heatsink.Incident) []string {
 	if in.Now != nil {
 		lines = append(lines, "Now: "+in.Now.Text)
 	}
-	lines = append(lines, "", "Evidence")
+	lines = append(lines, "", "Evidence, as of "+human.Measured(in).Local().Format(time.RFC3339))
 	for _, sentence := range in.Evidence {
 		lines = append(lines, "  "+sentence)
 	}

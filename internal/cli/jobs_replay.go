@@ -14,10 +14,10 @@ import (
 )
 
 // work runs long work with a progress bar, and says how far it came, even if it failed.
-func (f heldFlags) work(ctx context.Context, con *console, doing, did string,
+func (f heldFlags) work(ctx context.Context, con *console, reason, doing, did string,
 	run func(*heatsink.Client, func(heatsink.JobProgress)) (heatsink.JobProgress, error),
 ) error {
-	client, err := f.client()
+	client, err := f.clientFor(reason)
 	if err != nil {
 		return err
 	}
@@ -53,6 +53,7 @@ type jobsReplayCmd struct {
 	Rate   config.Rate `default:"500/s" placeholder:"RATE" help:"How fast; default ${default}."`
 	DryRun bool        `help:"List the jobs that the flags pick, and change nothing."`
 	Stop   selector    `placeholder:"ID" help:"Stop the replay that jobs held lists, wherever it was started."`
+	reasonFlag
 	heldFlags
 }
 
@@ -79,7 +80,7 @@ func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
 	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
 		return client.ReplayJobs(ctx, c.filter(""), float64(c.Rate), report)
 	}
-	return c.work(ctx, con, "Replaying", "Replayed", do)
+	return c.work(ctx, con, c.Reason, "Replaying", "Replayed", do)
 }
 
 func (c *jobsReplayCmd) stop(ctx context.Context, con *console) error {
@@ -96,6 +97,7 @@ type jobsPurgeCmd struct {
 	All    bool   `help:"Confirm a purge that names no class, tenant, queue or rule."`
 	Yes    bool   `short:"y" help:"Do not ask."`
 	DryRun bool   `help:"List the jobs that the flags pick, and change nothing."`
+	reasonFlag
 	heldFlags
 }
 
@@ -128,14 +130,14 @@ func (c *jobsPurgeCmd) Run(ctx context.Context, con *console) error {
 	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
 		return client.PurgeJobs(ctx, c.filter(c.State), c.All, report)
 	}
-	return c.work(ctx, con, "Purging", "Purged", do)
+	return c.work(ctx, con, c.Reason, "Purging", "Purged", do)
 }
 
 type jobsEvacuateCmd struct {
 	Rate      config.Rate `placeholder:"RATE" help:"How fast, such as 500/s; by default, at once."`
 	UndoRules bool        `help:"Undo every job rule first."`
 	DryRun    bool        `help:"List the jobs that would go back, and change nothing."`
-	serverFlags
+	actFlags
 	jsonFlag
 }
 
@@ -161,7 +163,7 @@ func (c *jobsEvacuateCmd) Run(ctx context.Context, con *console) error {
 	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
 		return client.EvacuateJobs(ctx, float64(c.Rate), report)
 	}
-	return all.work(ctx, con, "Returning", "Returned", do)
+	return all.work(ctx, con, c.Reason, "Returning", "Returned", do)
 }
 
 func (c *jobsEvacuateCmd) undoRules(ctx context.Context, con *console) error {

@@ -3,6 +3,8 @@ package dashboard_test
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -109,4 +111,31 @@ func (b *browser) visit(view string) {
 	b.t.Helper()
 	b.press(`nav a[href="#` + view + `"]`)
 	b.until(fmt.Sprintf(`%q === "overview" ? !!%s : %s?.innerText.toLowerCase() === %[1]q`, view, element("#verdict"), element("main h1")))
+}
+
+// fill replaces what a field holds.
+func (b *browser) fill(selector, text string) {
+	b.t.Helper()
+	b.until("(" + element(selector) + "?.select(), true)")
+	b.types(selector, "\b"+text)
+}
+
+// snap saves a picture of the page, if HEATSINK_SCREENSHOTS names a folder.
+func (b *browser) snap(name string) {
+	b.t.Helper()
+	dir := os.Getenv("HEATSINK_SCREENSHOTS")
+	if dir == "" {
+		return
+	}
+	picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+	if err == nil {
+		err = os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o600)
+	}
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+func views() []string {
+	return []string{"keys", "tenants", "stores", "jobs", "incidents", "interventions", "history", "overview"}
 }

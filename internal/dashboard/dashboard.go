@@ -7,6 +7,8 @@ import (
 	"context"
 	"embed"
 	"html/template"
+	"net/url"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -23,6 +25,9 @@ var (
 
 // Node is all that the page can ask of a node. An error with the status 404 means that it does not run the feature.
 type Node struct {
+	Fleet interface {
+		Partial(context.Context) string
+	}
 	Keys interface {
 		Top(ctx context.Context, sort string, limit int) (apiv1.Top, error)
 		Moves(context.Context) (apiv1.Moves, error)
@@ -45,13 +50,13 @@ type Node struct {
 	}
 	Interventions interface {
 		Active(kinds ...string) []apiv1.Intervention
-		History() []apiv1.Event
+		Search(apiv1.HistoryQuery) apiv1.History
 		Create(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error)
 	}
 }
 
-// The page ranks everything by requests, and acts under one name.
-const byRequests, actor = "requests", "dashboard"
+// The page ranks everything by requests.
+const byRequests = "requests"
 
 // A Dashboard is safe for concurrent use.
 type Dashboard struct {
@@ -59,12 +64,13 @@ type Dashboard struct {
 	templates *template.Template
 	feeds     feeds
 	heat      heatHistory
+	patience  time.Duration
 }
 
 // New returns the dashboard of a node.
 func New(node Node) *Dashboard {
 	parsed := template.Must(template.New("").Funcs(functions()).ParseFS(templates, "templates/*.html"))
-	return &Dashboard{node: node, templates: parsed}
+	return &Dashboard{node: node, templates: parsed, patience: viewPatience}
 }
 
 // Run records the shards' load until ctx ends, so that the heat map has a past when someone opens it.
@@ -75,12 +81,18 @@ func (d *Dashboard) Run(ctx context.Context) {
 	}
 }
 
-// View renders the named view. With fresh, it shows every change made before the call.
-func (d *Dashboard) View(ctx context.Context, name string, fresh bool) ([]byte, error) {
+// View renders the named view. With fresh in the query, it shows every change made before the call.
+func (d *Dashboard) View(ctx context.Context, name string, query url.Values) ([]byte, error) {
 	if d.templates.Lookup("view:"+name) == nil {
 		return nil, huma.Error404NotFound("the dashboard has no such view")
 	}
-	return d.render("view:"+name, d.newView(ctx, fresh))
+	v := d.newView(ctx, query)
+	body, err := d.render("view:"+name, v)
+	if err != nil {
+		return nil, err
+	}
+	frame, err := d.render("frame", v)
+	return append(body, frame...), err
 }
 
 func (d *Dashboard) render(name string, data any) ([]byte, error) {

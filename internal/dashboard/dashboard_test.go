@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"reflect"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,7 +19,7 @@ import (
 )
 
 func views() []string {
-	return []string{"overview", "keys", "tenants", "stores", "jobs", "incidents", "interventions"}
+	return []string{"overview", "keys", "tenants", "stores", "jobs", "incidents", "interventions", "history"}
 }
 
 // A fakeNode fills in the answer to a question, or refuses it.
@@ -54,9 +55,14 @@ func (f fakeNode) Active(...string) []apiv1.Intervention {
 	return list.Interventions
 }
 
-func (f fakeNode) History() []apiv1.Event {
-	list, _ := ask[apiv1.History](f)
-	return list.Events
+func (f fakeNode) Search(apiv1.HistoryQuery) apiv1.History {
+	page, _ := ask[apiv1.History](f)
+	return page
+}
+
+func (f fakeNode) Partial(context.Context) string {
+	top, _ := ask[apiv1.Top](f)
+	return top.Partial
 }
 
 func (f fakeNode) TryJobRule(ctx context.Context, _ apiv1.JobRule) ([]apiv1.JobLoad, error) {
@@ -72,8 +78,12 @@ func (f fakeNode) Create(context.Context, string, apiv1.InterventionRequest) (ap
 }
 
 func dashboardOf(f fakeNode) *Dashboard {
-	return New(Node{Keys: f, Tenants: f, Stores: f, Jobs: f, Incidents: f, Interventions: f})
+	d := New(Node{Fleet: f, Keys: f, Tenants: f, Stores: f, Jobs: f, Incidents: f, Interventions: f})
+	d.patience = time.Minute
+	return d
 }
+
+func fresh() url.Values { return url.Values{"fresh": {""}} }
 
 // hostile would end an element, an attribute and a line of text, and turn the rest around.
 const hostile = "<script>\"'\u202e\n"
@@ -102,6 +112,9 @@ func fill(v reflect.Value, tag reflect.StructTag, name string, random *rand.Rand
 		}
 	case reflect.Slice:
 		n := random.IntN(4)
+		if name == "Replaces" {
+			n /= 3 // or it would never end
+		}
 		v.Set(reflect.MakeSlice(v.Type(), n, n))
 		for i := range n {
 			fill(v.Index(i), "", "", random)
@@ -126,7 +139,7 @@ func TestViewsShowAnyAnswerAsText(t *testing.T) {
 	for _, name := range views() {
 		shown := false
 		for range 25 {
-			html, err := d.View(t.Context(), name, true)
+			html, err := d.View(t.Context(), name, fresh())
 			if err != nil {
 				t.Fatalf("%s: %v", name, err)
 			}
@@ -148,10 +161,10 @@ func TestAFailureIsNeverShownAsHealth(t *testing.T) {
 	t.Parallel()
 	d := dashboardOf(func(any) error { return errors.New("Redis is away") })
 	for _, name := range views() {
-		if name == "interventions" { // they come from memory, which cannot fail
+		if name == "interventions" || name == "history" { // they come from memory, which cannot fail
 			continue
 		}
-		html, err := d.View(t.Context(), name, false)
+		html, err := d.View(t.Context(), name, nil)
 		if err != nil || !strings.Contains(string(html), "Redis is away") || strings.Contains(string(html), "Nothing is wrong") {
 			t.Errorf("%s: %v\n%s", name, err, html)
 		}
@@ -165,14 +178,14 @@ func TestBrowsersShareAnswersUnlessTheyMadeAChange(t *testing.T) {
 		asked.Add(1)
 		return nil
 	})
-	d.newView(t.Context(), false).History()
-	soon := d.feeds.history.asked.Add(time.Nanosecond)
+	d.newView(t.Context(), nil).Active()
+	soon := d.feeds.active.asked.Add(time.Nanosecond)
 	for _, step := range []struct {
 		view view
 		want int64
 	}{{view{at: soon}, 1}, {view{at: soon, fresh: true}, 2}, {view{at: time.Now().Add(time.Hour)}, 3}} {
-		step.view.Dashboard, step.view.ctx = d, t.Context()
-		if step.view.History(); asked.Load() != step.want {
+		step.view.Dashboard, step.view.ctx, step.view.patience = d, t.Context(), time.Minute
+		if step.view.Active(); asked.Load() != step.want {
 			t.Errorf("asked %d times, want %d", asked.Load(), step.want)
 		}
 	}
@@ -201,13 +214,15 @@ func TestHeatMapIsBoundedAndShowsWhatReachesRedis(t *testing.T) {
 func TestFormMistakesNameTheirCause(t *testing.T) {
 	t.Parallel()
 	for form, want := range map[string]string{
-		"kind=purge":                    `"purge" is not a kind`,
-		"kind=bypass&for=10":            "the duration must be like 10m",
-		"kind=bypass&for=-1m":           "the duration must be like 10m",
-		"kind=cap&tenant=a":             "the rate must be a rate above zero",
-		"kind=limit&rate=fast":          "the rate must be a rate above zero",
-		"kind=limit&concurrency=0":      "the concurrency must be",
-		"kind=limit&concurrency=1%2C00": "the concurrency must be",
+		"kind=purge":                         `"purge" is not a kind`,
+		"kind=quarantine&class=*":            "or tick that you mean it",
+		"kind=pin&key=+":                     "name what it should act on",
+		"kind=bypass&for=10":                 "the duration must be like 10m",
+		"kind=bypass&for=-1m":                "the duration must be like 10m",
+		"kind=cap&tenant=a":                  "the rate must be a rate above zero",
+		"kind=limit&rate=fast":               "the rate must be a rate above zero",
+		"kind=limit&all=&concurrency=0":      "the concurrency must be",
+		"kind=limit&all=&concurrency=1%2C00": "the concurrency must be",
 	} {
 		values, _ := url.ParseQuery(form)
 		_, err := readOrder(values)
@@ -217,35 +232,77 @@ func TestFormMistakesNameTheirCause(t *testing.T) {
 	}
 }
 
-func TestAFormKeepsTheSpacesInNames(t *testing.T) {
+func TestAFormTrimsNamesButARowCanHandOverAnyName(t *testing.T) {
 	t.Parallel()
-	form := url.Values{"kind": {"cap"}, "rate": {"5/s"}, "tenant": {"acme "}, "class": {" Import"}, "queue": {"low "}}
-	if o, err := readOrder(form); err != nil || o.Target != "acme " {
-		t.Errorf("the cap is on %q: %v", o.Target, err)
+	typed := map[string]string{" acme\t": "acme", "\u00a0acme\u200b": "acme", `App\Job`: `App\Job`}
+	for _, name := range []string{"acme ", " ", "  a b  ", "acme\n", "\ufeffa", `a\x41`, "\xff"} {
+		typed[writeName(name)] = name
 	}
-	form.Set("kind", "limit")
-	if o, err := readOrder(form); err != nil || o.Rule.Tenant != "acme " || o.Rule.Class != " Import" || o.Rule.Queue != "low " {
-		t.Errorf("the rule is %+v: %v", o.Rule, err)
+	for text, want := range typed {
+		form := url.Values{"kind": {"cap"}, "rate": {"5/s"}, "tenant": {text}, "queue": {text}}
+		if o, err := readOrder(form); err != nil || apiv1.UnescapeKey(o.Target) != want {
+			t.Errorf("%q: the cap is on %q: %v", text, o.Target, err)
+		}
+		form.Set("kind", "limit")
+		if o, err := readOrder(form); err != nil || o.Rule.Tenant != want || o.Rule.Queue != want {
+			t.Errorf("%q: the rule is %+v: %v", text, o.Rule, err)
+		}
 	}
 }
 
 // viewOf renders a view of a node that gives one answer to every question.
 func viewOf(t *testing.T, name, answer string) string {
 	d := dashboardOf(func(into any) error { return json.Unmarshal([]byte(answer), into) })
-	html, err := d.View(t.Context(), name, true)
+	html, err := d.View(t.Context(), name, fresh())
 	if err != nil {
 		t.Fatal(err)
 	}
 	return string(html)
 }
 
-func TestNoButtonOffersANameThatTheFormWouldChange(t *testing.T) {
+func TestTheHeadline(t *testing.T) {
 	t.Parallel()
-	for tenant, want := range map[string]bool{"acme ": true, "acme\n": false} { //nolint:gocritic // the space is the case
-		answer, _ := json.Marshal(apiv1.JobLoads{Jobs: []apiv1.JobLoad{{Class: "Import", Tenant: tenant}}})
-		if got := strings.Contains(viewOf(t, "jobs", string(answer)), "Add a rule for"); got != want {
-			t.Errorf("tenant %q has a button: %v", tenant, got)
+	const well = `{"name": "a", "state": "ok"}, {"name": "b", "state": "ok"}, {"name": "c", "state": "ok"}, `
+	for answer, want := range map[string]string{
+		`{}`: "Nothing is wrong",
+		`{"shards": [{"name": "a"}, {"name": "b", "down": true}], "incidents": [{"state": "open"}]}`: "Shard b is down; 1 incident is open",
+		`{"stores": [` + well + well + `{"name": "z", "state": "unknown"}]}`:                         "Store z cannot be read",
+		`{"tenants": [{"tenant": "acme", "cap": {"refused_per_second": 1976}}]}`:                     "Tenant acme is capped: 1976 requests a second are refused",
+		`{"groups": [{"state": "quarantined", "count": 2450}]}`:                                      "2,450 jobs in quarantine",
+		`{"partial": "etcd is away"}`:                                                                "Part of the fleet cannot be seen",
+	} {
+		html := viewOf(t, "overview", answer)
+		if !strings.Contains(html, ">"+want+"</h1>") || strings.Contains(answer, `"z"`) && !strings.Contains(html, ">z</span>") {
+			t.Errorf("%s: want %q in\n%s", answer, want, html)
 		}
+	}
+}
+
+func TestAnEstimateIsMarked(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"overview", "jobs"} {
+		html := viewOf(t, name, `{"jobs": [{"class": "A", "backlog": 30173, "estimated": true}]}`)
+		if !strings.Contains(html, "~30,173") || !strings.Contains(html, "marks an estimate") {
+			t.Error(html)
+		}
+	}
+}
+
+func TestASlowAnswerHoldsUpNoViewAndIsShownAsOld(t *testing.T) {
+	t.Parallel()
+	var frozen sync.RWMutex
+	d := dashboardOf(func(answer any) error {
+		frozen.RLock()
+		defer frozen.RUnlock()
+		return json.Unmarshal([]byte(`{"jobs": [{"class": "Import"}]}`), answer)
+	})
+	d.newView(t.Context(), nil).Jobs()
+	d.feeds.jobs.answered, d.patience = time.Now().Add(-time.Hour), time.Millisecond
+	frozen.Lock()
+	defer frozen.Unlock()
+	html, err := d.View(t.Context(), "jobs", fresh())
+	if err != nil || !strings.Contains(string(html), "Import") || !strings.Contains(string(html), "figures are 1h0m old") {
+		t.Errorf("%v\n%s", err, html)
 	}
 }
 

@@ -7,18 +7,20 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/jobrule"
 	"github.com/heatsink/heatsink/jobs"
 )
 
 // An order is the intervention that the page's form asks for.
 type order struct {
 	apiv1.InterventionRequest
-	// Rule stands in for the target and params of a job rule.
+	// Rule stands in for the params of a job rule.
 	Rule *apiv1.JobRule
 	Rate config.Rate
 }
@@ -30,8 +32,7 @@ func refuse(format string, args ...any) error {
 // readOrder reads what only a form has. The node judges the rest.
 func readOrder(form url.Values) (o order, err error) {
 	field := func(key string) string { return strings.TrimSpace(form.Get(key)) }
-	// Names are not trimmed: "acme " is another tenant than "acme".
-	name := form.Get
+	name := func(key string) string { return readName(form.Get(key)) }
 	o.Kind, o.Reason = field("kind"), field("reason")
 	if text := field("for"); text != "" {
 		lasts, err := time.ParseDuration(text)
@@ -49,17 +50,22 @@ func readOrder(form url.Values) (o order, err error) {
 	switch o.Kind {
 	case apiv1.KindBypass:
 	case apiv1.KindPin, apiv1.KindExclude:
-		o.Target = apiv1.Printable(name("key"))
+		o.Target = apiv1.EscapeKey(name("key"))
 	case apiv1.KindCap:
-		o.Target, o.Params = apiv1.Printable(name("tenant")), map[string]string{"rate": field("rate")}
+		o.Target, o.Params = apiv1.EscapeKey(name("tenant")), map[string]string{"rate": field("rate")}
 	case apiv1.KindDeny:
-		o.Target = name("app")
+		app, store, _ := strings.Cut(form.Get("app"), "/")
+		o.Target = strings.TrimSuffix(readName(app)+"/"+readName(store), "/")
 	case string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit):
 		o.Rule = &apiv1.JobRule{
 			Action: o.Kind, Class: name("class"), Tenant: name("tenant"), Queue: name("queue"), All: form.Has("all"),
 			ToQueue: field("to"), Shell: field("shell"), Store: field("store"),
-			Rate: float64(o.Rate), PerTenant: form.Has("per_tenant"),
+			Rate: float64(o.Rate), PerTenant: form.Has("per_tenant"), NoTenant: form.Has("no_tenant"),
 		}
+		if !o.Rule.All && jobrule.AnyClass(o.Rule.Class) && o.Rule.Tenant+o.Rule.Queue == "" {
+			return o, refuse("the rule would match every job: name a class, tenant or queue, or tick that you mean it")
+		}
+		o.Target = jobrule.Request(jobrule.FromWire(*o.Rule)).Target
 		if text := field("concurrency"); text != "" {
 			o.Rule.Concurrency, err = strconv.Atoi(text)
 			if err != nil || o.Rule.Concurrency < 1 {
@@ -69,11 +75,36 @@ func readOrder(form url.Values) (o order, err error) {
 	default:
 		return o, refuse("%.40q is not a kind of intervention that the page creates", o.Kind)
 	}
+	if o.Target == "" && o.Kind != apiv1.KindBypass {
+		return o, refuse("name what it should act on")
+	}
 	return o, nil
 }
 
+// readName drops the blanks around a name, which come with copying. One that is part of the name is written \x20.
+func readName(text string) string { return apiv1.UnescapeKey(strings.TrimFunc(text, blank)) }
+
+func blank(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
+
+// writeName returns the text that readName turns into a name.
+func writeName(name string) string { return showEdges(apiv1.EscapeKey(name)) }
+
+// showEdges makes a space at either end of a printable name visible.
+func showEdges(name string) string {
+	if rest, ok := strings.CutPrefix(name, " "); ok {
+		name = `\x20` + rest
+	}
+	if rest, ok := strings.CutSuffix(name, " "); ok {
+		name = rest + `\x20`
+	}
+	return name
+}
+
+// checkWait is how long a confirmation waits to learn whether anything matches.
+const checkWait = time.Second
+
 // Create makes the intervention that a form describes, and says so.
-func (d *Dashboard) Create(ctx context.Context, form url.Values) ([]byte, error) {
+func (d *Dashboard) Create(ctx context.Context, actor string, form url.Values) ([]byte, error) {
 	o, err := readOrder(form)
 	if err != nil {
 		return nil, err
@@ -88,5 +119,14 @@ func (d *Dashboard) Create(ctx context.Context, form url.Values) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	return d.render("created", made)
+	ctx, cancel := context.WithTimeout(ctx, checkWait)
+	defer cancel()
+	done := struct {
+		apiv1.Intervention
+		Idle string
+	}{Intervention: made}
+	if p, err := d.preview(ctx, o); err == nil {
+		done.Idle = p.Idle
+	}
+	return d.render("created", done)
 }

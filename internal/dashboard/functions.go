@@ -30,14 +30,21 @@ func functions() template.FuncMap {
 		"ago":      func(t time.Time) string { return human.Duration(time.Since(t)) },
 		"stamp":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 		"level":    level,
+		"rate":     human.Rate,
+		"plural":   human.Plural,
 
-		"target":       human.Target,
+		"terms":        human.Terms,
+		"named":        human.Intervention,
+		"replaces":     human.Replaces,
+		"returning":    returning,
+		"backlog":      human.Backlog,
 		"ends":         human.Ends,
 		"signal":       human.SignalValue,
 		"threshold":    func(s apiv1.Signal) string { return human.SignalValue(s, &s.Threshold) },
 		"keyAction":    human.KeyAction,
 		"culprit":      human.Culprit,
 		"action":       human.Action,
+		"measured":     human.Measured,
 		"lasted":       human.Lasted,
 		"awaitsPerson": human.AwaitsPerson,
 		"containment":  containment,
@@ -48,7 +55,10 @@ func functions() template.FuncMap {
 		"rows":    func(list any) any { return first(maxRows, list) },
 		"omitted": func(list any) int { return max(0, reflect.ValueOf(list).Len()-maxRows) },
 		"object":  object,
-		"typable": typable,
+		"list":    list,
+		"typed":   writeName,
+		"edges":   showEdges,
+		"leading": apiv1.FirstTenants,
 	}
 }
 
@@ -61,23 +71,32 @@ func containment(in apiv1.Incident) string {
 	return in.Timeline[i].Text
 }
 
+// returning words what an undo could bring back, or is empty.
+func returning(iv apiv1.Intervention) string {
+	for _, old := range iv.Replaces {
+		if old.ExpiresAt.IsZero() || old.ExpiresAt.After(time.Now()) {
+			return human.Intervention(old)
+		}
+	}
+	return ""
+}
+
 func first(n int, list any) any {
 	v := reflect.ValueOf(list)
 	return v.Slice(0, min(n, v.Len())).Interface()
 }
 
-// typable reports whether the form can hold some names. A browser drops line breaks from a field,
-// which makes another name.
-func typable(names ...string) bool { return !strings.ContainsAny(strings.Join(names, ""), "\r\n") }
+// list makes one of its arguments, for a template that takes several or a range over constants.
+func list(items ...any) []any { return items }
 
 // object writes names and values as JSON, for a button to hand to the script.
-func object(pairs ...string) (string, error) {
+func object(pairs ...any) (string, error) {
 	if len(pairs)%2 != 0 {
 		return "", fmt.Errorf("%q has no value", pairs[len(pairs)-1])
 	}
-	fields := map[string]string{}
+	fields := map[string]any{}
 	for pair := range slices.Chunk(pairs, 2) {
-		fields[pair[0]] = pair[1]
+		fields[fmt.Sprint(pair[0])] = pair[1]
 	}
 	text, err := json.Marshal(fields)
 	return string(text), err

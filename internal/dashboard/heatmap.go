@@ -32,6 +32,9 @@ func (h *heatHistory) add(shards []apiv1.ShardLoad) {
 	column := make(map[string]float64, len(shards))
 	for _, s := range shards {
 		column[s.Name] = max(s.Requests-s.Saved, 0)
+		if s.Down {
+			column[s.Name] = 0
+		}
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -21,11 +21,23 @@ const (
 	markup = `<img src=x>"'</td>`
 )
 
-// TestOnCall follows one shift, since a browser and a baseline for autopilot are slow to come by.
-func TestOnCall(t *testing.T) {
+// TestInABrowser has a few long stories, since a browser and a baseline for autopilot are slow to come by.
+func TestInABrowser(t *testing.T) {
 	t.Parallel()
-	chromium, queues := testenv.Binary(t, "chromium"), testenv.StartRedis(t)
-	node := testenv.StartNode(t, testenv.BuildHeatsink(t), testenv.Settings{
+	chromium, binary := testenv.Binary(t, "chromium"), testenv.BuildHeatsink(t)
+	for name, story := range map[string]func(t *testing.T, chromium, binary string){
+		"OnCall": onCall, "Jobs": handleJobs, "Controls": useControls, "Outages": meetOutages,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			story(t, chromium, binary)
+		})
+	}
+}
+
+func onCall(t *testing.T, chromium, binary string) {
+	queues := testenv.StartRedis(t)
+	node := testenv.StartNode(t, binary, testenv.Settings{
 		"token":     token,
 		"redis":     testenv.Shards(testenv.StartRedis(t).URL(), testenv.StartRedis(t).URL()),
 		"tenants":   testenv.Settings{"key": "t:<tenant>:*"},
@@ -44,7 +56,7 @@ func TestOnCall(t *testing.T) {
 	b.types("#sign-in input", "wrong\r")
 	b.sees("#sign-in-problem", "That token is wrong")
 	b.types("#sign-in input", token+"\r")
-	b.sees("#verdict", "Nothing is wrong", "Autopilot: suggest")
+	b.sees("#verdict", "Nothing is wrong", "Autopilot only suggests")
 	b.visit("stores")
 	b.sees("#signals", "cache: clients", "threshold of 500")
 	b.sees(".chart svg path")
@@ -56,7 +68,7 @@ func TestOnCall(t *testing.T) {
 	}
 	b.visit("jobs")
 	b.sees("#top-jobs", markup)
-	b.press("#top-jobs button")
+	b.press("#top-jobs [data-intervene]")
 	b.types(`#intervene [name="for"]`, "soon\r")
 	b.sees("#preview", "Refused: the duration must be like 10m")
 	b.types(`#intervene [name="for"]`, "\b\b\b\b1h\t"+markup+"\r")
@@ -66,9 +78,7 @@ func TestOnCall(t *testing.T) {
 	b.sees("#held", markup, "quarantined")
 	wantActive(t, api, "quarantine by dashboard: "+markup)
 
-	b.press("#held button")
-	b.press("#agree")
-	b.sees("#outcome", "would quarantine these jobs again; undo it first")
+	b.sees("#held button", "Undo quarantine") // a replay would only be held again
 	b.visit("interventions")
 	b.press("#active button")
 	b.do(chromedp.KeyEvent("\x1b"))
@@ -76,11 +86,11 @@ func TestOnCall(t *testing.T) {
 	wantActive(t, api, "quarantine by dashboard: "+markup)
 	b.press("#active button")
 	b.press("#agree")
-	b.sees("#history", "undone", markup)
+	b.sees("#latest", "undone", markup)
 	b.visit("jobs")
-	b.press("#held button")
+	b.press("#held [data-replay]")
 	b.press("#agree")
-	b.sees("#outcome", "Replayed 1 of 1")
+	b.sees("#outcome", "Replayed 1 job.")
 	if got := queues.Do("LINDEX", "queue:default", "0").String(); got != strconv.Quote(payload) && got != payload {
 		t.Errorf("the queue holds %s, not %s", got, payload)
 	}
@@ -92,6 +102,7 @@ func TestOnCall(t *testing.T) {
 	flooding.Store(true)
 	b.sees("#verdict", "1 incident is open")
 	b.sees(".incident", "tenant "+markup, "Nothing yet", "heatsink tenant cap")
+	b.snap("incident-open")
 	b.press(".incident summary")
 	b.press(".incident [data-apply]")
 	b.press("#agree")
@@ -101,20 +112,35 @@ func TestOnCall(t *testing.T) {
 		t.Fatalf("in force: %v", active)
 	}
 
+	b.sees(".incident", "flooded Redis with", "Now", "its cap refuses")
+	b.snap("incident-contained")
 	b.until(`[...document.querySelectorAll(".heat .number")].every((n) => Number(n.innerText) < 400)`) // what is refused is no load
 
 	t.Log("looking at every view on a phone")
 	b.do(chromedp.EmulateViewport(360, 740))
-	for _, view := range []string{"keys", "tenants", "stores", "jobs", "incidents", "interventions", "overview"} {
+	for _, view := range views() {
 		b.visit(view)
+		b.snap("phone-" + view)
 		if got := b.eval(`[document.documentElement.scrollWidth <= innerWidth, document.querySelectorAll("main img").length]`); got != "true,0" {
 			t.Errorf("%s: fits the screen, and images made from text: %s", view, got)
 		}
 	}
+	b.sees("#active", "by dashboard: incident ")
 	b.press(".incident [data-undo]")
 	b.press("#agree")
 	b.sees(".incident", "ended by dashboard")
 	wantActive(t, api)
+
+	t.Log("capping the culprit by hand")
+	b.visit("tenants")
+	b.press(`#top-tenants [aria-label^="Cap <img"]`)
+	b.types(`#intervene [name="rate"]`, "10/h")
+	b.types(`#intervene [name="actor"]`, "Zoë")
+	b.press(`#intervene [value="create"]`)
+	b.sees("#top-tenants", "capped at 10/h", "refused", "Undo cap")
+	b.visit("overview")
+	b.sees(".incident", "by Zoë")
+	b.sees("#verdict", "is capped: ", "requests a second are refused")
 
 	t.Log("losing the server, and getting it back")
 	stopTraffic()

@@ -1,15 +1,19 @@
 package dashboard
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"net/url"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/internal/redis/glob"
 )
+
+// The most that the API lists.
+const allKeys, allTenants = 200, 1000
 
 // A preview is the traffic that an order would touch.
 type preview struct {
@@ -18,6 +22,8 @@ type preview struct {
 	Keys []apiv1.KeyLoad
 	// Load is the requests or checks a second that it meets now, and Excess those that it would change.
 	Load, Excess float64
+	// Idle says why it would have no effect now, and Replaces what it would take the place of.
+	Idle, Replaces string
 }
 
 // Preview shows what a form's intervention would touch, and changes nothing.
@@ -26,83 +32,105 @@ func (d *Dashboard) Preview(ctx context.Context, form url.Values) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	p, v := &preview{order: o}, d.newView(ctx, true)
-	switch {
-	case o.Rule != nil:
-		p.Jobs, err = d.node.Jobs.TryJobRule(ctx, *o.Rule)
-	case o.Target == "" && o.Kind != apiv1.KindBypass:
-		err = refuse("a %s needs something to act on", o.Kind)
-	case o.Kind == apiv1.KindCap:
-		err = p.addTenant(ctx, d.node)
-	case o.Kind == apiv1.KindDeny:
-		err = p.addApp(v.Stores())
-	default:
-		err = p.addKeys(v.Top())
-	}
+	p, err := d.preview(ctx, o)
 	if err != nil {
 		return nil, err
 	}
 	return d.render("preview", p)
 }
 
+func (d *Dashboard) preview(ctx context.Context, o order) (p *preview, err error) {
+	p = &preview{order: o}
+	active := d.node.Interventions.Active()
+	p.addReplaced(active)
+	switch {
+	case o.Rule != nil:
+		p.Jobs, err = d.node.Jobs.TryJobRule(ctx, *o.Rule)
+		p.idleIf(len(p.Jobs) == 0, "No job matches: none is queued or held, or was enqueued in the last minute.")
+	case o.Kind == apiv1.KindCap:
+		err = p.addTenant(ctx, d.node)
+	case o.Kind == apiv1.KindDeny:
+		err = p.addApp(ctx, d.node)
+	default:
+		err = p.addKeys(ctx, d.node, active)
+	}
+	return p, err
+}
+
+func (p *preview) idleIf(idle bool, why string) {
+	if idle && p.Idle == "" {
+		p.Idle = why
+	}
+}
+
+func (p *preview) addReplaced(active []apiv1.Intervention) {
+	i := slices.IndexFunc(active, func(iv apiv1.Intervention) bool { return iv.Kind == p.Kind && iv.Target == p.Target })
+	if i < 0 {
+		return
+	}
+	next := apiv1.Intervention{Replaces: slices.Concat(active[i:i+1], active[i].Replaces)}
+	if p.ForSeconds > 0 {
+		next.ExpiresAt = time.Now().Add(time.Duration(p.ForSeconds * float64(time.Second)))
+	}
+	p.Replaces = human.Replaces(next)
+}
+
 func (p *preview) addTenant(ctx context.Context, node Node) error {
-	list, err := node.Tenants.Tenants(ctx, byRequests, 1000)
+	list, err := node.Tenants.Tenants(ctx, byRequests, allTenants)
 	if err == nil && list.Key == "" {
 		return refuse("no tenant is recognised, because tenants.key is not set")
 	}
 	for _, t := range list.Tenants {
-		if apiv1.UnescapeKey(t.Tenant) == apiv1.UnescapeKey(p.Target) {
-			p.Load = t.Requests + cmp.Or(t.Cap, &apiv1.TenantCap{}).Refused
-			p.Excess = max(0, p.Load-float64(p.Rate))
+		if t.Tenant == p.Target {
+			p.Load, p.Excess = t.Sent(), max(0, t.Sent()-float64(p.Rate))
 		}
 	}
+	p.idleIf(p.Load == 0, "Nothing matches: no tenant named "+p.Target+" is among those that send requests now.")
 	return err
 }
 
-func (p *preview) addApp(stores reading[[]apiv1.Store]) error {
+func (p *preview) addApp(ctx context.Context, node Node) error {
+	stores, err := node.Stores.Stores(ctx)
 	name, only, _ := strings.Cut(p.Target, "/")
-	for _, store := range stores.V {
+	if err == nil && only != "" && !slices.ContainsFunc(stores, func(s apiv1.Store) bool { return s.Name == only }) {
+		return refuse("there is no store named %.100q", only)
+	}
+	for _, store := range stores {
 		for _, app := range store.Apps {
 			if app.Name == name && (only == "" || only == store.Name) {
 				p.Load, p.Excess = p.Load+app.Admitted+app.Refused, p.Excess+app.Admitted
 			}
 		}
 	}
-	return stores.failure()
+	p.idleIf(p.Load == 0, "Nothing matches: "+p.Target+" has not checked in the last ten seconds.")
+	return err
 }
 
-func (p *preview) addKeys(top reading[apiv1.Top]) error {
-	if err := top.failure(); err != nil {
+func (p *preview) addKeys(ctx context.Context, node Node, active []apiv1.Intervention) error {
+	top, err := node.Keys.Top(ctx, byRequests, allKeys)
+	switch {
+	case err != nil:
 		return err
-	}
-	if len(top.V.Nodes) == 0 {
+	case len(top.Nodes) == 0:
 		return refuse("this node runs no Redis proxy")
-	}
-	if p.Kind == apiv1.KindBypass {
-		p.Load, p.Excess = top.V.Total.Requests, top.V.Total.Saved
+	case p.Kind == apiv1.KindBypass:
+		p.Load, p.Excess = top.Total.Requests, top.Total.Saved
 		return nil
-	}
-	target := apiv1.UnescapeKey(p.Target)
-	matches := func(key string) bool { return key == target }
-	if p.Kind == apiv1.KindExclude {
-		patterns, err := glob.Compile(target)
-		if err != nil {
+	case p.Kind == apiv1.KindPin:
+		p.Idle = human.PinOverruled(p.Target, active)
+		acts := func(n apiv1.Node) bool { return n.Mode != apiv1.ModeObserve }
+		p.idleIf(!slices.ContainsFunc(top.Nodes, acts), "Nothing is cached while hot.mode is observe.")
+	default:
+		if err := glob.Check(apiv1.UnescapeKey(p.Target)); err != nil {
 			return refuse("%v", err)
 		}
-		matches = func(key string) bool { return patterns.Match([]byte(key)) }
 	}
-	for _, k := range top.V.Keys {
-		if matches(apiv1.UnescapeKey(k.Key)) {
+	for _, k := range top.Keys {
+		if k.Key == p.Target || p.Kind == apiv1.KindExclude && human.Excludes(p.Target, k.Key) {
 			p.Keys = append(p.Keys, k)
 			p.Load, p.Excess = p.Load+k.Requests, p.Excess+k.Saved
 		}
 	}
-	return nil
-}
-
-func (r reading[T]) failure() error {
-	if r.Err != "" {
-		return errors.New(r.Err)
-	}
+	p.idleIf(len(p.Keys) == 0, "Nothing matches "+p.Target+" among the busiest keys now.")
 	return nil
 }

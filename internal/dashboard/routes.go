@@ -1,10 +1,12 @@
 package dashboard
 
 import (
+	"cmp"
 	"io/fs"
 	"net/http"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/web"
 )
 
@@ -30,13 +32,14 @@ func (d *Dashboard) Route(routes *web.Router) {
 	routes.Handle("GET /assets/{file}", web.Open, page)
 
 	routes.Handle("GET /dashboard/{view}", web.Reads, fragment(func(r *http.Request) ([]byte, error) {
-		return d.View(r.Context(), r.PathValue("view"), r.Form.Has("fresh"))
+		return d.View(r.Context(), r.PathValue("view"), r.Form)
 	}))
 	routes.Handle("POST /dashboard/preview", web.Changes, fragment(func(r *http.Request) ([]byte, error) {
 		return d.Preview(r.Context(), r.PostForm)
 	}))
 	routes.Handle("POST /dashboard/create", web.Changes, fragment(func(r *http.Request) ([]byte, error) {
-		return d.Create(r.Context(), r.PostForm)
+		caller := web.Caller{Header: cmp.Or(r.Header.Get(apiv1.ActorHeader), "dashboard")}
+		return d.Create(r.Context(), caller.Actor(), r.PostForm)
 	}))
 }
 

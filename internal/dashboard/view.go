@@ -2,14 +2,12 @@ package dashboard
 
 import (
 	"context"
-	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/heatsink/heatsink/internal/apiv1"
-	"github.com/heatsink/heatsink/internal/human"
+	"github.com/heatsink/heatsink/internal/web"
 )
 
 // maxRows bounds every table. The command line has the rest.
@@ -26,7 +24,7 @@ type feeds struct {
 	held      feed[apiv1.HeldJobs]
 	incidents feed[apiv1.Incidents]
 	active    feed[[]apiv1.Intervention]
-	history   feed[[]apiv1.Event]
+	partial   feed[string]
 }
 
 // A view is what a template is given. Each method asks the node only if the template calls it.
@@ -34,12 +32,19 @@ type view struct {
 	*Dashboard
 	ctx   context.Context
 	at    time.Time
-	fresh bool
+	query url.Values
+	// A fresh view shows every change that was made before it.
+	fresh    bool
+	patience time.Duration
+	age      time.Duration // of the oldest reading so far
 }
 
-func (d *Dashboard) newView(ctx context.Context, fresh bool) *view {
-	return &view{Dashboard: d, ctx: ctx, at: time.Now(), fresh: fresh}
+func (d *Dashboard) newView(ctx context.Context, query url.Values) *view {
+	return &view{Dashboard: d, ctx: ctx, at: time.Now(), query: query, fresh: query.Has("fresh"), patience: d.patience}
 }
+
+// Holder returns whose token the browser has.
+func (v *view) Holder() web.Holder { return web.HolderOf(v.ctx) }
 
 func (v *view) Top() reading[apiv1.Top] {
 	return v.feeds.top.read(v, func(ctx context.Context) (apiv1.Top, error) {
@@ -55,19 +60,33 @@ func (v *view) Tenants() reading[apiv1.Tenants] {
 
 func (v *view) Shells() reading[apiv1.Shells]  { return v.feeds.shells.read(v, v.node.Tenants.Shells) }
 func (v *view) Moves() reading[apiv1.Moves]    { return v.feeds.moves.read(v, v.node.Keys.Moves) }
-func (v *view) Stores() reading[[]apiv1.Store] { return v.feeds.stores.read(v, v.node.Stores.Stores) }
 func (v *view) Jobs() reading[[]apiv1.JobLoad] { return v.feeds.jobs.read(v, v.node.Jobs.TopJobs) }
 func (v *view) Held() reading[apiv1.HeldJobs]  { return v.feeds.held.read(v, v.node.Jobs.HeldJobs) }
 func (v *view) HeatMap() heatMap               { return v.heat.draw() }
 
-func (v *view) Incidents() reading[apiv1.Incidents] {
-	return v.feeds.incidents.read(v, v.node.Incidents.Incidents)
+// Stores puts those in trouble first.
+func (v *view) Stores() reading[[]apiv1.Store] {
+	return v.feeds.stores.read(v, func(ctx context.Context) ([]apiv1.Store, error) {
+		stores, err := v.node.Stores.Stores(ctx)
+		slices.SortStableFunc(stores, func(a, b apiv1.Store) int { return urgency(b.State) - urgency(a.State) })
+		return stores, err
+	})
 }
 
-func (v *view) History() reading[[]apiv1.Event] {
-	return v.feeds.history.read(v, func(context.Context) ([]apiv1.Event, error) {
-		return v.node.Interventions.History(), nil
-	})
+// Down reports whether a shard is.
+func (v *view) Down(shard string) bool {
+	return slices.ContainsFunc(v.Top().V.Shards, func(s apiv1.ShardLoad) bool { return s.Name == shard && s.Down })
+}
+
+// Replays lists those under way. Every view shows them, so none waits long for them.
+func (v *view) Replays() []apiv1.RunningReplay {
+	brief := *v
+	brief.patience /= 4
+	return brief.Held().V.Replays
+}
+
+func (v *view) Incidents() reading[apiv1.Incidents] {
+	return v.feeds.incidents.read(v, v.node.Incidents.Incidents)
 }
 
 // Active lists the interventions in force, the newest first.
@@ -83,73 +102,3 @@ func (v *view) Plots() reading[[]plot] {
 	stores := v.Stores().V
 	return v.feeds.plots.read(v, func(context.Context) ([]plot, error) { return plotSignals(stores) })
 }
-
-// A verdict answers the first question: is anything wrong?
-type verdict struct {
-	Level    string // ok, warn or bad
-	Headline string
-	Current  []apiv1.Incident
-	Concerns []string // what is wrong and has no incident
-	Remarks  []string // what is merely worth knowing
-}
-
-func (v *view) Verdict() verdict {
-	top, stores, incidents := v.Top(), v.Stores(), v.Incidents()
-	out := verdict{Remarks: human.Notices(top.V.Nodes)}
-	if slices.ContainsFunc(top.V.Nodes, func(n apiv1.Node) bool { return n.Degraded }) {
-		out.Concerns, out.Remarks = out.Remarks, nil
-	}
-	open := 0
-	for _, in := range incidents.V.Incidents {
-		if in.State != apiv1.IncidentEnded {
-			out.Current = append(out.Current, in)
-		}
-		if in.State == apiv1.IncidentOpen {
-			open++
-		}
-	}
-	slices.SortStableFunc(out.Current, func(a, b apiv1.Incident) int { return urgency(b.State) - urgency(a.State) })
-	for _, store := range stores.V {
-		covered := slices.ContainsFunc(out.Current, func(in apiv1.Incident) bool {
-			return in.Kind == apiv1.IncidentStore && in.Subject == store.Name
-		})
-		if level(store.State) == "bad" && !covered {
-			out.Concerns = append(out.Concerns,
-				fmt.Sprintf("store %s is not healthy: a signal is %s", store.Name, store.State))
-		}
-	}
-	for _, err := range []string{top.Err, stores.Err, incidents.Err, incidents.V.Stale} {
-		if err != "" {
-			out.Concerns = append(out.Concerns, err)
-		}
-	}
-	if err := v.Jobs().Err; err != "" {
-		out.Concerns = append(out.Concerns, "the jobs cannot be read: "+err)
-	}
-
-	switch {
-	case open > 0:
-		out.Level, out.Headline = "bad", english.Plural(open, "incident is open", "incidents are open")
-	case len(out.Concerns) > 0:
-		out.Level, out.Headline = "bad", "Something needs a look"
-	case len(out.Current) > 0:
-		out.Level = "warn"
-		out.Headline = english.Plural(len(out.Current), "incident is contained", "incidents are contained")
-	default:
-		out.Level, out.Headline = "ok", "Nothing is wrong"
-	}
-	return out
-}
-
-// level sorts the states of incidents, signals, moves and held jobs into the page's three colours.
-func level(state string) string {
-	switch state {
-	case apiv1.IncidentOpen, "exceeded", "unknown", apiv1.MoveFailed, "quarantined":
-		return "bad"
-	case apiv1.IncidentEnded, "ok", apiv1.MoveDone:
-		return "ok"
-	}
-	return "warn"
-}
-
-func urgency(state string) int { return slices.Index([]string{"ok", "warn", "bad"}, level(state)) }

@@ -89,6 +89,17 @@ func Lasted(in apiv1.Incident) string {
 	return Duration(cmp.Or(in.EndedAt, time.Now()).Sub(in.OpenedAt))
 }
 
+// Measured returns when an incident's evidence was taken.
+func Measured(in apiv1.Incident) time.Time {
+	at := in.OpenedAt
+	for _, step := range in.Timeline {
+		if step.What == apiv1.StepNamed {
+			at = step.At
+		}
+	}
+	return at
+}
+
 // AwaitsPerson reports whether an incident is open, with a suggestion that could be applied now.
 func AwaitsPerson(in apiv1.Incident) bool {
 	return in.State == apiv1.IncidentOpen && in.Suggestion != nil && !in.Action.InForce()

@@ -87,7 +87,7 @@ func (s *Server) build(ctx context.Context, cfg *config.Config) (err error) {
 	}
 	env.Life.OnReload(env.Routes.Reload)
 	env.Name = nodeName(cfg, s.port.Addr())
-	env.Roster = fleet.NewRoster(env.State, env.ID, env.Name)
+	env.Roster = fleet.NewRoster(env.State, env.Name)
 	env.Life.Go(env.Roster.Run)
 	env.Interventions = intervention.New(env.State, env.Log)
 	s.routeHealth()

@@ -69,7 +69,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	incidents := incidents.New(env, cfg, stores, queries, keys, tenants, jobs, jobs.Floods())
 
 	page := dashboard.New(dashboard.Node{
-		Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs,
+		Fleet: env.Roster, Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs,
 		Incidents: incidents, Interventions: env.Interventions,
 	})
 	page.Route(env.Routes)

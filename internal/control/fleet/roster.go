@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,20 +18,13 @@ const (
 )
 
 // A Roster knows which nodes have gone silent. One that stops in good order signs off, and is not missed.
-type Roster struct{ board *Board[presence] }
+// Each node reports the time under its name, so one that starts again takes its own place.
+type Roster struct{ board *Board[time.Time] }
 
-type presence struct {
-	Name    string    `json:"name"`
-	Started time.Time `json:"started"`
-	At      time.Time `json:"at"`
-}
-
-// NewRoster returns the roster of the node with this unique id and this name. It needs [Roster.Run].
-func NewRoster(store *state.Store, node, name string) *Roster {
-	started := time.Now()
-	return &Roster{NewBoard(store, node, Reports[presence]{
-		Name: "roster", Linger: missedFor,
-		Own: func() (presence, bool) { return presence{name, started, time.Now()}, true },
+// NewRoster returns the roster of the node with this name. It needs [Roster.Run].
+func NewRoster(store *state.Store, name string) *Roster {
+	return &Roster{NewBoard(store, name, Reports[time.Time]{
+		Name: "roster", Linger: missedFor, Own: func() (time.Time, bool) { return time.Now(), true },
 	})}
 }
 
@@ -45,31 +37,19 @@ func (r *Roster) Partial(ctx context.Context) string {
 	if err != nil {
 		return Note(err)
 	}
-	own, _ := r.board.reports.Own()
-	return missing(own, others)
+	return missing(time.Now(), others)
 }
 
-func missing(own presence, others []Entry[presence]) string {
-	present := []presence{own}
-	var silent []Entry[presence]
+func missing(now time.Time, others []Entry[time.Time]) string {
+	var names []string
 	for _, e := range others {
 		// Its own clock is the more exact, as far as it agrees with what this node has seen.
-		e.Age = min(max(own.At.Sub(e.Report.At), e.Age), e.Age+Interval)
-		if e.Age < silentAfter {
-			present = append(present, e.Report)
-		} else {
-			silent = append(silent, e)
+		if age := min(max(now.Sub(e.Report), e.Age), e.Age+Interval); age >= silentAfter {
+			names = append(names, e.node)
 		}
 	}
-	var names []string
-	for _, e := range silent {
-		restarted := func(p presence) bool { return p.Name == e.Report.Name && p.Started.After(e.Report.At) }
-		if !slices.ContainsFunc(present, restarted) {
-			names = append(names, e.Report.Name)
-		}
-	}
-	slices.SortFunc(names, cmp.Compare)
-	switch names = slices.Compact(names); {
+	slices.Sort(names)
+	switch {
 	case len(names) == 0:
 		return ""
 	case len(names) == 1:

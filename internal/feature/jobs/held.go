@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,7 +22,7 @@ import (
 	"github.com/heatsink/heatsink/internal/web"
 )
 
-const progressEvery = 100 * time.Millisecond
+const progressEvery, announceAfter = 100 * time.Millisecond, time.Second
 
 type progress = jobengine.Progress
 
@@ -130,7 +131,8 @@ func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocation
 
 func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*huma.StreamResponse, error) {
 	filter, err := filterOf(in.Body.JobFilter)
-	return j.stream("replay", in.Actor(), filter, func(ctx context.Context, report func(progress)) (progress, error) {
+	act := in.Did(apiv1.ActionReplayed, describe(filter), 0)
+	return j.stream("replay", act, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Replay(ctx, in.Actor(), filter, in.Body.Rate, report)
 	}), err
 }
@@ -149,22 +151,52 @@ func (j *Feature) purge(_ context.Context, in *web.Change[apiv1.JobPurge]) (*hum
 		err = huma.Error422UnprocessableEntity("the purge would match every job: " +
 			"name a class, tenant, queue or rule, or confirm with --all")
 	}
-	return j.stream("purge", in.Actor(), filter, func(ctx context.Context, report func(progress)) (progress, error) {
+	act := in.Did(apiv1.ActionPurged, describe(filter), 0)
+	return j.stream("purge", act, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Purge(ctx, filter, report)
 	}), err
 }
 
 func (j *Feature) evacuate(_ context.Context, in *web.Change[apiv1.JobPace]) (*huma.StreamResponse, error) {
-	var all jobengine.Filter
-	return j.stream("evacuate", in.Actor(), all, func(ctx context.Context, report func(progress)) (progress, error) {
+	act := in.Did(apiv1.ActionEvacuated, "all held jobs", 0)
+	return j.stream("evacuation", act, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Evacuate(ctx, in.Body.Rate, report)
 	}), nil
 }
 
-// stream runs work for as long as the caller listens and the node serves, and
-// writes its progress. Work that fails before it has done anything is a problem like any other.
+// describe words a filter for the history.
+func describe(f jobengine.Filter) string {
+	words := []string{string(cmp.Or(f.State, "held")), "jobs"}
+	for _, part := range [][2]string{
+		{"of class", f.Class}, {"of tenant", f.Tenant}, {"in queue", f.Queue}, {"under rule", f.Rule},
+	} {
+		if part[1] != "" {
+			words = append(words, part[0], part[1])
+		}
+	}
+	if f.NoTenant {
+		words = append(words, "with no tenant")
+	}
+	return strings.Join(words, " ")
+}
+
+// record puts what work has done in the history, with why it did not finish.
+func (j *Feature) record(ctx context.Context, act apiv1.Event, p progress, err error) {
+	if errors.Is(err, context.Canceled) {
+		act.Target += ", until the caller hung up"
+	} else if err != nil {
+		act.Target += " (" + oneLine(err) + ")"
+	}
+	if p.Done > 0 {
+		act.Count = p.Done
+		j.env.Interventions.Record(ctx, act)
+	}
+}
+
+// stream runs work for as long as the caller listens and the node serves, writes its progress and records
+// it. Work that fails before it has done anything is a problem like any other.
 func (j *Feature) stream(
-	name, actor string, filter jobengine.Filter, work func(context.Context, func(progress)) (progress, error),
+	name string, act apiv1.Event, work func(context.Context, func(progress)) (progress, error),
 ) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(hctx huma.Context) {
 		r, w := humago.Unwrap(hctx)
@@ -180,7 +212,14 @@ func (j *Feature) stream(
 			_ = http.NewResponseController(w).Flush()
 			written = time.Now()
 		}
+		began, announced := time.Now(), false
 		p, err := work(ctx, func(p jobengine.Progress) {
+			// Long work is on record even if the node dies before its end.
+			if !announced && p.Done < p.Total && time.Since(began) > announceAfter {
+				start := act
+				start.Action, start.Target, announced = apiv1.ActionStarted, "the "+name+" of "+act.Target, true
+				j.env.Interventions.Record(ctx, start)
+			}
 			if p.Done > 0 && time.Since(written) >= progressEvery {
 				write(apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped})
 			}
@@ -188,9 +227,7 @@ func (j *Feature) stream(
 		if err != nil && j.stopping.Err() != nil {
 			err = errors.New("the node is stopping")
 		}
-		j.env.Log.Info("held jobs were worked on", "work", name, "jobs", p.Done, "actor", actor,
-			"class", filter.Class, "tenant", filter.Tenant, "queue", filter.Queue, "rule", filter.Rule,
-			"finished", err == nil)
+		j.record(ctx, act, p, err)
 		last := apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped, Finished: err == nil}
 		if err != nil && p.Done == 0 && written.IsZero() {
 			web.WriteProblem(w, problem(err).GetStatus(), err.Error())

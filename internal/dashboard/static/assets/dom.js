@@ -42,8 +42,14 @@ export function localTime(date) {
   return date.toLocaleString(undefined, {dateStyle: today ? undefined : "medium", timeStyle: "medium"});
 }
 
-/** @param {Node} node */
-const idOf = (node) => (node instanceof Element ? node.id : "");
+/**
+ * A button is known by what it does, so that the one with the focus never turns into another.
+ * @param {Node} node
+ */
+function idOf(node) {
+  if (node instanceof HTMLButtonElement) return node.id || `${Object.keys(node.dataset)[0]} ${node.dataset.undo}`;
+  return node instanceof Element ? node.id : "";
+}
 
 /** @param {Node} old @param {Node} next */
 function patchChildren(old, next) {

@@ -1,7 +1,10 @@
 // The form that previews and creates an intervention.
 
 import {find} from "./dom.js";
-import {explain, fragment} from "./server.js";
+import {changeTimeout, explain, fragment, Refusal, sign, within} from "./server.js";
+
+/** A preview counts every queued job, which may take this many milliseconds. */
+const previewTimeout = 60000;
 
 export class InterventionForm {
   dialog = find("#intervene", HTMLDialogElement);
@@ -12,12 +15,12 @@ export class InterventionForm {
   previewing;
   creating = false;
 
-  /** @param {(text: string) => void} created */
+  /** @param {(text: string, level: string) => void} created */
   constructor(created) {
     this.created = created;
     this.form.addEventListener("input", () => this.changed());
     find("#cancel", HTMLButtonElement).addEventListener("click", () => this.dialog.close());
-    this.dialog.addEventListener("close", () => this.previewing?.abort());
+    this.dialog.addEventListener("close", () => this.abandonPreview());
     // Enter submits through the first button, which only previews.
     this.form.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -25,18 +28,21 @@ export class InterventionForm {
     });
   }
 
-  /** @param {Record<string, string>} values */
+  /** @param {Record<string, string | boolean>} values */
   open(values) {
     this.form.reset();
     for (const [name, value] of Object.entries(values)) {
-      /** @type {HTMLInputElement} */ (this.form.elements.namedItem(name)).value = value;
+      const field = /** @type {HTMLInputElement} */ (this.form.elements.namedItem(name));
+      if (typeof value === "boolean") field.checked = value;
+      else field.value = value;
     }
+    sign(this.dialog);
     this.changed();
     this.dialog.showModal();
   }
 
   changed() {
-    this.previewing?.abort();
+    this.abandonPreview();
     this.preview.replaceChildren();
     for (const label of this.form.querySelectorAll("label")) {
       label.hidden = label.dataset.kinds?.split(" ").includes(this.kind.value) === false;
@@ -44,24 +50,31 @@ export class InterventionForm {
     }
   }
 
+  abandonPreview() {
+    this.previewing?.abort();
+    this.previewing = undefined;
+  }
+
   /** @param {boolean} create */
   async submit(create) {
     if (this.creating) return;
-    this.previewing?.abort();
+    this.abandonPreview();
     this.creating = create;
-    const {signal} = (this.previewing = new AbortController());
+    const previewing = (this.previewing = new AbortController());
     const body = new URLSearchParams([...new FormData(this.form)].map(([name, value]) => [name, String(value)]));
     this.note(create ? "Creating…" : "Looking…", "");
     try {
       if (create) {
-        const reply = await fragment("dashboard/create", {method: "POST", body});
+        const reply = await fragment("dashboard/create", {method: "POST", body, signal: within(changeTimeout)});
         this.dialog.close();
-        this.created(reply.textContent ?? "");
+        this.created(reply.textContent ?? "", reply.firstElementChild?.className ?? "ok");
       } else {
+        const signal = within(previewTimeout, previewing);
         this.preview.replaceChildren(await fragment("dashboard/preview", {method: "POST", body, signal}));
       }
     } catch (error) {
-      if (create || !signal.aborted) this.note(explain(error), "bad");
+      const unanswered = !create && !(error instanceof Refusal);
+      if (create || this.previewing === previewing) this.note(unanswered ? "The server did not answer. You can try again." : explain(error), "bad");
     }
     this.creating &&= !create;
   }

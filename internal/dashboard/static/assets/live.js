@@ -1,9 +1,12 @@
 // Keeping the chosen view up to date.
 
 import {find, localTime, say, update} from "./dom.js";
-import {fragment, hasToken, Refusal, setToken} from "./server.js";
+import {forgetToken, fragment, hasToken, Refusal, setToken} from "./server.js";
+import {keepPlace, keepRows} from "./steady.js";
 
-const interval = 1000;
+// In milliseconds. The first two add up to how soon the page says that a node has frozen.
+const interval = 700;
+const overdue = 1800;
 const patience = 10000;
 
 export class LiveView {
@@ -11,6 +14,9 @@ export class LiveView {
   signIn = find("#sign-in", HTMLFormElement);
   pause = find("#pause", HTMLButtonElement);
   connection = find("#connection", HTMLElement);
+  notes = find("#notes", HTMLElement);
+  holder = find("#holder", HTMLElement);
+  signOut = find("#sign-out", HTMLButtonElement);
   links = [...document.querySelectorAll("nav a")];
 
   shown = "";
@@ -30,6 +36,16 @@ export class LiveView {
       this.signIn.reset();
       this.refresh();
     });
+    this.signOut.addEventListener("click", () => {
+      forgetToken();
+      this.resume();
+    });
+    // A view's form filters it, through the address.
+    this.main.addEventListener("submit", (event) => {
+      event.preventDefault();
+      const fields = [...new FormData(/** @type {HTMLFormElement} */ (event.target))].filter(([, value]) => value !== "");
+      location.hash = `${location.hash.split("?")[0]}?${new URLSearchParams(fields.map(([name, value]) => [name, String(value)]))}`;
+    });
     this.refresh();
   }
 
@@ -40,7 +56,7 @@ export class LiveView {
   freeze() {
     this.pause.ariaPressed = "true";
     this.stop();
-    this.warn("Paused.");
+    this.steadily(() => this.warn("Paused."));
   }
 
   /** @param {boolean} [fresh] whether it must show a change that was just made */
@@ -58,36 +74,69 @@ export class LiveView {
   /** @param {boolean} [fresh] */
   async refresh(fresh) {
     this.stop();
-    const link = this.links.find((a) => a.getAttribute("href") === location.hash) ?? this.links[0];
+    const [hash, query = ""] = location.hash.split("?");
+    const link = this.links.find((a) => a.getAttribute("href") === hash) ?? this.links[0];
     for (const a of this.links) a.ariaCurrent = a === link ? "page" : null;
-    const view = String(link.getAttribute("href")).slice(1);
+    const view = `${String(link.getAttribute("href")).slice(1)}?${query}`;
 
     const loading = (this.loading = new AbortController());
-    this.timer = setTimeout(() => loading.abort(), patience);
+    this.timer = setTimeout(() => {
+      this.lose("The server is not answering.");
+      this.timer = setTimeout(() => loading.abort(), patience);
+    }, overdue);
     try {
-      const next = await fragment(`dashboard/${view}${fresh ? "?fresh" : ""}`, {signal: loading.signal});
+      const next = await fragment(`dashboard/${view}${fresh ? "&fresh" : ""}`, {signal: loading.signal});
       if (this.loading !== loading) return;
-      this.show(view, next);
+      this.steadily(() => this.show(view, next, fresh));
     } catch (error) {
       if (this.loading !== loading) return;
       if (error instanceof Refusal && error.status === 401) return this.askForToken();
-      this.warn(error instanceof Refusal ? `Disconnected: ${error.message}. Trying again.` : "Disconnected from the server. Trying again.");
-      document.title = "Disconnected · Heatsink";
+      this.lose(error instanceof Refusal ? `Disconnected: ${error.message}. Trying again.` : "Disconnected from the server. Trying again.");
     }
     clearTimeout(this.timer);
     // A tab that nobody is looking at keeps only its title up to date.
-    this.timer = setTimeout(() => this.refresh(), document.hidden ? 10 * interval : interval);
+    this.timer = setTimeout(() => this.refresh(), document.hidden ? 10000 : interval);
   }
 
-  /** @param {string} view @param {DocumentFragment} next */
-  show(view, next) {
+  /** @param {() => void} change */
+  steadily(change) {
+    keepPlace(this.main, change);
+  }
+
+  /** @param {string} view @param {DocumentFragment} next @param {boolean} [fresh] */
+  show(view, next, fresh) {
     if (view !== this.shown) this.main.replaceChildren();
+    if (!fresh) keepRows(this.main, next);
+    this.frame(next);
     update(this.main, next);
     this.shown = view;
     this.shownAt = new Date();
     this.signIn.hidden = true;
     this.warn("");
     document.title = `${this.main.querySelector("h1")?.textContent} · Heatsink`;
+  }
+
+  /**
+   * Takes from a view the parts that belong around it.
+   * @param {DocumentFragment} next
+   */
+  frame(next) {
+    const [notes, holder] = [next.getElementById("notes"), next.getElementById("holder")];
+    notes?.remove();
+    holder?.remove();
+    const contents = new DocumentFragment();
+    contents.append(...(notes?.children ?? []));
+    update(this.notes, contents);
+    say(this.holder, holder?.textContent ?? "");
+    document.body.classList.toggle("named", !this.holder.hidden);
+    document.body.classList.toggle("viewer", holder?.hasAttribute("data-viewer") ?? true);
+    this.signOut.hidden = !hasToken();
+  }
+
+  /** @param {string} why */
+  lose(why) {
+    this.steadily(() => this.warn(why));
+    document.title = "Disconnected · Heatsink";
   }
 
   /** @param {string} why the view is out of date, if it is */
@@ -100,6 +149,7 @@ export class LiveView {
   askForToken() {
     this.stop();
     this.main.replaceChildren();
+    this.frame(new DocumentFragment());
     this.shownAt = undefined;
     this.warn("");
     say(find("#sign-in-problem", HTMLElement), hasToken() ? "That token is wrong." : "");

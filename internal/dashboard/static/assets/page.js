@@ -1,89 +1,107 @@
 // What the page's buttons do. A button says which action it is in a data attribute.
 
+import {confirm} from "./confirm.js";
 import {find, say} from "./dom.js";
 import {InterventionForm} from "./form.js";
 import {LiveView} from "./live.js";
-import {explain, progress, request} from "./server.js";
+import {changeTimeout, explain, progress, request, within} from "./server.js";
 
 class Page {
   view = new LiveView();
-  form = new InterventionForm((text) => this.done(text, "ok"));
+  form = new InterventionForm((text, level) => this.done(text, level));
   outcome = find("#outcome", HTMLElement);
   fading = 0;
+  /** How many replays this page has under way. */
+  replaying = 0;
 
   start() {
     this.view.start();
-    addEventListener("hashchange", () => this.outcome.classList.contains("bad") && say(this.outcome, ""));
+    addEventListener("hashchange", () => this.outcome.matches(".bad, .warn") && say(this.outcome, ""));
     document.addEventListener("click", ({target}) => {
       if (target instanceof HTMLButtonElement) this.act({...target.dataset}).catch((error) => this.done(explain(error), "bad"));
     });
   }
 
   /** @param {Record<string, string | undefined>} button */
-  async act({intervene, undo, apply, replay, ask = ""}) {
-    if (intervene) {
-      this.form.open(JSON.parse(intervene));
-    } else if (undo && (await this.confirm(ask, "Undo"))) {
-      await request(`v1/interventions/${encodeURIComponent(undo)}`, {method: "DELETE"});
-      this.done(`Intervention ${undo} is undone.`, "ok");
-    } else if (apply && (await this.confirm(ask, "Apply"))) {
-      await request(`v1/incidents/${encodeURIComponent(apply)}/apply`, {method: "POST"});
+  async act({intervene, undo, apply, replay, stop, ask = "", what = "", back = ""}) {
+    if (intervene) this.form.open(JSON.parse(intervene));
+    if (undo) await this.undo(undo, what, back, ask);
+    if (replay) await this.replay(JSON.parse(replay), ask);
+    if (apply && (await confirm("Apply", ask))) {
+      await change("POST", `v1/incidents/${encodeURIComponent(apply)}/apply`);
       this.done(`Applied: ${ask}`, "ok");
-    } else if (replay && (await this.confirm(ask, "Replay"))) {
-      await this.replay({...JSON.parse(replay), rate: find("#pace input", HTMLInputElement).valueAsNumber});
+    }
+    if (stop) {
+      await change("DELETE", `v1/jobs/replays/${encodeURIComponent(stop)}`);
+      if (this.replaying === 0) this.done("The replay is stopping. The rest stay held.", "ok");
     }
   }
 
-  /**
-   * Rows move under the pointer, so every change is confirmed in words.
-   * @param {string} question @param {string} verb
-   * @returns {Promise<boolean>}
-   */
-  confirm(question, verb) {
-    const dialog = find("#confirm", HTMLDialogElement);
-    find("#question", HTMLElement).textContent = question;
-    find("#agree", HTMLElement).textContent = verb;
-    find("#pace", HTMLElement).hidden = find("#pace input", HTMLInputElement).disabled = verb !== "Replay";
-    dialog.showModal();
-    // The close event comes a frame late, and could answer the next question.
-    return new Promise((resolve) => {
-      dialog.onsubmit = ({submitter}) => resolve(submitter?.id === "agree");
-      dialog.addEventListener("cancel", () => resolve(false), {once: true});
-    });
+  /** @param {string} id @param {string} what @param {string} back @param {string} warning */
+  async undo(id, what, back, warning) {
+    const answer = await confirm("Undo", `Undo ${what}? ${warning}`, back);
+    if (!answer) return;
+    await change("DELETE", `v1/interventions/${encodeURIComponent(id)}?restore=${answer.restore}`, answer.reason);
+    this.done(`Undone: ${what}.${answer.restore ? ` Back in force: ${back}.` : ""}`, "ok");
   }
 
-  /** @param {object} json */
-  async replay(json) {
+  /** @param {object} filter @param {string} question */
+  async replay(filter, question) {
+    const answer = await confirm("Replay", question);
+    if (!answer) return;
+    const {rate, reason} = answer;
     let done = 0;
+    this.replaying++;
+    this.report("Replaying. Closing this page stops it, and the rest stay held.", "");
     try {
-      for await (const p of progress(await request("v1/jobs/replay", {method: "POST", json}))) {
+      for await (const p of progress(await request("v1/jobs/replay", {method: "POST", json: {...filter, rate}, reason}))) {
+        if (p.finished || p.error) return this.done(...replayed(p));
+        if (done === 0) this.view.resume(true);
         done = p.done;
-        if (p.error) return this.done(`The replay stopped after ${done} jobs: ${p.error}`, "bad");
-        if (p.finished && p.skipped) {
-          return this.done(`Replayed ${done}. A quarantine rule still matches ${p.skipped}, which stay held: undo the rule first.`, "bad");
-        }
-        if (p.finished) return this.done(`Replayed ${done} of ${p.total}.`, "ok");
-        this.report(`Replaying: ${done} of ${p.total}. Closing this page stops it; the rest stay held.`, "");
       }
     } catch (error) {
       if (done === 0) throw error;
+    } finally {
+      this.replaying--;
     }
-    this.done(`The replay broke off after ${done} jobs or more. The rest stay held; replay again to carry on.`, "bad");
+    this.done(`The replay broke off after ${jobs(done)} or more. The rest stay held; replay again to carry on.`, "bad");
   }
 
   /** @param {string} text @param {string} level */
   report(text, level) {
     clearTimeout(this.fading);
-    this.outcome.className = `note ${level}`;
-    say(this.outcome, text);
+    this.view.steadily(() => {
+      this.outcome.className = `note ${level}`;
+      say(this.outcome, text);
+    });
   }
 
-  /** @param {string} text @param {"ok" | "bad"} level */
+  /** @param {string} text @param {string} level */
   done(text, level) {
     this.report(text, level);
-    if (level === "ok") this.fading = setTimeout(() => say(this.outcome, ""), 15000);
+    if (level === "ok") this.fading = setTimeout(() => this.report("", ""), 15000);
     this.view.resume(true);
   }
+}
+
+/** @param {string} method @param {string} path @param {string} [reason] */
+function change(method, path, reason) {
+  return request(path, {method, reason, signal: within(changeTimeout)});
+}
+
+/** @param {number} n */
+const jobs = (n) => `${n.toLocaleString("en")} ${n === 1 ? "job" : "jobs"}`;
+
+/**
+ * Words the last line of a replay, with its level.
+ * @param {import("./server.js").Progress} p
+ * @returns {[string, string]}
+ */
+function replayed({done, skipped, stopped, error}) {
+  if (stopped) return [`The replay was ${error} after ${jobs(done)}. The rest stay held.`, "warn"];
+  if (error) return [`The replay failed after ${jobs(done)}: ${error}`, "bad"];
+  if (skipped) return [`Replayed ${jobs(done)}. A quarantine still holds ${jobs(skipped)}: undo it first.`, "bad"];
+  return done === 0 ? ["No such job is held any more.", "warn"] : [`Replayed ${jobs(done)}.`, "ok"];
 }
 
 new Page().start();

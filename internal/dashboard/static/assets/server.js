@@ -16,6 +16,34 @@ export function setToken(token) {
   sessionStorage.setItem(tokenKey, token.trim());
 }
 
+export function forgetToken() {
+  sessionStorage.removeItem(tokenKey);
+}
+
+const actorKey = "heatsink-actor";
+
+/**
+ * Ties a dialog's field for a name to the one that changes are made under. A named token overrules it.
+ * @param {HTMLElement} dialog
+ */
+export function sign(dialog) {
+  const field = /** @type {HTMLInputElement} */ (dialog.querySelector(".signature input"));
+  field.value = localStorage.getItem(actorKey) ?? "";
+  field.oninput = () => localStorage.setItem(actorKey, field.value.trim());
+}
+
+/** How long a change may take, in milliseconds, before the person may try again. */
+export const changeTimeout = 5000;
+
+/**
+ * Returns a signal that gives up after so many milliseconds.
+ * @param {number} timeout
+ */
+export function within(timeout, controller = new AbortController()) {
+  setTimeout(() => controller.abort(), timeout);
+  return controller.signal;
+}
+
 export function hasToken() {
   return sessionStorage.getItem(tokenKey) !== null;
 }
@@ -23,11 +51,12 @@ export function hasToken() {
 /**
  * Paths are relative, so that the page works under a prefix behind a reverse proxy.
  * @param {string} path
- * @param {RequestInit & {json?: object}} options
+ * @param {RequestInit & {json?: object, reason?: string}} options
  * @returns {Promise<Response>}
  */
-export async function request(path, {json, ...init} = {}) {
-  const headers = new Headers({"Heatsink-Actor": "dashboard"});
+export async function request(path, {json, reason, ...init} = {}) {
+  const headers = new Headers({"Heatsink-Actor": encodeURIComponent(localStorage.getItem(actorKey) || "dashboard")});
+  if (reason) headers.set("Heatsink-Reason", encodeURIComponent(reason));
   if (hasToken()) {
     // A header holds bytes, and a token may hold any text.
     const bytes = new TextEncoder().encode(`Bearer ${sessionStorage.getItem(tokenKey)}`);
@@ -57,7 +86,7 @@ export async function fragment(path, init) {
   return template.content;
 }
 
-/** @typedef {{done: number, total: number, skipped: number, finished?: boolean, error?: string}} Progress */
+/** @typedef {{done: number, total: number, skipped: number, finished?: boolean, stopped?: boolean, error?: string}} Progress */
 
 /**
  * Reads the lines of progress of long work.
@@ -79,5 +108,5 @@ export async function* progress(response) {
  */
 export function explain(error) {
   if (error instanceof Refusal) return `Refused: ${error.message}`;
-  return "The server did not answer, so this may or may not have been done.";
+  return "The server did not answer, so this may or may not have been done. You can try again.";
 }
