@@ -25,10 +25,11 @@ jobs:
   listen: 127.0.0.1:6381
   redis: redis://127.0.0.1:7009
   tenant: {default: args.0, "Billing::ReportJob": cattr.tenant_id}
+  tenant_weights: {acme: 3, 42: 0.5}
 shells:
   buffer: {redis: "redis://127.0.0.1:7009/1"}
 `, nil)
-	if j := cfg.Jobs; j.MinPostpone != time.Minute || j.Tenant["Billing::ReportJob"] != "cattr.tenant_id" || cfg.Shells["buffer"].Redis.IsZero() {
+	if j := cfg.Jobs; j.MinPostpone != time.Minute || j.TenantWeights["42"] != 0.5 || j.Tenant["Billing::ReportJob"] != "cattr.tenant_id" || cfg.Shells["buffer"].Redis.IsZero() {
 		t.Errorf("%+v", cfg.JobControl)
 	}
 	mustParse(t, "redis: {shards: {a: 'h:1'}}\njobs: {quarantine: 'rediss://q'}\ntls: {redis: {server_name: q}}", nil)
@@ -41,6 +42,8 @@ func TestJobsMistakes(t *testing.T) {
 		"jobs: {system: celery, redis: 'h:1', queues: ['']}":                           "jobs.queues: has a name that is empty",
 		"jobs: {redis: 'h:1', queues: [a]}":                                            "jobs.queues: is not needed",
 		"jobs: {system: rq, redis: 'h:1'}":                                             "jobs.system: must be sidekiq, celery or asynq",
+		"jobs: {redis: 'h:1', tenant: {default: args.0}, tenant_weights: {42: 0}}":     "jobs.tenant_weights.42: must be from 0.001",
+		"jobs: {redis: 'h:1', tenant_weights: {acme: 3}}":                              "jobs.tenant_weights: needs jobs.tenant",
 		"jobs: {system: sidekiq}":                                                      "jobs.redis: is missing: give",
 		"redis: {shards: {a: 'h:1', b: 'h:2'}}\njobs: {}":                              "cannot share several shards",
 		"redis: {cluster: ['h:1']}\njobs: {}":                                          "or a cluster",

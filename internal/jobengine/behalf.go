@@ -23,14 +23,16 @@ func forbidden(err error) bool { return client.HasCode(err, "NOPERM", "ERR") }
 // itself, it runs as the node.
 func (e *Engine) evalFor(c *call.Call, s client.Script, args client.Args) (resp.Raw, error) {
 	ctx := context.WithoutCancel(e.life)
-	reply, err := e.source.As(c.Batch.Identity).Eval(ctx, s, args)
-	if !forbidden(err) {
-		return reply, err
+	if !e.dealer.busy() || e.mayScript(c) { // A deal must not be refused halfway.
+		reply, err := e.source.As(c.Batch.Identity).Eval(ctx, s, args)
+		if !forbidden(err) {
+			return reply, err
+		}
 	}
 	if err := e.permits(c); err != nil {
 		return nil, err
 	}
-	reply, err = e.source.Eval(ctx, s, args)
+	reply, err := e.source.Eval(ctx, s, args)
 	if forbidden(err) {
 		return nil, fmt.Errorf("%w: %s", errNoScripts, reply.Bytes())
 	}
@@ -139,14 +141,27 @@ func (e *Engine) copyAndRun(ctx context.Context, c *call.Call, args client.Args)
 const probe = `redis.call('HDEL', KEYS[1], '') redis.call('ZCARD', KEYS[2]) redis.call('SCARD', KEYS[2])
 return redis.call('TIME')`
 
+// dealProbe comes before probe while there are fair queues, and tries each command that those take.
+const dealProbe = `local call, key = redis.call, KEYS[3]
+call('UNLINK', key) call('RPUSH', key, 0) call('LSET', key, 0, 0) call('LLEN', key) call('LINDEX', key, 0)
+call('LRANGE', key, 0, 0) call('LPOS', key, 0) call('LREM', key, 0, 0) call('RPOP', key)
+call('ZADD', key, 0, 0) call('ZRANGE', key, 0, 0) call('ZCOUNT', key, 0, 0) call('ZSCORE', key, 0) call('ZREM', key, 0)
+call('HSET', key, 0, 0) call('HINCRBY', key, 0, 0) call('HGET', key, 0) call('HMGET', key, 0) call('HDEL', key, 0)
+`
+
 // mayScript reports whether a client may run the engine's scripts, for where a refusal would
 // come too late. Redis is asked once for each connection.
 func (e *Engine) mayScript(c *call.Call) bool {
 	w, id := e.workerOf(c.Batch.Client), c.Batch.Identity
-	if w.scriptsAs != id {
-		_, err := e.source.As(id).Ask(e.life, "EVAL", probe, 2, e.keys.own+"takers", e.keys.own+"none")
+	script, allowed := probe, &w.scriptsAs
+	if e.dealer.busy() {
+		script, allowed = dealProbe+probe, &w.dealsAs
+	}
+	if *allowed != id {
+		own := e.keys.own
+		_, err := e.source.As(id).Ask(e.life, "EVAL", script, 3, own+"takers", own+"none", own+"probe")
 		if err == nil {
-			w.scriptsAs = id
+			*allowed = id
 		}
 		return !forbidden(err) // Any other trouble will befall the command too.
 	}
@@ -166,10 +181,10 @@ func (e *Engine) mayMulti(c *call.Call) bool {
 
 // A worker is what the engine remembers of a connection. That connection's goroutine owns it.
 type worker struct {
-	scriptsAs, multiAs backend.Identity // as whom it is known to be allowed those
-	polls              []string         // the keys that it pops from without blocking
-	hasFetched         bool
-	foundNothing       bool
+	scriptsAs, dealsAs, multiAs backend.Identity // as whom it is known to be allowed those
+	polls                       []string         // the keys that it pops from without blocking
+	hasFetched                  bool
+	foundNothing                bool
 }
 
 // maxPolls bounds worker.polls.

@@ -24,6 +24,8 @@ import (
 //	replays      a hash of the replays under way, and stop:ID who has asked one to stop
 //	rules        a hash of the rules in force; with ended and edition, see Ledger
 //
+// The keys of fair queues are in fair.go.
+//
 // A NAME is STATE/ACTION/RULE/LANE/SYSTEM/QUEUE/CLASS/TENANT, each percent-encoded. For jobs
 // that have either, /PRIORITY/DUE follows.
 // An entry is the time it was held in Unix milliseconds, a space, the job's ID

@@ -66,7 +66,7 @@ func TestFindPurgeAndEvacuate(t *testing.T) {
 	must(n.Evacuate(ctx, 0, nil))
 	sameJobs(t, sorted(queued(n.redis, "default")), sorted(slices.Concat(batch("a", 20), batch("c", 20), batch("d", 20))))
 	for _, key := range n.redis.Do("KEYS", "heatsink:*").Elems {
-		if kind := strings.Split(key.Text, ":")[2]; !slices.Contains([]string{"matched", "traffic", "lock", "paced"}, kind) {
+		if kind := strings.Split(key.Text, ":")[2]; !slices.Contains([]string{"matched", "traffic", "lock", "paced", "seen"}, kind) {
 			t.Errorf("%s is left", key.Text)
 		}
 	}

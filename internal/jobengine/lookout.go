@@ -92,13 +92,23 @@ func (l *lookout) crowded(keys client.Args) bool {
 func (l *lookout) watch(key string, blocks bool) {
 	for l.wanted(key) {
 		// Looking again before they have tried would wake others for the same jobs.
-		for _, w := range l.wake(key, l.look(key, blocks)) {
+		for _, w := range l.wake(key, l.withLanes(key, l.look(key, blocks))) {
 			select {
 			case <-w.tried:
 			case <-l.life.Done():
 			}
 		}
 	}
+}
+
+// withLanes adds the jobs that will follow those of a fair queue's own list.
+func (l *lookout) withLanes(key string, jobs int) int {
+	list, ok := l.lists.QueueOf([]byte(key))
+	if !ok || jobs == 0 || !l.dealer.hasLanes(list) {
+		return jobs
+	}
+	more, _ := l.dealer.inLanes(l.life, list) // The next look makes up for a failure.
+	return jobs + more
 }
 
 // wanted reports whether anyone waits for a list, and otherwise ends its watch.

@@ -79,7 +79,7 @@ func (l *lengths) relative() map[Lane]float64 {
 type pricer struct {
 	*dealer
 	lock    *lock
-	opened  time.Time // when the window began
+	opened  time.Time           // when the window began
 	lengths map[string]*lengths // by queue, since workers do not say which priority a job had
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/client"
+	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -22,8 +23,16 @@ func (s *stage) showLanes(c *call.Call) bool {
 		c.Rewrite(client.Args{}.And("EVAL", s.dealer.view.Source(), args)...)
 		return true
 	}
-	c.TakeOver(func(_ context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
-		reply, err := s.evalFor(c, s.dealer.view, args)
+	c.TakeOver(func(ctx context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
+		if c.Cmd.Is(command.Write) {
+			return answer(s.evalFor(c, s.dealer.view, args))
+		}
+		// An autoscaler's user may have nothing but this command, so Redis is asked with it.
+		reply, outcome := c.Batch.Client.Do(ctx, c.Args...)
+		if reply.IsError() {
+			return reply, outcome
+		}
+		reply, err := s.source.AskEval(s.life, s.dealer.view, args)
 		if err == nil && reply.IsNull() {
 			reply = resp.Null(c.Batch.Identity.Protocol, '$')
 		}

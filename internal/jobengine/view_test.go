@@ -125,6 +125,22 @@ func TestAUserWhoMayNotDeleteAQueueDeletesNoLane(t *testing.T) {
 	sameJobs(t, fetchMany(t, conn, 10), batch("a", 10))
 }
 
+func TestUsersWithFewCommandsSeeAndEmptyAFairQueue(t *testing.T) {
+	n := start(t, jobengine.Options{}, fair())
+	signIn := func(user string, rights ...string) *testenv.RedisConn {
+		n.redis.Do(append([]string{"ACL", "SETUSER", user, "on", ">secret"}, rights...)...)
+		conn := n.dial()
+		must(conn.Do("AUTH", user, "secret"))
+		return conn
+	}
+	enqueue(t, n.dial(), batch("a", 20)...)
+	awaitTakenIn(t, n.redis, "default")
+	scaler := signIn("scaler", "~queue:*", "+llen", "+ping")
+	equal(t, "the length", must(scaler.Do("LLEN", "queue:default")).Text, "20")
+	equal(t, "whether LINDEX is refused", must(scaler.Do("LINDEX", "queue:default", "0")).IsError(), true)
+	sameJobs(t, fetchMany(t, signIn("worker", "~*", "+@all", "-hincrby"), 20), batch("a", 20))
+}
+
 func TestAQueuesDepthAndWaitAreTheSameOnceItIsFair(t *testing.T) {
 	hourAgo := time.Now().Add(-time.Hour)
 	for name, c := range map[string]struct {

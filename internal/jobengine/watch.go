@@ -129,7 +129,7 @@ func (w *watcher) step(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return idle, err
 	}
-	lists = slices.Concat(lists, *w.sweeper.active.Load())
+	lists = slices.Concat(lists, *w.sweeper.active.Load(), *w.dealer.known.Load())
 	lists = slices.Compact(slices.Sorted(slices.Values(lists)))
 	before, next := w.last.Load(), &watch{time.Now(), map[string]*watched{}}
 	for some := range slices.Chunk(lists[:min(len(lists), maxWatched)], 64) {
