@@ -33,6 +33,13 @@ class ImportJob
   def flag = File.join(ENV.fetch("FLAGS"), "drain")
 end
 
+# Holds a worker for 0.1 s, and costs the database nothing.
+class ExportJob
+  include Sidekiq::Job
+
+  def perform(_tenant, _label) = File.exist?(File.join(ENV.fetch("FLAGS"), "drain")) || sleep(0.1)
+end
+
 # Quick, until a tenant's query plan goes bad.
 class ReportJob
   include Sidekiq::Job

@@ -33,12 +33,13 @@ func scenarios() []scenario {
 	for _, f := range faults() {
 		all = append(all, scenario{f.name, f.play})
 	}
+	all = append(all, scenario{"queue-flood", queueFlood})
 	return append(all, scenario{"even-rise", evenRise}, scenario{"no-culprit", noCulprit}, scenario{"traces", traces}, scenario{"soak", soak})
 }
 
 func main() {
 	var p plan
-	only := flag.String("only", ".", "play the scenarios that match: viral-key, tenant-flood, write-heavy, bad-query, even-rise, no-culprit, traces, soak")
+	only := flag.String("only", ".", "play the scenarios that match: viral-key, tenant-flood, write-heavy, bad-query, queue-flood, even-rise, no-culprit, traces, soak")
 	flag.DurationVar(&p.warm, "warm", 15*time.Second, "ordinary traffic before each incident; autopilot needs ten seconds")
 	flag.DurationVar(&p.lasts, "for", 26*time.Second, "how long each incident goes on; without protection, half of that")
 	flag.DurationVar(&p.soak, "soak", 20*time.Minute, "how long the soak lasts")
