@@ -52,6 +52,9 @@ const queueWaitSignal = "queue_wait"
 // QueueFloods raises an alarm for each queue in which others wait because of one tenant or class.
 // The zero value is ready to use.
 type QueueFloods struct {
+	// Direct says that apps and workers connect straight to Redis, and so would not see the jobs in lanes.
+	Direct bool
+
 	blamed map[string]subject // by queue, in the last sample
 }
 
@@ -66,7 +69,7 @@ func (f *QueueFloods) Judge(queues []Queue) (alarms []Alarm) {
 		for _, byClass := range []bool{false, true} {
 			s := q.suspect(byClass)
 			if s.floods(goesOn && s.subject == before) {
-				blamed[q.Name], alarms = s.subject, append(alarms, s.alarm(q.Name))
+				blamed[q.Name], alarms = s.subject, append(alarms, s.alarm(q.Name, f.Direct))
 				break
 			}
 		}
@@ -141,14 +144,14 @@ func (s suspect) floods(goesOn bool) bool {
 		share >= s.least && s.own.Count >= timesNext*s.next && unusual
 }
 
-func (s suspect) alarm(queue string) Alarm {
-	c := apiv1.Culprit{Tenant: s.tenant, Text: "tenant " + s.tenant, Strong: true}
+func (s suspect) alarm(queue string, direct bool) Alarm {
+	c := apiv1.Culprit{Tenant: s.tenant, Text: "tenant " + s.tenant, Strong: !direct}
 	if s.tenant == "" {
 		c.Class, c.Text = s.class, "class "+s.class
 	}
 	count := humanize.Comma(int64(round(s.own.Count)))
 	rule := &apiv1.JobRule{Action: "fair", Queue: queue}
-	return Alarm{
+	a := Alarm{
 		Kind: apiv1.IncidentQueueFlood, Subject: queue, Culprit: c,
 		Summary: fmt.Sprintf("Others' jobs in queue %s waited behind about %s of %s.", queue, count, c.Text),
 		Signal: apiv1.IncidentSignal{
@@ -166,4 +169,9 @@ func (s suspect) alarm(queue string) Alarm {
 			Command: "heatsink jobs rule fair", Flags: []Flag{{"queue", queue}},
 		},
 	}
+	if direct {
+		a.Evidence = append(a.Evidence, "Autopilot leaves this to a person, because jobs do not pass through Heatsink: "+
+			"the app would see the queue as nearly empty, and its workers would depend on a node.")
+	}
+	return a
 }

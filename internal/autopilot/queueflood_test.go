@@ -59,6 +59,16 @@ func TestWhoIsBlamedForALongQueue(t *testing.T) {
 	}
 }
 
+func TestAQueueIsNotMadeFairUnaskedBehindTheAppsBack(t *testing.T) {
+	kinds := []Queued{evenly("SyncJob", "acme", 50_000, 0), evenly("SyncJob", "b", 10, 0)}
+	for _, direct := range []bool{false, true} {
+		alarms := (&QueueFloods{Direct: direct}).Judge([]Queue{{Name: "q", Kinds: kinds}})
+		if len(alarms) != 1 || alarms[0].Culprit.Strong == direct {
+			t.Errorf("direct: %t, and the alarms are %+v", direct, alarms)
+		}
+	}
+}
+
 func TestAQueueFloodLastsUntilOthersNoLongerWait(t *testing.T) {
 	var f QueueFloods
 	flood := Queued{Class: "SyncJob", Tenant: "acme", Count: 5000, Older: 2500, Waited: time.Minute}

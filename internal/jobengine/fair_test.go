@@ -67,22 +67,22 @@ func awaitOrdinary(t *testing.T, redis *testenv.Redis) {
 
 func TestTenantsTakeTurnsInABacklogThatWasThere(t *testing.T) {
 	n := start(t, jobengine.Options{})
-	conn, loud, quiet, late := n.dial(), batch("loud", 2000), batch("a b/é", 20), batch("late", 5)
+	conn, loud, quiet, late := n.dial(), batch("loud", 600), batch("a b/é", 20), batch("late", 5)
 	enqueue(t, conn, slices.Concat(loud, quiet)...)
 	n.rule(fair())
 	awaitTakenIn(t, n.redis, "default")
 	equal(t, "held jobs", n.held(""), 0)
-	equal(t, "where a job in a lane is", must(n.Find(t.Context(), "loud-1500"))[0].State, jobengine.Queued)
-	equal(t, "the backlog", must(n.Top(t.Context()))[0].Backlog, 2000)
+	equal(t, "where a job in a lane is", must(n.Find(t.Context(), "loud-500"))[0].State, jobengine.Queued)
+	equal(t, "the backlog", must(n.Top(t.Context()))[0].Backlog, 600)
 
 	ran := fetchMany(t, conn, 42)
 	sameJobs(t, of("a b/é", ran), quiet)
-	ran = append(ran, fetchMany(t, conn, 500)...)
+	ran = append(ran, fetchMany(t, conn, 100)...)
 	enqueue(t, conn, late...)
 	awaitTakenIn(t, n.redis, "default")
 	next := fetchMany(t, conn, 6)
 	near(t, "the turns of a tenant that was idle, which has saved up none", len(of("late", next)), 3, 1)
-	ran = slices.Concat(ran, next, fetchMany(t, conn, 2025-548))
+	ran = slices.Concat(ran, next, fetchMany(t, conn, 625-len(ran)-len(next)))
 	sameJobs(t, of("loud", ran), loud)
 	sameJobs(t, of("late", ran), late)
 	awaitOrdinary(t, n.redis)
@@ -155,7 +155,7 @@ func TestTwoNodesShareOneFairQueue(t *testing.T) {
 		all       []string
 	)
 	for i, n := range []*node{a, b, a, b} {
-		conn, payloads := n.dial(), batch(strconv.Itoa(i), 400)
+		conn, payloads := n.dial(), batch(strconv.Itoa(i), 150)
 		all = append(all, payloads...)
 		producers.Go(func() {
 			for some := range slices.Chunk(payloads, 7) {
@@ -241,13 +241,13 @@ func TestALimitAboveTheWorkersPaceGivesNoMoreTurns(t *testing.T) {
 	conn := n.dial()
 	enqueue(t, conn, batch("quiet", 100)...)
 	awaitTakenIn(t, n.redis, "default")
-	enqueue(t, conn, batch("loud", 1000)...)
-	n.awaitHeld(jobengine.Parked, 500)
+	enqueue(t, conn, batch("loud", 100)...)
+	n.awaitHeld(jobengine.Parked, 36)
 	awaitTakenIn(t, n.redis, "default")
 	ran := fetchMany(t, conn, 100)
 	near(t, "the starts of the tenant with no limit", len(of("quiet", ran)), 50, 2)
-	ran = append(ran, fetchMany(t, conn, 1000)...)
-	sameJobs(t, of("loud", ran), batch("loud", 1000))
+	ran = append(ran, fetchMany(t, conn, 100)...)
+	sameJobs(t, of("loud", ran), batch("loud", 100))
 }
 
 func TestTheWorkersTimeIsShared(t *testing.T) {

@@ -1,7 +1,7 @@
 
 -- The engine's operations. This text follows move.lua.
 local ops = {}
-local slack, passLife, hour = 100, 60000, 3600000
+local slack, passLife, hour, fairPasses = 100, 60000, 3600000, 64
 
 local function num() return tonumber(arg()) end
 
@@ -168,8 +168,7 @@ end
 -- This returns the end to use, and what records how many used it.
 local function entrance(l, queue, passes)
   local waiting = queue ~= '' and call('LINDEX', queue, -passes - 1)
-  -- In a fair queue they wait for their tenant's turn.
-  if not waiting or call('EXISTS', P .. 'fair:' .. queue) == 1 then return 'LPUSH' end
+  if not waiting then return 'LPUSH' end
   local key, job = P .. 'overtaken:' .. l.gate .. ' ' .. queue, redis.sha1hex(waiting)
   local last = call('HMGET', key, 'job', 'by')
   local by, worth = tonumber(last[2]) or 0, math.max(l.ahead, l.concurrency)
@@ -188,7 +187,12 @@ function ops.release()
   local n, first = turns(l)
   if l.interval > 0 then room = l.ahead - (queue ~= '' and call('LLEN', queue) == 0 and 0 or passes) end
   if l.concurrency > 0 then room = math.min(room, l.concurrency - live(l.slots) - passes) end
-  local push, overtook = entrance(l, queue, passes)
+  local push, overtook = 'LPUSH', nil
+  if call('EXISTS', P .. 'fair:' .. queue) == 1 then
+    room = math.min(room, fairPasses - passes) -- They wait for their tenant's turn, and must not outlast their passes.
+  else
+    push, overtook = entrance(l, queue, passes)
+  end
   local moved, bin = move(math.min(n, room), push)
   for _, i in ipairs(moved) do
     if ARGV[at + i] then call('ZADD', l.passes, now + passLife, ARGV[at + i]) end

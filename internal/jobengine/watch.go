@@ -83,10 +83,10 @@ func (w *watcher) init(e *Engine) {
 	w.last.Store(new(watch))
 }
 
-// Queues returns the state of each list of jobs, and reports false if that is not known.
+// Queues returns the state of each list of jobs, and reports false if that is not known. A ClientSystem has none.
 func (e *Engine) Queues() ([]QueueState, bool) {
 	last := e.watcher.last.Load()
-	if time.Since(last.at) > 5*idle {
+	if e.lists != nil && time.Since(last.at) > 5*idle {
 		return nil, false
 	}
 	states := make([]QueueState, 0, len(last.lists))

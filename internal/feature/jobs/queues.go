@@ -14,7 +14,12 @@ import (
 )
 
 // Floods returns the source of queue_flood incidents.
-func (j *Feature) Floods() autopilot.Source { return &floods{engine: j.engine} }
+func (j *Feature) Floods() autopilot.Source {
+	return &floods{j.engine, autopilot.QueueFloods{Direct: j.Controlled() && !j.onWire()}}
+}
+
+// onWire reports whether apps and workers can reach the jobs through this node.
+func (j *Feature) onWire() bool { return j.cfg.Listen != "" || j.cfg.Redis.IsZero() }
 
 type floods struct {
 	engine *jobengine.Engine // nil if jobs are not configured

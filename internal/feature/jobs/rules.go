@@ -90,8 +90,8 @@ func (j *Feature) loosened(req apiv1.InterventionRequest) string {
 
 // checkRule refuses a rule that is not valid, or that names what is not there.
 func (j *Feature) checkRule(ctx context.Context, rule jobs.Rule) error {
-	cfg, stores := j.cfg, j.opts.Stores.Names()
-	onWire := cfg.Listen != "" || cfg.Redis.IsZero() // middleware may name the tenant itself
+	stores := j.opts.Stores.Names()
+	onWire := j.onWire() // middleware may name the tenant itself
 	err := rule.Validate()
 	switch {
 	case err != nil:
