@@ -71,6 +71,7 @@ func (m *Meter) Run(ctx context.Context, audited func()) {
 			return
 		case <-tick:
 		}
+		m.adapt()
 		active, due := m.active.Swap(false), m.due()
 		done := make(chan struct{}, len(due))
 		for shard, b := range due {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"math/bits"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,8 +38,11 @@ type Meter struct {
 	seed maphash.Seed
 	// active means that a client has sent something since the last audit.
 	active atomic.Bool
-	// watched has the shapes of which every call is noted, or is nil.
+	// watched has the shapes whose prompt calls are noted too, or is nil.
 	watched atomic.Pointer[map[uint64]bool]
+	// One minor call in 2^halvings is noted. minors counts them all.
+	halvings atomic.Int32
+	minors   atomic.Int64
 
 	mu    sync.Mutex
 	books map[*backend.Shard]*book
@@ -87,6 +91,7 @@ func (m *Meter) Settle(_ context.Context, b *call.Batch) {
 type sighting struct {
 	*call.Call
 	hash    uint64
+	weight  int // the calls that it stands for
 	bytes   int
 	sized   time.Duration // what its size suggests, if it is large
 	took    time.Duration // the most that it can have taken
@@ -115,11 +120,34 @@ func (m *Meter) consider(c, carrier *call.Call) {
 	if !timed {
 		s.took = min(s.took, maxOversize*s.sized)
 	}
-	s.hash = m.hash(c, s.sized)
+	// Minor calls can be many, so they are sampled. A late one may be the only sign of a watched shape.
+	minor := s.sized < minorSize && s.took < slowCall
+	stride := 1 << m.halvings.Load()
+	drawn := !minor || rand.Int()&(stride-1) == 0
+	if !drawn && (!late || watched == nil) {
+		return
+	}
+	s.hash, s.weight = m.hash(c, s.sized), 1
 	s.watched = watched != nil && (*watched)[s.hash]
-	if large || late || s.watched {
+	switch {
+	case !minor || late && s.watched:
+		m.note(s)
+	case drawn && (large || late || s.watched):
+		s.weight = stride
+		m.minors.Add(int64(stride))
 		m.note(s)
 	}
+}
+
+const (
+	minorSize = 100 * time.Microsecond
+	// minorNotes is about how many minor calls are noted between two audits, at most.
+	minorNotes = 1000
+)
+
+// adapt fits the sampling to the minor calls since it last ran.
+func (m *Meter) adapt() {
+	m.halvings.Store(int32(bits.Len64(uint64(m.minors.Swap(0) / minorNotes))))
 }
 
 // hash tells shapes apart: a command or script, its keys, and roughly its size.

@@ -50,6 +50,23 @@ func TestAStormOfKeysCrowdsOutNeitherACostlyOneNorItsOwnCost(t *testing.T) {
 	}
 }
 
+func TestManyMinorCallsAreSampledAndStillAddUp(t *testing.T) {
+	m, shard := NewMeter(Options{}), new(backend.Shard)
+	batch := batchOf(shard, 100, "HGETALL k", array(100), 0)
+	for range 2 {
+		m.adapt()
+		clear(m.books)
+		for range 500 {
+			m.Settle(t.Context(), batch)
+		}
+	}
+	for _, sh := range m.books[shard].page.shapes {
+		if m.halvings.Load() == 0 || sh.sent < 37_000 || sh.sent > 63_000 { // seven deviations
+			t.Errorf("50,000 calls came to %d, with %d halvings", sh.sent, m.halvings.Load())
+		}
+	}
+}
+
 // BenchmarkMeter gives what the meter adds to a request, in batches of 16.
 func BenchmarkMeter(b *testing.B) {
 	for _, c := range []struct {
@@ -65,6 +82,10 @@ func BenchmarkMeter(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			const depth = 16
 			m, batch := NewMeter(Options{}), batchOf(new(backend.Shard), depth, c.command, c.reply, c.took)
+			for range 10_000 { // about a second's
+				m.Settle(b.Context(), batch)
+			}
+			m.adapt()
 			for b.Loop() {
 				m.Settle(b.Context(), batch)
 			}

@@ -20,7 +20,7 @@ type shape struct {
 	cmd    *command.Info
 	keys   []string
 	tenant string
-	// watched means that every call was noted, and not only the large and the late.
+	// watched means that prompt calls were noted too, and not only the large and the late.
 	watched bool
 
 	sent, saved, bytes int
@@ -50,13 +50,13 @@ const (
 )
 
 func (sh *shape) add(s sighting) {
-	sh.bytes += s.bytes
+	sh.bytes += s.weight * s.bytes
 	if s.saved {
-		sh.saved++
+		sh.saved += s.weight
 	} else {
-		sh.sent++
-		sh.sized += min(max(s.took, s.sized), maxOversize*s.sized)
-		sh.took += s.took
+		sh.sent += s.weight
+		sh.sized += time.Duration(s.weight) * min(max(s.took, s.sized), maxOversize*s.sized)
+		sh.took += time.Duration(s.weight) * s.took
 		sh.least, sh.most = min(sh.least, s.took), max(sh.most, s.took)
 	}
 
@@ -70,7 +70,7 @@ func (sh *shape) add(s sighting) {
 		addr, name := client.Who()
 		i, sh.senders = len(sh.senders), append(sh.senders, sender{id: id, addr: addr, name: name})
 	}
-	sh.senders[i].calls++
+	sh.senders[i].calls += s.weight
 	sh.senders[i].most = max(sh.senders[i].most, s.took)
 }
 
