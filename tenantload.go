@@ -18,7 +18,8 @@ type (
 
 // TenantOptions choose the tenants that [Client.Tenants] returns.
 type TenantOptions struct {
-	// Sort is "requests", the default, "reads", "writes", "bytes" or "share", a tenant's largest share of a shard.
+	// Sort is "requests", the default, "reads", "writes", "bytes", "cost" or "share", a tenant's largest
+	// share of a shard.
 	Sort string
 	// Limit is the number of tenants, up to 1,000. The default is 100.
 	Limit int

@@ -24,9 +24,7 @@ type charge struct {
 // pay for in time, and returns how long the batch must wait.
 func (s *Stage) charge(b *call.Batch, n *notes, buckets map[string]*bucket) (wait time.Duration) {
 	refused := false
-	for rest := b.Calls; len(rest) > 0; {
-		whole := rest[:wholeLen(rest)]
-		rest = rest[len(whole):]
+	for whole := range b.Wholes() {
 		from := len(n.charges)
 		n.charges = s.appendCharges(n.charges, whole, buckets)
 		due, short := s.pay(n.charges[from:], b.Now)
@@ -36,12 +34,7 @@ func (s *Stage) charge(b *call.Batch, n *notes, buckets map[string]*bucket) (wai
 		}
 		refused = true
 		n.charges = n.charges[:from]
-		if whole[0].InTx {
-			whole = whole[len(whole)-1:] // Answering EXEC refuses the transaction.
-		}
-		for _, c := range whole {
-			c.Answer(short.refusal)
-		}
+		call.Refuse(whole, short.refusal)
 	}
 	if refused {
 		// A refusal waits too: at once, it would let a flood take the proxy's CPU instead
@@ -50,17 +43,6 @@ func (s *Stage) charge(b *call.Batch, n *notes, buckets map[string]*bucket) (wai
 	}
 	return wait
 }
-
-// wholeLen returns how many calls make up the first command or transaction.
-func wholeLen(calls []*call.Call) int {
-	n := 1
-	for n < len(calls) && (calls[n].Piece || calls[n-1].InTx && !endsTransaction(calls[n-1])) {
-		n++
-	}
-	return n
-}
-
-func endsTransaction(c *call.Call) bool { return c.Cmd.Name == "exec" }
 
 // appendCharges adds one charge for each capped tenant whose keys are named.
 func (s *Stage) appendCharges(charges []charge, whole []*call.Call, buckets map[string]*bucket) []charge {
