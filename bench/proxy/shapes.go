@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"runtime"
 	"strings"
 	"time"
 
@@ -81,6 +82,7 @@ func cores(b *rig.Bench) {
 	r := b.Compare(
 		rig.Try("GOMAXPROCS=1", b.HeatsinkWith([]string{"GOMAXPROCS=1"}, nil, redis), l),
 		rig.Try("default", b.Heatsink(nil, redis), l),
+		rig.Try("every core always", b.HeatsinkWith([]string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())}, nil, redis), l),
 	)
 	b.AtLeast("throughput against one core", r[1].Throughput/r[0].Throughput, 1.2)
 }

@@ -67,7 +67,7 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 	defer helpers.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	helpers.Go(func() { governor.Run(ctx) })
+	helpers.Go(func() { governor.Run(ctx, node.Commands) })
 	helpers.Go(func() {
 		for {
 			select {

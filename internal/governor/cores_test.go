@@ -2,13 +2,12 @@ package governor
 
 import "testing"
 
-// live runs a process that would use demand cores on a machine that can spare some, and
-// returns how many looks it spent on each number of them.
-func live(c *cores, looks int, demand, spare float64) map[int]int {
+// live returns how many looks a process spends on each number of cores.
+func live(c *cores, looks int, with func(cores float64) look) map[int]int {
 	spent := map[int]int{}
 	for range looks {
 		spent[c.inUse]++
-		c.adapt(min(demand, spare, float64(c.inUse)))
+		c.adapt(with(float64(c.inUse)))
 	}
 	return spent
 }
@@ -18,20 +17,31 @@ func TestCoresFollowTheLoad(t *testing.T) {
 	for _, step := range []struct {
 		demand      float64
 		looks, want int
-	}{{0.7, 100, 1}, {1.5, 1, 2}, {1.5, 100, 2}, {30, 3, 12}, {0, 2, 12}, {9, 100, 12}, {0.3, 12, 1}} {
-		live(c, step.looks, step.demand, 12)
+	}{{0.6, 100, 1}, {1.3, 2, 2}, {1.3, 100, 2}, {30, 7, 12}, {0, 2, 12}, {11, 100, 12}, {0.3, 12, 1}} {
+		live(c, step.looks, func(cores float64) look { return look{used: min(step.demand, cores)} })
 		if c.inUse != step.want {
 			t.Fatalf("%d cores after %+v", c.inUse, step)
 		}
 	}
 }
 
-func TestCoresThatOthersUseAreSeldomTried(t *testing.T) {
-	c := &cores{most: 2, inUse: 1}
-	if spent := live(c, 1000, 5, 1.05); spent[2] == 0 || spent[2] > 200 {
-		t.Errorf("spent %v", spent)
-	}
-	if spent := live(c, 100, 5, 2); spent[1] > maxRest {
-		t.Errorf("once they were free, spent %v", spent)
+func TestASecondCoreIsKeptOnlyIfItGetsMoreDone(t *testing.T) {
+	for _, with := range []struct {
+		two         look
+		least, most int // looks on two cores, of 1,000
+	}{
+		{look{used: 1.06, work: 140}, 900, 1000},
+		{look{used: 1.1, work: 105}, 1, 60},
+		{look{used: 1.6, work: 100}, 990, 1000}, // It is busy with something else.
+	} {
+		spent := live(&cores{most: 2, inUse: 1}, 1000, func(cores float64) look {
+			if cores == 1 {
+				return look{used: 0.8, work: 100}
+			}
+			return with.two
+		})
+		if spent[2] < with.least || spent[2] > with.most {
+			t.Errorf("with %+v, spent %v", with.two, spent)
+		}
 	}
 }

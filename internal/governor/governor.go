@@ -18,27 +18,29 @@ import (
 	"github.com/heatsink/heatsink/internal/clock"
 )
 
-// Run governs the whole process until ctx ends. It leaves the cores alone if GOMAXPROCS is set.
-func Run(ctx context.Context) {
+// Run governs the whole process until ctx ends. requests counts those that it has served.
+// The cores are left alone if GOMAXPROCS is set.
+func Run(ctx context.Context, requests func() uint64) {
 	var both sync.WaitGroup
 	defer both.Wait()
 	both.Go(func() { returnMemory(ctx) })
 	if os.Getenv("GOMAXPROCS") == "" {
-		fitCores(ctx)
+		fitCores(ctx, requests)
 	}
 }
 
 const lookEvery = 100 * time.Millisecond
 
-func fitCores(ctx context.Context) {
+func fitCores(ctx context.Context, requests func() uint64) {
 	c := cores{most: runtime.GOMAXPROCS(1), inUse: 1}
 	defer runtime.SetDefaultGOMAXPROCS()
-	then, before := time.Now(), cpuTime()
+	then, usedThen, servedThen := time.Now(), cpuTime(), requests()
 	for clock.Sleep(ctx, lookEvery) == nil {
-		now, used := time.Now(), cpuTime()
-		c.adapt(float64(used-before) / float64(now.Sub(then)))
+		now, used, served := time.Now(), cpuTime(), requests()
+		seconds := now.Sub(then).Seconds()
+		c.adapt(look{used: (used - usedThen).Seconds() / seconds, work: float64(served-servedThen) / seconds})
 		runtime.GOMAXPROCS(c.inUse)
-		then, before = now, used
+		then, usedThen, servedThen = now, used, served
 	}
 }
 

@@ -42,6 +42,7 @@ type Server struct {
 	draining atomic.Bool
 	// redisAddr and jobsAddr are empty if the node has no such port.
 	redisAddr, jobsAddr string
+	commands            func() uint64
 
 	reloading     sync.Mutex
 	current       atomic.Pointer[config.Config]
@@ -113,6 +114,9 @@ func (s *Server) URL() string {
 
 // RedisAddr returns where the node serves Redis clients, or "" if it runs no proxy.
 func (s *Server) RedisAddr() string { return s.redisAddr }
+
+// Commands counts those that Redis clients have sent.
+func (s *Server) Commands() uint64 { return s.commands() }
 
 // JobsAddr returns where the node serves job workers, or "" if it has no port for that.
 func (s *Server) JobsAddr() string { return cmp.Or(s.jobsAddr, s.redisAddr) }

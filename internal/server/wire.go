@@ -76,6 +76,6 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	if redis.Backend != nil {
 		env.Life.Go(page.Run)
 	}
-	s.redisAddr, s.jobsAddr = redis.Addr(), jobs.Addr()
+	s.redisAddr, s.jobsAddr, s.commands = redis.Addr(), jobs.Addr(), keys.Commands
 	return nil
 }

@@ -5,6 +5,14 @@ import (
 	"github.com/heatsink/heatsink/internal/feature"
 )
 
+// Commands counts those that clients have sent to the proxy.
+func (f *Feature) Commands() uint64 {
+	if f.proxy == nil {
+		return 0
+	}
+	return f.proxy.server.Stats().Commands
+}
+
 // collect gives the proxy's metrics. No label may hold a key.
 func (p *redisProxy) collect(s feature.Scrape) {
 	stats := p.server.Stats()
