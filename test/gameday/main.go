@@ -20,6 +20,7 @@ type plan struct {
 	soak             time.Duration
 	record           string
 	bare, protection bool
+	celery           bool
 }
 
 // A scenario reports whether it met its targets.
@@ -34,6 +35,7 @@ func scenarios() []scenario {
 		all = append(all, scenario{f.name, f.play})
 	}
 	all = append(all, scenario{"queue-flood", queueFlood})
+	all = append(all, onCelery(all, "bad-query"), onCelery(all, "queue-flood"))
 	return append(all, scenario{"even-rise", evenRise}, scenario{"no-culprit", noCulprit}, scenario{"traces", traces}, scenario{"soak", soak})
 }
 

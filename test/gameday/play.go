@@ -31,7 +31,7 @@ type outcome struct {
 }
 
 func (f fault) run(t testenv.T, p plan, protected bool) (o outcome) {
-	r := startRig(t, p.binary, rigOptions{protected: protected, record: p.record != ""})
+	r := startRig(t, p.binary, rigOptions{protected: protected, celery: p.celery, record: p.record != ""})
 	if f.prepare != nil {
 		f.prepare(r)
 	}

@@ -22,20 +22,21 @@ type flooding struct {
 
 func (r *rig) flood() {
 	labels, payloads := make([]string, floodJobs), make([]string, floodJobs)
+	var key string
 	for i := range payloads {
 		labels[i] = fmt.Sprint("flood", i)
-		payloads[i] = testenv.SidekiqJob("default", "ExportJob", culprit, labels[i])
+		key, payloads[i] = r.job("ExportJob", culprit, labels[i])
 	}
 	conn := testenv.DialRedis(r, r.jobAddrs[0])
 	defer conn.Close()
-	must(r, conn.Enqueue("default", payloads...))
+	must(r, conn.Publish(key, payloads...))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.enqueued = append(r.enqueued, labels...)
 }
 
 func runQueueFlood(t testenv.T, p plan, protected bool) (f flooding) {
-	r := startRig(t, p.binary, rigOptions{protected: protected})
+	r := startRig(t, p.binary, rigOptions{protected: protected, celery: p.celery})
 	c := r.ordinary()
 	time.Sleep(2 * time.Second) // for every client to start
 	calm := time.Now()

@@ -34,6 +34,7 @@ type rig struct {
 	nodes     []*testenv.Node
 	jobAddrs  []string
 	journal   *testenv.Journal
+	celery    bool
 	flags     string // a folder whose files change what the jobs do
 
 	// speed multiplies all ordinary traffic.
@@ -48,14 +49,15 @@ type rig struct {
 }
 
 type rigOptions struct {
-	protected, record bool
-	shardArgs         []string
-	incidents         testenv.Settings
+	protected, record, celery bool
+	shardArgs                 []string
+	incidents                 testenv.Settings
 }
 
 func startRig(t testenv.T, binary string, o rigOptions) *rig {
 	r := &rig{T: t, jobsRedis: testenv.StartRedis(t), journal: testenv.NewJournal(t), flags: t.TempDir()}
 	r.speed.Store(1)
+	r.celery = o.celery
 	var urls []string
 	for range 3 {
 		shard := testenv.StartRedis(t, testenv.RedisOptions{Args: o.shardArgs})
@@ -76,6 +78,9 @@ func startRig(t testenv.T, binary string, o rigOptions) *rig {
 			}},
 			"autopilot": "act", "incidents": o.incidents,
 		}
+		if o.celery {
+			config["jobs"].(testenv.Settings)["system"] = "celery"
+		}
 		if !o.protected {
 			config["autopilot"], config["hot"] = "off", testenv.Settings{"mode": "observe"}
 		}
@@ -85,6 +90,10 @@ func startRig(t testenv.T, binary string, o rigOptions) *rig {
 		r.nodes, r.jobAddrs = append(r.nodes, testenv.StartNode(t, binary, config)), append(r.jobAddrs, jobs)
 	}
 	for _, addr := range r.jobAddrs {
+		if o.celery {
+			r.startCelery(addr)
+			continue
+		}
 		testenv.StartSidekiq(t, testenv.SidekiqOptions{
 			Redis: "redis://" + addr, Concurrency: threads, Journal: r.journal, Setup: jobClasses,
 			Env: []string{"DATABASE_URL=" + r.db.Primary.URL, "FLAGS=" + r.flags},
@@ -133,7 +142,7 @@ func (r *rig) settle() (jobs, lost int) {
 			_, _ = client.Undo(context.Background(), iv.ID) // one that remains is tried again
 		}
 		held, _ := client.HeldJobs(context.Background(), heatsink.JobFilter{})
-		if queued := direct.Do("EXISTS", "queue:default", "retry").Text; err == nil && (len(active) > 0 || held.Total > 0 || queued != "0") {
+		if queued := direct.Do("EXISTS", "queue:default", "retry", "celery", "unacked").Text; err == nil && (len(active) > 0 || held.Total > 0 || queued != "0") {
 			err = fmt.Errorf("%d interventions, %d jobs held, and %s lists of jobs", len(active), held.Total, queued)
 		}
 		return err

@@ -140,9 +140,9 @@ func (r *rig) enqueue(c *crew, class, tenant string, perSecond int) {
 			clear(labels)
 			return append(repeat(each*int(r.speed.Load()), func() []string {
 				label := strconv.FormatInt(r.labels.Add(1), 10)
-				payload := testenv.SidekiqJob("default", class, tenant, label)
+				key, payload := r.job(class, tenant, label)
 				labels[payload] = label
-				return []string{"LPUSH", "queue:default", payload}
+				return []string{"LPUSH", key, payload}
 			}), []string{"SADD", "queues", "default"})
 		}, func(command []string) {
 			if command[0] == "LPUSH" {
@@ -184,7 +184,11 @@ func (r *rig) ordinary() *crew {
 	r.browse(c, biggest, 1000)
 	r.browse(c, "initech", 200)
 	r.browse(c, culprit, 100)
-	r.enqueue(c, "SyncJob", biggest, 320)
+	if r.celery { // A task costs several times the processor time of a Sidekiq job.
+		r.enqueue(c, "SyncJob", biggest, 130)
+	} else {
+		r.enqueue(c, "SyncJob", biggest, 320)
+	}
 	for _, tenant := range []string{"initech", culprit} {
 		r.enqueue(c, "ImportJob", tenant, 1)
 		r.enqueue(c, "ReportJob", tenant, 10)

@@ -325,3 +325,29 @@ func TestAPostponedCeleryTaskKeepsItsBytes(t *testing.T) {
 	r.undo(id)
 	await(t, "the list of its priority", message, func() string { return r.redis.Do("LINDEX", "celery\x06\x166", "0").Text })
 }
+
+func TestAFloodedCeleryQueueIsMadeFairWithinEachPriority(t *testing.T) {
+	r := startCelery(t, settings{"autopilot": "act"})
+	w := r.celery(testenv.CeleryOptions{})
+	const n, low = 5000, "celery\x06\x163"
+	flood := make([]string, n)
+	for i := range flood {
+		flood[i] = testenv.CeleryTask("celery", "shop.record", "acme", i, 0.1)
+	}
+	r.check(testenv.DialRedis(t, r.queues).Publish(low, flood...))
+	last := w.Python(`
+for i in range(3): record.apply_async(("quiet", i), priority=3)
+print(record.apply_async(("last", 0), priority=9).id)`)
+	r.awaitOnce("quiet", 3)
+	in := must(r.client.Incidents(t.Context())).Incidents[0]
+	equal(t, "the incident", in.Kind+" "+in.Subject+" "+in.Culprit.Text, "queue_flood celery tenant acme")
+	r.awaitState(last, "queued")
+
+	size := w.Python(`
+with app.connection() as connection: print(connection.default_channel.queue_declare("celery", passive=True)[1])`)
+	if got := must(strconv.Atoi(size)); got < n/2 || got > n {
+		t.Errorf("Celery counts %d tasks in the queue, of about %d", got, n)
+	}
+	w.Python(`app.control.purge()`)
+	equal(t, "lanes that are left", len(r.redis.Do("KEYS", "*lane*").Elems), 0)
+}

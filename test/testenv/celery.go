@@ -111,7 +111,7 @@ func CeleryTask(queue, name string, args ...any) string {
 	return string(message)
 }
 
-// Publish pushes Celery's messages as its client does.
+// Publish pushes messages on a list, as Celery's client does.
 func (c *RedisConn) Publish(queue string, messages ...string) (err error) {
 	for batch := range slices.Chunk(messages, 1000) {
 		if err == nil {

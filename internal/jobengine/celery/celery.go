@@ -24,6 +24,7 @@ type system struct {
 	namespace string            // Celery's global_keyprefix
 	queues    []string          // as configured
 	lists     map[string]string // the name of each list that they may have, by key
+	ranked    []string          // those of the keys that have a priority
 	paths     atomic.Pointer[tenantPaths]
 	engine    atomic.Pointer[jobengine.Engine] // nil unless the node is on the wire
 	taken     memory
@@ -36,7 +37,8 @@ var (
 
 // Open is a [jobengine.Opener].
 func Open(settings jobengine.Settings) (jobengine.System, error) {
-	s := &system{namespace: settings.Namespace, queues: settings.Queues, lists: map[string]string{}}
+	s := &system{namespace: settings.Namespace, lists: map[string]string{}}
+	s.queues = slices.Compact(slices.Sorted(slices.Values(settings.Queues)))
 	if len(s.queues) == 0 {
 		s.queues = []string{"celery"}
 	}
@@ -51,14 +53,14 @@ func Open(settings jobengine.Settings) (jobengine.System, error) {
 	apply()
 	// Celery's manual suggests a colon in place of the separator, and all ten priorities.
 	for _, queue := range s.queues {
+		s.lists[s.namespace+queue] = queue
 		for step := 1; step <= 9; step++ {
 			for _, priority := range []string{fmt.Sprint(separator, step), fmt.Sprint(":", step)} {
-				s.lists[s.namespace+queue+priority] = jobengine.ListName(queue, priority)
+				if key := s.namespace + queue + priority; !slices.Contains(s.queues, queue+priority) {
+					s.lists[key], s.ranked = jobengine.ListName(queue, priority), append(s.ranked, key)
+				}
 			}
 		}
-	}
-	for _, queue := range s.queues {
-		s.lists[s.namespace+queue] = queue
 	}
 	return s, nil
 }
@@ -86,24 +88,21 @@ func (s *system) QueueOf(key []byte) (string, bool) {
 
 // Queues leaves out the priorities that have no task.
 func (s *system) Queues(ctx context.Context, on *jobengine.Redis) ([]string, error) {
-	var (
-		candidates []string
-		p          client.Pipeline
-	)
-	for key, name := range s.lists {
-		if _, priority := jobengine.SplitList(name); priority != "" {
-			candidates = append(candidates, name)
-			p.Add("TYPE", key) // The app may have a key such as celery:1 for something else.
-		}
+	names := slices.Clone(s.queues)
+	if n, err := client.Int(on.Ask(ctx, "EXISTS", s.ranked)); n == 0 {
+		return names, err
+	}
+	var p client.Pipeline
+	for _, key := range s.ranked {
+		p.Add("TYPE", key) // The app may have a key such as celery:1 for something else.
 	}
 	replies, err := on.Run(ctx, &p)
-	names := slices.Clone(s.queues)
 	for i, reply := range replies {
 		if string(reply.Bytes()) == "list" {
-			names = append(names, candidates[i])
+			names = append(names, s.lists[s.ranked[i]])
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(names))), err
+	return names, err
 }
 
 // HasWorker is for middleware, which Celery lacks.
