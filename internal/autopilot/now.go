@@ -38,7 +38,8 @@ func standing(s Sample, in apiv1.Incident) string {
 	case apiv1.IncidentStore:
 		sig, watched := find(s.Signals, func(sig Signal) bool { return covers(in, sig) })
 		if !watched {
-			sig, watched = find(s.Signals, func(s Signal) bool { return s.Store == in.Subject && s.Name == in.Signal.Name })
+			own := func(sig Signal) bool { return sig.Store == in.Subject && sig.Name == in.Signal.Name }
+			sig, watched = find(s.Signals, own)
 		}
 		if watched {
 			return sig.standing()
@@ -58,7 +59,8 @@ func (s Signal) standing() string {
 	if s.Error != "" {
 		return fmt.Sprintf("Its %s cannot be read.", s.Name)
 	}
-	return fmt.Sprintf("Its %s is %s%s, against a threshold of %g%[3]s.", s.Name, figure(s.Value), s.unit(), s.Threshold)
+	return fmt.Sprintf("Its %s is %s%s, against a threshold of %g%[3]s.",
+		s.Name, figure(s.Value), s.unit(), s.Threshold)
 }
 
 func (s Signal) unit() string {

@@ -52,7 +52,8 @@ func aimedAt(in apiv1.Incident, iv apiv1.Intervention) bool {
 	// A rule for a whole queue is not aimed at anyone, and the culprit's queue is not known.
 	rule, err := jobrule.Parse(iv.Kind, iv.Target, iv.Params)
 	named := rule.Class != "" || rule.Tenant != ""
-	return err == nil && !onRedis && named && rule.Matches(jobs.Job{Class: c.Class, Tenant: c.Tenant, Queue: rule.Queue})
+	blamed := jobs.Job{Class: c.Class, Tenant: c.Tenant, Queue: rule.Queue}
+	return err == nil && !onRedis && named && rule.Matches(blamed)
 }
 
 // suggest completes a remedy. It returns nil if no command could name the culprit.

@@ -86,8 +86,8 @@ func (u surge) doubt() string {
 // evidence describes the surge. Unit is what was counted, and rest who else there is.
 func (u surge) evidence(unit, rest string) []string {
 	return []string{
-		fmt.Sprintf("%s a second: %s now, against %s usually and %s at most before.",
+		fmt.Sprintf("%s a second: %s, against %s usually and %s at most before.",
 			unit, figure(u.now), figure(u.usual), figure(u.peak)),
-		fmt.Sprintf("%s: %s now, against %s usually.", rest, figure(u.othersNow), figure(u.othersUsual)),
+		fmt.Sprintf("%s: %s, against %s usually.", rest, figure(u.othersNow), figure(u.othersUsual)),
 	}
 }

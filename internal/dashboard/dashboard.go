@@ -42,6 +42,7 @@ type Node struct {
 	Jobs interface {
 		TopJobs(context.Context) ([]apiv1.JobLoad, error)
 		HeldJobs(context.Context) (apiv1.HeldJobs, error)
+		Matched(context.Context) (map[string]int64, error)
 		TryJobRule(context.Context, apiv1.JobRule) ([]apiv1.JobLoad, error)
 		AddJobRule(ctx context.Context, actor string, req apiv1.JobRuleRequest) (apiv1.Intervention, error)
 	}

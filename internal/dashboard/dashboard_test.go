@@ -65,6 +65,11 @@ func (f fakeNode) Partial(context.Context) string {
 	return top.Partial
 }
 
+func (f fakeNode) Matched(context.Context) (map[string]int64, error) {
+	answer, err := ask[struct{ Matched map[string]int64 }](f)
+	return answer.Matched, err
+}
+
 func (f fakeNode) TryJobRule(ctx context.Context, _ apiv1.JobRule) ([]apiv1.JobLoad, error) {
 	return f.TopJobs(ctx)
 }
@@ -274,6 +279,23 @@ func TestTheHeadline(t *testing.T) {
 		html := viewOf(t, "overview", answer)
 		if !strings.Contains(html, ">"+want+"</h1>") || strings.Contains(answer, `"z"`) && !strings.Contains(html, ">z</span>") {
 			t.Errorf("%s: want %q in\n%s", answer, want, html)
+		}
+	}
+}
+
+func TestAnInterventionThatMatchesNothingSaysSo(t *testing.T) {
+	t.Parallel()
+	const traffic = `"matched": {"busy": 3}, "stores": [{"name": "main", "apps": [{"name": "backfill", "refused": 1}]}],
+		"tenants": [{"tenant": "acme", "requests_per_second": 5}, {"tenant": "acmee"}]`
+	for iv, want := range map[string]bool{
+		`"kind": "cap", "target": "acme"`: false, `"kind": "cap", "target": "acmee"`: true,
+		`"kind": "deny", "target": "backfill"`: false, `"kind": "deny", "target": "backfill/other"`: true,
+		`"kind": "limit", "id": "busy"`: false, `"kind": "limit", "id": "other"`: true,
+		`"kind": "pin", "target": "k"`: false, `"kind": "pin", "target": "k"}, {"kind": "bypass"`: true,
+	} {
+		html := viewOf(t, "interventions", `{"interventions": [{`+iv+`}], `+traffic+`}`)
+		if got := strings.Contains(html, `class="idle`); got != want {
+			t.Errorf("%s is idle: %v", iv, got)
 		}
 	}
 }

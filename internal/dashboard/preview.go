@@ -64,7 +64,8 @@ func (p *preview) idleIf(idle bool, why string) {
 }
 
 func (p *preview) addReplaced(active []apiv1.Intervention) {
-	i := slices.IndexFunc(active, func(iv apiv1.Intervention) bool { return iv.Kind == p.Kind && iv.Target == p.Target })
+	same := func(iv apiv1.Intervention) bool { return iv.Kind == p.Kind && iv.Target == p.Target }
+	i := slices.IndexFunc(active, same)
 	if i < 0 {
 		return
 	}
@@ -91,10 +92,16 @@ func (p *preview) addTenant(ctx context.Context, node Node) error {
 
 func (p *preview) addApp(ctx context.Context, node Node) error {
 	stores, err := node.Stores.Stores(ctx)
-	name, only, _ := strings.Cut(p.Target, "/")
+	_, only, _ := strings.Cut(p.Target, "/")
 	if err == nil && only != "" && !slices.ContainsFunc(stores, func(s apiv1.Store) bool { return s.Name == only }) {
 		return refuse("there is no store named %.100q", only)
 	}
+	p.addChecks(stores)
+	return err
+}
+
+func (p *preview) addChecks(stores []apiv1.Store) {
+	name, only, _ := strings.Cut(p.Target, "/")
 	for _, store := range stores {
 		for _, app := range store.Apps {
 			if app.Name == name && (only == "" || only == store.Name) {
@@ -103,7 +110,6 @@ func (p *preview) addApp(ctx context.Context, node Node) error {
 		}
 	}
 	p.idleIf(p.Load == 0, "Nothing matches: "+p.Target+" has not checked in the last ten seconds.")
-	return err
 }
 
 func (p *preview) addKeys(ctx context.Context, node Node, active []apiv1.Intervention) error {

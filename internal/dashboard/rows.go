@@ -75,6 +75,32 @@ func (v *view) OnJobs(l apiv1.JobLoad) []apiv1.Intervention {
 	})
 }
 
+// Idle says why an intervention has no effect, if the node knows that it has none.
+func (v *view) Idle(iv apiv1.Intervention) string {
+	switch iv.Kind {
+	case apiv1.KindPin:
+		return human.PinOverruled(iv.Target, v.Active().V)
+	case apiv1.KindCap:
+		silent := func(t apiv1.TenantLoad) bool { return t.Tenant == iv.Target && t.Sent() == 0 && !t.HeldBack() }
+		if slices.ContainsFunc(v.Tenants().V.Tenants, silent) {
+			return "No such tenant sends requests now."
+		}
+	case apiv1.KindDeny:
+		p, stores := preview{}, v.Stores()
+		p.Target = iv.Target
+		if stores.Err == "" {
+			p.addChecks(stores.V)
+		}
+		return p.Idle
+	case string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit):
+		matched := v.feeds.matched.read(v, v.node.Jobs.Matched)
+		if matched.V != nil && matched.Err == "" && matched.V[iv.ID] == 0 {
+			return "It has acted on no job yet."
+		}
+	}
+	return ""
+}
+
 // An endedRule is all the jobs that a rule has left in quarantine.
 type endedRule struct {
 	ID     string

@@ -55,7 +55,8 @@ func (v *view) Verdict() verdict {
 	if open > 0 {
 		bad = append(bad, english.Plural(open, "incident is open", "incidents are open"))
 	}
-	if v.partial() != "" {
+	if why := v.partial(); why != "" {
+		out.Concerns = slices.DeleteFunc(out.Concerns, func(c string) bool { return c == why }) // A note has it.
 		bad = append(bad, "part of the fleet cannot be seen")
 	}
 	if len(bad) == 0 && len(out.Concerns) > 0 {
@@ -144,7 +145,9 @@ func heldBack(tenants []apiv1.TenantLoad, held apiv1.HeldJobs) []string {
 func (v *view) partial() string {
 	now := *v
 	now.fresh, now.patience = true, v.patience/4
-	why := v.feeds.partial.read(&now, func(ctx context.Context) (string, error) { return v.node.Fleet.Partial(ctx), nil })
+	why := v.feeds.partial.read(&now, func(ctx context.Context) (string, error) {
+		return v.node.Fleet.Partial(ctx), nil
+	})
 	return cmp.Or(why.V, v.Top().V.Partial)
 }
 

@@ -24,6 +24,7 @@ type feeds struct {
 	held      feed[apiv1.HeldJobs]
 	incidents feed[apiv1.Incidents]
 	active    feed[[]apiv1.Intervention]
+	matched   feed[map[string]int64]
 	partial   feed[string]
 }
 

@@ -156,6 +156,11 @@ func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.Jo
 	return apiv1.JobRules{Rules: list}, err
 }
 
+// Matched returns how many jobs each rule has acted on, by its ID.
+func (j *Feature) Matched(ctx context.Context) (map[string]int64, error) {
+	return withEngine(j, func() (map[string]int64, error) { return j.engine.Matched(ctx) })
+}
+
 // AddJobRule puts a rule in force on every node.
 func (j *Feature) AddJobRule(
 	ctx context.Context, actor string, asked apiv1.JobRuleRequest,
