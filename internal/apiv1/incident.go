@@ -49,6 +49,7 @@ type Incident struct {
 	Cleared      []Culprit      `json:"cleared,omitempty" doc:"Those who were blamed, until holding them back changed nothing."`
 	Suggestion   *Suggestion    `json:"suggestion,omitempty"`
 	Action       *Action        `json:"action,omitempty" doc:"The latest intervention that was made for the incident, suggested or not."`
+	OtherActions []Action       `json:"other_actions,omitempty" doc:"Earlier ones that are still in force, oldest first."`
 	Timeline     []Step         `json:"timeline" doc:"Oldest first."`
 }
 
@@ -86,7 +87,8 @@ type Suggestion struct {
 	Request    *InterventionRequest `json:"request,omitempty" doc:"The same for POST /v1/interventions."`
 	JobRule    *JobRule             `json:"job_rule,omitempty"`
 	Cap        *SuggestedCap        `json:"cap,omitempty"`
-	ForSeconds float64              `json:"for_seconds"`
+	ForSeconds float64              `json:"for_seconds" doc:"0 if it has no expiry."`
+	At         time.Time            `json:"at,omitzero" required:"false" doc:"When it was made, if the incident can have several in turn."`
 }
 
 // SuggestedCap is a cap on a tenant's requests.
@@ -123,6 +125,11 @@ type Action struct {
 	EndedBy      string    `json:"ended_by,omitempty" doc:"Who undid or replaced it; absent if it expired."`
 }
 
+// Suggests reports whether the incident has a suggestion that no action in force has followed.
+func (in Incident) Suggests() bool {
+	return in.Suggestion != nil && (!in.Action.InForce() || in.Action.At.Before(in.Suggestion.At))
+}
+
 // InForce reports whether there is an action, and it has not ended.
 func (a *Action) InForce() bool { return a != nil && a.EndedAt.IsZero() }
 
@@ -138,6 +145,7 @@ const (
 	StepNoHelp    = "did_not_help"
 	StepBehind    = "falling_behind" // jobs are held longer and longer
 	StepUndone    = "undone"
+	StepReleased  = "released" // by autopilot, because it is no longer needed
 	StepExpired   = "expired"
 	StepEnded     = "ended"
 )
@@ -145,7 +153,7 @@ const (
 // Step is one line of an incident's timeline.
 type Step struct {
 	At   time.Time `json:"at"`
-	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,returned,did_not_help,falling_behind,undone,expired,ended"`
+	What string    `json:"what" enum:"opened,named,suggested,acted,declined,contained,returned,did_not_help,falling_behind,undone,released,expired,ended"`
 	Text string    `json:"text"`
 }
 

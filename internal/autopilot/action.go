@@ -49,6 +49,9 @@ func (p *Policy) followAction(in *apiv1.Incident) {
 }
 
 func link(in *apiv1.Incident, iv apiv1.Intervention) {
+	if in.Action.InForce() {
+		in.OtherActions = append(slices.Clone(in.OtherActions), *in.Action)
+	}
 	text := iv.Kind + " " + human.Terms(iv)
 	in.Action = &apiv1.Action{
 		Intervention: iv.ID, Text: text, Actor: iv.Actor, At: iv.CreatedAt, Outcome: apiv1.OutcomeWatching,

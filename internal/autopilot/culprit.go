@@ -71,7 +71,8 @@ type inquiry struct {
 }
 
 // blameJobs returns what the history says about a signal that left its usual level at onset.
-func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bool) {
+// It passes over any who are known to be innocent.
+func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs, innocent func(subject) bool) (finding, bool) {
 	elsewhere := map[string]bool{}
 	for _, j := range now {
 		if j.Store != "" && j.Store != sig.Store {
@@ -86,7 +87,7 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs) (finding, bo
 		return noCulprit("this node had not watched the store in health for long enough to know what is usual.")
 	}
 	q.subjects = slices.SortedFunc(maps.Keys(h.last().loads), subject.compare)
-	q.subjects = slices.DeleteFunc(q.subjects, func(s subject) bool { return s == subject{} })
+	q.subjects = slices.DeleteFunc(q.subjects, func(s subject) bool { return s == subject{} || innocent != nil && innocent(s) })
 
 	var found []finding
 	for _, look := range []func() (finding, bool){

@@ -11,8 +11,14 @@ import (
 // decide says whether autopilot acts on an incident, or takes its action back.
 func (p *Policy) decide(d *Decision, all []Decision) {
 	in := &d.Incident
+	if p.searches(*in) {
+		p.decideInSearch(d)
+		return
+	}
 	if a := in.Action; a != nil {
-		d.Undo = a.InForce() && a.Actor == apiv1.AutopilotActor && a.Outcome == apiv1.OutcomeNoHelp
+		if a.InForce() && a.Actor == apiv1.AutopilotActor && a.Outcome == apiv1.OutcomeNoHelp {
+			d.Undo = []string{a.Intervention}
+		}
 		return
 	}
 	if _, bad := p.gauge(*in); !bad || !p.mayAct(*in) {
@@ -43,7 +49,7 @@ func decline(in *apiv1.Incident, at time.Time, why string) {
 
 // exemption says why an incident's suggestion could touch what is exempt, or is empty.
 func (p *Policy) exemption(in apiv1.Incident) string {
-	c, onJobs := in.Culprit, in.Suggestion.JobRule != nil
+	c, onJobs := in.Culprit, in.Suggestion.JobRule != nil || requestOf(*in.Suggestion).Kind == apiv1.KindCancel
 	exempts := func(pattern string) bool {
 		return slices.ContainsFunc(append(jobs.WrappersOf(c.Class), c.Class), func(class string) bool {
 			return jobs.Rule{Class: pattern}.Matches(jobs.Job{Class: class})

@@ -48,11 +48,7 @@ func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
 		return
 	}
 	in.Culprit, in.Suggestion = &f.culprit, nil
-	label := "Possible culprit"
-	if f.culprit.Strong {
-		label = "Culprit"
-	}
-	note(in, p.sample.At, apiv1.StepNamed, fmt.Sprintf("%s: %s.", label, f.culprit.Text))
+	note(in, p.sample.At, apiv1.StepNamed, named(f.culprit))
 	if p.Mode == apiv1.AutopilotOff {
 		return
 	}
@@ -60,6 +56,13 @@ func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
 	if in.Suggestion != nil {
 		note(in, p.sample.At, apiv1.StepSuggested, in.Suggestion.Text)
 	}
+}
+
+func named(c apiv1.Culprit) string {
+	if c.Strong {
+		return "Culprit: " + c.Text + "."
+	}
+	return "Possible culprit: " + c.Text + "."
 }
 
 func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
@@ -148,6 +151,10 @@ func (p *Policy) alarms(known []Decision) (opened []apiv1.Incident) {
 	for _, a := range p.sample.Alarms {
 		t := a.trouble()
 		if p.streaks[t] < sustained || some(known, func(in apiv1.Incident) bool { return troubleOf(in) == t }) {
+			continue
+		}
+		// Jobs pile up behind an overloaded store, and the commonest of them are no flood.
+		if a.Kind == apiv1.IncidentQueueFlood && some(known, p.stalls) {
 			continue
 		}
 		in := p.open(t, a.Summary, a.Signal)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/sqlwatch"
 )
 
 const (
@@ -24,6 +25,17 @@ type course struct {
 	calm int     // samples in a row without it
 	bad  int     // and with it
 	peak float64 // of the signal
+
+	// The rest is for an incident that searches.
+	clear        int           // samples in a row in which the culprit was no burden
+	absent       int           // and in which the trouble went on without its jobs
+	candidate    apiv1.Culprit // whom the search has found of late
+	candidateFor int
+	holder       sqlwatch.Session // the culprit's that blocks others
+	holders      int              // how many of those there have been
+	advisedAt    time.Time        // when the suggestion was last found to be due
+	cancelled    map[string]int64 // the interventions' counts at the last cancel
+	sinceCancel  int              // samples
 }
 
 // gauge returns an incident's signal now, and whether its trouble goes on.
@@ -124,7 +136,7 @@ func (p *Policy) followHotKey(in *apiv1.Incident) {
 func (p *Policy) lookAgain(in *apiv1.Incident) {
 	sig, over := find(p.sample.Signals, func(sig Signal) bool { return sig.Over() && covers(*in, sig) })
 	if over && p.sample.At.Sub(in.OpenedAt) < time.Minute {
-		if f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs); found {
+		if f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, nil); found {
 			p.name(in, f, true)
 		}
 	}

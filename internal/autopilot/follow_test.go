@@ -100,7 +100,7 @@ func TestAPersonsOwnRemedyIsFollowed(t *testing.T) {
 			ID: "own", Kind: kind, Target: target, Actor: "sam", Reason: reason(w.incidents[0].ID), CreatedAt: w.now, ExpiresAt: w.now.Add(time.Hour),
 		}}
 		w.run(1)
-		w.wantLastStep(kind + " " + target)
+		w.wantLastStep(target + ". To undo it: heatsink undo own")
 	}
 	t.Run("in place of the suggestion", func(t *testing.T) {
 		w := newWorld(t, 1, suggesting())

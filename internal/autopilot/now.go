@@ -9,6 +9,9 @@ import (
 // Now says how an incident's subject stands in the latest sample. Each node works that out
 // for itself, since storing it would cost the fleet a write each second.
 func (p *Policy) Now(in apiv1.Incident) apiv1.IncidentNow {
+	if in.Kind == apiv1.IncidentOverload {
+		return apiv1.IncidentNow{At: p.sample.At, Text: p.inside(in.Subject).standing()}
+	}
 	return apiv1.IncidentNow{At: p.sample.At, Text: standing(p.sample, in)}
 }
 

@@ -88,7 +88,7 @@ func (p *Pilot) Run(ctx context.Context) {
 func (p *Pilot) step(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, fleet.LeaseLife)
 	defer cancel()
-	sample := Sample{At: time.Now().UTC(), Matched: map[string]int64{}, Leads: p.lease.Held()}
+	sample := Sample{At: time.Now().UTC(), Matched: map[string]int64{}, Leads: p.lease.Held(), Wary: p.policy.Wary()}
 	for _, source := range p.opts.Sources {
 		source.Measure(ctx, &sample)
 	}
@@ -120,6 +120,7 @@ func (p *Pilot) step(ctx context.Context) {
 		p.opts.Logger.Error("autopilot is idle", "error", unread)
 		return
 	}
+	p.setPaces(ctx, sample.Limits)
 	for _, d := range decisions {
 		// What fails is decided again in a second.
 		err := p.carryOut(ctx, stored[d.Incident.ID], d)
@@ -130,9 +131,24 @@ func (p *Pilot) step(ctx context.Context) {
 	}
 }
 
+func (p *Pilot) setPaces(ctx context.Context, limits []Limit) {
+	for _, source := range p.opts.Sources {
+		pacer, ok := source.(Pacer)
+		for _, l := range limits {
+			pace := p.policy.Paces()[l.ID]
+			if !ok || pace == l.Pace {
+				continue
+			}
+			if err := pacer.SetPace(ctx, l.ID, pace); err != nil && ctx.Err() == nil {
+				p.opts.Logger.Warn("an adaptive limit keeps its pace", "id", l.ID, "error", err)
+			}
+		}
+	}
+}
+
 func (p *Pilot) carryOut(ctx context.Context, old state.Record[entry], d Decision) error {
 	in := d.Incident
-	if !d.Apply && !d.Undo && reflect.DeepEqual(in, old.Value.Incident) {
+	if !d.Apply && len(d.Undo) == 0 && reflect.DeepEqual(in, old.Value.Incident) {
 		return nil
 	}
 	// Even with nothing to change, this shows that the node still leads and that nobody has acted meanwhile.
@@ -140,19 +156,20 @@ func (p *Pilot) carryOut(ctx context.Context, old state.Record[entry], d Decisio
 		return err
 	}
 	p.log(in, len(old.Value.Incident.Timeline))
-	switch {
-	case d.Undo:
-		_, err := p.opts.Interventions.Undo(ctx, apiv1.AutopilotActor, in.Action.Intervention)
-		return err
-	case d.Apply:
-		_, err := p.apply(ctx, apiv1.AutopilotActor, in)
-		if errors.Is(err, ErrCannotApply) || errors.Is(err, intervention.ErrInvalid) {
-			why := err.Error()
-			_, err = p.amend(ctx, in.ID, func(in *apiv1.Incident) { decline(in, time.Now().UTC(), why) })
+	for _, id := range d.Undo {
+		if _, err := p.opts.Interventions.Undo(ctx, apiv1.AutopilotActor, id); err != nil {
+			return err
 		}
-		return err
 	}
-	return nil
+	if !d.Apply {
+		return nil
+	}
+	_, err := p.apply(ctx, apiv1.AutopilotActor, in, d.Lasting)
+	if errors.Is(err, ErrCannotApply) || errors.Is(err, intervention.ErrInvalid) {
+		why := err.Error()
+		_, err = p.amend(ctx, in.ID, func(in *apiv1.Incident) { decline(in, time.Now().UTC(), why) })
+	}
+	return err
 }
 
 // log prints an incident's steps from the given one on.
@@ -179,9 +196,12 @@ func (p *Pilot) amend(ctx context.Context, id string, change func(*apiv1.Inciden
 }
 
 // apply acts first and records second. If the node dies in between, the policy finds the intervention.
-func (p *Pilot) apply(ctx context.Context, actor string, in apiv1.Incident) (apiv1.Incident, error) {
+func (p *Pilot) apply(ctx context.Context, actor string, in apiv1.Incident, lasting bool) (apiv1.Incident, error) {
 	req := requestOf(*in.Suggestion)
 	req.Incident, req.Reason, req.ForSeconds = in.ID, reason(in.ID), in.Suggestion.ForSeconds
+	if lasting {
+		req.ForSeconds = 0
+	}
 	iv, err := p.opts.Interventions.Add(ctx, actor, req)
 	if errors.Is(err, intervention.ErrOverrules) {
 		return in, refusalError{err}
@@ -210,10 +230,11 @@ func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, er
 	case in.Suggestion == nil:
 		return in, refuse("incident %s has no suggestion", id)
 	}
-	if iv, ok := find(p.opts.Interventions.Active(), func(iv apiv1.Intervention) bool { return madeFor(in, iv) }); ok {
+	follows := func(iv apiv1.Intervention) bool { return madeFor(in, iv) && !iv.CreatedAt.Before(in.Suggestion.At) }
+	if iv, ok := find(p.opts.Interventions.Active(), follows); ok {
 		return in, refuse("intervention %s is in force for this incident already", iv.ID)
 	}
-	return p.apply(ctx, actor, in)
+	return p.apply(ctx, actor, in, false)
 }
 
 // Incident returns one incident.

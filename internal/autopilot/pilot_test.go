@@ -240,7 +240,7 @@ func TestTheFirstStoredFormatStillOpens(t *testing.T) {
 	check(t, err)
 	again, err := json.Marshal(record.Value)
 	check(t, err)
-	var got, want any
+	var got, want struct{ Incident any }
 	check(t, errors.Join(json.Unmarshal(again, &got), json.Unmarshal(fixture, &want)))
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("the fixture came back as %s", again)

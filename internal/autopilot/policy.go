@@ -36,8 +36,10 @@ type Ledger interface {
 
 // A Decision is an incident as it should now be stored, and what to do after that.
 type Decision struct {
-	Incident    apiv1.Incident
-	Apply, Undo bool
+	Incident apiv1.Incident
+	// Apply makes the suggested intervention, with no expiry if it is Lasting: the policy will say when it can go.
+	Apply, Lasting bool
+	Undo           []string // interventions
 }
 
 const (
@@ -68,6 +70,10 @@ type Policy struct {
 	// streaks counts the samples in a row that showed each trouble.
 	streaks map[trouble]int
 	courses map[string]*course // by incident
+
+	insides   map[string]*inside   // by store
+	governors map[string]*governor // by adaptive limit, as are paces
+	paces     map[string]Pace
 }
 
 // NewPolicy returns a policy that has seen nothing yet.
@@ -80,17 +86,26 @@ func NewPolicy(settings Settings, ledger Ledger, newID func() string) *Policy {
 // earlier decisions were carried out.
 func (p *Policy) Step(s Sample, open []apiv1.Incident) []Decision {
 	p.learn(s, open)
+	p.lookInside(open)
+	p.govern(open)
 	var decisions []Decision
 	courses := make(map[string]*course, len(open))
 	for _, in := range open {
 		courses[in.ID] = cmp.Or(p.courses[in.ID], &course{})
-		decisions = append(decisions, Decision{Incident: p.follow(clone(in), courses[in.ID])})
 	}
 	p.courses = courses
+	for _, in := range open {
+		if p.searches(in) {
+			decisions = append(decisions, p.contain(clone(in), courses[in.ID]))
+		} else {
+			decisions = append(decisions, Decision{Incident: p.follow(clone(in), courses[in.ID])})
+		}
+	}
 
-	for _, detect := range []func([]Decision) []apiv1.Incident{p.stores, p.floods, p.hotKeys, p.skews, p.alarms} {
+	detectors := []func([]Decision) []apiv1.Incident{p.overloads, p.stores, p.floods, p.hotKeys, p.skews, p.alarms}
+	for _, detect := range detectors {
 		for _, in := range detect(decisions) {
-			if in.Kind == apiv1.IncidentStore || count(decisions, in.Kind) < maxOpen {
+			if in.Kind == apiv1.IncidentStore || in.Kind == apiv1.IncidentOverload || count(decisions, in.Kind) < maxOpen {
 				decisions = append(decisions, Decision{Incident: in})
 			}
 		}
@@ -156,7 +171,7 @@ func (p *Policy) taint(in apiv1.Incident) {
 	switch in.Kind {
 	case apiv1.IncidentFlood:
 		p.tenants.taint(in.ID, in.StartedAt, whose)
-	case apiv1.IncidentStore:
+	case apiv1.IncidentStore, apiv1.IncidentOverload:
 		p.jobs.taint(in.ID, in.StartedAt, whose)
 	}
 }
@@ -189,7 +204,13 @@ func clone(in apiv1.Incident) apiv1.Incident {
 const maxSteps = 40
 
 func note(in *apiv1.Incident, at time.Time, what, text string) {
-	if len(in.Timeline) < maxSteps || what == apiv1.StepEnded {
+	// Decisions rest on these, and each comes only a few times.
+	needed := []string{apiv1.StepUndone, apiv1.StepDeclined, apiv1.StepBehind}
+	room := maxSteps
+	if slices.Contains(needed, what) {
+		room *= 2
+	}
+	if len(in.Timeline) < room || what == apiv1.StepEnded {
 		in.Timeline = append(in.Timeline, apiv1.Step{At: at, What: what, Text: text})
 	}
 }

@@ -18,6 +18,9 @@ type Remedy struct {
 	Command, Arg, SecondArg string
 	Flags                   []Flag
 
+	// lasting leaves out the expiry, which would let all that is held go at once.
+	lasting bool
+
 	// The API describes these two kinds in fields of their own.
 	rule *apiv1.JobRule
 	cap  *apiv1.SuggestedCap

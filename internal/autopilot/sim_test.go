@@ -56,9 +56,12 @@ func (d *desk) step(s Sample) {
 		in := decision.Incident
 		if decision.Apply {
 			link(&in, d.create(apiv1.AutopilotActor, in))
+			if decision.Lasting {
+				d.active[len(d.active)-1].ExpiresAt = d.now.AddDate(1, 0, 0)
+			}
 		}
-		if decision.Undo {
-			d.undo(apiv1.AutopilotActor)
+		for _, id := range decision.Undo {
+			d.remove(apiv1.AutopilotActor, slices.IndexFunc(d.active, func(iv apiv1.Intervention) bool { return iv.ID == id }))
 		}
 		if i := slices.IndexFunc(d.incidents, func(old apiv1.Incident) bool { return old.ID == in.ID }); i >= 0 {
 			d.incidents[i] = in
@@ -76,14 +79,19 @@ func (d *desk) create(actor string, in apiv1.Incident) apiv1.Intervention {
 	if in.Suggestion.Cap != nil {
 		iv.Kind = "cap"
 	}
+	if req := in.Suggestion.Request; !in.Suggestion.At.IsZero() {
+		iv.Kind, iv.Target, iv.Params = req.Kind, req.Target, req.Params
+	}
 	d.active, d.applied[iv.ID] = append(d.active, iv), *in.Suggestion
 	return iv
 }
 
 // undo removes the latest intervention.
-func (d *desk) undo(actor string) {
-	last := len(d.active) - 1
-	d.events, d.active = append(d.events, apiv1.Event{Action: apiv1.ActionUndone, Actor: actor, Intervention: d.active[last]}), d.active[:last]
+func (d *desk) undo(actor string) { d.remove(actor, len(d.active)-1) }
+
+func (d *desk) remove(actor string, i int) {
+	d.events = append(d.events, apiv1.Event{Action: apiv1.ActionUndone, Actor: actor, Intervention: d.active[i]})
+	d.active = slices.Delete(slices.Clone(d.active), i, i+1)
 }
 
 func (d *desk) transcript(start time.Time) string {

@@ -47,13 +47,21 @@ func (p *Policy) stores(known []Decision) (opened []apiv1.Incident) {
 		if streak := p.streaks[troubleIn(sig)]; streak < sustained || sig.Error != "" && streak < sustainedLonger {
 			continue
 		}
-		// Once one culprit is held down, new trouble in the same signal is a new incident.
-		taken := func(in apiv1.Incident) bool { return in.State == apiv1.IncidentOpen && covers(in, sig) }
+		// Once one culprit is held down, new trouble in the same signal is a new incident, unless that one searches.
+		taken := func(in apiv1.Incident) bool {
+			return (in.State == apiv1.IncidentOpen || p.searches(in)) && covers(in, sig) || p.explains(in, sig)
+		}
 		if !some(known, taken) && !slices.ContainsFunc(opened, taken) {
 			opened = append(opened, p.openStore(sig))
 		}
 	}
 	return opened
+}
+
+// explains reports whether a signal is over its threshold because of an overload's culprit, as far as one can tell.
+func (p *Policy) explains(in apiv1.Incident, sig Signal) bool {
+	return in.Kind == apiv1.IncidentOverload && in.Subject == sig.Store && sig.Over() && in.Culprit != nil &&
+		time.Duration(p.courseOf(in).clear)*time.Second < together
 }
 
 func (p *Policy) openStore(sig Signal) apiv1.Incident {
@@ -69,7 +77,11 @@ func (p *Policy) openStore(sig Signal) apiv1.Incident {
 	in := p.open(t, summary, signal)
 	in.StartedAt = p.jobs.onset(sig)
 	p.gather(&in)
-	f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs)
+	if p.searches(in) {
+		p.search(&in, p.courseOf(in))
+		return in
+	}
+	f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, nil)
 	p.name(&in, f, found)
 	return in
 }

@@ -62,11 +62,14 @@ func suggest(id string, f finding, lasts time.Duration) *apiv1.Suggestion {
 	if r == nil || strings.ContainsAny(c.Class+c.Tenant, "\x00\uFFFD") || max(len(c.Class), len(c.Tenant)) > maxName {
 		return nil
 	}
-	req := r.Request
+	req, text, expiry := r.Request, r.Text+", for "+span(lasts), span(lasts)
+	if r.lasting {
+		text, expiry, lasts = r.Text, "", 0
+	}
 	req.Incident, req.Reason, req.ForSeconds = id, reason(id), lasts.Seconds()
 	return &apiv1.Suggestion{
-		Text:    strings.TrimSpace(fmt.Sprintf("%s, for %s. %s", r.Text, span(lasts), r.Effect)),
-		Command: r.commandLine(Flag{"for", span(lasts)}, Flag{"reason", req.Reason}),
+		Text:    strings.TrimSpace(text + ". " + strings.TrimSpace(r.Effect)),
+		Command: r.commandLine(Flag{"for", expiry}, Flag{"reason", req.Reason}),
 		Request: &req, JobRule: r.rule, Cap: r.cap, ForSeconds: req.ForSeconds,
 	}
 }

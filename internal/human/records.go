@@ -102,7 +102,7 @@ func Measured(in apiv1.Incident) time.Time {
 
 // AwaitsPerson reports whether an incident is open, with a suggestion that could be applied now.
 func AwaitsPerson(in apiv1.Incident) bool {
-	return in.State == apiv1.IncidentOpen && in.Suggestion != nil && !in.Action.InForce()
+	return in.State == apiv1.IncidentOpen && in.Suggests()
 }
 
 // Backlog gives a load's queued jobs, with a ~ if that is an estimate.

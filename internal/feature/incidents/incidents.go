@@ -41,7 +41,7 @@ func New(env feature.Env, cfg *config.Config, sources ...autopilot.Source) *Feat
 func (f *Feature) configure(cfg *config.Config) {
 	c := cfg.Incidents
 	f.pilot.Configure(autopilot.Settings{
-		Mode: cfg.Autopilot, Lasts: c.Lasts, Watch: c.Watch, MinRate: float64(c.MinRate),
+		Mode: cfg.Autopilot, Lasts: c.Lasts, Watch: c.Watch, MinRate: float64(c.MinRate), Cancel: c.Cancel,
 		ExemptClasses: c.Exempt.Classes, ExemptTenants: c.Exempt.Tenants,
 	})
 	f.notifier.Configure(notify.Settings{

@@ -1,0 +1,163 @@
+package autopilot
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/jobrule"
+	"github.com/heatsink/heatsink/internal/sqlwatch"
+	"github.com/heatsink/heatsink/jobs"
+)
+
+// advise suggests the next step against a store's culprit: first to limit its jobs, and then to cancel
+// what they have begun. Against one session that blocks others, only the second is of use.
+func (p *Policy) advise(in *apiv1.Incident, c *course) {
+	v, s := p.inside(in.Subject), accusedOf(*in.Culprit)
+	root, holds := v.holder(s.party)
+	if holds && (root.ID != c.holder.ID || root.Age < c.holder.Age) {
+		c.holders++
+	}
+	c.holder = root
+
+	var remedy *Remedy
+	if own, _ := v.sum(s.party.has); c.holders == 0 || c.holders >= sustained || own[useActive] >= notable {
+		remedy = p.adaptiveLimit(*in)
+	}
+	settling := in.Action.InForce() && p.sample.At.Sub(in.Action.At) < 1500*time.Millisecond
+	if remedy == nil && !settling && v.burdens(s) {
+		remedy = v.cancel(*in.Culprit, s.party)
+	}
+	c.advisedAt = time.Time{}
+	if remedy == nil || p.inForce(remedy.Request) {
+		return
+	}
+	c.advisedAt = p.sample.At
+	if in.Suggestion != nil && sameRule(requestOf(*in.Suggestion), remedy.Request) && in.Suggests() {
+		return
+	}
+	if remedy.Request.Kind == apiv1.KindCancel && p.Mode == apiv1.AutopilotAct && !p.Cancel {
+		remedy.Effect += " Autopilot would do that under incidents.cancel: true."
+	}
+	in.Suggestion = suggest(in.ID, finding{culprit: *in.Culprit, remedy: remedy}, p.Lasts)
+	if in.Suggestion != nil {
+		in.Suggestion.At = p.sample.At
+		note(in, p.sample.At, apiv1.StepSuggested, in.Suggestion.Text)
+	}
+}
+
+func sameRule(a, b apiv1.InterventionRequest) bool { return a.Kind == b.Kind && a.Target == b.Target }
+
+func (p *Policy) inForce(req apiv1.InterventionRequest) bool {
+	return slices.ContainsFunc(p.ledger.Active(), func(iv apiv1.Intervention) bool {
+		return iv.Kind == req.Kind && iv.Target == req.Target
+	})
+}
+
+// adaptiveLimit returns the limit for a culprit's jobs, or nil if there are none that need one.
+func (p *Policy) adaptiveLimit(in apiv1.Incident) *Remedy {
+	c, v := *in.Culprit, p.inside(in.Subject)
+	if c.Class == "" && !accusedOf(c).isJobs() {
+		return nil
+	}
+	// A tag may name jobs that no rule reaches, or a tenant that their payloads do not.
+	var known, hasTenants bool
+	for s := range v.seen {
+		if c.Class == s.class || c.Class == "" && c.Tenant == s.tenant {
+			known, hasTenants = true, hasTenants || s.tenant != ""
+		}
+	}
+	if !known {
+		return nil
+	}
+	if !hasTenants {
+		c.Tenant = ""
+	}
+	rule := jobs.Rule{Action: jobs.Limit, Class: exactly(c.Class), Tenant: c.Tenant, Adapt: in.Subject}
+	for _, l := range p.sample.Limits {
+		shared := jobs.Job{Class: cmp.Or(c.Class, l.Class), Tenant: cmp.Or(c.Tenant, l.Tenant), Queue: l.Queue}
+		switch {
+		case l.Adapt == in.Subject && l.Matches(jobs.Job{Class: c.Class, Tenant: c.Tenant}):
+			return nil
+		case l.Matches(shared): // A job obeys only one limit, so this one must not allow more.
+			rule = rule.AtMost(l.Rate, l.Concurrency)
+		}
+	}
+	if p.inForce(jobrule.Request(rule)) {
+		return nil
+	}
+	flags := []Flag{{"class", rule.Class}, {"tenant", rule.Tenant}, {"adapt", rule.Adapt}}
+	if rule.Rate > 0 {
+		flags = append(flags, Flag{"rate", jobrule.Request(rule).Params["rate"]})
+	}
+	if rule.Concurrency > 0 {
+		flags = append(flags, Flag{"concurrency", strconv.Itoa(rule.Concurrency)})
+	}
+	return &Remedy{
+		Request: jobrule.Request(rule), rule: new(jobrule.ToWire(rule)), lasting: true,
+		Text:    fmt.Sprintf("Limit %s to what store %s can bear", blame(subject{c.Class, c.Tenant}).culprit.Text, in.Subject),
+		Effect:  "The rest are parked, and run later.",
+		Command: "heatsink jobs rule limit", Flags: flags,
+	}
+}
+
+// cancel returns the rule that ends what a party has begun, or nil if none would.
+func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
+	now, usual := v.sum(p.has)
+	root, holds := v.holder(p)
+	idle := holds && root.State == sqlwatch.IdleInTransaction
+	rule := apiv1.CancelRule{Store: v.store, Job: p.class, Tenant: p.tenant, Query: p.query, Idle: idle}
+	// What is no older than its statements usually are is left to finish.
+	rule.AfterSeconds = max(1, math.Ceil(3*usual[useAge]))
+	if holds {
+		rule.AfterSeconds = max(rule.AfterSeconds, long)
+	}
+	switch {
+	case holds && (root.Protected != "" || root.LargeWrite || root.Guessed):
+		return nil
+	case !holds && (now[useActive] < notable || now[useAge] < max(long, rule.AfterSeconds)):
+		return nil
+	case !idle && rule.Job+rule.Tenant+rule.Query == "":
+		return nil
+	}
+	if tag := v.heaviest(p).Job; rule.Job != "" && tag != c.Class {
+		rule.Job = tag // It was shortened, and is a pattern.
+	}
+	after, itself := fmt.Sprint(rule.AfterSeconds, "s"), c
+	if !p.isJobs() {
+		itself.Class, itself.Tenant = "", p.tenant
+	}
+	r := &Remedy{
+		Request: rule.Request(), Command: "heatsink sql rule cancel",
+		Text:  fmt.Sprintf("Cancel the statements of %s once they have run for %s", v.describe(itself), after),
+		Flags: []Flag{{"store", rule.Store}, {"job", rule.Job}, {"tenant", rule.Tenant}, {"query", rule.Query}, {"after", after}},
+	}
+	if idle {
+		r.Command += " --idle"
+		r.Text = fmt.Sprintf("End the transactions of %s that block others and have been idle for %s", c.Text, after)
+		r.Effect = "They are rolled back."
+	}
+	return r
+}
+
+// decideInSearch is decide for an incident that searches. It may act once for each step that is suggested.
+func (p *Policy) decideInSearch(d *Decision) {
+	in := &d.Incident
+	if p.Mode != apiv1.AutopilotAct || in.State == apiv1.IncidentEnded || in.Suggestion == nil || !in.Culprit.Strong ||
+		!p.courseOf(*in).advisedAt.Equal(p.sample.At) {
+		return
+	}
+	handsOff := noted(*in, apiv1.StepUndone) || !lastStep(*in, apiv1.StepDeclined).Before(in.Suggestion.At)
+	if handsOff || requestOf(*in.Suggestion).Kind == apiv1.KindCancel && !p.Cancel {
+		return
+	}
+	if objection := p.exemption(*in); objection != "" {
+		decline(in, p.sample.At, objection)
+		return
+	}
+	d.Apply, d.Lasting = true, true
+}

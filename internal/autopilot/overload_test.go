@@ -1,0 +1,335 @@
+package autopilot
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+)
+
+// A mishap happens to a shop. Its culprit has had an ordinary day until then.
+type mishap struct {
+	name string
+	// begin returns the stream that is to blame, or nil if nothing should be done.
+	begin func(s *shop, reports *stream) *stream
+	// limited says that the remedy is a limit, and lingers that nothing but cancelling ends the harm.
+	limited, lingers bool
+}
+
+func (s *shop) once(st *stream) *stream {
+	s.arrive(s.add(st))
+	return st
+}
+
+func slowReports(s *shop, reports *stream) *stream {
+	reports.wait = s.between(1.5, 2.5) * float64(s.workers) / reports.rate
+	mail := s.add(&stream{class: "MailJob", tenant: "globex", rate: 8, habits: habits{outside: 0.02}})
+	mail.enqueued++
+	return reports
+}
+
+func fiveMinuteQueries(_ *shop, reports *stream) *stream {
+	reports.wait = 300
+	return reports
+}
+
+func idleHolder(seconds float64) func(*shop, *stream) *stream {
+	return func(s *shop, _ *stream) *stream {
+		return s.once(&stream{class: "SettleJob", tenant: "acme", habits: habits{idle: seconds, locks: true}})
+	}
+}
+
+func mishaps() []mishap {
+	return []mishap{
+		{name: "slow reports beside more mail", limited: true, begin: slowReports},
+		{name: "five-minute queries", limited: true, lingers: true, begin: fiveMinuteQueries},
+		{name: "an idle holder", lingers: true, begin: idleHolder(600)},
+		{name: "a lock that clears", lingers: true, begin: idleHolder(15)},
+		{name: "a missing index", limited: true, begin: func(s *shop, reports *stream) *stream {
+			reports.cpu = s.between(1.5, 3) * float64(s.cores) / reports.rate
+			return reports
+		}},
+		{name: "a cheap query in a loop", limited: true, begin: func(s *shop, reports *stream) *stream {
+			reports.cpu, reports.loops = s.between(1.5, 2)*float64(s.cores)/reports.rate, true
+			return reports
+		}},
+		{name: "exhausted connections", limited: true, begin: func(s *shop, reports *stream) *stream {
+			reports.outside, reports.connections = 0.7, 25
+			return reports
+		}},
+		{name: "a query from the web", lingers: true, begin: func(s *shop, _ *stream) *stream {
+			return s.add(&stream{rate: float64(s.cores), habits: habits{cpu: 30}})
+		}},
+		{name: "a backup and a long report", begin: func(s *shop, _ *stream) *stream {
+			s.once(&stream{protected: "backup", habits: habits{wait: 100}})
+			s.once(&stream{class: "YearEndJob", tenant: "acme", habits: habits{cpu: 100}})
+			return nil
+		}},
+		{name: "a flood that runs no SQL", begin: func(s *shop, _ *stream) *stream {
+			s.add(&stream{class: "MailJob", rate: 2.2 * float64(s.workers), habits: habits{outside: 0.5}})
+			return nil
+		}},
+	}
+}
+
+const faultLasts = 40 // seconds
+
+// A trial is one mishap in one shop.
+type trial struct {
+	*shop
+	reports, culprit *stream
+	began            time.Time
+}
+
+func begin(seed uint64, m mishap, settings Settings, prepare ...func(*shop)) *trial {
+	s := newShop(seed, settings)
+	reports := s.add(&stream{class: "ReportJob", tenant: "acme", rate: s.between(0.8, 1.5) * float64(s.workers), habits: habits{cpu: 0.005}})
+	for _, f := range prepare {
+		f(s)
+	}
+	s.run(15 + s.random.IntN(15))
+	return &trial{s, reports, m.begin(s, reports), s.now}
+}
+
+// fix ends the cause. Statements that have begun go on for a few seconds.
+func (tr *trial) fix() {
+	tr.reports.habits = habits{cpu: 0.005}
+	for _, st := range tr.streams {
+		if st.class == "MailJob" || st == tr.culprit && st != tr.reports {
+			st.rate, st.habits = 0, habits{}
+		}
+	}
+	for _, t := range tr.tasks {
+		t.left.cpu, t.left.wait, t.left.idle = min(t.left.cpu, 0.5), min(t.left.wait, 3), min(t.left.idle, 3)
+	}
+}
+
+// others returns what the bystanders have got done.
+func (tr *trial) others() (done int) {
+	for _, st := range tr.streams {
+		if st != tr.culprit && st.class != "MailJob" {
+			done += st.done
+		}
+	}
+	return done
+}
+
+func (tr *trial) steps(what string) (at []time.Duration) {
+	for _, in := range tr.incidents {
+		for _, step := range in.Timeline {
+			if step.What == what {
+				at = append(at, step.At.Sub(tr.began))
+			}
+		}
+	}
+	return at
+}
+
+func (tr *trial) expect(t *testing.T, ok bool, format string, args ...any) {
+	t.Helper()
+	if !ok {
+		t.Fatalf("%s, with %d workers and %d cores:\n%s", fmt.Sprintf(format, args...), tr.workers, tr.cores, tr.transcript(tr.began))
+	}
+}
+
+func (tr *trial) expectNoInnocentTouched(t *testing.T) {
+	t.Helper()
+	for _, st := range tr.streams {
+		tr.expect(t, st == tr.culprit || st.parked+st.cancelled == 0, "%s of %q had %d parked and %d cancelled", st.class, st.tenant, st.parked, st.cancelled)
+	}
+}
+
+func (tr *trial) expectToEnd(t *testing.T, seconds int) {
+	t.Helper()
+	unended := func(in apiv1.Incident) bool { return in.State != apiv1.IncidentEnded }
+	tr.run(5)
+	for ; seconds > 0 && slices.ContainsFunc(tr.incidents, unended); seconds-- {
+		tr.run(1)
+	}
+	tr.run(5)
+	tr.expect(t, seconds > 0 && len(tr.active) == 0, "in force in the end: %v", tr.active)
+	tr.expect(t, len(tr.incidents) <= 1, "a second incident")
+}
+
+func cancelling() Settings {
+	settings := defaults()
+	settings.Cancel = true
+	return settings
+}
+
+// Each seed has its own workers, processors and bystanders. A fifth run without cancelling, and a fifth without tags.
+func TestFiveHundredShops(t *testing.T) {
+	for seed := range uint64(500) {
+		all, variant := mishaps(), seed/10%5
+		m, settings, tags := all[seed%10], cancelling(), variant != 4
+		settings.Cancel = variant != 3
+		t.Run(fmt.Sprint(seed, " ", m.name), func(t *testing.T) {
+			t.Parallel()
+			tag := func(s *shop) { s.tags = tags }
+			tr := begin(seed, m, settings, tag)
+			tr.run(faultLasts)
+			if len(tr.applied) > 0 {
+				bare := begin(seed, m, Settings{Mode: apiv1.AutopilotOff}, tag, func(s *shop) { s.unwatched = true })
+				bare.run(faultLasts) // It draws the same arrivals.
+				tr.expect(t, float64(tr.others()) >= 0.99*float64(bare.others()), "the others did %d, and %d with no protection", tr.others(), bare.others())
+			}
+			switch {
+			case tr.culprit == nil:
+				tr.expect(t, len(tr.incidents) == 0, "an incident")
+			case tags && m.limited:
+				acted := tr.steps(apiv1.StepActed)
+				tr.expect(t, len(acted) > 0 && acted[0] <= 5*time.Second, "not limited in time")
+				fallthrough
+			case tags && tr.culprit.class != "":
+				helped := tr.steps(apiv1.StepContained)
+				if settings.Cancel || !m.lingers {
+					tr.expect(t, len(helped) > 0 && helped[0] <= 16*time.Second, "not contained in time")
+				}
+			}
+			tr.fix()
+			returns := len(tr.steps(apiv1.StepReturned))
+			tr.expect(t, returns <= 1, "the trouble came back %d times", returns)
+			tr.expectToEnd(t, 240)
+			tr.expectNoInnocentTouched(t)
+		})
+	}
+}
+
+func TestALimitStaysWhileItsQueriesRunAndOffersToCancelThem(t *testing.T) {
+	tr := begin(1, mishap{begin: fiveMinuteQueries}, defaults())
+	tr.run(280)
+	in := tr.incidents[0]
+	tr.expect(t, len(tr.active) == 1 && tr.active[0].Params["adapt"] == "main" && in.Action.Outcome == apiv1.OutcomeWatching, "in force: %v", tr.active)
+	const command = "heatsink sql rule cancel --store main --job ReportJob --tenant acme --after 1s --for 10m --reason 'incident i001'"
+	tr.expect(t, in.Suggests() && in.Suggestion.Command == command, "want the offer %s", command)
+	tr.expect(t, len(tr.steps(apiv1.StepBehind)) == 2, "want an alert at two minutes and at four")
+
+	// As they end, the others get their workers back, and keep them.
+	tr.run(600)
+	tr.expect(t, len(tr.incidents) == 1 && tr.incidents[0].State == apiv1.IncidentContained && len(tr.queue) < 10, "%d jobs wait", len(tr.queue))
+	tr.expect(t, tr.gates[0].Pace.Concurrency > 1 && len(tr.steps(apiv1.StepReturned)) == 0, "the pace is %v", tr.gates[0].Pace)
+}
+
+func TestAHolderIsNamedAndALockThatClearsLeavesNothingBehind(t *testing.T) {
+	tr := begin(2, mishap{begin: idleHolder(15)}, defaults())
+	tr.run(10)
+	const command = "heatsink sql rule cancel --idle --store main --job SettleJob --tenant acme --after 2s"
+	tr.expect(t, strings.HasPrefix(tr.incidents[0].Suggestion.Command, command), "want %s", command)
+	tr.run(9)
+	tr.expect(t, len(tr.queue) < 5 && len(tr.applied) == 0, "%d jobs wait", len(tr.queue))
+	tr.expectToEnd(t, 30)
+	tr.expect(t, len(tr.steps(apiv1.StepContained)) == 0, "nothing was done, so nothing helped")
+}
+
+func TestAnActionThatMatchedNothingHasNotHelped(t *testing.T) {
+	tr := begin(3, mishap{begin: idleHolder(8)}, suggesting())
+	tr.run(5)
+	tr.create("sam", tr.incidents[0])
+	tr.active[0].Params = map[string]string{"store": "main", "job": "OtherJob"}
+	tr.run(20)
+	tr.expect(t, tr.incidents[0].Action.Outcome == apiv1.OutcomeNoHelp && len(tr.active) == 1, "the action is %+v", tr.incidents[0].Action)
+}
+
+func TestASignalAndAnOverloadOfOneCauseMakeOneIncident(t *testing.T) {
+	for seed := range uint64(10) {
+		tr := begin(seed, mishap{begin: slowReports}, defaults(), func(s *shop) { s.maxRunning = 6 })
+		tr.run(faultLasts)
+		tr.expect(t, len(tr.steps(apiv1.StepContained)) > 0, "not contained")
+		tr.fix()
+		tr.expectToEnd(t, 120)
+		tr.expectNoInnocentTouched(t)
+	}
+}
+
+func TestASignalAloneIsBlamedOnTheLoadAndNotOnWhatRoseWithIt(t *testing.T) {
+	tr := begin(4, mishap{begin: slowReports}, defaults(), func(s *shop) { s.maxRunning, s.workers, s.cores = 6, 500, 500 })
+	tr.run(faultLasts)
+	tr.expect(t, len(tr.incidents) == 1 && tr.incidents[0].Kind == apiv1.IncidentStore && tr.culprit.parked > 0, "want an unhealthy store")
+	tr.expectNoInnocentTouched(t)
+}
+
+func TestASecondCulpritIsLimitedTooAndTheFirstStaysSo(t *testing.T) {
+	tr := begin(5, mishap{begin: slowReports}, cancelling())
+	tr.run(20)
+	second := tr.add(&stream{class: "ExportJob", tenant: "globex", rate: 10, habits: habits{wait: 5}})
+	tr.run(30)
+	tr.expect(t, len(tr.gates) == 2 && second.parked > 0 && tr.incidents[0].State == apiv1.IncidentContained, "%d limits", len(tr.gates))
+	second.habits = habits{}
+	tr.fix()
+	tr.expectToEnd(t, 180)
+}
+
+func TestWithNoTagsTheJobsThatFitAreLimited(t *testing.T) {
+	tr := begin(6, mishap{begin: slowReports}, defaults(), func(s *shop) { s.tags = false })
+	tr.run(faultLasts)
+	c := cmp.Or(tr.incidents[0].Culprit, &apiv1.Culprit{})
+	tr.expect(t, c.Class == "ReportJob" && c.Tenant == "acme" && c.Query == tr.reports.query, "the culprit is %+v", c)
+	tr.expect(t, tr.incidents[0].State == apiv1.IncidentContained, "not contained")
+	tr.expectNoInnocentTouched(t)
+}
+
+func TestADisprovedCulpritIsDroppedAndTheSearchGoesOn(t *testing.T) {
+	var lookalike *stream
+	tr := begin(7, mishap{begin: func(s *shop, _ *stream) *stream {
+		// As many jobs that run no SQL begin with the bad query, and fill the workers.
+		s.workers, s.cores = 14, 2
+		lookalike = s.add(&stream{class: "VideoJob", tenant: "acme", rate: 8, habits: habits{outside: 2}})
+		web := s.add(&stream{})
+		web.habits = habits{cpu: 1000}
+		for range 12 {
+			s.arrive(web)
+		}
+		return web
+	}}, defaults(), func(s *shop) {
+		s.tags = false
+		s.add(&stream{class: "SearchJob", tenant: "globex", rate: 7, habits: habits{cpu: 0.1}})
+	})
+	tr.run(90)
+	in := tr.incidents[0]
+	tr.expect(t, in.Culprit != nil, "no culprit")
+	tr.expect(t, len(in.Cleared) == 1 && in.Cleared[0].Class == lookalike.class && len(tr.active) == 0, "in force: %v", tr.active)
+	tr.expect(t, in.Culprit.Class != lookalike.class && in.Culprit.Query == tr.culprit.query, "the culprit is %+v", in.Culprit)
+	tr.expect(t, len(tr.applied) == 1, "applied: %v", tr.applied)
+}
+
+func TestAutopilotKeepsOffAfterAnUndoAndFromTheExempt(t *testing.T) {
+	tr := begin(8, mishap{begin: slowReports}, cancelling())
+	tr.run(15)
+	for len(tr.active) > 0 {
+		tr.undo("sam")
+	}
+	tr.run(60)
+	tr.expect(t, len(tr.active) == 0 && len(tr.incidents) == 1, "in force: %v", tr.active)
+
+	settings := cancelling()
+	settings.ExemptTenants = []string{"acme"}
+	tr = begin(8, mishap{begin: fiveMinuteQueries}, settings)
+	tr.run(30)
+	tr.expect(t, len(tr.applied) == 0 && len(tr.steps(apiv1.StepDeclined)) == 1, "applied: %v", tr.applied)
+}
+
+func TestANewLeaderKeepsTheLimitAndLetsItGoInTheEnd(t *testing.T) {
+	tr := begin(9, mishap{begin: slowReports}, cancelling())
+	tr.run(20)
+	tr.restart()
+	tr.run(60)
+	tr.expect(t, len(tr.gates) == 1 && len(tr.queue) < 50, "%d limits, and %d jobs wait", len(tr.gates), len(tr.queue))
+	tr.fix()
+	tr.expectToEnd(t, 180)
+	tr.expectNoInnocentTouched(t)
+}
+
+func TestAStoreThatIsSlowForAllHasNoCulprit(t *testing.T) {
+	for seed := range uint64(20) {
+		tr := begin(seed, mishap{begin: func(s *shop, _ *stream) *stream {
+			s.speed = 0.01
+			return nil
+		}}, cancelling())
+		tr.run(30)
+		tr.expect(t, len(tr.incidents) == 1 && len(tr.applied) == 0, "want an incident and no action")
+	}
+}
