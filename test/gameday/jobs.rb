@@ -1,6 +1,9 @@
 # frozen_string_literal: true
 
+$LOAD_PATH << ENV.fetch("GEM_LIB")
 require "mysql2"
+require "heatsink/sidekiq"
+Heatsink::Sidekiq.tag_sql { |args, _job| args[0] }
 
 # Gives each worker thread a connection to the primary.
 module Database

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"regexp"
+	"strings"
 	"time"
 
 	_ "github.com/go-sql-driver/mysql"
@@ -21,6 +22,10 @@ type plan struct {
 	record           string
 	bare, protection bool
 	celery           bool
+
+	// These are for the scenarios on a shop.
+	drain            time.Duration
+	cancel, untagged bool
 }
 
 // A scenario reports whether it met its targets.
@@ -36,12 +41,24 @@ func scenarios() []scenario {
 	}
 	all = append(all, scenario{"queue-flood", queueFlood})
 	all = append(all, onCelery(all, "bad-query"), onCelery(all, "queue-flood"))
+	for _, database := range []string{"postgres", "mariadb"} {
+		for _, m := range mishaps() {
+			all = append(all, m.on(database))
+		}
+	}
 	return append(all, scenario{"even-rise", evenRise}, scenario{"no-culprit", noCulprit}, scenario{"traces", traces}, scenario{"soak", soak})
 }
 
 func main() {
 	var p plan
-	only := flag.String("only", ".", "play the scenarios that match: viral-key, tenant-flood, write-heavy, bad-query, queue-flood, even-rise, no-culprit, traces, soak")
+	var names []string
+	for _, s := range scenarios() {
+		names = append(names, s.name)
+	}
+	only := flag.String("only", ".", "play the scenarios that match: "+strings.Join(names, ", "))
+	flag.DurationVar(&p.drain, "drain", 3*time.Minute, "how long a shop may take to be rid of its rules, once the cause has ended; 0 does not wait")
+	flag.BoolVar(&p.cancel, "cancel", true, "let autopilot cancel a shop's queries")
+	flag.BoolVar(&p.untagged, "untagged", false, "leave a shop's statements without tags")
 	flag.DurationVar(&p.warm, "warm", 15*time.Second, "ordinary traffic before each incident; autopilot needs ten seconds")
 	flag.DurationVar(&p.lasts, "for", 26*time.Second, "how long each incident goes on; without protection, half of that")
 	flag.DurationVar(&p.soak, "soak", 20*time.Minute, "how long the soak lasts")

@@ -97,7 +97,9 @@ func (r *rig) bitcounts() (n int) {
 // is reports whether an incident has the right kind and culprit.
 func (f fault) is(in heatsink.Incident) bool {
 	c := cmp.Or(in.Culprit, &apiv1.Culprit{})
-	return in.Kind == f.kind && c.Strong && apiv1.Culprit{Key: c.Key, Class: c.Class, Tenant: c.Tenant} == f.culprit
+	// Whichever opens first takes the cause for its own.
+	kind := in.Kind == f.kind || f.kind == apiv1.IncidentStore && in.Kind == apiv1.IncidentOverload
+	return kind && c.Strong && apiv1.Culprit{Key: c.Key, Class: c.Class, Tenant: c.Tenant} == f.culprit
 }
 
 func (f fault) play(t testenv.T, p plan) bool {

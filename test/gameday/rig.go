@@ -96,14 +96,21 @@ func startRig(t testenv.T, binary string, o rigOptions) *rig {
 		}
 		testenv.StartSidekiq(t, testenv.SidekiqOptions{
 			Redis: "redis://" + addr, Concurrency: threads, Journal: r.journal, Setup: jobClasses,
-			Env: []string{"DATABASE_URL=" + r.db.Primary.URL, "FLAGS=" + r.flags},
+			Env: []string{"DATABASE_URL=" + r.db.Primary.URL, "FLAGS=" + r.flags, "GEM_LIB=" + gemLib(t)},
 		})
 	}
 	return r
 }
 
+// gemLib is the gem's source, seen from the top of the repository.
+func gemLib(t testenv.T) string {
+	path, err := filepath.Abs("ruby/lib")
+	must(t, err)
+	return path
+}
+
 func (r *rig) client() *heatsink.Client {
-	client, err := heatsink.NewClient(r.nodes[1].URL, heatsink.Options{Actor: "gameday"})
+	client, err := heatsink.NewClient(r.nodes[len(r.nodes)-1].URL, heatsink.Options{Actor: "gameday"})
 	must(r, err)
 	return client
 }

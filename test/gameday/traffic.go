@@ -136,7 +136,7 @@ func (r *rig) enqueue(c *crew, class, tenant string, perSecond int) {
 	each := max(1, perSecond/100)
 	for _, addr := range r.jobAddrs {
 		labels := map[string]string{} // by payload
-		c.pipeline(addr, time.Duration(2*each)*time.Second/time.Duration(perSecond), func() [][]string {
+		c.pipeline(addr, time.Duration(len(r.jobAddrs)*each)*time.Second/time.Duration(perSecond), func() [][]string {
 			clear(labels)
 			return append(repeat(each*int(r.speed.Load()), func() []string {
 				label := strconv.FormatInt(r.labels.Add(1), 10)
