@@ -56,7 +56,7 @@ func readOrder(form url.Values) (o order, err error) {
 	case apiv1.KindDeny:
 		app, store, _ := strings.Cut(form.Get("app"), "/")
 		o.Target = strings.TrimSuffix(readName(app)+"/"+readName(store), "/")
-	case string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit):
+	case string(jobs.Quarantine), string(jobs.Reroute), string(jobs.Postpone), string(jobs.Limit), string(jobs.Fair):
 		o.Rule = &apiv1.JobRule{
 			Action: o.Kind, Class: name("class"), Tenant: name("tenant"), Queue: name("queue"), All: form.Has("all"),
 			ToQueue: field("to"), Shell: field("shell"), Store: field("store"),

@@ -38,6 +38,7 @@ func functions() template.FuncMap {
 		"replaces":     human.Replaces,
 		"returning":    returning,
 		"backlog":      human.Backlog,
+		"wait":         human.Wait,
 		"ends":         human.Ends,
 		"signal":       human.SignalValue,
 		"threshold":    func(s apiv1.Signal) string { return human.SignalValue(s, &s.Threshold) },

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/test/testenv"
@@ -92,6 +93,16 @@ func handleJobs(t *testing.T, chromium, binary string) {
 	}
 	b.press("#notes [data-stop]")
 	b.sees("#outcome", "The replay was stopped by dashboard after", "The rest stay held")
+
+	t.Log("making the queue fair")
+	old := fmt.Sprintf(`{"class":"Old","args":["9"],"enqueued_at":%d}`, time.Now().Add(-2*time.Hour).Unix())
+	must(t, conn.Enqueue("default", old))
+	b.sees("#top-jobs", "Longest wait", "\t2h")
+	b.press(`#top-jobs tr[id$="4f6c64-39"] [data-intervene]`) // Old, and 9
+	b.eval(element("#intervene select") + `.value = "fair", ` + element("#intervene form") + `.dispatchEvent(new Event("input"))`)
+	b.fill(`#intervene [name="queue"]`, "default")
+	b.press(`#intervene [value="create"]`)
+	b.sees("#outcome", "fair sharing of queue=default")
 
 	t.Log("finding it all in the history")
 	purged, err := api.PurgeJobs(t.Context(), heatsink.JobFilter{Class: "Sync"}, false, nil)
