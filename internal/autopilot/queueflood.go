@@ -170,7 +170,7 @@ func (s suspect) alarm(queue string, direct bool) Alarm {
 		},
 	}
 	if direct {
-		a.Evidence = append(a.Evidence, "Autopilot leaves this to a person, because jobs do not pass through Heatsink: "+
+		a.Evidence = append(a.Evidence, "This is left to a person, because jobs do not pass through Heatsink: "+
 			"the app would see the queue as nearly empty, and its workers would depend on a node.")
 	}
 	return a

@@ -36,7 +36,8 @@ func TestWhoIsBlamedForALongQueue(t *testing.T) {
 		"a class with no tenant": {kinds: []Queued{block("SyncJob", "", 50_000), quiet}, want: "class SyncJob"},
 		"a class of many":        {kinds: append(importers, behind("MailJob", "b", 50_000)), want: "class ImportJob"},
 		"far above its usual": {
-			kinds: []Queued{evenly("SyncJob", "acme", 9000, 100), evenly("SyncJob", "b", 1000, 100)}, want: "tenant acme",
+			kinds: []Queued{evenly("SyncJob", "acme", 9000, 100), evenly("SyncJob", "b", 1000, 100)},
+			want:  "tenant acme",
 		},
 		"its only tenant":      {kinds: []Queued{flood, behind("MailJob", "acme", 50_000)}},
 		"long for everyone":    {kinds: everyone},

@@ -25,7 +25,8 @@ func TestArrivalsKnowWhenEachJobCame(t *testing.T) {
 		}
 		at := random.IntN(len(list))
 		// Once batches have been merged, a job may seem a little older than it is.
-		early, allowed := list[at].Sub(a.timeOf(a.number(len(list)-1-at))), time.Duration(second/maxBatches)*15*time.Second
+		early := list[at].Sub(a.timeOf(a.number(len(list) - 1 - at)))
+		allowed := time.Duration(second/maxBatches) * 15 * time.Second
 		if early < 0 || early > allowed || len(a) > maxBatches {
 			t.Fatalf("after %d s, job %d seems %v older than it is, with %d batches", second, at, early, len(a))
 		}

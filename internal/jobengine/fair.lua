@@ -140,7 +140,7 @@ end
 -- Returns the next cursor, and then the name, oldest time and length of some lanes.
 function ops.lanes()
   local q = open(arg())
-  local page = call('ZSCAN', own(q, 'ages'), arg(), 'COUNT', 200)
+  local page = call('ZSCAN', own(q, 'ages'), arg(), 'COUNT', 500)
   local out = {}
   for i = 1, #page[2], 2 do
     local name = page[2][i]

@@ -33,7 +33,9 @@ func fetchMany(t *testing.T, conn *testenv.RedisConn, n int) (ran []string) {
 }
 
 func of(tenant string, payloads []string) []string {
-	return slices.DeleteFunc(slices.Clone(payloads), func(p string) bool { return gjson.Get(p, "args.0").Str != tenant })
+	return slices.DeleteFunc(slices.Clone(payloads), func(p string) bool {
+		return gjson.Get(p, "args.0").Str != tenant
+	})
 }
 
 func inClass(class string, payloads []string) []string {
@@ -264,6 +266,32 @@ func TestTheWorkersTimeIsShared(t *testing.T) {
 	})
 	n.redis.Do("DEL", "processes")
 	near(t, "the starts of slow jobs among 300", len(of("slow", fetchMany(t, conn, 300))), 40, 12)
+}
+
+func TestManyLanesAreAllCounted(t *testing.T) {
+	n := start(t, jobengine.Options{}, fair())
+	payloads := batch("loud", 100)
+	for tenant := range 700 {
+		payloads = append(payloads, batch(strconv.Itoa(tenant), 2)...)
+	}
+	enqueue(t, n.redis.Dial(), payloads...)
+	awaitTakenIn(t, n.redis, "default")
+	await(t, "whether the node has seen that", true, func() bool {
+		all, _ := n.Queues()
+		return len(all) == 1 && all[0].Depth == 1500
+	})
+	for name, loads := range map[string][]jobengine.Load{
+		"Top": must(n.Top(t.Context())), "Glance": must(n.Glance(t.Context())),
+	} {
+		var all, loud int64
+		for _, l := range loads {
+			all += l.Backlog
+			if l.Tenant == "loud" {
+				loud += l.Backlog
+			}
+		}
+		equal(t, name+"'s count of all jobs and of the longest lane's", [2]int64{all, loud}, [2]int64{1500, 100})
+	}
 }
 
 func TestAFullRedisStillDealsItsJobs(t *testing.T) {

@@ -1,8 +1,8 @@
 package jobengine
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -15,6 +15,8 @@ const (
 	mostCounted = 32
 	// laneSample is how many jobs stand for each of the others.
 	laneSample = 8
+	// mostGlanced is how many of a queue's longest lanes a glance reads, and how many of the others.
+	mostGlanced = 128
 )
 
 // earlier returns the earlier of two times, of which a zero one is not known.
@@ -58,7 +60,6 @@ func (e *Engine) surveyLanes(
 		if err != nil {
 			return false, err
 		}
-		slices.SortFunc(lanes, func(a, b laneStock) int { return cmp.Compare(b.count, a.count) })
 		for n := 0; n < counted && len(lanes) > 0 && lanes[0].count > laneSample; n++ {
 			t, err := e.census.backlog(ctx, hurry, lanes[0].key)
 			if err != nil {
@@ -76,7 +77,7 @@ func (e *Engine) surveyLanes(
 }
 
 func (e *Engine) sampleLanes(ctx context.Context, all map[jobs.Job]counts, list string, lanes []laneStock) error {
-	for some := range slices.Chunk(lanes, stepJobs/laneSample) {
+	for some := range slices.Chunk(lanes, mostGlanced) {
 		keys := make([]string, len(some))
 		for i, lane := range some {
 			keys[i] = lane.key
@@ -95,6 +96,39 @@ func (e *Engine) sampleLanes(ctx context.Context, all map[jobs.Job]counts, list 
 	return nil
 }
 
+// glanceLanes is surveyLanes at a bounded cost. The jobs of short lanes may be listed with no tenant.
+func (e *Engine) glanceLanes(ctx context.Context, all map[jobs.Job]counts) error {
+	if e.lists == nil {
+		return nil
+	}
+	shared, err := e.dealer.shared(ctx)
+	for _, list := range shared {
+		lanes, err := e.dealer.lanes(ctx, list)
+		if err != nil {
+			return err
+		}
+		longest, rest := lanes[:min(len(lanes), mostGlanced)], lanes[min(len(lanes), mostGlanced):]
+		var standIns []laneStock
+		for some := range slices.Chunk(rest, len(rest)/mostGlanced+1) {
+			standIn := some[0]
+			for _, lane := range some[1:] {
+				standIn.count += lane.count
+			}
+			standIns = append(standIns, standIn)
+		}
+		others := map[jobs.Job]counts{}
+		err = errors.Join(e.sampleLanes(ctx, all, list, longest), e.sampleLanes(ctx, others, list, standIns))
+		if err != nil {
+			return err
+		}
+		for j, c := range others {
+			j.Tenant = ""
+			all[j] = all[j].plus(c)
+		}
+	}
+	return err
+}
+
 // Glance is Top's rates, backlogs and waits, in no order. It reads only samples, so it can be asked for often.
 func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
 	all, err := e.recent(ctx)
@@ -102,8 +136,15 @@ func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
 		return nil, err
 	}
 	for key, l := range e.watcher.last.Load().lists {
+		if l.Depth == 0 {
+			continue
+		}
+		length, err := client.Int(e.source.Ask(ctx, "LLEN", key))
+		if err != nil {
+			return nil, err
+		}
 		t := newTally(true)
-		err := e.watcher.sampleOf(ctx, key, l.length, func(at int, page client.Args, weight float64) {
+		err = e.watcher.sampleOf(ctx, key, length, func(at int, page client.Args, weight float64) {
 			e.census.add(t, key, at, page, weight)
 		})
 		if err != nil {
@@ -111,7 +152,7 @@ func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
 		}
 		t.addTo(all, l.Queue, time.Time{})
 	}
-	_, err = e.surveyLanes(ctx, ctx, all, 0)
+	err = e.glanceLanes(ctx, all)
 	loads := make([]Load, 0, len(all))
 	for j, c := range all {
 		loads = append(loads, Load{

@@ -1,6 +1,7 @@
 package jobengine
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -50,7 +51,7 @@ type laneStock struct {
 	oldest    time.Time
 }
 
-// lanes returns the lanes of a list that have jobs.
+// lanes returns the lanes of a list that have jobs, the longest first.
 func (d *dealer) lanes(ctx context.Context, list string) (all []laneStock, err error) {
 	seen, listKey := map[string]bool{}, d.toQueue(list).key
 	ask := func(cursor string) (resp.Raw, error) { return d.ask(ctx, "lanes", list, cursor) }
@@ -66,6 +67,7 @@ func (d *dealer) lanes(ctx context.Context, list string) (all []laneStock, err e
 		}
 		return nil
 	})
+	slices.SortFunc(all, func(a, b laneStock) int { return cmp.Compare(b.count, a.count) })
 	return all, err
 }
 

@@ -38,9 +38,9 @@ func (e *Engine) Waiting(ctx context.Context) (waiting map[jobs.Job]float64, cal
 		}
 	}
 	inLanes := map[jobs.Job]counts{}
-	_, err = e.surveyLanes(ctx, ctx, inLanes, 0)
+	err = e.glanceLanes(ctx, inLanes)
 	for j, c := range inLanes {
 		waiting[jobs.Job{Class: j.Class, Tenant: j.Tenant}] += c.backlog
 	}
-	return waiting, calls + 1 + len(inLanes)*laneSample/stepJobs, err
+	return waiting, calls + 1 + len(inLanes)/laneSample, err
 }

@@ -78,7 +78,7 @@ func queueFlood(t testenv.T, p plan) bool {
 		if !testenv.Scope(func(t testenv.T) { f = runQueueFlood(t, p, protected) }) {
 			t.Fatalf("queue-flood could not be played")
 		}
-		fmt.Printf("protected: %t. At the end, the flood ran at %.1f jobs a second, and the others at %.2f of their rate\n",
+		fmt.Printf("protected: %t. In the end the flood ran %.1f jobs a second, and others %.2f of their usual\n",
 			protected, f.own, f.others)
 	}
 	if !p.protection {
@@ -89,7 +89,8 @@ func queueFlood(t testenv.T, p plan) bool {
 	var s score
 	s.target(len(f.incidents) == 1 && slices.ContainsFunc(f.incidents, right.is),
 		"one incident for the fleet, with the right culprit: %d", len(f.incidents))
-	s.target(f.held > 0 && f.held <= 10*time.Second, "the queue made fair within 10 s, with no person: %s", seconds(f.held))
+	s.target(f.held > 0 && f.held <= 10*time.Second,
+		"the queue made fair within 10 s, with no person: %s", seconds(f.held))
 	s.target(f.others >= 0.9, "the other tenants at 0.9 of their throughput or more: %.2f", f.others)
 	s.target(f.own >= threads*10/2, "the flood keeps a quarter of the workers or more: %.1f jobs a second", f.own)
 	s.target(f.lost == 0, "no job lost: %d of %d", f.lost, f.enqueued)
