@@ -173,8 +173,8 @@ func (w *weighing) finding() (f *Finding, likely bool) {
 // costNote says how far the verdict takes account of what requests cost.
 func (t *Trace) costNote() string {
 	if t.format == "monitor" {
-		return "MONITOR shows neither times nor sizes, so only a command that often holds up others can be found costly. " +
-			"heatsink look measures each key's cost."
+		return "MONITOR shows neither times nor sizes, so only a command that often holds up others " +
+			"can be found costly. heatsink look measures each key's cost."
 	}
 	return "Requests were counted, and not weighed: this log does not say what each one cost. " +
 		"For Redis, heatsink look measures that."

@@ -91,7 +91,7 @@ func costlySkew(s Sample, shard string) (summary string, signal apiv1.IncidentSi
 const costlyKey = 0.05
 
 func costlyKeyTrouble(k Key) (summary string, signal apiv1.IncidentSignal) {
-	summary = fmt.Sprintf("Key %s on shard %s turned hot: its %s requests a second needed about %s of the shard's time.",
+	summary = fmt.Sprintf("Key %s on shard %s turned hot: its %s requests a second needed about %s of the time.",
 		k.Name, k.Shard, figure(k.Requests), percent(k.Cost))
 	return summary, apiv1.IncidentSignal{Name: CostSignal, Value: new(k.Cost), Threshold: costlyKey / 2}
 }

@@ -101,7 +101,8 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reached Redis.",
 			figure(k.Threshold), figure(k.Requests-k.Saved))}
 		if byCost {
-			f.evidence[0] = fmt.Sprintf("A key is also hot if its reads are costly. Of this one's, %s a second reached Redis.",
+			f.evidence[0] = fmt.Sprintf(
+				"A key is also hot if its reads are costly. Of this one's, %s a second reached Redis.",
 				figure(k.Requests-k.Saved))
 		}
 		if len(k.Actions) > 0 {

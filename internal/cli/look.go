@@ -14,8 +14,8 @@ type lookCmd struct {
 }
 
 func (*lookCmd) Help() string {
-	return `It needs no node, and changes nothing. On Redis it names the costly keys, commands and clients, of one server
-or of a whole Cluster. On a SQL database it names the jobs, tenants and queries.
+	return `It needs no node, and changes nothing. On Redis it names the costly keys, commands and clients, of
+one server or of a whole Cluster. On a SQL database it names the jobs, tenants and queries.
 
 Examples:
 

@@ -93,7 +93,9 @@ func lookLines(r look.Report) []string {
 
 	rows = [][]string{{"SERVER", "COST", "COMMAND", "CLIENT", "NAME"}}
 	for _, c := range r.Clients {
-		rows = append(rows, []string{c.Server, human.Cost(c.Cost), strings.ToUpper(c.Command), c.Addr, cmp.Or(c.Name, "-")})
+		rows = append(rows, []string{
+			c.Server, human.Cost(c.Cost), strings.ToUpper(c.Command), c.Addr, cmp.Or(c.Name, "-"),
+		})
 		remedy(c.Cost, "Client "+c.Addr, c.Remedy)
 	}
 	table("lrlll", rows)

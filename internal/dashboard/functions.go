@@ -25,6 +25,8 @@ func functions() template.FuncMap {
 		"comma":    humanize.Comma,
 		"bytes":    func(n float64) string { return humanize.IBytes(uint64(n)) },
 		"percent":  human.Percent,
+		"cost":     human.Cost,
+		"upper":    strings.ToUpper,
 		"roughly":  human.Roughly,
 		"duration": human.Duration,
 		"ago":      func(t time.Time) string { return human.Duration(time.Since(t)) },

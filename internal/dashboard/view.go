@@ -49,7 +49,7 @@ func (v *view) Holder() web.Holder { return web.HolderOf(v.ctx) }
 
 func (v *view) Top() reading[apiv1.Top] {
 	return v.feeds.top.read(v, func(ctx context.Context) (apiv1.Top, error) {
-		return v.node.Keys.Top(ctx, byRequests, maxRows)
+		return v.node.Keys.Top(ctx, "cost", maxRows)
 	})
 }
 

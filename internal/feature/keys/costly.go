@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// A command is costly while its large and slow calls take costlyShare of a shard's time, and costlyCall seconds each.
+	// A command is costly while its large and slow calls take costlyShare of a shard's time,
+	// and costlyCall seconds each.
 	costlyShare, costlyCall = 0.2, 0.001
 	// mostOf a command's cost is enough to blame one key, or the command as a whole.
 	mostOf = 0.8

@@ -9,8 +9,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// A Direct is one plain RESP2 connection, for a tool that has no Backend. It takes any server, and sends nothing unasked
-// once it has signed in.
+// A Direct is one plain RESP2 connection, for a tool that has no Backend. It takes any server, and sends nothing
+// unasked once it has signed in.
 type Direct struct{ conn *conn }
 
 // DialDirect connects to the server of a URL. If addr is not empty, it is that of another node of the same Cluster.

@@ -179,7 +179,7 @@ func (c *Info) HasKeys() bool { return c.keys != nil }
 // HasSubcommands reports whether the command is a subcommand, or is made of them as CONFIG is.
 func (c *Info) HasSubcommands() bool {
 	switch c.Name {
-	case "cluster", "command", "commandlog", "hotkeys", "latency", "pubsub", "slowlog": // The table lists none of theirs.
+	case "cluster", "command", "commandlog", "hotkeys", "latency", "pubsub", "slowlog": // The table has none of theirs.
 		return true
 	}
 	return !c.leaf

@@ -114,8 +114,10 @@ func (m *Meter) watch() {
 	defer m.mu.Unlock()
 	watched := map[uint64]bool{}
 	for _, b := range m.books {
-		for hash := range b.leads {
-			watched[hash] = true
+		for hash, l := range b.leads {
+			if l.timed {
+				watched[hash] = true
+			}
 		}
 	}
 	if len(watched) == 0 {

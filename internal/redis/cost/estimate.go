@@ -121,6 +121,8 @@ type lead struct {
 	lateRun  int // calls in a row that were late
 	weight   time.Duration
 	lastSeen time.Time
+	// timed means that it is watched. The others are costly by their size, which gets them noted anyway.
+	timed bool
 }
 
 const (
@@ -166,8 +168,11 @@ func estimate(shapes map[uint64]*shape, stats Stats, leads map[uint64]lead, now 
 			}
 		}
 		l.weight = l.each * time.Duration(sh.sent+sh.saved)
-		if suspected := sh.least * time.Duration(sh.sent); stats == nil || stats[Family(sh.cmd.Name)].Time >= suspected/2 {
-			l.weight = max(l.weight, suspected)
+		suspected := sh.least * time.Duration(sh.sent)
+		possible := stats == nil || stats[Family(sh.cmd.Name)].Time >= suspected/2
+		l.timed = l.each >= lateAfter
+		if possible && sh.least >= lateAfter && (sh.notes > 1 || sh.sent == 1 && sh.least >= slowCall) {
+			l.weight, l.timed = max(l.weight, suspected), true
 		}
 		if l.weight >= leadWeight {
 			next[hash] = l

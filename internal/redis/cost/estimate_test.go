@@ -21,7 +21,7 @@ var commands = command.NewTable()
 // calls returns a shape whose every call took so long on its link.
 func calls(name, key string, n int, took, sized time.Duration) *shape {
 	return &shape{
-		cmd: commands.Lookup([][]byte{[]byte(name)}), keys: []string{key}, sent: n,
+		cmd: commands.Lookup([][]byte{[]byte(name)}), keys: []string{key}, notes: n, sent: n,
 		least: took, most: took, took: took * time.Duration(n), sized: sized * time.Duration(n),
 	}
 }
@@ -66,7 +66,7 @@ func TestASlowScriptIsToldFromThoseThatWaitOnceItIsWatched(t *testing.T) {
 	}
 	first := second(false)
 	leads := estimate(first, stats, nil, time.Now())
-	if _, watched := leads[0]; !watched {
+	if !leads[0].timed {
 		t.Fatal("the slow script is not watched")
 	}
 	next := second(true)

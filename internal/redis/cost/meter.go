@@ -4,7 +4,6 @@ import (
 	"context"
 	"hash/maphash"
 	"math/bits"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,8 +18,7 @@ import (
 const (
 	manyElements = 64
 	manyBytes    = 64 << 10
-	// smallBytes cannot hold manyElements.
-	smallBytes = 4 * manyElements
+	minBytesEach = 4 // of an element
 	// A call is late after this long, and this much for each call of its batch.
 	lateAfter, latePerCall = 500 * time.Microsecond, 50 * time.Microsecond
 )
@@ -81,7 +79,7 @@ func (m *Meter) Settle(_ context.Context, b *call.Batch) {
 			}
 			carrier = exec
 		}
-		if c.Cmd.Reach != command.Fixed || len(c.Wire)+len(c.Reply) >= smallBytes {
+		if c.Cmd.Reach != command.Fixed || len(c.Wire)+len(c.Reply) >= minBytesEach*manyElements {
 			m.consider(c, carrier)
 		}
 	}
@@ -100,16 +98,25 @@ type sighting struct {
 }
 
 func (m *Meter) consider(c, carrier *call.Call) {
-	s := sighting{Call: c, bytes: len(c.Wire) + len(c.Reply), took: carrier.Took}
-	n := len(c.Args) + elements(c.Reply)
-	large := n >= manyElements || s.bytes >= manyBytes
+	bytes, took := len(c.Wire)+len(c.Reply), carrier.Took
 	// A command that cannot be slow was late only because it waited. Some wait by design.
 	timed := c.Cmd.Reach != command.Fixed && c.Wait == 0 && !c.Cmd.Is(command.Stateful)
-	late := s.took >= max(lateAfter, latePerCall*time.Duration(len(c.Batch.Calls)))
-	watched := m.watched.Load()
-	if !large && (!timed || !late && watched == nil) {
+	company := time.Duration(len(c.Batch.Calls))
+	late, slow := timed && took >= max(lateAfter, latePerCall*company), timed && took >= slowCall*company
+	watched, halvings := m.watched.Load(), m.halvings.Load()
+	// Minor calls can be many, so they are sampled. But a late one may be the only sign of a watched shape.
+	skippable := !drawn(c, halvings) && (!late || watched == nil && !slow)
+	if skippable && bytes < minBytesEach*minorElements {
 		return
 	}
+	n := len(c.Args) + elements(c.Reply)
+	large := n >= manyElements || bytes >= manyBytes
+	minor := n < minorElements && !slow
+	if skippable && minor || !large && !late && (!timed || watched == nil) {
+		return
+	}
+
+	s := sighting{Call: c, weight: 1, bytes: bytes, took: took}
 	s.saved = carrier.Merged && !carrier.Merge.DryRun || c.Fate() == call.Answered && !c.Reply.IsError()
 	if c.Shard == nil || c.Fate() == call.TakenOver || !s.saved && c.Outcome != backend.Replied {
 		return
@@ -118,30 +125,34 @@ func (m *Meter) consider(c, carrier *call.Call) {
 		s.sized = OfElements(int64(n))
 	}
 	if !timed {
-		s.took = min(s.took, maxOversize*s.sized)
+		s.took = min(took, maxOversize*s.sized)
 	}
-	// Minor calls can be many, so they are sampled. A late one may be the only sign of a watched shape.
-	minor := s.sized < minorSize && s.took < slowCall
-	stride := 1 << m.halvings.Load()
-	drawn := !minor || rand.Int()&(stride-1) == 0
-	if !drawn && (!late || watched == nil) {
-		return
-	}
-	s.hash, s.weight = m.hash(c, s.sized), 1
+	s.hash = m.hash(c, s.sized)
 	s.watched = watched != nil && (*watched)[s.hash]
 	switch {
 	case !minor || late && s.watched:
 		m.note(s)
-	case drawn && (large || late || s.watched):
-		s.weight = stride
-		m.minors.Add(int64(stride))
+	case drawn(c, halvings) && (large || late || s.watched):
+		s.weight <<= halvings
 		m.note(s)
+		// A burst does not wait for adapt.
+		if all := m.minors.Add(int64(s.weight)); all > minorNotes<<(halvings+1) {
+			m.halvings.CompareAndSwap(halvings, halvings+1)
+		}
 	}
 }
 
+// drawn reports whether a call is among a sample of one in 2^halvings. The clock's last digits are the dice.
+func drawn(c *call.Call, halvings int32) bool {
+	const scatter = 0x9e3779b97f4a7c15
+	dice := uint64(c.Batch.Now.Nanosecond()+c.Index) * scatter
+	return dice>>(64-halvings) == 0
+}
+
 const (
-	minorSize = 100 * time.Microsecond
-	// minorNotes is about how many minor calls are noted between two audits, at most.
+	// A minor call has fewer elements than this, and is not slow.
+	minorElements = 1000
+	// minorNotes is about how many are noted between two audits.
 	minorNotes = 1000
 )
 

@@ -40,12 +40,12 @@ func TestAStormOfKeysCrowdsOutNeitherACostlyOneNorItsOwnCost(t *testing.T) {
 	if len(m.books) > 0 {
 		t.Error("a GET was noted for having waited")
 	}
-	m.Settle(t.Context(), batchOf(shard, 5000, "HGETALL k%d", array(100), 0))
+	m.Settle(t.Context(), batchOf(shard, 1500, "HGETALL k%d", array(100), 0))
 	m.Settle(t.Context(), batchOf(shard, 1, "HGETALL big", array(50_000), 0))
 	shapes := m.books[shard].page.shapes
 	estimate(shapes, nil, nil, time.Now())
 	r := Sum(reportOf("a", shapes, nil, time.Second, time.Now()))
-	if len(shapes) > shapesEach+2 || r.Keys[0].Name != "big" || r.Commands[0].TracedCalls != 5001 {
+	if len(shapes) > shapesEach+2 || r.Keys[0].Name != "big" || r.Commands[0].TracedCalls != 1501 {
 		t.Errorf("%d shapes gave %+v and %+v", len(shapes), r.Keys, r.Commands)
 	}
 }
@@ -56,7 +56,8 @@ func TestManyMinorCallsAreSampledAndStillAddUp(t *testing.T) {
 	for range 2 {
 		m.adapt()
 		clear(m.books)
-		for range 500 {
+		for i := range 500 {
+			batch.Now = time.Unix(0, int64(i)*1_234_000)
 			m.Settle(t.Context(), batch)
 		}
 	}
@@ -82,11 +83,12 @@ func BenchmarkMeter(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			const depth = 16
 			m, batch := NewMeter(Options{}), batchOf(new(backend.Shard), depth, c.command, c.reply, c.took)
-			for range 10_000 { // about a second's
-				m.Settle(b.Context(), batch)
-			}
-			m.adapt()
-			for b.Loop() {
+			const perSecond = 10_000
+			for i := 1; b.Loop(); i++ {
+				if i%perSecond == 0 {
+					m.adapt()
+				}
+				batch.Now = batch.Now.Add(time.Second / perSecond)
 				m.Settle(b.Context(), batch)
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*depth), "ns/request")

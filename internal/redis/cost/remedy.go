@@ -15,7 +15,8 @@ func Remedy(cmd *command.Info) string {
 	}[cmd.Name]
 	switch {
 	case cmd.Name == "keys":
-		return "Use SCAN. To refuse KEYS now, run ACL SETUSER <user> -keys or, behind Heatsink, heatsink hot block KEYS."
+		return "Use SCAN. To refuse KEYS now, run ACL SETUSER <user> -keys or, behind Heatsink, " +
+			"heatsink hot block KEYS."
 	case cmd.Reach == command.Keyspace:
 		return "It goes through every key. Stop its client or, behind Heatsink, run heatsink hot block " + name + "."
 	case cmd.Is(command.Script):

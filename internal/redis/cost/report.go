@@ -47,7 +47,9 @@ func (u Use) plus(v Use, times float64) Use {
 }
 
 // reportOf lists each shape by itself, for Sum to add up.
-func reportOf(shard string, shapes map[uint64]*shape, leads map[uint64]lead, length time.Duration, now time.Time) Report {
+func reportOf(
+	shard string, shapes map[uint64]*shape, leads map[uint64]lead, length time.Duration, now time.Time,
+) Report {
 	var r Report
 	for hash, sh := range shapes {
 		each := sh.each()
@@ -130,7 +132,8 @@ func (r Report) CostlyKeys(before []string) []string {
 	var costly []string
 	for _, k := range r.Keys {
 		key := apiv1.UnescapeKey(k.Name)
-		if _, was := slices.BinarySearch(before, key); k.Cacheable >= CostlyShare || was && k.Cacheable >= CostlyShare/2 {
+		_, was := slices.BinarySearch(before, key)
+		if k.Cacheable >= CostlyShare || was && k.Cacheable >= CostlyShare/2 {
 			costly = append(costly, key)
 		}
 	}

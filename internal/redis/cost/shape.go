@@ -23,6 +23,7 @@ type shape struct {
 	// watched means that prompt calls were noted too, and not only the large and the late.
 	watched bool
 
+	notes              int // each of which may stand for several calls
 	sent, saved, bytes int
 	// Of the calls that were sent: what their sizes suggest and what they took in all, and the least and most of one.
 	sized, took, least, most time.Duration
@@ -50,6 +51,7 @@ const (
 )
 
 func (sh *shape) add(s sighting) {
+	sh.notes++
 	sh.bytes += s.weight * s.bytes
 	if s.saved {
 		sh.saved += s.weight

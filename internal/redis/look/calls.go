@@ -86,7 +86,9 @@ func (w *watch) readSizes(ctx context.Context) {
 		}
 		dbs[c.key] = cmp.Or(t.db, dbs[c.key])
 	}
-	keys := slices.SortedFunc(maps.Keys(interest), func(a, b string) int { return cmp.Compare(interest[b], interest[a]) })
+	keys := slices.SortedFunc(maps.Keys(interest), func(a, b string) int {
+		return cmp.Compare(interest[b], interest[a])
+	})
 	work, _ := w.work()
 	const perKey = 10e-6 // seconds
 	keys = keys[:min(len(keys), sizedKeys, listed+int(work/100/perKey))]

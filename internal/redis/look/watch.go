@@ -263,6 +263,8 @@ func (w *watch) readClients(ctx context.Context) {
 			fields[name] = value
 		}
 		idle, _ := strconv.Atoi(fields["idle"])
-		w.clients = append(w.clients, listedClient{fields["addr"], fields["name"], cost.Family(fields["cmd"]), idle > 1})
+		w.clients = append(w.clients, listedClient{
+			addr: fields["addr"], name: fields["name"], command: cost.Family(fields["cmd"]), idle: idle > 1,
+		})
 	}
 }

@@ -140,8 +140,8 @@ func (w *watch) weigh(r *Report) {
 			continue
 		}
 		r.Commands = append(r.Commands, Command{
-			Command: apiv1.Printable(name), Server: w.name, Cost: total.seconds() / seconds, Calls: total.calls / seconds,
-			Remedy: cost.Remedy(w.command(name)),
+			Command: apiv1.Printable(name), Server: w.name, Remedy: cost.Remedy(w.command(name)),
+			Cost: total.seconds() / seconds, Calls: total.calls / seconds,
 		})
 		for c, u := range uses {
 			if c.keyed {
@@ -160,7 +160,9 @@ func (w *watch) weigh(r *Report) {
 
 // blameListed falls back on the clients whose last command this is.
 func (w *watch) blameListed(clients map[string]sum, name string, total use) {
-	senders := slices.DeleteFunc(slices.Clone(w.clients), func(c listedClient) bool { return c.idle || c.command != name })
+	senders := slices.DeleteFunc(slices.Clone(w.clients), func(c listedClient) bool {
+		return c.idle || c.command != name
+	})
 	for _, c := range senders {
 		addTo(clients, c.addr, name, use{running: total.seconds() / float64(len(senders))})
 		w.sources["CLIENT LIST"] = true
