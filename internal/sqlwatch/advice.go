@@ -41,7 +41,7 @@ func adviseOnRoot(store string, h Sample, s Session) apiv1.SQLAdvice {
 		human.SQLState(s.Wire(h.Host)), verb, human.Plural(int64(s.Blocks), "other"))}
 	switch {
 	case s.Protected != "":
-		a.Text += " It is " + s.Protected + ", so let it finish, or stop it with the tool that began it."
+		a.Text += " It is " + protectedAs(s) + ", so let it finish, or stop it with the tool that began it."
 		return a
 	case s.LargeWrite:
 		a.Text += " It is a large write, and undoing it may cost more than letting it finish. If it must end:"

@@ -63,6 +63,10 @@ func (m *mysqlServer) addTransactions(ctx context.Context, sessions map[int64]*s
 		}
 		m.innodb.transactions[id] = t
 		s.transaction, s.LargeWrite = started+"/"+t.id, modified >= largeWriteRows
+		if age < 1 && !t.locksRows {
+			// One that only reads has no ID of its own, and another may yet begin in the same second.
+			s.transaction += "/" + m.innodb.at.String()
+		}
 		s.TransactionAge = max(time.Duration(age-1)*time.Second, s.Age)
 		switch {
 		case s.State == Idle:

@@ -1,6 +1,7 @@
 package sqlwatch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -92,7 +93,7 @@ func (r Rule) Judge(s Session) (matches bool, spared string) {
 	case !r.matches(s.Who), s.State == Idle, r.Idle && s.State != IdleInTransaction:
 		return false, ""
 	case s.Protected != "":
-		return true, "it is " + s.Protected
+		return true, "it is " + protectedAs(s)
 	case s.LargeWrite:
 		return true, "it is a large write"
 	case s.State == IdleInTransaction && s.Blocks == 0:
@@ -103,6 +104,10 @@ func (r Rule) Judge(s Session) (matches bool, spared string) {
 		return true, "it is younger than " + r.After.String()
 	}
 	return true, ""
+}
+
+func protectedAs(s Session) string {
+	return cmp.Or(map[string]string{backup: "a backup", own: "Heatsink's own"}[s.Protected], s.Protected)
 }
 
 func (r Rule) matches(w Who) bool {

@@ -181,13 +181,14 @@ const largeWriteTime = 500 * time.Millisecond
 // interpret works out whose session it is, from its text and from how it was seen before.
 func (s *Server) interpret(session, before *seen, now time.Time) {
 	sameTransaction := session.transaction != "" && session.transaction == before.transaction
+	sameStatement := session.began != 0 && session.began == before.began
 	if session.text != (text{}) {
 		session.hash, session.statement, session.statementAt = session.text.hash(), before.statement, now
 		if session.hash != before.hash || session.text.failed {
 			session.statement = s.dialect.parse(session.text)
 		}
 		session.text = text{}
-	} else if session.State == Idle || sameTransaction || now.Sub(before.statementAt) < session.TransactionAge {
+	} else if session.State == Idle || sameTransaction || sameStatement || now.Sub(before.statementAt) < session.TransactionAge {
 		// MySQL forgets a statement at its end. One from before this transaction may have been another job's.
 		session.statement, session.statementAt = before.statement, before.statementAt
 	}
@@ -212,7 +213,8 @@ func (s *Server) interpret(session, before *seen, now time.Time) {
 		session.touched = union(before.touched, session.statement.tables)
 	}
 	if session.wrote && session.statement.writes && session.State == Running && session.Wait != WaitSleep {
-		session.writing += min(session.Age, now.Sub(s.sampledAt))
+		// Many short writes add up too, as each sample stands for the time since the last.
+		session.writing += min(max(session.Age, session.TransactionAge), now.Sub(s.sampledAt))
 	}
 	session.LargeWrite = session.LargeWrite || session.writing >= largeWriteTime
 	if session.began == before.began && session.Age >= before.Age && session.State == before.State {

@@ -2,6 +2,8 @@ package sqlwatch_test
 
 import (
 	"fmt"
+	"net"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -168,6 +170,32 @@ func aLargeWriteIsSpared(r *rig) {
 	s := c.until("it is large", func(s sqlwatch.Session) bool { return s.LargeWrite })
 	if _, spared := (sqlwatch.Rule{}).Judge(s); spared != "it is a large write" {
 		r.Errorf("spared as %q", spared)
+	}
+}
+
+func TestBackupsAndReplicationAreSpared(t *testing.T) {
+	t.Parallel()
+	group := testenv.StartMariaDB(t, testenv.MySQLOptions{Replicas: 1})
+	db := group.Primary
+	db.Exec("CREATE TABLE big AS SELECT REPEAT('x', 1000) FROM seq_1_to_30000")
+	_, port, _ := net.SplitHostPort(db.Addr)
+	dump := exec.CommandContext(t.Context(), testenv.Binary(t, "mariadb-dump"),
+		"--no-defaults", "-h127.0.0.1", "-P"+port, "-uadmin", "-psecret", "--single-transaction", "app")
+	_, _ = dump.StdoutPipe() // unread, so that it goes on and on
+	if err := dump.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = dump.Wait() })
+	r := &rig{T: t, server: openAs(t, db, "admin")}
+	sample := r.await("the dump stalls", func(s sqlwatch.Sample) bool {
+		return len(s.Sessions) > 0 && s.Sessions[0].Wait == sqlwatch.WaitNetwork && s.Sessions[0].Age > time.Second &&
+			strings.HasSuffix(s.Sessions[0].Query, "FROM `big`")
+	})
+	if v := (sqlwatch.Rule{All: true}).Verdicts(sample); len(v) != 1 || v[0].Spared != "it is a backup" {
+		t.Errorf("on the primary: %+v", v)
+	}
+	if s := openAs(t, group.Replicas[0], "admin").Sample(t.Context()); s.Error != "" || len(s.Sessions) > 0 {
+		t.Errorf("on the replica: %+v", s)
 	}
 }
 

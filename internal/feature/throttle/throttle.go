@@ -113,6 +113,9 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 func (f *Feature) collect(s feature.Scrape) {
 	for _, store := range f.throttler.Status() {
 		for _, signal := range store.Signals {
+			if signal.NoReplicas {
+				continue // or an alert on an unknown signal would never end
+			}
 			labels := []string{"store", store.Name, "signal", signal.Name}
 			s.Flag("throttle_signal_known", "0 while a signal cannot be read, and otherwise 1.",
 				signal.Value != nil, labels...)
