@@ -136,7 +136,7 @@ func cancelAll(t testenv.T, db *testenv.SQLServer) {
 	}
 }
 
-// measure returns the CPU time of all of MySQL, whose other sessions wait, or of PostgreSQL's process for the watcher.
+// measure returns the CPU time that watching adds: to all of MySQL, or to PostgreSQL's process for the watcher.
 func measure(t testenv.T, db *testenv.SQLServer, server *sqlwatch.Server, span time.Duration) (percent float64, n int) {
 	cpu := db.CPU
 	if strings.HasPrefix(db.URL, "postgres") {
@@ -151,6 +151,11 @@ func measure(t testenv.T, db *testenv.SQLServer, server *sqlwatch.Server, span t
 			return used
 		}
 	}
+	const rest = 5 * time.Second
+	unwatched := -cpu()
+	time.Sleep(rest)
+	unwatched += cpu()
+
 	// From the end of one sample to the end of a later one, so that the time holds whole rounds. While a long
 	// queue lasts InnoDB's tables are read every 20 s, so a shorter time may miss that cost.
 	ctx, stop := context.WithCancel(context.Background())
@@ -167,7 +172,7 @@ func measure(t testenv.T, db *testenv.SQLServer, server *sqlwatch.Server, span t
 		}
 		n++
 		if took := time.Since(start); took >= span {
-			percent = 100 * (cpu() - before).Seconds() / took.Seconds()
+			percent = 100 * ((cpu()-before).Seconds()/took.Seconds() - unwatched.Seconds()/rest.Seconds())
 			stop()
 		}
 	})

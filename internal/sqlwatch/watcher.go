@@ -70,7 +70,7 @@ func Pause(s Sample) time.Duration {
 	if s.Error != "" {
 		return time.Second
 	}
-	cost := time.Duration(s.Connections.Used+len(s.Sessions)*3/2) * time.Millisecond
+	cost := time.Duration(s.Connections.Used+2*len(s.Sessions)) * time.Millisecond
 	return min(max(cost, least), most)
 }
 
