@@ -46,6 +46,7 @@ type Node struct {
 		TryJobRule(context.Context, apiv1.JobRule) ([]apiv1.JobLoad, error)
 		AddJobRule(ctx context.Context, actor string, req apiv1.JobRuleRequest) (apiv1.Intervention, error)
 	}
+	Queries   Queries
 	Incidents interface {
 		Incidents(context.Context) (apiv1.Incidents, error)
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 func views() []string {
-	return []string{"overview", "keys", "tenants", "stores", "jobs", "incidents", "interventions", "history"}
+	return []string{"overview", "keys", "tenants", "stores", "queries", "jobs", "incidents", "interventions", "history"}
 }
 
 // A fakeNode fills in the answer to a question, or refuses it.
@@ -82,8 +82,20 @@ func (f fakeNode) Create(context.Context, string, apiv1.InterventionRequest) (ap
 	return ask[apiv1.Intervention](f)
 }
 
+func (f fakeNode) SQLTop(context.Context, string, string) (apiv1.SQLTop, error) {
+	return ask[apiv1.SQLTop](f)
+}
+
+func (f fakeNode) SQLLoad(context.Context, string, string) (apiv1.SQLLoad, error) {
+	return ask[apiv1.SQLLoad](f)
+}
+
+func (f fakeNode) TryCancelRule(context.Context, apiv1.CancelRule) (apiv1.SQLTrial, error) {
+	return ask[apiv1.SQLTrial](f)
+}
+
 func dashboardOf(f fakeNode) *Dashboard {
-	d := New(Node{Fleet: f, Keys: f, Tenants: f, Stores: f, Jobs: f, Incidents: f, Interventions: f})
+	d := New(Node{Fleet: f, Keys: f, Tenants: f, Stores: f, Queries: f, Jobs: f, Incidents: f, Interventions: f})
 	d.patience = time.Minute
 	return d
 }

@@ -21,8 +21,9 @@ import (
 type order struct {
 	apiv1.InterventionRequest
 	// Rule stands in for the params of a job rule.
-	Rule *apiv1.JobRule
-	Rate config.Rate
+	Rule   *apiv1.JobRule
+	Rate   config.Rate
+	Cancel *apiv1.CancelRule
 }
 
 func refuse(format string, args ...any) error {
@@ -53,6 +54,13 @@ func readOrder(form url.Values) (o order, err error) {
 		o.Target = apiv1.EscapeKey(name("key"))
 	case apiv1.KindCap:
 		o.Target, o.Params = apiv1.EscapeKey(name("tenant")), map[string]string{"rate": field("rate")}
+	case apiv1.KindCancel:
+		o.Cancel, err = readCancel(form)
+		if err != nil {
+			return o, err
+		}
+		req := o.Cancel.Request()
+		o.Target, o.Params = req.Target, req.Params
 	case apiv1.KindDeny:
 		app, store, _ := strings.Cut(form.Get("app"), "/")
 		o.Target = strings.TrimSuffix(readName(app)+"/"+readName(store), "/")

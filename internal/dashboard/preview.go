@@ -18,8 +18,9 @@ const allKeys, allTenants = 200, 1000
 // A preview is the traffic that an order would touch.
 type preview struct {
 	order
-	Jobs []apiv1.JobLoad
-	Keys []apiv1.KeyLoad
+	Jobs  []apiv1.JobLoad
+	Keys  []apiv1.KeyLoad
+	Trial apiv1.SQLTrial
 	// Load is the requests or checks a second that it meets now, and Excess those that it would change.
 	Load, Excess float64
 	// Idle says why it would have no effect now, and Replaces what it would take the place of.
@@ -47,6 +48,8 @@ func (d *Dashboard) preview(ctx context.Context, o order) (p *preview, err error
 	case o.Rule != nil:
 		p.Jobs, err = d.node.Jobs.TryJobRule(ctx, *o.Rule)
 		p.idleIf(len(p.Jobs) == 0, "No job matches: none is queued or held, or was enqueued in the last minute.")
+	case o.Cancel != nil:
+		err = p.addSessions(ctx, d.node)
 	case o.Kind == apiv1.KindCap:
 		err = p.addTenant(ctx, d.node)
 	case o.Kind == apiv1.KindDeny:

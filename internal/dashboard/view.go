@@ -69,6 +69,9 @@ func (v *view) HeatMap() heatMap               { return v.heat.draw() }
 func (v *view) Stores() reading[[]apiv1.Store] {
 	return v.feeds.stores.read(v, func(ctx context.Context) ([]apiv1.Store, error) {
 		stores, err := v.node.Stores.Stores(ctx)
+		for i := range stores {
+			overlookReplicas(&stores[i])
+		}
 		slices.SortStableFunc(stores, func(a, b apiv1.Store) int { return urgency(b.State) - urgency(a.State) })
 		return stores, err
 	})

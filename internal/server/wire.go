@@ -70,7 +70,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 
 	page := dashboard.New(dashboard.Node{
 		Fleet: env.Roster, Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs,
-		Incidents: incidents, Interventions: env.Interventions,
+		Queries: queries, Incidents: incidents, Interventions: env.Interventions,
 	})
 	page.Route(env.Routes)
 	if redis.Backend != nil {

@@ -42,8 +42,8 @@ func (f *Feature) route(r *web.Router) {
 	})
 
 	op = web.Op("POST /v1/sql/rules/try", "try-cancel-rule", "Show what a cancel rule would do now, and do nothing")
-	web.Route(r, web.OnlyReads(op), func(_ context.Context, in *web.Body[apiv1.CancelRule]) (apiv1.SQLTrial, error) {
-		return f.try(in.Body)
+	web.Route(r, web.OnlyReads(op), func(ctx context.Context, in *web.Body[apiv1.CancelRule]) (apiv1.SQLTrial, error) {
+		return f.TryCancelRule(ctx, in.Body)
 	})
 }
 
@@ -104,7 +104,8 @@ func (f *Feature) SQLLoad(_ context.Context, store, by string) (apiv1.SQLLoad, e
 	return load, nil
 }
 
-func (f *Feature) try(wire apiv1.CancelRule) (apiv1.SQLTrial, error) {
+// TryCancelRule returns what a rule would do now.
+func (f *Feature) TryCancelRule(_ context.Context, wire apiv1.CancelRule) (apiv1.SQLTrial, error) {
 	wire.All = true // there is nothing to confirm
 	rule, err := sqlwatch.ParseRule(wire.Request().Params)
 	if err != nil {

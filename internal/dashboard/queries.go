@@ -1,0 +1,167 @@
+package dashboard
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
+)
+
+// Queries is what the page can ask about the SQL stores.
+type Queries interface {
+	SQLTop(ctx context.Context, store, by string) (apiv1.SQLTop, error)
+	SQLLoad(ctx context.Context, store, by string) (apiv1.SQLLoad, error)
+	TryCancelRule(context.Context, apiv1.CancelRule) (apiv1.SQLTrial, error)
+}
+
+// A queriesPage is one SQL store.
+type queriesPage struct {
+	apiv1.SQLStore
+	Stores  []string // all that could be shown
+	By      string
+	Seconds float64
+	Rows    []apiv1.SQLRow
+	Chart   stack
+}
+
+// Queries shows the store that the address names, or else the first. The node has it all in memory, so it is no feed.
+func (v *view) Queries() reading[queriesPage] {
+	top, err := v.node.Queries.SQLTop(v.ctx, "", "")
+	if err != nil || len(top.Stores) == 0 {
+		return readingOf(queriesPage{}, err)
+	}
+	page := queriesPage{SQLStore: top.Stores[0], By: v.query.Get("by"), Seconds: top.Seconds}
+	if page.By != "tenant" && page.By != "query" {
+		page.By = "job"
+	}
+	for _, store := range top.Stores {
+		page.Stores = append(page.Stores, store.Name)
+		if store.Name == v.query.Get("store") {
+			page.SQLStore = store
+		}
+	}
+	page.Rows = slices.DeleteFunc(top.Rows, func(row apiv1.SQLRow) bool { return row.Store != page.Name })
+	load, err := v.node.Queries.SQLLoad(v.ctx, page.Name, page.By)
+	page.Chart = stackOf(load, page.By)
+	return readingOf(page, err)
+}
+
+// Who names whose work something is.
+func (queriesPage) Who(w apiv1.SQLWho) string { return human.SQLWho(w) }
+
+// State says what a session is doing.
+func (queriesPage) State(s apiv1.SQLSession) string { return human.SQLState(s) }
+
+// Waits says what a row's time goes on.
+func (queriesPage) Waits(row apiv1.SQLRow) string { return human.Waits(row) }
+
+// Age words a number of seconds.
+func (queriesPage) Age(seconds float64) string { return human.Seconds(seconds) }
+
+// Cancel fills in the form for a rule on someone's statements.
+func (p queriesPage) Cancel(w apiv1.SQLWho, idle bool) (string, error) {
+	if idle {
+		w.ID = ""
+	}
+	return object("kind", apiv1.KindCancel, "sql_store", p.Name, "job", writeName(apiv1.ExactClass(w.Job)),
+		"tenant", writeName(w.Tenant), "query", w.ID, "idle", idle)
+}
+
+// A stack is a chart of layers, on a grid of one unit for each step and for each session.
+type stack struct {
+	Steps   int
+	Top     float64
+	Span    time.Duration
+	Layers  []layer
+	Unknown []int // the steps in which nothing was sampled
+}
+
+type layer struct {
+	Name, Outline string
+	Peak          float64
+}
+
+func stackOf(load apiv1.SQLLoad, by string) stack {
+	// A node that has just started shows a minute, not a sliver of ten.
+	const leastSteps = 12
+	first := max(min(slices.Index(load.Known, true), len(load.Known)-leastSteps), 0)
+	known := load.Known[first:]
+	s := stack{Steps: len(known), Span: time.Duration(float64(len(known)) * load.StepSeconds * float64(time.Second))}
+	if s.Steps == 0 {
+		return s
+	}
+	heights := make([]float64, s.Steps)
+	for _, series := range load.Series {
+		l := layer{Name: layerName(series.SQLWho, by)}
+		var outline strings.Builder
+		for x, value := range series.Load[min(first, len(series.Load)):min(len(load.Known), len(series.Load))] {
+			if value > 0 {
+				fmt.Fprintf(&outline, "M%d %.3fh1v%.3fh-1z", x, heights[x], value)
+				heights[x], l.Peak = heights[x]+value, max(l.Peak, value)
+			}
+		}
+		l.Outline = outline.String()
+		s.Layers = append(s.Layers, l)
+	}
+	for x, sampled := range known {
+		if !sampled {
+			s.Unknown = append(s.Unknown, x)
+		}
+	}
+	s.Top = roundUp(max(slices.Max(heights), 0.9))
+	return s
+}
+
+func layerName(w apiv1.SQLWho, by string) string {
+	switch name := human.SQLWho(w); {
+	case w.Query != "":
+		return w.ID + " " + human.Brief(w.Query)
+	case name != "":
+		return name
+	}
+	return "no " + by
+}
+
+// readCancel reads the fields of a cancel rule.
+func readCancel(form url.Values) (*apiv1.CancelRule, error) {
+	name := func(key string) string { return readName(form.Get(key)) }
+	rule := &apiv1.CancelRule{
+		Store: name("sql_store"), Job: name("job"), Tenant: name("tenant"), Query: name("query"), Idle: form.Has("idle"),
+	}
+	if strings.Trim(rule.Job, "*?")+rule.Tenant+rule.Query == "" && !rule.Idle {
+		return nil, refuse("the rule would match every statement: name a job, a tenant or a query")
+	}
+	if text := name("after"); text != "" {
+		after, err := time.ParseDuration(text)
+		if err != nil || after <= 0 {
+			return nil, refuse("the age must be like 5s or 1m")
+		}
+		rule.AfterSeconds = after.Seconds()
+	}
+	return rule, nil
+}
+
+func (p *preview) addSessions(ctx context.Context, node Node) (err error) {
+	p.Trial, err = node.Queries.TryCancelRule(ctx, *p.Cancel)
+	p.idleIf(len(p.Trial.Sessions)+len(p.Trial.Warnings) == 0, "No session matches now.")
+	return err
+}
+
+// overlookReplicas leaves out the lag of a store that has never had a replica, unless an app's checks fail for it.
+func overlookReplicas(store *apiv1.Store) {
+	lacks := func(s apiv1.Signal) bool { return s.NoReplicas }
+	if len(store.Apps) > 0 || !slices.ContainsFunc(store.Signals, lacks) {
+		return
+	}
+	store.Signals, store.State = slices.DeleteFunc(store.Signals, lacks), "ok"
+	for _, s := range store.Signals {
+		if urgency(s.State) > urgency(store.State) {
+			store.State = s.State
+		}
+	}
+}
