@@ -59,9 +59,14 @@ func TestAFloodedQueueIsMadeFair(t *testing.T) {
 	if top.Tenant != "acme" || top.Backlog < 10_000 || top.WaitSeconds < 2 {
 		t.Errorf("the first of jobs top is %+v", top)
 	}
-	contains(t, r.metrics(),
-		`heatsink_jobs_queue_depth{queue="default"} 1`, `heatsink_jobs_queue_fair{queue="default"} 1`,
-		`heatsink_jobs_tenant_queued{tenant="acme"} 1`, `heatsink_jobs_class_wait_seconds{class="RecordJob"} `)
+	for _, series := range []string{
+		`queue_depth{queue="default"} 1`, `queue_fair{queue="default"} 1`,
+		`tenant_queued{tenant="acme"} 1`, `class_wait_seconds{class="RecordJob"} `,
+	} {
+		await(t, "whether there is "+series, true, func() bool {
+			return strings.Contains(r.metrics(), "heatsink_jobs_"+series)
+		})
+	}
 }
 
 func TestSidekiqsAPISeesTheJobsThatWaitTheirTurn(t *testing.T) {
