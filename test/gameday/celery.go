@@ -20,12 +20,12 @@ func onCelery(all []scenario, name string) scenario {
 	}}
 }
 
-func (r *rig) startCelery(addr string) {
+func (r *rig) startCelery(addr, database string) {
 	recipe, err := filepath.Abs("examples/django")
 	must(r, err)
 	testenv.StartCelery(r, testenv.CeleryOptions{
 		Redis: "redis://" + addr, Concurrency: threads, Journal: r.journal, Setup: celeryTasks,
-		Env: []string{"DATABASE_URL=" + r.db.Primary.URL, "FLAGS=" + r.flags, "RECIPE=" + recipe},
+		Env: []string{"DATABASE_URL=" + database, "FLAGS=" + r.flags, "RECIPE=" + recipe},
 	})
 }
 

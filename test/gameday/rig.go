@@ -91,7 +91,7 @@ func startRig(t testenv.T, binary string, o rigOptions) *rig {
 	}
 	for _, addr := range r.jobAddrs {
 		if o.celery {
-			r.startCelery(addr)
+			r.startCelery(addr, r.db.Primary.URL)
 			continue
 		}
 		testenv.StartSidekiq(t, testenv.SidekiqOptions{
