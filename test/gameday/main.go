@@ -40,11 +40,13 @@ func scenarios() []scenario {
 		all = append(all, scenario{f.name, f.play})
 	}
 	all = append(all, scenario{"queue-flood", queueFlood})
-	all = append(all, onCelery(all, "bad-query"), onCelery(all, "queue-flood"))
 	for _, database := range []string{"postgres", "mariadb"} {
 		for _, m := range mishaps() {
 			all = append(all, m.on(database))
 		}
+	}
+	for _, name := range []string{"bad-query", "queue-flood", "postgres/slow-reports", "mariadb/long-queries"} {
+		all = append(all, onCelery(all, name))
 	}
 	return append(all, scenario{"even-rise", evenRise}, scenario{"no-culprit", noCulprit}, scenario{"traces", traces}, scenario{"soak", soak})
 }

@@ -45,6 +45,7 @@ type shop struct {
 func startShop(t testenv.T, p plan, database string, g guard) *shop {
 	r := &rig{T: t, jobsRedis: testenv.StartRedis(t), journal: testenv.NewJournal(t), flags: t.TempDir()}
 	r.speed.Store(1)
+	r.celery = p.celery
 	s := &shop{rig: r, postgres: database == "postgres"}
 	appURL := s.startDatabase()
 
@@ -53,6 +54,9 @@ func startShop(t testenv.T, p plan, database string, g guard) *shop {
 		"jobs":      testenv.Settings{"listen": jobs, "redis": r.jobsRedis.URL(), "tenant": testenv.Settings{"default": "args.0"}},
 		"stores":    testenv.Settings{"main": testenv.Settings{"primary": s.server.URL}},
 		"autopilot": "act", "incidents": testenv.Settings{"cancel": p.cancel},
+	}
+	if p.celery {
+		config["jobs"].(testenv.Settings)["system"] = "celery"
 	}
 	if g != autopilot {
 		config["autopilot"] = "off"
@@ -66,6 +70,10 @@ func startShop(t testenv.T, p plan, database string, g guard) *shop {
 		env = append(env, "UNTAGGED=1")
 	}
 	for range 2 {
+		if p.celery {
+			r.startCelery(jobs, appURL)
+			continue
+		}
 		testenv.StartSidekiq(t, testenv.SidekiqOptions{
 			Redis: "redis://" + jobs, Concurrency: threads, Journal: r.journal, Setup: shopApp, Env: env,
 		})
