@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -67,19 +68,13 @@ func (e *Engine) work(ctx context.Context) ([]Worker, map[string]Location, error
 	return workers, running, err
 }
 
-// Running returns the jobs that a ListSystem's workers had at their last heartbeats.
-func (e *Engine) Running(ctx context.Context) ([]Location, error) {
+// Taken returns the jobs that a ListSystem's workers had at their last heartbeats: running, or prefetched.
+func (e *Engine) Taken(ctx context.Context) ([]Location, error) {
 	if e.lists == nil {
 		return nil, nil
 	}
 	_, work, err := e.work(ctx)
-	var running []Location
-	for _, l := range work {
-		if l.State == Running {
-			running = append(running, l)
-		}
-	}
-	return running, err
+	return slices.Collect(maps.Values(work)), err
 }
 
 // followHeartbeats frees the slots of jobs fetched on the wire. A worker never says

@@ -69,7 +69,7 @@ func TestWireFormsOfSidekiq7And8(t *testing.T) {
 			reroute := jobs.Rule{Action: jobs.Reroute, Class: "RecordJob", ToQueue: "slow"}
 			beat("false")
 			must(0, n.Check(ctx, reroute))
-			equal(t, "the running job", must(n.Running(ctx))[0].Job.ID, "ok")
+			equal(t, "the running job", must(n.Taken(ctx))[0].Job.ID, "ok")
 			beat("true")
 			equal(t, "a quiet worker serves nothing", errors.Is(n.Check(ctx, reroute), jobengine.ErrRefused), true)
 		})

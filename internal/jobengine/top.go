@@ -221,7 +221,8 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 	if err != nil {
 		return nil, err
 	}
-	running, err := e.Running(ctx)
+	taken, err := e.Taken(ctx)
+	running := slices.DeleteFunc(taken, func(l Location) bool { return l.State != Running })
 	if err != nil {
 		return nil, err
 	}

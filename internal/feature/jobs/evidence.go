@@ -69,10 +69,14 @@ func (j *Feature) Measure(ctx context.Context, s *autopilot.Sample) {
 
 func (j *Feature) readRunning(ctx context.Context) {
 	e := &j.evidence
-	running, _ := j.engine.Running(ctx) // without them there is one kind of evidence less
+	taken, _ := j.engine.Taken(ctx) // without them there is one kind of evidence less
 	e.running, e.runningAt = nil, time.Now()
-	for _, at := range running {
-		e.running = append(e.running, autopilot.Jobs{Class: at.Job.Class, Tenant: at.Job.Tenant, Running: 1})
+	for _, at := range taken {
+		row := autopilot.Jobs{Class: at.Job.Class, Tenant: at.Job.Tenant, Running: 1}
+		if at.State == jobengine.Prefetched { // It waits for a worker as much as one in the queue does.
+			row.Running, row.Waiting = 0, 1
+		}
+		e.running = append(e.running, row)
 	}
 }
 
