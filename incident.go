@@ -9,7 +9,7 @@ import (
 )
 
 // Incident is one spell of trouble, for the whole fleet. It has an ID, a Kind
-// (such as "hot_key", "tenant_flood", "costly_command" or "unhealthy_store"),
+// (such as "hot_key", "tenant_flood", "overloaded_store" or "unhealthy_store"),
 // a Subject, a State ("open", "contained" or "ended"), a Summary, Evidence and a
 // Timeline. Its Culprit, Suggestion and Action are nil until there is one.
 type Incident = apiv1.Incident

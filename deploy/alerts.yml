@@ -105,6 +105,16 @@ groups:
         annotations:
           summary: "{{ $value }} jobs are in quarantine, and wait for a person. Run: heatsink jobs held"
 
+      - alert: HeatsinkJobsFallingBehind
+        expr: >
+          max(heatsink_jobs_held_oldest_seconds{state="parked"}) > 600
+          and max(heatsink_jobs_held_oldest_seconds{state="parked"})
+            > max(heatsink_jobs_held_oldest_seconds{state="parked"} offset 5m) + 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Parked jobs wait longer and longer, so their rule cannot keep up. Run: heatsink jobs held"
+
       - alert: HeatsinkJobsHeldLong
         expr: max by (state) (heatsink_jobs_held_oldest_seconds{state!="quarantined"}) > 3600
         labels: {severity: warning}

@@ -82,8 +82,14 @@ tests:
       - {series: 'heatsink_jobs_held_known{instance="n2"}', values: 1x70 0x10}
       - {series: 'heatsink_jobs_held_known{instance="n3"}', values: 0x80}
     promql_expr_test:
-      - {eval_time: 59m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - {eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - {eval_time: 59m, expr: 'ALERTS{alertstate="firing", alertname!="HeatsinkJobsFallingBehind"}', exp_samples: []}
     alert_rule_test:
+      - eval_time: 17m
+        alertname: HeatsinkJobsFallingBehind
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Parked jobs wait longer and longer, so their rule cannot keep up. Run: heatsink jobs held"}
       - eval_time: 65m
         alertname: HeatsinkJobsQuarantined
         exp_alerts:

@@ -97,9 +97,10 @@ func (p *Policy) adaptiveLimit(in apiv1.Incident) *Remedy {
 	if rule.Concurrency > 0 {
 		flags = append(flags, Flag{"concurrency", strconv.Itoa(rule.Concurrency)})
 	}
+	whose := blame(subject{c.Class, c.Tenant}).culprit.Text
 	return &Remedy{
 		Request: jobrule.Request(rule), rule: new(jobrule.ToWire(rule)), lasting: true,
-		Text:    fmt.Sprintf("Limit %s to what store %s can bear", blame(subject{c.Class, c.Tenant}).culprit.Text, in.Subject),
+		Text:    fmt.Sprintf("Limit %s to what store %s can bear", whose, in.Subject),
 		Effect:  "The rest are parked, and run later.",
 		Command: "heatsink jobs rule limit", Flags: flags,
 	}
@@ -133,8 +134,10 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 	}
 	r := &Remedy{
 		Request: rule.Request(), Command: "heatsink sql rule cancel",
-		Text:  fmt.Sprintf("Cancel the statements of %s once they have run for %s", v.describe(itself), after),
-		Flags: []Flag{{"store", rule.Store}, {"job", rule.Job}, {"tenant", rule.Tenant}, {"query", rule.Query}, {"after", after}},
+		Text: fmt.Sprintf("Cancel the statements of %s once they have run for %s", v.describe(itself), after),
+		Flags: []Flag{
+			{"store", rule.Store}, {"job", rule.Job}, {"tenant", rule.Tenant}, {"query", rule.Query}, {"after", after},
+		},
 	}
 	if idle {
 		r.Command += " --idle"

@@ -51,7 +51,8 @@ func (p *Policy) Wary() bool {
 func (p *Policy) searches(in apiv1.Incident) bool {
 	_, watched := p.insides[in.Subject]
 	adapts := func(l Limit) bool {
-		return l.Adapt != "" && slices.ContainsFunc(actionsOf(in), func(a apiv1.Action) bool { return a.Intervention == l.ID })
+		isIt := func(a apiv1.Action) bool { return a.Intervention == l.ID }
+		return l.Adapt != "" && slices.ContainsFunc(actionsOf(in), isIt)
 	}
 	return in.Kind == apiv1.IncidentOverload ||
 		in.Kind == apiv1.IncidentStore && !unreadable(in) && (watched || slices.ContainsFunc(p.sample.Limits, adapts))
@@ -91,7 +92,7 @@ func (p *Policy) stalls(in apiv1.Incident) bool {
 
 // blameless is the evidence while nobody stands out.
 func (v *inside) blameless() []string {
-	lines := append(slices.Clone(v.harms), "No culprit: no job or query rose against its own usual load and the others'.")
+	lines := append(slices.Clone(v.harms), "No culprit: no job or query rose against its own past and the others.")
 	for _, host := range v.second.Hosts {
 		if len(host.Sessions) > 0 && host.Sessions[0].Blocks > 0 {
 			lines = append(lines, holding(host.Sessions[0]))

@@ -87,7 +87,9 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs, innocent fun
 		return noCulprit("this node had not watched the store in health for long enough to know what is usual.")
 	}
 	q.subjects = slices.SortedFunc(maps.Keys(h.last().loads), subject.compare)
-	q.subjects = slices.DeleteFunc(q.subjects, func(s subject) bool { return s == subject{} || innocent != nil && innocent(s) })
+	q.subjects = slices.DeleteFunc(q.subjects, func(s subject) bool {
+		return s == subject{} || innocent != nil && innocent(s)
+	})
 
 	var found []finding
 	for _, look := range []func() (finding, bool){

@@ -48,7 +48,8 @@ func (p party) isJobs() bool { return p.app == "" && p.query == "" }
 
 func (p party) has(w sqlwatch.Who) bool {
 	if p.isJobs() {
-		return w.Job != "" && jobs.Rule{Class: p.class, Tenant: p.tenant}.Matches(jobs.Job{Class: w.Job, Tenant: w.Tenant})
+		rule := jobs.Rule{Class: p.class, Tenant: p.tenant}
+		return w.Job != "" && rule.Matches(jobs.Job{Class: w.Job, Tenant: w.Tenant})
 	}
 	return w.Job == "" && w.App == p.app && w.QueryID == p.query && (p.tenant == "" || p.tenant == w.Tenant)
 }

@@ -69,7 +69,8 @@ func (p *Policy) followActions(in *apiv1.Incident, c *course) {
 func (p *Policy) noteEnd(in *apiv1.Incident, a *apiv1.Action) {
 	// An expiry may not have reached the history yet.
 	event, removed := find(p.ledger.History(), func(e apiv1.Event) bool {
-		return e.Intervention.ID == a.Intervention && (e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced)
+		removal := e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced
+		return removal && e.Intervention.ID == a.Intervention
 	})
 	a.EndedAt, a.EndedBy = p.sample.At, event.Actor
 	switch {
@@ -114,7 +115,7 @@ func (p *Policy) judgeActions(in *apiv1.Incident, c *course) {
 		note(in, now, apiv1.StepContained, "It helped: the store is well, and the others have recovered.")
 	case well && in.State == apiv1.IncidentOpen && watching && c.calm >= 2*sustained:
 		settle(apiv1.OutcomeNoHelp, func(apiv1.Action) bool { return true })
-		note(in, now, apiv1.StepNoHelp, "The store is well, but not because of what was done, which has matched nothing.")
+		note(in, now, apiv1.StepNoHelp, "The store recovered by itself: what was done has matched nothing.")
 	case in.Culprit != nil && p.disproved(*in, c):
 		in.State = apiv1.IncidentOpen
 		named := lastStep(*in, apiv1.StepNamed)

@@ -67,7 +67,10 @@ func (v *inside) judge() {
 
 // overloaded reports whether the harm has lasted. A statement's age shows that as well as a second sample does.
 func (v *inside) overloaded() bool {
-	return v.hurtFor >= sustained || v.finding != nil && (v.hurtFor >= 2 || v.hurtFor == 1 && v.finding.now[useAge] >= 1)
+	if v.finding == nil {
+		return v.hurtFor >= sustained
+	}
+	return v.hurtFor >= 2 || v.hurtFor == 1 && v.finding.now[useAge] >= 1
 }
 
 func (v *inside) runningOut() bool {
@@ -93,7 +96,8 @@ func (v *inside) standsOut(figure int) *overload {
 	best = cmp.Or(best, top)
 	// Victims pile up too, but their statements are younger.
 	older, _ := find(suspects, func(o *overload) bool {
-		return apart(o.Culprit, best.Culprit) && o.extra >= 0.7*best.extra && o.now[useAge] >= 3*max(best.now[useAge], 0.3)
+		muchOlder := o.now[useAge] >= 3*max(best.now[useAge], 0.3)
+		return apart(o.Culprit, best.Culprit) && o.extra >= 0.7*best.extra && muchOlder
 	})
 	best = cmp.Or(older, best)
 	// Once that has lasted, whoever has the most clients piles up, and would come to look the cause.
@@ -150,7 +154,7 @@ func (v *inside) suspects(figure int) (found []*overload) {
 		}
 		o := &overload{Culprit: c, figure: figure}
 		o.now, o.usual = v.sum(accusedOf(c).has)
-		// A store that is slow for all raises everyone's load alike, and by no more than there are sessions to share it.
+		// A store that is slow for all raises everyone's load alike, by about the sessions that share it.
 		const steady = 0.05
 		growth := (all[figure] - size + steady) / (allUsual[figure] - o.usual[figure] + steady)
 		o.extra = size - o.usual[figure]*max(1, min(growth, all[figure]))
@@ -169,7 +173,8 @@ func (v *inside) suspects(figure int) (found []*overload) {
 // catchingUp reports whether jobs are only working off what they could not do before.
 func (o *overload) catchingUp() bool {
 	asEver := o.now[useEnqueues] <= 2*o.usual[useEnqueues]+5
-	return o.now[useSlow] < o.now[useLoad]/2 && o.figure == useLoad && (o.Query != "" || asEver && o.now[useStarts] > 1.5*o.usual[useEnqueues])
+	quick := o.figure == useLoad && o.now[useSlow] < o.now[useLoad]/2
+	return quick && (o.Query != "" || asEver && o.now[useStarts] > 1.5*o.usual[useEnqueues])
 }
 
 // spares reports whether a party has jobs that usually run, and that are no part of the load now.
@@ -280,6 +285,8 @@ func holding(root sqlwatch.Session) string {
 		text += " It has written much, so ending it is left to a person."
 	case root.Guessed:
 		text += " That is a guess, so ending it is left to a person."
+	default:
+		return text
 	}
-	return text
+	return text + " See: heatsink sql top"
 }

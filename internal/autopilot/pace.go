@@ -33,30 +33,33 @@ type reading struct {
 // is well and halves while it is not. The rate is whatever keeps them to that budget, so it follows their cost: once
 // they are cheap again it doubles each second.
 //
-// Raising the rate until the store complains would not do: a five-minute query shows its harm when many more have begun.
+// Raising the rate until the store complains would not do: a long query shows its harm when many more have begun.
 type governor struct {
 	budget float64
 	// harmful is the sessions at which the store last suffered, and harmfulRate the rate, for jobs
 	// whose harm does not show in sessions. Zero is not known.
 	harmful, harmfulRate float64
 
-	busy, ending float64 // a second ago, and jobs that end in a second
-	hurtFor      int     // seconds in a row
-	atFirst      reading // the first of those
-	long         int     // seconds for which the jobs still count as long
+	busy             float64 // a second ago
+	starting, ending float64 // jobs a second, smoothed
+	hurtFor          int     // seconds in a row
+	atFirst          reading // the first of those
+	long             int     // seconds for which the jobs still count as long
 	// spare counts the seconds in a row in which the limit was not needed.
 	spare int
 }
 
 func (g *governor) next(pace Pace, r reading) Pace {
 	if g.budget == 0 {
-		g.budget, g.busy, g.ending = max(1, r.busy), r.busy, r.started
+		g.budget, g.busy, g.starting, g.ending = max(1, r.busy), r.busy, r.started, r.started
 		pace.Rate = cmp.Or(pace.Rate, r.started)
 		if r.hurt { // It has been so for a while, or there would be no new limit.
 			g.hurtFor, g.atFirst = 1, r
 		}
 	}
-	g.ending += 0.4 * (r.started - (r.busy - g.busy) - g.ending)
+	// A job may have many sessions, so their fall alone could count too many ends.
+	g.starting += 0.4 * (r.started - g.starting)
+	g.ending = min(g.starting, g.ending+0.4*(r.started-(r.busy-g.busy)-g.ending))
 	g.busy, g.long, g.spare = r.busy, max(0, g.long-1), g.spare+1
 	if r.age >= longJob && r.busy > 2*g.ending || g.long > 0 && r.age >= 1 {
 		g.long = longJob
@@ -130,7 +133,7 @@ func (g *governor) rate(last float64, r reading) float64 {
 		return 0.3 * math.Floor(math.Floor(g.budget)-r.busy+0.1)
 	}
 	gain := min(4, g.budget/max(r.busy, 0.01))
-	rate := max(0, g.ending)*gain + min((g.budget-r.busy)/4, max(1, g.budget/20))
+	rate := max(0, g.ending)*gain + (1-r.busy/g.budget)*max(0.25, g.budget/50)
 	most := 2 * max(last, 0.25)
 	switch {
 	case g.harmfulRate == 0:
@@ -170,19 +173,23 @@ func (p *Policy) read(l Limit, open []apiv1.Incident) reading {
 		guilty: v.burdens(s), unknown: l.Unknown || watched && (!v.known || v.learned < warmUp), held: l.Held > 0,
 		busy: now[useLoad], usual: usual[useLoad], started: now[useStarts], age: now[useAge],
 	}
+	taken := now[useConnections] - usual[useConnections]
 	switch {
-	case fill(v.fullest()) >= full/2:
-		r.busy = max(r.busy, now[useConnections]-usual[useConnections])
+	case fill(v.fullest()) >= full/2 && taken > 0:
+		r.busy = max(r.busy, taken)
 	case s.isJobs() && !v.tagged():
 		r.busy, r.usual = now[useWorkers], usual[useWorkers]
 	}
 	signals := slices.DeleteFunc(slices.Clone(p.sample.Signals), func(sig Signal) bool { return sig.Store != l.Adapt })
 	r.unsure = slices.ContainsFunc(signals, func(sig Signal) bool { return sig.Error != "" })
 	r.unknown = r.unknown || r.unsure && !watched
-	r.byRate = v.crowds(s) || slices.ContainsFunc(signals, func(sig Signal) bool {
+	// Connections go in leaps, so the cut must come before they run out.
+	nearlyFull := fill(v.fullest()) >= 0.8*full && taken >= 0.15*float64(v.fullest().Connections.Allowed)
+	r.byRate = nearlyFull || v.crowds(s) || slices.ContainsFunc(signals, func(sig Signal) bool {
 		return p.climbs(sig) || sig.Over() && (sig.Lag || !v.tagged())
 	})
-	r.hurt = r.byRate || len(v.harms) > 0 || r.guilty && len(v.harmsOf(s)) > 0 || slices.ContainsFunc(signals, Signal.Over)
+	r.hurt = r.byRate || len(v.harms) > 0 || r.guilty && len(v.harmsOf(s)) > 0 ||
+		slices.ContainsFunc(signals, Signal.Over)
 	return r
 }
 
@@ -191,6 +198,7 @@ func (p *Policy) climbs(sig Signal) bool {
 	if !sig.Lag || sig.Error != "" || sig.Value < sig.Threshold/2 || len(p.jobs) <= sustained {
 		return false
 	}
-	before, _ := find(p.jobs[len(p.jobs)-sustained].signals, func(s Signal) bool { return troubleIn(s) == troubleIn(sig) })
+	earlier := p.jobs[len(p.jobs)-sustained].signals
+	before, _ := find(earlier, func(s Signal) bool { return troubleIn(s) == troubleIn(sig) })
 	return sig.Value >= before.Value+sig.Threshold/5
 }

@@ -105,7 +105,8 @@ func (p *Policy) Step(s Sample, open []apiv1.Incident) []Decision {
 	detectors := []func([]Decision) []apiv1.Incident{p.overloads, p.stores, p.floods, p.hotKeys, p.skews, p.alarms}
 	for _, detect := range detectors {
 		for _, in := range detect(decisions) {
-			if in.Kind == apiv1.IncidentStore || in.Kind == apiv1.IncidentOverload || count(decisions, in.Kind) < maxOpen {
+			ofStore := in.Kind == apiv1.IncidentStore || in.Kind == apiv1.IncidentOverload
+			if ofStore || count(decisions, in.Kind) < maxOpen {
 				decisions = append(decisions, Decision{Incident: in})
 			}
 		}

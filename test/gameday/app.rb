@@ -7,6 +7,16 @@ require "heatsink/sidekiq"
 Heatsink::Sidekiq.tag_sql { |args, _job| args[0] } unless ENV["UNTAGGED"]
 ActiveRecord::Base.establish_connection("#{ENV.fetch("DATABASE_URL")}pool=100")
 
+# Gives a job's connection back, as Rails does, so that one that was ended is replaced before the next job.
+class Checkin
+  def call(*)
+    yield
+  ensure
+    ActiveRecord::Base.clear_active_connections!
+  end
+end
+Sidekiq.configure_server { |config| config.server_middleware.prepend(Checkin) }
+
 class Stock < ActiveRecord::Base; end
 class Order < ActiveRecord::Base; end
 class Event < ActiveRecord::Base; end
@@ -30,9 +40,9 @@ module Shop
   end
 
   # A statement that takes its time and no processor, and fails if it is cancelled.
-  def slow_query(seconds, connection = Order.connection)
-    postgres = connection.adapter_name == "PostgreSQL"
-    connection.execute(postgres ? "SELECT pg_sleep(#{seconds})" : "SELECT SLEEP(#{seconds}) FROM stocks WHERE id = 2")
+  def slow_query(seconds, connection = Order.connection, table: "events")
+    function = connection.adapter_name == "PostgreSQL" ? "pg_sleep" : "SLEEP"
+    connection.execute("SELECT #{function}(#{seconds}) FROM #{table} WHERE id = 1")
   end
 end
 
@@ -94,11 +104,6 @@ class YearEndJob
   include Shop
 
   def perform(tenant, _label, seconds)
-    return if fault(tenant).empty?
-
-    Order.transaction do
-      Order.count
-      slow_query(seconds)
-    end
+    slow_query(seconds, table: "orders") unless fault(tenant).empty?
   end
 end

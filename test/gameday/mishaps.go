@@ -121,11 +121,12 @@ func (m mishap) run(t testenv.T, p plan, database string, g guard) (a aftermath)
 	}
 	share := func(t *tally, from, to time.Time) float64 { return t.rate(from, to) / t.rate(calm, began) }
 	a.jobs, a.pages = share(&others, began, ended), share(&s.pages, began, ended)
-	// They are back from the first second after which they keep 90%, over the next three seconds and to the end.
-	const window = 3 * time.Second
-	for from := began.Add(max(a.acted, time.Second)); from.Add(window).Before(ended) && a.back == 0; from = from.Add(time.Second / 2) {
-		if min(share(&others, from, from.Add(window)), share(&s.pages, from, from.Add(window)), share(&others, from, ended), share(&s.pages, from, ended)) >= 0.9 {
-			a.back = from.Sub(began)
+	// They are back at the end of the first two seconds at 90% after any action, if they keep that until the end.
+	const window = 2 * time.Second
+	least := func(from, to time.Time) float64 { return min(share(&others, from, to), share(&s.pages, from, to)) }
+	for to := began.Add(a.acted + window); to.Add(window).Before(ended) && a.back == 0; to = to.Add(time.Second / 4) {
+		if min(least(to.Add(-window), to), least(to, ended)) >= 0.9 {
+			a.back = to.Sub(began)
 		}
 	}
 	return a
