@@ -73,6 +73,8 @@ const (
 	tendEvery = 20 * time.Millisecond
 	// stint is how long one list may keep the dealer from the others.
 	stint = 50 * time.Millisecond
+	// fewestPages lengthens a stint on a slow Redis, which would otherwise never get past its small first page.
+	fewestPages = 8
 )
 
 func (d *dealer) init(e *Engine) {
@@ -223,7 +225,8 @@ func (d *dealer) serve(ctx context.Context, list string, need int64) (more bool,
 // unless it has just swept the lanes and must see the inbox swept too.
 func (d *dealer) intake(ctx context.Context, list string, swept bool) (more bool, err error) {
 	var last int64
-	for n, began := firstStep, time.Now(); time.Since(began) < stint; {
+	n, began := firstStep, time.Now()
+	for pages := 0; pages < fewestPages || time.Since(began) < stint; pages++ {
 		inbox, err := client.List(d.ask(ctx, "inbox", list, d.keys.aside(list), n))
 		if len(inbox) < 2 {
 			return false, err
