@@ -32,7 +32,7 @@ type shape struct {
 }
 
 func main() {
-	servers := flag.String("servers", "postgres,mariadb", "which of postgres, mariadb and mysql (needs HEATSINK_MYSQLD)")
+	servers := flag.String("servers", "postgres,mariadb", "any of postgres, mariadb, mysql (with HEATSINK_MYSQLD)")
 	span := flag.Duration("for", 22*time.Second, "how long to watch each shape")
 	flag.Parse()
 	testenv.Main(func(t testenv.T) {

@@ -26,7 +26,8 @@ func (c *lookCmd) sql(ctx context.Context, con *console, storeType string, u con
 	if look.Failure != "" {
 		store.Hosts[0].Warning = "only a part of the time was sampled: " + look.Failure
 	}
-	top := apiv1.SQLTop{Seconds: look.Took.Round(time.Second / 10).Seconds(), Rows: rows, Stores: []apiv1.SQLStore{store}}
+	seconds := look.Took.Round(time.Second / 10).Seconds()
+	top := apiv1.SQLTop{Seconds: seconds, Rows: rows, Stores: []apiv1.SQLStore{store}}
 	if c.JSON {
 		return con.json(top)
 	}

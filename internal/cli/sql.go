@@ -85,7 +85,8 @@ func (c *sqlCancelCmd) Run(ctx context.Context, con *console) error {
 		return usageError{err}
 	}
 	if !c.DryRun {
-		return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: req.Kind, Target: req.Target, Params: req.Params})
+		return c.intervene(ctx, con,
+			heatsink.InterventionRequest{Kind: req.Kind, Target: req.Target, Params: req.Params})
 	}
 	client, err := c.client()
 	if err != nil {
@@ -119,7 +120,8 @@ func printTrial(con *console, trial apiv1.SQLTrial) (err error) {
 			stopped++
 		}
 		rows = append(rows, []string{
-			s.Host, strconv.FormatInt(s.Session, 10), human.SQLWho(s.SQLWho), human.SQLState(s), outcome, human.Brief(s.Query),
+			s.Host, strconv.FormatInt(s.Session, 10), human.SQLWho(s.SQLWho), human.SQLState(s), outcome,
+			human.Brief(s.Query),
 		})
 	}
 	if len(rows) > 0 {

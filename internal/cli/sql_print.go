@@ -125,7 +125,8 @@ func (p sqlPage) sessions(title string, sessions []apiv1.SQLSession, withHosts b
 		if !withHosts {
 			s.Host = ""
 		}
-		table = append(table, []string{id, s.Host, human.SQLWho(s.SQLWho), human.SQLState(s), open, human.Brief(s.Query)})
+		table = append(table,
+			[]string{id, s.Host, human.SQLWho(s.SQLWho), human.SQLState(s), open, human.Brief(s.Query)})
 	}
 	p.table([]string{title, "HOST", "WHO", "STATE", "OPEN", "QUERY"}, table)
 }

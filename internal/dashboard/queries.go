@@ -131,7 +131,8 @@ func layerName(w apiv1.SQLWho, by string) string {
 func readCancel(form url.Values) (*apiv1.CancelRule, error) {
 	name := func(key string) string { return readName(form.Get(key)) }
 	rule := &apiv1.CancelRule{
-		Store: name("sql_store"), Job: name("job"), Tenant: name("tenant"), Query: name("query"), Idle: form.Has("idle"),
+		Store: name("sql_store"), Job: name("job"), Tenant: name("tenant"), Query: name("query"),
+		Idle: form.Has("idle"),
 	}
 	if strings.Trim(rule.Job, "*?")+rule.Tenant+rule.Query == "" && !rule.Idle {
 		return nil, refuse("the rule would match every statement: name a job, a tenant or a query")

@@ -119,7 +119,8 @@ func (m *mysqlServer) inspect(ctx context.Context) (f facts, err error) {
 	case !m.schemaOn:
 		f.warning = "who blocks whom can only be guessed, as performance_schema is off"
 	case !m.schemaGranted:
-		f.warning = "who blocks whom can only be guessed: " + probe.MissingGrant("SELECT ON performance_schema.*", m.account).Error()
+		f.warning = "who blocks whom can only be guessed: " +
+			probe.MissingGrant("SELECT ON performance_schema.*", m.account).Error()
 	}
 	return f, nil
 }
@@ -139,7 +140,8 @@ func (m *mysqlServer) list(ctx context.Context, where string) (map[int64]*seen, 
 		age, statementID = "time_ms", "query_id"
 	}
 	query := fmt.Sprintf(`SELECT id, COALESCE(user, ''), COALESCE(host, ''), command, COALESCE(state, ''), %s, %s,
-		COALESCE(LEFT(info, %[3]d), ''), IF(CHAR_LENGTH(info) > %[3]d, RIGHT(info, %[3]d), ''), COALESCE(LENGTH(info), 0)
+		COALESCE(LEFT(info, %[3]d), ''), IF(CHAR_LENGTH(info) > %[3]d, RIGHT(info, %[3]d), ''),
+		COALESCE(LENGTH(info), 0)
 		FROM %s WHERE %s`, age, statementID, mysqlTextSize, m.processlist, where)
 	var (
 		row            seen
@@ -149,7 +151,8 @@ func (m *mysqlServer) list(ctx context.Context, where string) (map[int64]*seen, 
 		sessions       = map[int64]*seen{}
 	)
 	into := []any{
-		&row.ID, &row.User, &row.connection, &command, &state, &millis, &row.began, &row.text.head, &row.text.tail, &size,
+		&row.ID, &row.User, &row.connection, &command, &state, &millis, &row.began,
+		&row.text.head, &row.text.tail, &size,
 	}
 	err := m.each(ctx, query, into, func() {
 		s := row

@@ -125,7 +125,8 @@ func (m *mysqlServer) findTableHolders(ctx context.Context, sessions map[int64]*
 	err := m.each(ctx, `SELECT CONCAT_WS('/', object_type, object_schema, object_name), processlist_id, lock_type,
 		lock_status = 'GRANTED' FROM performance_schema.metadata_locks
 		JOIN performance_schema.threads ON thread_id = owner_thread_id WHERE processlist_id IS NOT NULL`,
-		[]any{&object, &lock.session, &lock.mode, &lock.granted}, func() { locks[object] = append(locks[object], lock) })
+		[]any{&object, &lock.session, &lock.mode, &lock.granted},
+		func() { locks[object] = append(locks[object], lock) })
 	for _, all := range locks {
 		for _, wanted := range all {
 			s := sessions[wanted.session]
@@ -175,7 +176,9 @@ func tableHolders(waiter *seen, others []*seen) (holders []*seen, certain bool) 
 		return len(holders) > 0
 	}
 	sharesTable := func(s *seen) bool {
-		return slices.ContainsFunc(s.touched, func(t string) bool { return slices.Contains(waiter.statement.tables, t) })
+		return slices.ContainsFunc(s.touched, func(table string) bool {
+			return slices.Contains(waiter.statement.tables, table)
+		})
 	}
 	older := func(s *seen) bool { return max(s.Age, s.TransactionAge) >= waiter.Age }
 	active := func(s *seen) bool { return s.awaits == "" && s.State != Idle }

@@ -32,7 +32,8 @@ func openPostgres(u *url.URL) (*postgres, error) {
 	config, err := pgx.ParseConfig(u.String())
 	if err != nil {
 		// The driver's own text quotes the URL.
-		return nil, fmt.Errorf("the URL's parameters are not valid: %w", cmp.Or(errors.Unwrap(err), errors.ErrUnsupported))
+		cause := cmp.Or(errors.Unwrap(err), errors.ErrUnsupported)
+		return nil, fmt.Errorf("the URL's parameters are not valid: %w", cause)
 	}
 	// No prepared statements and no settings, so that a pooler may stand in between.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
@@ -171,7 +172,8 @@ func (p *postgres) findBlockers(ctx context.Context, sessions map[int64]*seen) e
 		return nil
 	}
 	rows, err := p.conn.Query(ctx, `SELECT array_agg(pid), pg_blocking_pids(min(pid)) FROM pg_locks WHERE NOT granted
-		GROUP BY locktype, database, relation, page, tuple, virtualxid, transactionid::text, classid, objid, objsubid, mode`)
+		GROUP BY locktype, database, relation, page, tuple, virtualxid, transactionid::text,
+			classid, objid, objsubid, mode`)
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,8 @@ func (s Second) Sampled() bool {
 func Report(load []Row, now Second, by Grouping) (apiv1.SQLStore, []apiv1.SQLRow) {
 	store := apiv1.SQLStore{
 		Name: now.Store, Load: rounded(Total(load)), Advice: advise(load, now),
-		Hosts: []apiv1.SQLHost{}, Locks: []apiv1.SQLSession{}, Transactions: []apiv1.SQLSession{}, Rules: []apiv1.SQLRule{},
+		Hosts: []apiv1.SQLHost{}, Locks: []apiv1.SQLSession{}, Transactions: []apiv1.SQLSession{},
+		Rules: []apiv1.SQLRule{},
 	}
 	for _, h := range now.Hosts {
 		store.Hosts = append(store.Hosts, apiv1.SQLHost{
@@ -38,7 +39,8 @@ func Report(load []Row, now Second, by Grouping) (apiv1.SQLStore, []apiv1.SQLRow
 		})
 		store.Locks = append(store.Locks, lockTrees(h)...)
 		for _, s := range h.Sessions {
-			if s.TransactionAge >= time.Second && (s.State == IdleInTransaction || s.TransactionAge > s.Age+time.Second) {
+			moreThanAStatement := s.State == IdleInTransaction || s.TransactionAge > s.Age+time.Second
+			if s.TransactionAge >= time.Second && moreThanAStatement {
 				store.Transactions = append(store.Transactions, s.Wire(h.Host))
 			}
 		}
@@ -122,7 +124,9 @@ func Stack(seconds []Second, by Grouping, end time.Time, step time.Duration, ste
 			buckets[i], shown = append(buckets[i], s), append(shown, s)
 		}
 	}
-	load := apiv1.SQLLoad{End: end, StepSeconds: step.Seconds(), Known: make([]bool, steps), Series: []apiv1.SQLSeries{}}
+	load := apiv1.SQLLoad{
+		End: end, StepSeconds: step.Seconds(), Known: make([]bool, steps), Series: []apiv1.SQLSeries{},
+	}
 	series := map[Who][]float64{}
 	loaded := slices.DeleteFunc(Mean(shown, by), func(row Row) bool { return row.Load == 0 })
 	for _, row := range Fold(loaded, maxSeries) {

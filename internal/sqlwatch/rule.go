@@ -136,7 +136,7 @@ type Verdict struct {
 	Spared string // why it is left alone, if it is
 }
 
-// Verdicts judges the sessions of one sample. Those that wait behind one that is stopped are spared, as they will go on.
+// Verdicts judges the sessions of one sample. It spares those that only wait behind one that it stops.
 func (r Rule) Verdicts(sample Sample) (verdicts []Verdict) {
 	// A root that is only too young will be stopped in its turn.
 	patient, doomed := r, map[int64]bool{}

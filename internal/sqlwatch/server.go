@@ -48,7 +48,7 @@ type seen struct {
 	hash uint64 // of text
 	name string // of the connection
 
-	// connection, transaction and began tell it from another with its ID, and from its other transactions and statements.
+	// These tell it from another with its ID, and from its other transactions and statements.
 	connection, transaction string
 	began                   int64
 
@@ -182,13 +182,14 @@ const largeWriteTime = 500 * time.Millisecond
 func (s *Server) interpret(session, before *seen, now time.Time) {
 	sameTransaction := session.transaction != "" && session.transaction == before.transaction
 	sameStatement := session.began != 0 && session.began == before.began
+	seenInTransaction := now.Sub(before.statementAt) < session.TransactionAge
 	if session.text != (text{}) {
 		session.hash, session.statement, session.statementAt = session.text.hash(), before.statement, now
 		if session.hash != before.hash || session.text.failed {
 			session.statement = s.dialect.parse(session.text)
 		}
 		session.text = text{}
-	} else if session.State == Idle || sameTransaction || sameStatement || now.Sub(before.statementAt) < session.TransactionAge {
+	} else if session.State == Idle || sameTransaction || sameStatement || seenInTransaction {
 		// MySQL forgets a statement at its end. One from before this transaction may have been another job's.
 		session.statement, session.statementAt = before.statement, before.statementAt
 	}
@@ -205,7 +206,8 @@ func (s *Server) interpret(session, before *seen, now time.Time) {
 	if named.App == own {
 		session.Protected = own
 	}
-	session.Protected = cmp.Or(session.Protected, session.statement.protected, protectedName(named.App), protectedName(session.User))
+	session.Protected = cmp.Or(session.Protected, session.statement.protected,
+		protectedName(named.App), protectedName(session.User))
 	session.touched = session.statement.tables
 	if sameTransaction {
 		session.Protected = cmp.Or(session.Protected, before.Protected)

@@ -72,7 +72,7 @@ type Sample struct {
 	Host     string `json:"host"`
 	Primary  bool   `json:"primary,omitempty"`
 	Postgres bool   `json:"postgres,omitempty"`
-	// Sessions leaves out those that are idle outside a transaction and block nobody. Roots come first, then the oldest.
+	// Sessions leaves out those that are idle outside a transaction and block nobody. Roots come first, then by age.
 	Sessions []Session `json:"sessions,omitempty"`
 	// Omitted counts the youngest sessions, which a [Second] has no room for. Its rows count them all the same.
 	Omitted     int         `json:"omitted,omitempty"`

@@ -53,7 +53,7 @@ func collectLoad(s feature.Scrape, second sqlwatch.Second) {
 	}
 	byJob := func(w sqlwatch.Who) sqlwatch.Who { return sqlwatch.Who{Job: w.Job} }
 	for _, row := range sqlwatch.Fold(sqlwatch.Mean([]sqlwatch.Second{second}, byJob), maxJobSeries) {
-		s.Gauge("sql_job_load", "The load of a store's heaviest classes of job. The class is empty for what has no tag.",
+		s.Gauge("sql_job_load", "The load of a store's heaviest classes of job. Untagged work has no class.",
 			row.Load, "store", second.Store, "class", row.Job+row.App)
 	}
 }

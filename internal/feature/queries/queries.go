@@ -225,7 +225,9 @@ func (f *Feature) since(store string, from time.Time) []sqlwatch.Second {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	seconds := f.past[store]
-	first, _ := slices.BinarySearchFunc(seconds, from, func(s sqlwatch.Second, t time.Time) int { return s.At.Compare(t) })
+	first, _ := slices.BinarySearchFunc(seconds, from, func(s sqlwatch.Second, t time.Time) int {
+		return s.At.Compare(t)
+	})
 	return slices.Clip(seconds[first:])
 }
 

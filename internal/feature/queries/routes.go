@@ -126,7 +126,8 @@ func (f *Feature) TryCancelRule(_ context.Context, wire apiv1.CancelRule) (apiv1
 			trial.Warnings = append(trial.Warnings, h.Host+": "+problem)
 		}
 		if h.Omitted > 0 {
-			trial.Warnings = append(trial.Warnings, fmt.Sprintf("%s: its %d youngest sessions are left out", h.Host, h.Omitted))
+			trial.Warnings = append(trial.Warnings,
+				fmt.Sprintf("%s: its %d youngest sessions are left out", h.Host, h.Omitted))
 		}
 	}
 	return trial, nil
