@@ -52,14 +52,15 @@ type Summary struct {
 // Summary returns the load up to now. It lists the shards that had traffic and
 // those named, so that idle ones can count towards [Summary.Skew].
 func (t *Tracker) Summary(now time.Time, shards ...string) Summary {
-	s := t.everything(t.since(now))
+	s := t.candidates(t.since(now))
 	for _, name := range shards {
 		s.Shards = append(s.Shards, ShardLoad{Name: name})
 	}
 	return Merge(s)
 }
 
-func (t *Tracker) everything(at time.Duration) Summary {
+// candidates returns every shard, and the keys that may belong in a summary, in no order.
+func (t *Tracker) candidates(at time.Duration) Summary {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.update(at)
@@ -71,14 +72,19 @@ func (t *Tracker) everything(at time.Duration) Summary {
 			Bytes: float64(c.bytes) / seconds, Saved: float64(c.saved) / seconds,
 		}
 	}
-	s := Summary{Keys: make([]KeyLoad, 0, len(t.window.keys))}
+	loads := make([]Load, len(t.window.keys))
+	for i, k := range t.window.keys {
+		loads[i] = load(k.total)
+	}
+	leads := leading(loads)
+	s := Summary{Keys: make([]KeyLoad, 0, min(len(loads), 2*summaryKeys))}
 	var names strings.Builder // a few allocations, not one for each key
-	for _, k := range t.window.keys {
-		if k.total != (counts{}) {
+	for i, k := range t.window.keys {
+		if leads[i] && k.total != (counts{}) {
 			start := names.Len()
 			names.Write(k.key[:min(len(k.key), maxKeyLen)])
 			name := names.String()[start:]
-			s.Keys = append(s.Keys, KeyLoad{name, len(k.key) > maxKeyLen, k.shard, k.hot, load(k.total)})
+			s.Keys = append(s.Keys, KeyLoad{name, len(k.key) > maxKeyLen, k.shard, k.hot, loads[i]})
 		}
 	}
 	for name, shard := range t.window.shards {
@@ -134,25 +140,34 @@ func leaders(keys []KeyLoad) []KeyLoad {
 		}
 		return strings.Compare(a.Key, b.Key)
 	})
-	keep, values := make([]bool, len(keys)), make([]float64, len(keys))
+	loads := make([]Load, len(keys))
+	for i, k := range order {
+		loads[i] = k.Load
+	}
+	var kept []KeyLoad
+	for i, leads := range leading(loads) {
+		if leads {
+			kept = append(kept, *order[i])
+		}
+	}
+	return kept
+}
+
+// leading says which loads are among the largest by some measure.
+func leading(loads []Load) []bool {
+	leads, values := make([]bool, len(loads)), make([]float64, len(loads))
 	for _, measure := range []func(Load) float64{
 		Load.Requests,
 		func(l Load) float64 { return l.Reads },
 		func(l Load) float64 { return l.Writes },
 		func(l Load) float64 { return l.Bytes },
 	} {
-		for i, k := range order {
-			values[i] = measure(k.Load)
+		for i, l := range loads {
+			values[i] = measure(l)
 		}
-		markLargest(values, keep)
+		markLargest(values, leads)
 	}
-	var kept []KeyLoad
-	for i, k := range order {
-		if keep[i] {
-			kept = append(kept, *k)
-		}
-	}
-	return kept
+	return leads
 }
 
 // markLargest marks the places of the summaryKeys largest values, and the earliest of equals.

@@ -31,7 +31,9 @@ func filledRedis(b *rig.Bench, keys int) *testenv.Redis {
 }
 
 func hotGet(b *rig.Bench) {
-	redis, _, heatsink := threeWays(b, filledRedis(b, 1), gets(1, 16))
+	l := gets(1, 16)
+	l.CountAllocations = true
+	redis, _, heatsink := threeWays(b, filledRedis(b, 1), l)
 	b.AtMost("share that reaches Redis", heatsink.Reached, oneIn200)
 	b.AtMost("CPU against bare Redis", heatsink.CPU/redis.CPU, 1.4)
 	b.AtMost("allocations per request", heatsink.Allocations, noAllocation)

@@ -24,6 +24,7 @@ type shape struct {
 }
 
 func (s shape) run(b *rig.Bench) {
+	s.load.CountAllocations = s.load.Depth > 1
 	var shards []*testenv.Redis
 	for range cmp.Or(s.shards, 1) {
 		shards = append(shards, testenv.StartRedis(b))
@@ -49,7 +50,7 @@ func (s shape) run(b *rig.Bench) {
 	} else {
 		b.AtMost("CPU against the better peer", results[0].CPU/cpu, s.target)
 	}
-	if s.load.Depth > 1 {
+	if s.load.CountAllocations {
 		b.AtMost("allocations per request", results[0].Allocations, noAllocation)
 	}
 }

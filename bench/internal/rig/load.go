@@ -23,6 +23,8 @@ type Load struct {
 	Every time.Duration
 	// Reconnect gives each pipeline a new connection.
 	Reconnect bool
+	// CountAllocations fills in Result.Allocations.
+	CountAllocations bool
 	// Keys, if not 0, is how many the operation varies over; see Over.
 	Keys int
 
@@ -194,6 +196,9 @@ func (b *Bench) Measure(s Subject, l Load) Result {
 	}
 
 	run(min(warmUp, b.Duration))
+	if !l.CountAllocations {
+		s.Node = nil // A scrape leaves garbage, which would be collected while CPU is counted.
+	}
 	beforeScrape := s.allocations()
 	processed, allocations, cpu := s.processed(), s.allocations(), s.Process.CPU()
 	scrape := allocations - beforeScrape // what reading the count adds to it

@@ -17,7 +17,7 @@ import (
 const (
 	// sampleRate is the keys a second up to which every one is counted. Past
 	// it about that many are, at random, so that the cost does not grow with the load.
-	sampleRate = 5_000
+	sampleRate = 2_000
 	// burstSamples since the stride was set have it set again, without waiting for a tick.
 	burstSamples = 500
 	// largeBytes a key exempt a call from sampling: a few such calls can make a tenant
