@@ -80,10 +80,11 @@ func offered(perSecond int) rig.Load {
 // cores uses a load that costs Redis and the clients little, so that a small machine has a core to spare.
 func cores(b *rig.Bench) {
 	redis, l := filledRedis(b, 1), gets(1, 160)
+	fixed := func(n int) rig.Subject { return b.HeatsinkWith([]string{fmt.Sprint("GOMAXPROCS=", n)}, nil, redis) }
 	r := b.Compare(
-		rig.Try("GOMAXPROCS=1", b.HeatsinkWith([]string{"GOMAXPROCS=1"}, nil, redis), l),
+		rig.Try("GOMAXPROCS=1", fixed(1), l),
 		rig.Try("default", b.Heatsink(nil, redis), l),
-		rig.Try("every core always", b.HeatsinkWith([]string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())}, nil, redis), l),
+		rig.Try("every core always", fixed(runtime.NumCPU()), l),
 	)
 	b.AtLeast("throughput against one core", r[1].Throughput/r[0].Throughput, 1.2)
 }
