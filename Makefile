@@ -23,7 +23,7 @@ test: setup build ## Install the servers that are missing, then run every test w
 lint: ## Run golangci-lint on all code
 	$(GOLANGCI_LINT) run ./...
 
-bench: setup ## Measure each speed target; BENCH=proxy picks one folder of bench/
+bench: setup ## Measure each speed target; BENCH=proxy picks one folder of bench/, and PEER=PATH adds predixy
 	@status=0; for area in $(BENCH); do \
 		echo "go run ./bench/$$area"; go run ./bench/$$area || status=1; \
 	done; exit $$status
