@@ -265,7 +265,8 @@ func TestTheWorkersTimeIsShared(t *testing.T) {
 		return n.redis.Do("EXISTS", "heatsink:v1:costs:queue:default").Text
 	})
 	n.redis.Do("DEL", "processes")
-	near(t, "the starts of slow jobs among 300", len(of("slow", fetchMany(t, conn, 300))), 40, 12)
+	// It is about 50 after one window, and 150 if only starts are shared.
+	near(t, "the starts of slow jobs among 300", len(of("slow", fetchMany(t, conn, 300))), 60, 50)
 }
 
 func TestManyLanesAreAllCounted(t *testing.T) {
