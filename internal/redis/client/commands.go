@@ -57,6 +57,12 @@ func NewPipeline(args ...any) *Pipeline { return new(Pipeline).Add(args...) }
 // Add appends a command, whose arguments are as for [Args.And].
 func (p *Pipeline) Add(args ...any) *Pipeline { return p.add(Args{}.And(args...)) }
 
+// AddText is Add for a command that is repeated for many keys. It does not allocate for each word.
+func (p *Pipeline) AddText(words ...string) {
+	p.wire = resp.AppendCommand(p.wire, words...)
+	p.n++
+}
+
 func (p *Pipeline) add(words Args) *Pipeline {
 	const framing = 8 // about what RESP adds to a word
 	room := framing

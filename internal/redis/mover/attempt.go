@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -29,10 +31,13 @@ type attempt struct {
 	turnover int64
 	// ejected has the nodes whose links were closed, by source.
 	ejected map[string][]string
+	// writing is the last batch on its way to the targets, while the next is read.
+	writing errgroup.Group
 }
 
 func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) (err error) {
 	ctx, stop := context.WithCancelCause(ctx)
+	a := &attempt{Mover: m, move: move, change: now.Change(), ejected: map[string][]string{}}
 	var watching sync.WaitGroup
 	defer func() {
 		if err != nil && ctx.Err() != nil {
@@ -40,10 +45,10 @@ func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) 
 		}
 		stop(nil)
 		watching.Wait()
+		_ = a.writing.Wait() // Only an attempt that has failed leaves any.
 	}()
 	watching.Go(func() { stop(m.interruption(ctx, move.ID)) })
 
-	a := &attempt{Mover: m, move: move, change: now.Change(), ejected: map[string][]string{}}
 	if err := a.prepare(ctx); err != nil {
 		return err
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// A conn is the mover's own link to a shard. Between calls it is in database 0.
+// A conn is the mover's own link to a shard. Between calls it is in database 0. Only one
+// goroutine at a time may write through it.
 type conn struct {
 	name   string
 	shard  *backend.Shard
@@ -180,62 +181,4 @@ func (c *conn) transact(term int64, db int, p *client.Pipeline) ([]resp.Raw, err
 			return replies[1 : 1+p.Len()], nil
 		}
 	}
-}
-
-// pageKeys is how many keys Redis looks at, or is given, at a time.
-const pageKeys = 1000
-
-// leaving visits the keys that a change takes off the shard, a page at a time.
-// Pages may be empty, and a key may come twice.
-func (c *conn) leaving(change placement.Change, visit func(db int, keys []string) error) error {
-	return c.scan(change.Glob(), func(_ int, key []byte) bool { return change.Leaves(c.name, key) != "" }, visit)
-}
-
-// strays visits the keys that the shard holds without serving them, among those that a change covers.
-func (m *Mover) strays(c *conn, change placement.Change, visit func(db int, keys []string) error) error {
-	return c.scan(change.Glob(), func(db int, key []byte) bool {
-		return change.From.Owner(key) != c.name && !m.opts.Shards.Spares(db, key)
-	}, visit)
-}
-
-func (c *conn) scan(glob string, match func(db int, key []byte) bool, visit func(db int, keys []string) error) error {
-	keyspace, err := c.info("keyspace")
-	if err != nil {
-		return err
-	}
-	for _, db := range keyspace.Databases() {
-		page := func(cursor string) (resp.Raw, error) {
-			return c.doIn(db, "SCAN", cursor, "MATCH", glob, "COUNT", pageKeys)
-		}
-		err := client.Scan(page, func(found client.Args) error {
-			var keys []string
-			for _, key := range found {
-				if match(db, key) {
-					keys = append(keys, string(key))
-				}
-			}
-			return visit(db, keys)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// sizes returns what keys take in memory, with 0 where Redis will not tell.
-func (c *conn) sizes(db int, keys []string) ([]int64, error) {
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	p := &client.Pipeline{}
-	for _, key := range keys {
-		p.Add("MEMORY", "USAGE", key)
-	}
-	replies, err := c.in(db, p)
-	sizes := make([]int64, len(replies))
-	for i, reply := range replies {
-		sizes[i], _ = reply.Int()
-	}
-	return sizes, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
@@ -93,6 +94,9 @@ func (a *attempt) converge(ctx context.Context) error {
 
 // catchUp copies the keys that have changed. Redis does not say in which database.
 func (a *attempt) catchUp() error {
+	if err := a.writing.Wait(); err != nil { // A source may also be a target.
+		return err
+	}
 	for _, s := range a.sources {
 		changed, err := s.takeChanged(a.state)
 		if err != nil {
@@ -107,10 +111,11 @@ func (a *attempt) catchUp() error {
 		}
 		a.update(func(p *progress) { p.Recopied += int64(len(changed)) })
 	}
-	return nil
+	return a.writing.Wait()
 }
 
 // copy makes keys on their targets what they are on the source, in batches of a bounded size.
+// The last batch is there once a.writing has been waited for.
 func (a *attempt) copy(s *source, db int, keys []string) error {
 	s.dbs[db] = true
 	if a.move.Largest*int64(len(keys)) <= batchBytes {
@@ -135,8 +140,8 @@ func (a *attempt) copyBatch(s *source, db int, keys []string) error {
 	}
 	read := &client.Pipeline{}
 	for _, key := range keys {
-		read.Add("DUMP", key)
-		read.Add(expiry, key)
+		read.AddText("DUMP", key)
+		read.AddText(expiry, key)
 	}
 	replies, err := s.in(db, read)
 	if err != nil {
@@ -155,18 +160,20 @@ func (a *attempt) copyBatch(s *source, db int, keys []string) error {
 		const forEver = -1
 		ms, _ := ttl.Int()
 		if dump.IsNull() || ms <= 0 && ms != forEver {
-			writes[target].Add("UNLINK", key)
+			writes[target].AddText("UNLINK", key)
 			continue
 		}
 		if mayBeStream(dump.Bytes()) {
 			s.streams[key] = struct{}{}
 		}
-		writes[target].Add("RESTORE", key, max(ms, 0), dump.Bytes(), options)
+		writes[target].Add("RESTORE", key, strconv.FormatInt(max(ms, 0), 10), dump.Bytes(), options)
 	}
+	if err := a.writing.Wait(); err != nil {
+		return err
+	}
+	term := a.state.Revision.Term()
 	for target, p := range writes {
-		if err := a.conns[target].write(a.state.Revision.Term(), db, p); err != nil {
-			return err
-		}
+		a.writing.Go(func() error { return a.conns[target].write(term, db, p) })
 	}
 	return nil
 }

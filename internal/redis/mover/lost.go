@@ -122,7 +122,7 @@ func (m *Mover) refill(ctx context.Context, move *entry, lost []string) error {
 				return !slices.Contains(lost, a.change.To.Owner([]byte(key)))
 			}))
 		})
-		if err != nil {
+		if err := cmp.Or(a.writing.Wait(), err); err != nil {
 			return err
 		}
 	}
