@@ -42,6 +42,8 @@ type book struct {
 	readAt                time.Time
 	lastLogged            int64
 	infoRest, slowlogRest time.Time
+	pingRest              time.Time
+	roundTrip             time.Duration // the least that was seen, or 0
 }
 
 // A period is the outcome of one audit.
@@ -141,6 +143,14 @@ func (m *Meter) audit(ctx context.Context, shard *backend.Shard, b *book, active
 	var stats Stats
 	if (active || len(shapes) > 0) && shard.Up() {
 		stats, told = b.readStats(ctx, shard.Name())
+		if len(b.total) == 0 || now.Before(b.infoRest) {
+			b.timeRoundTrip(ctx)
+		}
+	}
+	if stats == nil {
+		for _, sh := range shapes {
+			sh.discount(b.roundTrip)
+		}
 	}
 	if slices.ContainsFunc(slices.Collect(maps.Values(shapes)), func(sh *shape) bool { return sh.most >= slowCall }) {
 		last, found := matchSlowlog(shapes, b.readSlowlog(ctx, now.Add(-length)), m.Backend.Commands())
@@ -191,6 +201,22 @@ func (b *book) readStats(ctx context.Context, shard string) (Stats, []apiv1.Comm
 	maps.Copy(stats, before)
 	maps.Copy(stats, b.spent)
 	return stats, told
+}
+
+// timeRoundTrip learns how late even a trivial call is. Without Redis's own figures, nothing else tells the network's
+// time from Redis's.
+func (b *book) timeRoundTrip(ctx context.Context) {
+	began := time.Now()
+	if began.Before(b.pingRest) {
+		return
+	}
+	_, err := b.redis.Ask(ctx, "PING")
+	took := time.Since(began)
+	b.pingRest = restAfter(err)
+	answered := err == nil || !b.pingRest.IsZero()
+	if answered && (b.roundTrip == 0 || took < b.roundTrip) {
+		b.roundTrip = took
+	}
 }
 
 // readSlowlog returns the entries that may be from a page that was opened at this time, oldest first.

@@ -1,6 +1,7 @@
 package cost
 
 import (
+	"bytes"
 	"strings"
 	"time"
 
@@ -70,6 +71,9 @@ type SlowEntry struct {
 // SlowArgLimit is the length to which the slow log cuts an argument.
 const SlowArgLimit = 128
 
+// slowArgs is the most arguments of an entry. If there were more, the last one only says how many.
+const slowArgs = 32
+
 // ParseSlowlog reads a reply to SLOWLOG GET, which has the newest first.
 func ParseSlowlog(reply resp.Raw) (entries []SlowEntry) {
 	for raw := range reply.Values() {
@@ -77,6 +81,9 @@ func ParseSlowlog(reply resp.Raw) (entries []SlowEntry) {
 		at, _ := raw.At(1).Int()
 		micros, _ := raw.At(2).Int()
 		args, _ := client.List(raw.At(3), nil)
+		if len(args) == slowArgs && bytes.HasSuffix(args[slowArgs-1], []byte(" more arguments)")) {
+			args = args[:slowArgs-1]
+		}
 		if len(args) > 0 {
 			entries = append(entries, SlowEntry{
 				ID: id, At: time.Unix(at, 0), Took: time.Duration(micros) * time.Microsecond, Args: args,

@@ -76,5 +76,11 @@ func (sh *shape) add(s sighting) {
 	sh.senders[i].most = max(sh.senders[i].most, s.took)
 }
 
+// discount takes the network's part out of the calls' times.
+func (sh *shape) discount(roundTrip time.Duration) {
+	sh.least = max(sh.least-roundTrip, 0)
+	sh.took = max(sh.took-time.Duration(sh.sent)*roundTrip, 0)
+}
+
 // each is what one call takes Redis.
 func (sh *shape) each() time.Duration { return sh.spent / time.Duration(max(sh.sent, 1)) }
