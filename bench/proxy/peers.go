@@ -21,14 +21,14 @@ func peers(b *rig.Bench, shards ...*testenv.Redis) []rig.Subject {
 
 func twemproxy(b *rig.Bench, shards ...*testenv.Redis) rig.Subject {
 	addr := testenv.Addr(b)
-	config := fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  preconnect: true\n  servers:\n", addr)
+	config := fmt.Appendf(nil, "pool:\n  listen: %s\n  redis: true\n  preconnect: true\n  servers:\n", addr)
 	for _, redis := range shards {
-		config += fmt.Sprintf("    - %s:1\n", redis.Addr)
+		config = fmt.Appendf(config, "    - %s:1\n", redis.Addr)
 	}
 	statsPort := strconv.Itoa(testenv.Port(b))
 	process := testenv.Start(b, testenv.Command{
 		Path:  testenv.Binary(b, "nutcracker"),
-		Args:  []string{"--conf-file", save(b, config), "--stats-addr", "127.0.0.1", "--stats-port", statsPort},
+		Args:  []string{"--conf-file", save(b, string(config)), "--stats-addr", "127.0.0.1", "--stats-port", statsPort},
 		Ready: testenv.Listening(addr),
 	})
 	return rig.Subject{Name: "twemproxy", Addr: addr, Process: process, Behind: shards}
@@ -39,11 +39,12 @@ func predixy(b *rig.Bench, shards ...*testenv.Redis) rig.Subject {
 	addr := testenv.Addr(b)
 	config := fmt.Sprintf("Bind %s\nWorkerThreads 1\nLogInfoSample 0\nLogNoticeSample 0\n", addr)
 	config += "StandaloneServerPool {\nRefreshMethod fixed\nHash crc16\nDistribution modula\n"
+	var groups []byte
 	for i, redis := range shards {
-		config += fmt.Sprintf("Group shard%d {\n+ %s\n}\n", i, redis.Addr)
+		groups = fmt.Appendf(groups, "Group shard%d {\n+ %s\n}\n", i, redis.Addr)
 	}
 	process := testenv.Start(b, testenv.Command{
-		Path: b.Peer, Args: []string{save(b, config+"}\n")}, Ready: testenv.Listening(addr),
+		Path: b.Peer, Args: []string{save(b, config+string(groups)+"}\n")}, Ready: testenv.Listening(addr),
 	})
 	return rig.Subject{Name: "predixy", Addr: addr, Process: process, Behind: shards}
 }

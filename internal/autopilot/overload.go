@@ -159,7 +159,8 @@ func (v *inside) suspects(figure int) (found []*overload) {
 		growth := (all[figure] - size + steady) / (allUsual[figure] - o.usual[figure] + steady)
 		o.extra = size - o.usual[figure]*max(1, min(growth, all[figure]))
 		o.inStep = o.usual[figure]*growth >= size/3
-		if o.extra >= max(notable, size/3) && !(v.recovering && o.catchingUp()) {
+		excused := v.recovering && o.catchingUp()
+		if o.extra >= max(notable, size/3) && !excused {
 			found = append(found, o)
 		}
 	}

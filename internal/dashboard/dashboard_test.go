@@ -251,7 +251,10 @@ func TestFormMistakesNameTheirCause(t *testing.T) {
 
 func TestAFormTrimsNamesButARowCanHandOverAnyName(t *testing.T) {
 	t.Parallel()
-	typed := map[string]string{" acme\t": "acme", "\u00a0acme\u200b": "acme", `App\Job`: `App\Job`}
+	typed := map[string]string{`App\Job`: `App\Job`}
+	for _, padded := range []string{" acme\t", "\u00a0acme\u200b"} {
+		typed[padded] = "acme"
+	}
 	for _, name := range []string{"acme ", " ", "  a b  ", "acme\n", "\ufeffa", `a\x41`, "\xff"} {
 		typed[writeName(name)] = name
 	}

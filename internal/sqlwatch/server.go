@@ -195,9 +195,8 @@ func (s *Server) interpret(session, before *seen, now time.Time) {
 	}
 
 	named, who := readName(session.name), session.statement.Who
-	if who.Job == "" {
-		who.Job, who.Tenant = named.Job, cmp.Or(who.Tenant, named.Tenant)
-	} else if who.Job == named.Job {
+	who.Job = cmp.Or(who.Job, named.Job)
+	if who.Job == named.Job {
 		who.Tenant = cmp.Or(who.Tenant, named.Tenant)
 	}
 	who.App = cmp.Or(who.App, named.App, name(session.User))

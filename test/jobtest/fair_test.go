@@ -3,8 +3,6 @@ package jobtest
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,12 +24,6 @@ func lasting(tenant string, n int, seconds float64) []string {
 func (r *rig) awaitTakenIn() {
 	r.t.Helper()
 	await(r.t, "the length of the list itself", "1", func() string { return r.redis.Do("LLEN", "queue:default").Text })
-}
-
-func (r *rig) metrics() string {
-	reply := must(http.Get(r.node.URL + "/metrics"))
-	defer reply.Body.Close()
-	return string(must(io.ReadAll(reply.Body)))
 }
 
 func TestAFloodedQueueIsMadeFair(t *testing.T) {
@@ -64,7 +56,7 @@ func TestAFloodedQueueIsMadeFair(t *testing.T) {
 		`tenant_queued{tenant="acme"} 1`, `class_wait_seconds{class="RecordJob"} `,
 	} {
 		await(t, "whether there is "+series, true, func() bool {
-			return strings.Contains(r.metrics(), "heatsink_jobs_"+series)
+			return strings.Contains(r.node.Get("/metrics"), "heatsink_jobs_"+series)
 		})
 	}
 }

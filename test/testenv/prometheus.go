@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // Prometheus is a running Prometheus or Alertmanager.
@@ -21,11 +22,8 @@ scrape_configs:
   - job_name: heatsink
     scrape_interval: 200ms
     static_configs: [{targets: [%q]}]
-rule_files:
-`, target)
-	for _, file := range ruleFiles {
-		config += fmt.Sprintf("  - %q\n", file)
-	}
+rule_files: [%s]
+`, target, strings.Join(ruleFiles, ", "))
 	return startMonitor(t, "prometheus", config, "--storage.tsdb.path=data")
 }
 

@@ -65,7 +65,7 @@ func costlyAlarm(c apiv1.CommandLoad, cmd *command.Info) autopilot.Alarm {
 		a.Evidence = append(a.Evidence, "No one key stands out, and other calls of it are cheap. "+
 			"To block only the costly ones, give hot block a pattern for their keys; top --sort cost lists them.")
 	}
-	a.Culprit.Text += " from client " + c.Clients[0].RedisClient.String()
+	a.Culprit.Text += " from client " + c.Clients[0].String()
 	a.Summary = fmt.Sprintf("%s took about %s of the time of shard %s.",
 		a.Culprit.Text, human.Percent(min(c.Traced, 1), 1), c.Shard)
 	return a

@@ -118,7 +118,7 @@ func (f *Feature) TryCancelRule(_ context.Context, wire apiv1.CancelRule) (apiv1
 	trial := apiv1.SQLTrial{Sessions: []apiv1.SQLSession{}}
 	for _, h := range reports[0].Second.Hosts {
 		for _, v := range rule.Verdicts(h) {
-			session := v.Session.Wire(h.Host)
+			session := v.Wire(h.Host)
 			session.Spared = v.Spared
 			trial.Sessions = append(trial.Sessions, session)
 		}

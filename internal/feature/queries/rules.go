@@ -101,7 +101,7 @@ func (r *rules) enforce(ctx context.Context, stores []string, server *sqlwatch.S
 			r.count(rule, stopped, err)
 			if stopped {
 				select {
-				case r.done <- cancellation(rule, v.Session.Wire(sample.Host)):
+				case r.done <- cancellation(rule, v.Wire(sample.Host)):
 				case <-ctx.Done():
 				}
 			}

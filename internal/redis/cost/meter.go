@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -67,8 +68,7 @@ func (m *Meter) Settle(_ context.Context, b *call.Batch) {
 		calls = calls[:c.Index]
 	}
 	var exec *call.Call // whose request carried the transaction
-	for i := len(calls) - 1; i >= 0; i-- {
-		c := calls[i]
+	for _, c := range slices.Backward(calls) {
 		carrier := c
 		if c.InTx {
 			if c.Cmd.Name == "exec" {
@@ -101,8 +101,9 @@ func (m *Meter) consider(c, carrier *call.Call) {
 	bytes, took := len(c.Wire)+len(c.Reply), carrier.Took
 	// A command that cannot be slow was late only because it waited. Some wait by design.
 	timed := c.Cmd.Reach != command.Fixed && c.Wait == 0 && !c.Cmd.Is(command.Stateful)
-	company := time.Duration(len(c.Batch.Calls))
-	late, slow := timed && took >= max(lateAfter, latePerCall*company), timed && took >= slowCall*company
+	company := len(c.Batch.Calls)
+	late := timed && took >= max(lateAfter, latePerCall*time.Duration(company))
+	slow := timed && took >= slowCall*time.Duration(company)
 	watched, halvings := m.watched.Load(), m.halvings.Load()
 	// Minor calls can be many, so they are sampled. But a late one may be the only sign of a watched shape.
 	skippable := !drawn(c, halvings) && (!late || watched == nil && !slow)
