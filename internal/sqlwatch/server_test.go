@@ -31,7 +31,7 @@ func aStatementIsTracedAndCancelled(r *rig) {
 		r.Errorf("got %+v", s)
 	}
 	c.stop(true)
-	_ = <-outcome // only its end matters
+	r.Log("it ended:", <-outcome)
 	c.do("SELECT 1") // the connection lives
 
 	if r.postgres() {
@@ -47,7 +47,7 @@ func theNextStatementIsNotCancelled(r *rig) {
 	holder, c := r.connect().do("BEGIN", "UPDATE orders SET note = 'x'"), r.connect()
 	first := c.begin(sqlwatch.Waiting, "UPDATE orders SET note = 'y'")
 	holder.do("COMMIT")
-	_ = <-first // only its end matters
+	r.Log("it ended:", <-first)
 
 	// A second watcher sees the next statement begin, while the first still has its old sample.
 	other := *r
@@ -144,7 +144,7 @@ func anEarlierJobIsNotBlamed(r *rig) {
 	other, c := r.connect().do("BEGIN", "UPDATE orders SET note = 'x'"), r.connect().do("BEGIN")
 	outcome := c.begin(sqlwatch.Waiting, "/*job='Earlier'*/ UPDATE orders SET note = 'y'")
 	other.do("COMMIT")
-	_ = <-outcome // only its end matters
+	r.Log("it ended:", <-outcome)
 	idle := func(s sqlwatch.Session) bool { return s.State == sqlwatch.IdleInTransaction }
 	if s := c.until("it idles", idle); s.Job != "Earlier" {
 		r.Errorf("an idle transaction has lost its job: %+v", s)
@@ -243,5 +243,5 @@ func missingGrantsAreNamed(r *rig) {
 	if stopped, err := bare.Stop(r.Context(), c.id); !stopped || len(granted) < 2 {
 		r.Fatalf("after %v: %v, %v", granted, stopped, err)
 	}
-	_ = <-outcome // only its end matters
+	r.Log("it ended:", <-outcome)
 }
