@@ -29,7 +29,8 @@ func (p *Policy) advise(in *apiv1.Incident, c *course) {
 		remedy = p.adaptiveLimit(*in)
 	}
 	settling := in.Action.InForce() && p.sample.At.Sub(in.Action.At) < 1500*time.Millisecond
-	if remedy == nil && !settling && v.burdens(s) {
+	// Cancelling loses work, so a limit that has helped is left to mend a moment's harm by itself.
+	if remedy == nil && !settling && in.State != apiv1.IncidentContained && v.burdens(s) {
 		remedy = v.cancel(*in.Culprit, s.party)
 	}
 	c.advisedAt = time.Time{}

@@ -180,7 +180,7 @@ func (p *Policy) releasable(in apiv1.Incident, c *course) (ids []string) {
 		case adapts:
 			done = g.spare >= calmToEnd && retried
 		case limited: // Cancelling any longer would keep the jobs that the store can bear from ever finishing.
-			done = c.clear >= sustained
+			done = c.clear >= sustained && c.calm >= sustained
 		default:
 			done = c.clear >= calmToEnd && c.calm >= calmToEnd && retried
 		}

@@ -214,6 +214,15 @@ func TestALimitStaysWhileItsQueriesRunAndOffersToCancelThem(t *testing.T) {
 	tr.expect(t, tr.gates[0].Pace.Concurrency > 1 && len(tr.steps(apiv1.StepReturned)) == 0, "the pace is %v", tr.gates[0].Pace)
 }
 
+func TestJobsThatAreBeingCancelledAreNotTakenToBeCheap(t *testing.T) {
+	for seed := range uint64(20) {
+		tr := begin(seed, mishap{begin: fiveMinuteQueries}, cancelling())
+		tr.run(120)
+		tr.expect(t, tr.culprit.cancelled <= tr.workers, "%d were cancelled, so some were started only for that", tr.culprit.cancelled)
+		tr.expect(t, len(tr.applied) == 2 && len(tr.active) == 1, "want one limit, and one cancel that has gone: %v", tr.applied)
+	}
+}
+
 func TestAHolderIsNamedAndALockThatClearsLeavesNothingBehind(t *testing.T) {
 	tr := begin(2, mishap{begin: idleHolder(15)}, defaults())
 	tr.run(10)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/sqlwatch"
 )
 
 const (
@@ -23,6 +24,8 @@ type reading struct {
 	unsure bool
 	// byRate says that the hurt may come of their number, and need not show in sessions.
 	byRate bool
+	// cancelled says that autopilot cuts their statements short, which makes them look cheap.
+	cancelled bool
 	// busy is the sessions that they have, and usual those that they had before.
 	busy, usual  float64
 	started, age float64
@@ -75,6 +78,8 @@ func (g *governor) next(pace Pace, r reading) Pace {
 		if r.guilty && (g.hurtFor > 1 || r.age >= 1) {
 			pace.Rate = slowest
 		}
+	case r.cancelled:
+		g.hurtFor, pace.Rate = 0, slowest
 	case r.unknown || r.unsure && g.harmfulRate > 0:
 		return pace
 	default:
@@ -173,6 +178,12 @@ func (p *Policy) read(l Limit, open []apiv1.Incident) reading {
 		guilty: v.burdens(s), unknown: l.Unknown || watched && (!v.known || v.learned < warmUp), held: l.Held > 0,
 		busy: now[useLoad], usual: usual[useLoad], started: now[useStarts], age: now[useAge],
 	}
+	r.cancelled = slices.ContainsFunc(p.ledger.Active(), func(iv apiv1.Intervention) bool {
+		rule, err := sqlwatch.ParseRule(iv.Params)
+		aimedAt := party{class: exactly(v.classOf(rule.Job)), tenant: rule.Tenant, app: s.app, query: rule.Query}
+		own := iv.Kind == apiv1.KindCancel && iv.Actor == apiv1.AutopilotActor
+		return own && err == nil && !rule.Idle && rule.Store == l.Adapt && aimedAt == s.party
+	})
 	taken := now[useConnections] - usual[useConnections]
 	switch {
 	case fill(v.fullest()) >= full/2 && taken > 0:
