@@ -15,7 +15,7 @@ var celeryTasks string
 func onCelery(all []scenario, name string) scenario {
 	s := all[slices.IndexFunc(all, func(s scenario) bool { return s.name == name })]
 	return scenario{"celery/" + s.name, func(t testenv.T, p plan) bool {
-		p.celery = true
+		p.celery, p.record = true, ""
 		return s.play(t, p)
 	}}
 }

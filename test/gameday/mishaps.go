@@ -90,6 +90,7 @@ func (m mishap) run(t testenv.T, p plan, database string, g guard) (a aftermath)
 	s := startShop(t, p, database, g)
 	day, cause := s.trade(), newCrew(t)
 	time.Sleep(3 * time.Second) // for every worker to connect
+	s.awaitWorkers()
 	calm := time.Now()
 	time.Sleep(p.warm - 3*time.Second)
 	began := time.Now()
@@ -130,6 +131,17 @@ func (m mishap) run(t testenv.T, p plan, database string, g guard) (a aftermath)
 		}
 	}
 	return a
+}
+
+// awaitWorkers waits out the backlog of the workers' start, which would inflate the normal throughput.
+func (s *shop) awaitWorkers() {
+	testenv.Eventually(s, "the workers to catch up", func() error {
+		ended := slices.DeleteFunc(s.journal.Runs(""), func(r testenv.Run) bool { return r.End.IsZero() })
+		if behind := int(s.labels.Load()) - len(ended); behind > 2 {
+			return fmt.Errorf("%d jobs are not done", behind)
+		}
+		return nil
+	})
 }
 
 // awaitCalm returns how long it took for every rule, held job and incident to go, or zero.
