@@ -96,6 +96,8 @@ type inside struct {
 	seen       map[subject]time.Time  // each kind of job, when it was last met
 	taggedAt   time.Time
 
+	lastFullest sqlwatch.Sample // of the second before
+
 	// recovering says that jobs have waited ever since an incident.
 	recovering bool
 	wary       bool // an incident has not been calm for long
@@ -115,6 +117,7 @@ func (v *inside) tagged() bool { return v.second.At.Sub(v.taggedAt) < forgetAfte
 
 // take reads the next sample.
 func (v *inside) take(s Sample, second sqlwatch.Second) {
+	v.lastFullest = v.fullest()
 	v.fresh, v.second = second.At.After(v.second.At), second
 	v.known = s.At.Sub(second.At) < staleAfter &&
 		slices.ContainsFunc(second.Hosts, func(h sqlwatch.Sample) bool { return h.Error == "" })

@@ -75,7 +75,10 @@ func (v *inside) overloaded() bool {
 
 func (v *inside) runningOut() bool {
 	now, usual := v.sum(everyone)
-	return fill(v.fullest()) >= full && now[useConnections] >= usual[useConnections]+2*notable
+	taken := now[useConnections] - usual[useConnections]
+	// Clients that are refused give back what they hold, so a full server's count dips between leaps.
+	dips := fill(v.lastFullest) >= full && taken >= 0.7*(float64(v.lastFullest.Connections.Used)-usual[useConnections])
+	return (fill(v.fullest()) >= full || dips) && taken >= 2*notable
 }
 
 // standsOut returns the narrowest party that explains the rise in a figure, or nil.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/sqlwatch"
 )
 
 // A mishap happens to a shop. Its culprit has had an ordinary day until then.
@@ -220,6 +221,25 @@ func TestJobsThatAreBeingCancelledAreNotTakenToBeCheap(t *testing.T) {
 		tr.run(120)
 		tr.expect(t, tr.culprit.cancelled <= tr.workers, "%d were cancelled, so some were started only for that", tr.culprit.cancelled)
 		tr.expect(t, len(tr.applied) == 2 && len(tr.active) == 1, "want one limit, and one cancel that has gone: %v", tr.applied)
+	}
+}
+
+func TestAFullServerWhoseCountDipsIsStillFull(t *testing.T) {
+	for after, want := range map[int]int{48: 1, 20: 0} {
+		d := newDesk(defaults())
+		for _, used := range append(slices.Repeat([]int{10}, 15), 58, after) {
+			at, reports := d.now.Add(time.Second), sqlwatch.Who{Job: "ReportJob", Tenant: "acme"}
+			host := sqlwatch.Sample{Connections: sqlwatch.Connections{Used: used, Allowed: 60, Holders: []sqlwatch.Holder{
+				{Who: reports, Count: used - 10}, {Who: sqlwatch.Who{App: "shop"}, Count: 10},
+			}}}
+			d.step(Sample{
+				At: at, Jobs: []Jobs{{Class: reports.Job, Tenant: reports.Tenant, Enqueued: 8, Started: 8}},
+				Stores: []sqlwatch.Second{{Store: "main", At: at, Hosts: []sqlwatch.Sample{host}}},
+			})
+		}
+		if len(d.applied) != want {
+			t.Errorf("with 58 connections and then %d, want %d actions: %v", after, want, d.applied)
+		}
 	}
 }
 
