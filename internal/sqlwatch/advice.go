@@ -17,7 +17,7 @@ func advise(load []Row, now Second) []apiv1.SQLAdvice {
 	for _, h := range now.Hosts {
 		for _, s := range h.Sessions {
 			if s.Blocks > 0 && s.Age+s.TransactionAge >= time.Second/2 && roots < maxRoots {
-				advice, roots = append(advice, adviseOnRoot(now.Store, h, s)), roots+1
+				advice, roots = append(advice, adviseOnRoot(now, h, s)), roots+1
 			}
 		}
 		if c := h.Connections; len(c.Holders) > 0 && c.Used*10 >= c.Allowed*9 {
@@ -32,12 +32,15 @@ func advise(load []Row, now Second) []apiv1.SQLAdvice {
 	return advice
 }
 
-func adviseOnRoot(store string, h Sample, s Session) apiv1.SQLAdvice {
-	verb := "blocks"
+func adviseOnRoot(now Second, h Sample, s Session) apiv1.SQLAdvice {
+	store, verb, session := now.Store, "blocks", fmt.Sprint(s.ID)
+	if len(now.Hosts) > 1 { // On another host that number is someone else's.
+		session += " on " + h.Host
+	}
 	if s.Guessed {
 		verb = "probably blocks"
 	}
-	a := apiv1.SQLAdvice{Text: fmt.Sprintf("Session %d (%s), %s, %s %s.", s.ID, human.SQLWho(s.Who.Wire()),
+	a := apiv1.SQLAdvice{Text: fmt.Sprintf("Session %s (%s), %s, %s %s.", session, human.SQLWho(s.Who.Wire()),
 		human.SQLState(s.Wire(h.Host)), verb, human.Plural(int64(s.Blocks), "other"))}
 	switch {
 	case s.Protected != "":

@@ -64,6 +64,8 @@ func (d dialect) next(text string) (kind tokenKind, size int) {
 	case len(text) > 1 && text[1] == '\'' && strings.ContainsRune("eEnNbBxX", rune(c)):
 		kind, size = quoted(text[1:], d.escapes || d.postgres && (c == 'e' || c == 'E'))
 		return kind, 1 + size
+	case c == '"', c == '`' && !d.postgres:
+		return quotedName(text)
 	case d.postgres && strings.HasPrefix(text, "/*"):
 		return nestedComment(text)
 	case !d.postgres && (c == '$' || c == '-' && len(text) > 2 && text[2] > ' '):
@@ -84,7 +86,7 @@ func (d dialect) next(text string) (kind tokenKind, size int) {
 		return literal, len(text) - len(strings.TrimLeft(rest, "0123456789_.abcdefoABCDEFO"))
 	case sqllexer.DOLLAR_QUOTED_STRING, sqllexer.DOLLAR_QUOTED_FUNCTION, sqllexer.POSITIONAL_PARAMETER:
 		return literal, len(t.Value)
-	case sqllexer.QUOTED_IDENT, sqllexer.SYSTEM_VARIABLE, sqllexer.BIND_PARAMETER:
+	case sqllexer.SYSTEM_VARIABLE, sqllexer.BIND_PARAMETER:
 		return word, len(t.Value)
 	case sqllexer.OPERATOR, sqllexer.JSON_OP, sqllexer.WILDCARD, sqllexer.PUNCTUATION:
 		return symbol, 1
@@ -116,6 +118,15 @@ func quoted(text string, escapes bool) (kind tokenKind, size int) {
 		}
 	}
 	return literal, size
+}
+
+// quotedName ends a name at its closing quote. The library would join it to what follows a dot.
+func quotedName(text string) (kind tokenKind, size int) {
+	name, _, closed := strings.Cut(text[1:], text[:1])
+	if !closed {
+		return broken, 0
+	}
+	return word, len(name) + 2
 }
 
 func nestedComment(text string) (kind tokenKind, size int) {

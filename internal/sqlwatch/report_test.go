@@ -3,6 +3,7 @@ package sqlwatch
 import (
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"time"
 
@@ -74,5 +75,31 @@ func TestRulesMatchJobs(t *testing.T) {
 		if got, _ := (Rule{Job: c.rule}).Judge(Session{Who: Who{Job: c.job}, State: Running}); got != c.want {
 			t.Errorf("a rule for %q matches %q: %v", c.rule, c.job, got)
 		}
+	}
+}
+
+// Cancelling it would leave a part of the table changed.
+func TestALongWriteOutsideInnoDBIsLarge(t *testing.T) {
+	t.Parallel()
+	const pause = 250 * time.Millisecond
+	server, before := &Server{dialect: myDialect, sampledAt: time.Now()}, new(seen)
+	for age := pause; age <= time.Second; age += pause {
+		s := &seen{text: text{head: "UPDATE logs SET a = 1"}, wrote: true, began: 7}
+		s.State, s.Wait, s.Age = Running, WaitCPU, age
+		now := server.sampledAt.Add(pause)
+		server.interpret(s, before, now)
+		server.sampledAt, before = now, s
+		if s.LargeWrite != (age >= largeWriteTime) {
+			t.Errorf("after %s, large is %v", age, s.LargeWrite)
+		}
+	}
+}
+
+func TestAdviceNamesTheHostOfTheSessionToEnd(t *testing.T) {
+	t.Parallel()
+	root := Session{ID: 12, State: IdleInTransaction, Age: time.Minute, Blocks: 3}
+	advice := advise(nil, Second{Hosts: []Sample{{Host: "db1", Primary: true}, {Host: "db2", Sessions: []Session{root}}}})
+	if len(advice) != 1 || !strings.HasPrefix(advice[0].Text, "Session 12 on db2 ") {
+		t.Errorf("got %+v", advice)
 	}
 }

@@ -216,6 +216,9 @@ func (s *Server) interpret(session, before *seen, now time.Time) {
 	if session.wrote && session.statement.writes && session.State == Running && session.Wait != WaitSleep {
 		// Many short writes add up too, as each sample stands for the time since the last.
 		session.writing += min(max(session.Age, session.TransactionAge), now.Sub(s.sampledAt))
+		if session.transaction == "" { // Outside InnoDB, so earlier samples have left no sum.
+			session.writing = session.Age
+		}
 	}
 	session.LargeWrite = session.LargeWrite || session.writing >= largeWriteTime
 	if session.began == before.began && session.Age >= before.Age && session.State == before.State {

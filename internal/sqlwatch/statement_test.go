@@ -28,6 +28,8 @@ func TestLiteralsAreStripped(t *testing.T) {
 		{pgDialect, "SELECT a/77, 1_000, 0b101, .5, 0xFF FROM t1", "SELECT a/?, .? FROM t1"},
 		{pgDialect, "SELECT a/* secret /* secret */ secret */FROM t -- secret", "SELECT a FROM t"},
 		{pgDialect, "SELECT a =/* it's */ 'secret', b::int, c->>'secret'", "SELECT a = ?, b::int, c->>?"},
+		{pgDialect, `SELECT "t".a/77, "t".b/* secret */ FROM "t"`, `SELECT "t".a/?, "t".b FROM "t"`},
+		{myDialect, "SELECT `t`.a/77 FROM `d` . `t` WHERE b = 'secret`' -- '", "SELECT `t`.a/? FROM `d` . `t` WHERE b = ?"},
 		{pgDialect, "SELECT 'secret", unreadable},
 		{pgDialect, `SELECT 'O'secret', 'C:\'`, unreadable},
 		{pgDialect, "SELECT $a$secret", unreadable},
