@@ -121,6 +121,8 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 	switch {
 	case holds && (root.Protected != "" || root.LargeWrite || root.Guessed):
 		return nil
+	case holds && root.State == sqlwatch.Idle:
+		return nil // No rule ends a lock that is held outside a transaction, so it would cancel only those who wait.
 	case !holds && (now[useActive] < notable || now[useAge] < max(long, rule.AfterSeconds)):
 		return nil
 	case !idle && rule.Job+rule.Tenant+rule.Query == "":

@@ -49,7 +49,12 @@ func decline(in *apiv1.Incident, at time.Time, why string) {
 
 // exemption says why an incident's suggestion could touch what is exempt, or is empty.
 func (p *Policy) exemption(in apiv1.Incident) string {
-	c, onJobs := in.Culprit, in.Suggestion.JobRule != nil || requestOf(*in.Suggestion).Kind == apiv1.KindCancel
+	c, req, rule := in.Culprit, requestOf(*in.Suggestion), in.Suggestion.JobRule
+	cancels := req.Kind == apiv1.KindCancel
+	// A rule is wider than its culprit where jobs have no known tenant, or statements no tags.
+	anyTenant := c.Tenant == "" || cancels && req.Params["tenant"] == "" ||
+		rule != nil && rule.Adapt != "" && rule.Tenant == ""
+	anyClass := rule != nil && c.Class == "" || cancels && req.Params["job"] == ""
 	exempts := func(pattern string) bool {
 		return slices.ContainsFunc(append(jobs.WrappersOf(c.Class), c.Class), func(class string) bool {
 			return jobs.Rule{Class: pattern}.Matches(jobs.Job{Class: class})
@@ -62,9 +67,9 @@ func (p *Policy) exemption(in apiv1.Incident) string {
 		return "tenant " + c.Tenant + " is exempt"
 	case c.Class != "" && slices.ContainsFunc(p.ExemptClasses, exempts):
 		return "class " + c.Class + " is exempt"
-	case c.Tenant == "" && len(p.ExemptTenants) > 0:
+	case anyTenant && len(p.ExemptTenants) > 0:
 		return "the rule would reach exempt tenants too"
-	case onJobs && c.Class == "" && len(p.ExemptClasses) > 0:
+	case anyClass && len(p.ExemptClasses) > 0:
 		return "the rule would reach exempt classes too"
 	}
 	return ""

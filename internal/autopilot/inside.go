@@ -119,8 +119,9 @@ func (v *inside) tagged() bool { return v.second.At.Sub(v.taggedAt) < forgetAfte
 func (v *inside) take(s Sample, second sqlwatch.Second) {
 	v.lastFullest = v.fullest()
 	v.fresh, v.second = second.At.After(v.second.At), second
-	v.known = s.At.Sub(second.At) < staleAfter &&
-		slices.ContainsFunc(second.Hosts, func(h sqlwatch.Sample) bool { return h.Error == "" })
+	// A quiet replica says nothing of a primary that is too busy to answer.
+	v.known = s.At.Sub(second.At) < staleAfter && second.Sampled() &&
+		!slices.ContainsFunc(second.Hosts, func(h sqlwatch.Sample) bool { return h.Primary && h.Error != "" })
 	v.now = map[sqlwatch.Who]usage{}
 	maps.DeleteFunc(v.seen, func(_ subject, at time.Time) bool {
 		return s.At.Sub(at) > forgetAfter || len(v.seen) > maxKnown

@@ -287,6 +287,8 @@ func holding(root sqlwatch.Session) string {
 		text += " It does " + root.Protected + ", which no rule may touch."
 	case root.LargeWrite:
 		text += " It has written much, so ending it is left to a person."
+	case root.State == sqlwatch.Idle:
+		text += " It is in no transaction, so ending it is left to a person."
 	case root.Guessed:
 		text += " That is a guess, so ending it is left to a person."
 	default:

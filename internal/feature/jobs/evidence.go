@@ -89,9 +89,15 @@ func (j *Feature) readWaiting(ctx context.Context) {
 	}
 }
 
-// limits returns the limits in force. While one is adaptive, it also notes what the rules have matched.
+// limits returns the limits in force. It also notes what the rules have matched.
 func (j *Feature) limits(ctx context.Context, matched map[string]int64) (limits []autopilot.Limit) {
-	for _, rule := range j.rules.Load().Rules() {
+	rules := j.rules.Load().Rules()
+	if len(rules) == 0 {
+		return nil
+	}
+	counts, _ := j.engine.Matched(ctx) // They are read again in a second.
+	maps.Copy(matched, counts)
+	for _, rule := range rules {
 		if rule.Action == jobs.Limit {
 			limits = append(limits, autopilot.Limit{Rule: rule, Pace: autopilot.Pace(j.engine.Pace(rule.ID))})
 		}
@@ -99,8 +105,6 @@ func (j *Feature) limits(ctx context.Context, matched map[string]int64) (limits 
 	if !slices.ContainsFunc(limits, func(l autopilot.Limit) bool { return l.Adapt != "" }) {
 		return limits
 	}
-	counts, _ := j.engine.Matched(ctx) // They are read again in a second.
-	maps.Copy(matched, counts)
 	parked, err := j.engine.Held(ctx, jobengine.Filter{State: jobengine.Parked})
 	for i := range limits {
 		l := &limits[i]
