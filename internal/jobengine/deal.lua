@@ -36,7 +36,8 @@ local function draw(q, n)
   local jobsKey, timesKey = lane(q, name)
   local jobs, times = call('RPOP', jobsKey, n) or {}, call('RPOP', timesKey, n) or {}
   local following = call('LINDEX', timesKey, '-1')
-  q.clock, q.count, turn = turn + (#jobs - 1) * cost, q.count - #jobs, turn + #jobs * cost
+  local last = turn + (#jobs - 1) * cost
+  q.clock, q.count, turn = math.max(q.clock, last), q.count - #jobs, last + cost
   call('HINCRBY', own(q, 'starts'), name, #jobs)
   if following then
     call('ZADD', turns, turn, name)
@@ -45,6 +46,8 @@ local function draw(q, n)
     call('ZREM', turns, name)
     call('ZREM', ages, name)
     call('ZADD', own(q, 'spent'), turn, name)
+    -- New lanes begin at the clock. If it stood still, a stream of them would keep all others waiting.
+    q.clock = math.min(q.clock + 1 / (call('ZCARD', turns) + 1), last + 1)
   end
   return jobs, times[1] or q.since
 end

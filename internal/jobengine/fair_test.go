@@ -101,6 +101,23 @@ func TestJobsWithNoTenantTakeTurnsByClass(t *testing.T) {
 	}
 }
 
+func TestAStreamOfNewTenantsStarvesNoOne(t *testing.T) {
+	n := start(t, jobengine.Options{}, fair())
+	conn, backlog := n.dial(), append(batch("loud", 50), job("z", 0))
+	for i := range 8 {
+		backlog = append(backlog, job(fmt.Sprint("a", i), 0))
+	}
+	enqueue(t, conn, backlog...)
+	var ran []string
+	for i := range 60 {
+		enqueue(t, conn, job(fmt.Sprint("b", i), 0))
+		awaitTakenIn(t, n.redis, "default")
+		ran = append(ran, fetch(t, conn))
+	}
+	equal(t, "the starts of the tenant whose name is last", len(of("z", ran)), 1)
+	near(t, "the starts of the tenant with a backlog", len(of("loud", ran)), 6, 3)
+}
+
 func TestWeightsChangeShares(t *testing.T) {
 	n := start(t, jobengine.Options{}, fair())
 	n.SetWeights(map[string]float64{"gold": 3, "free": 0.5})
