@@ -22,6 +22,8 @@ type (
 	// JobLoad is the jobs of one Class and Tenant: their Rate a second, how many
 	// were Enqueued and the Failures in the last minute, the Backlog, and those Held.
 	JobLoad = apiv1.JobLoad
+	// JobRulePreview has the Jobs that a rule would match, and Caveats about those that it would not reach.
+	JobRulePreview = apiv1.JobRulePreview
 	// JobFilter picks held jobs by Class, which may be a pattern, Tenant, Queue,
 	// Rule and State: "quarantined", "parked" or "outbound". An empty field picks any.
 	JobFilter = apiv1.JobFilter
@@ -47,9 +49,15 @@ func (c *Client) AddJobRule(
 
 // TryJobRule returns what a rule would match, in the queues and in recent traffic. It changes nothing.
 func (c *Client) TryJobRule(ctx context.Context, rule JobRule) ([]JobLoad, error) {
-	var list apiv1.JobLoads
-	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules/dry-run", rule, &list)
-	return list.Jobs, err
+	preview, err := c.PreviewJobRule(ctx, rule)
+	return preview.Jobs, err
+}
+
+// PreviewJobRule is [Client.TryJobRule], and also says which jobs the rule would not reach.
+func (c *Client) PreviewJobRule(ctx context.Context, rule JobRule) (JobRulePreview, error) {
+	var preview JobRulePreview
+	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules/dry-run", rule, &preview)
+	return preview, err
 }
 
 // JobRules lists the rules in force, oldest first, without their counts. It is cheap enough to poll.

@@ -61,6 +61,12 @@ type JobLoads struct {
 	Jobs []JobLoad `json:"jobs"`
 }
 
+// JobRulePreview is what a rule would match, the heaviest first, and what it would not reach.
+type JobRulePreview struct {
+	Jobs    []JobLoad `json:"jobs"`
+	Caveats []string  `json:"caveats,omitempty" doc:"What the rule would not reach."`
+}
+
 // JobFilter picks held jobs. A field that is empty picks any.
 type JobFilter struct {
 	Class  string `json:"class,omitempty"  query:"class" doc:"A name or a pattern."`

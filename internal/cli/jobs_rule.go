@@ -47,17 +47,17 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	}
 	rule := jobrule.ToWire(r)
 	if f.DryRun || ask {
-		loads, err := scan(ctx, con, func(ctx context.Context) ([]heatsink.JobLoad, error) {
-			return client.TryJobRule(ctx, rule)
+		preview, err := scan(ctx, con, func(ctx context.Context) (heatsink.JobRulePreview, error) {
+			return client.PreviewJobRule(ctx, rule)
 		})
 		if err != nil {
 			return err
 		}
 		if f.DryRun {
-			return f.printDryRun(con, loads)
+			return f.printDryRun(con, preview)
 		}
 		const question = "Discard what is queued or parked, and all that follow, for good?"
-		if err := confirm(ctx, con, "The rule matches "+human.Matches(loads)+". "+question); err != nil {
+		if err := confirm(ctx, con, "The rule matches "+human.Matches(preview.Jobs)+". "+question); err != nil {
 			return err
 		}
 	}
@@ -71,10 +71,14 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	return f.print(con, made)
 }
 
-func (f ruleFlags) printDryRun(con *console, loads []heatsink.JobLoad) error {
-	if f.JSON {
-		return con.json(apiv1.JobLoads{Jobs: loads})
+func (f ruleFlags) printDryRun(con *console, preview heatsink.JobRulePreview) error {
+	for _, caveat := range preview.Caveats {
+		con.notef("%s", caveat)
 	}
+	if f.JSON {
+		return con.json(preview)
+	}
+	loads := preview.Jobs
 	if len(loads) > 0 {
 		if err := printLoads(con, loads, 20); err != nil {
 			return err

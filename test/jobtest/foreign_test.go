@@ -9,11 +9,14 @@ import (
 	"github.com/heatsink/heatsink/test/testenv"
 )
 
-// notes makes a rule, and returns what the command says beside its ID.
+// notes makes a rule, and returns what the command says beside its ID. A dry run must say the same.
 func (r *rig) notes() string {
 	r.t.Helper()
 	_, notes, err := r.try("jobs", "rule", "quarantine", "--class", "Other")
 	r.check(err)
+	_, dry, err := r.try("jobs", "rule", "quarantine", "--class", "Other", "--dry-run")
+	r.check(err)
+	equal(r.t, "the notes of a dry run", dry, notes)
 	return notes
 }
 

@@ -129,10 +129,7 @@ func (j *Feature) routeRules() {
 	op = web.Op("POST /v1/jobs/rules/dry-run", "try-job-rule",
 		"Show what a rule would match, in the queues and in recent traffic")
 	op = web.OnlyReads(op)
-	route(j, op, asksRedis(j, func(ctx context.Context, in *web.Body[apiv1.JobRule]) (apiv1.JobLoads, error) {
-		loads, err := j.TryJobRule(ctx, in.Body)
-		return apiv1.JobLoads{Jobs: loads}, err
-	}))
+	route(j, op, asksRedis(j, j.previewRule))
 
 	op = web.Op("GET /v1/jobs/top", "top-jobs", "Rank classes and tenants by their jobs")
 	route(j, op, asksRedis(j, func(ctx context.Context, _ *web.None) (apiv1.JobLoads, error) {
@@ -180,7 +177,7 @@ func (j *Feature) AddJobRule(
 	})
 }
 
-// caveats never fails, since the rule is in force by now.
+// caveats never fails, since the rule may be in force by now.
 func (j *Feature) caveats(ctx context.Context, rule jobs.Rule) []string {
 	ctx, cancel := context.WithTimeout(ctx, caveatsTimeout)
 	defer cancel()
@@ -200,6 +197,14 @@ func (j *Feature) TryJobRule(ctx context.Context, asked apiv1.JobRule) ([]apiv1.
 		}
 		return loadsToWire(j.engine.DryRun(ctx, rule))
 	})
+}
+
+func (j *Feature) previewRule(ctx context.Context, in *web.Body[apiv1.JobRule]) (apiv1.JobRulePreview, error) {
+	loads, err := j.TryJobRule(ctx, in.Body)
+	if err != nil {
+		return apiv1.JobRulePreview{}, err
+	}
+	return apiv1.JobRulePreview{Jobs: loads, Caveats: j.caveats(ctx, jobrule.FromWire(in.Body))}, nil
 }
 
 // TopJobs ranks classes and tenants by their jobs.
