@@ -109,6 +109,7 @@ type Engine struct {
 	traffic   traffic
 	census    *census
 	sightings sightings
+	bunches   bunches
 	released  chan struct{} // nudges for the loops of those names
 	carried   chan struct{}
 	repaced   chan struct{}

@@ -77,7 +77,7 @@ func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) 
 			reply, err := on.ask(ctx, "measure", keys)
 			for v := range reply.Values() {
 				if n, _ := v.At(0).Int(); n > 0 {
-					all = append(all, stock{bins[0], on, n, parseEntry(v.At(1).Bytes()).since})
+					all = append(all, stock{bins[0], on, n, waitingSince(bins[0], v.At(1).Bytes())})
 				}
 				bins = bins[1:]
 			}
@@ -93,6 +93,15 @@ func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) 
 		}
 	}
 	return all, err
+}
+
+// waitingSince returns when an entry began to wait for its rule, which a job that is not due has yet to.
+func waitingSince(b bin, raw []byte) time.Time {
+	since := parseEntry(raw).since
+	if b.job.Due > since.Unix() {
+		return time.Unix(min(b.job.Due, time.Now().Unix()), 0)
+	}
+	return since
 }
 
 // combine adds up the bins that differ only in their jobs' priority, or in when those are due.

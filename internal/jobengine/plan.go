@@ -55,7 +55,7 @@ func (e *Engine) home(system string, j jobs.Job) place {
 func binFor(r *jobs.Rule, system string, j jobs.Job) bin {
 	j = j.As(r) // A bin's name has room for one class and tenant, and its rule must match them.
 	j.ID = ""
-	if r.Action != jobs.Limit || !early(j) {
+	if r.Action != jobs.Limit && r.Action != jobs.Fair || !early(j) {
 		j.Due = 0
 	}
 	b := bin{state: Parked, action: r.Action, rule: r.ID, system: system, job: j}

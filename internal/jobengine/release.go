@@ -94,6 +94,9 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 		return r.lookAgain(ctx, b, wait)
 	}
 	v := rules.Judge(b.job, r.opts.Health)
+	if v.Rule == nil && b.action == jobs.Fair && early(b.job) {
+		v.Rule = rules.fairRule(b.job.Queue)
+	}
 	switch {
 	case b.isFor(v) && b.job.Due != 0:
 		return r.lookAgain(ctx, b, time.Until(time.Unix(b.job.Due, 0)))
@@ -125,6 +128,7 @@ func (r *releaser) release(ctx context.Context, b bin) error {
 func (r *releaser) outletFor(rules *ruleBook, b bin, rule *jobs.Rule) (outlet, bool) {
 	switch {
 	case b.system != r.system:
+	case b.action == jobs.Fair: // They have waited only for their time, and must not wait for others' backlog.
 	case rule == nil:
 		return outlet{r.source, listOf(b.job)}, true
 	case rule.Action == jobs.Reroute && rule.Shell == "":

@@ -133,7 +133,7 @@ func (s *stage) enqueue(c *call.Call, queue string) {
 		j, ok := s.read(payload, queue)
 		if ok {
 			s.observe(j, false)
-			v = s.judge(j)
+			v = s.judgeNew(j)
 		} else {
 			s.noteForeign(c)
 		}

@@ -73,7 +73,7 @@ func (s *sweeper) request(queue string) {
 
 // owes reports whether a queue may still have jobs that were there before a rule.
 func (s *sweeper) owes(queue string, r *jobs.Rule) bool {
-	if r == nil {
+	if r == nil || r.Action == jobs.Fair {
 		return false
 	}
 	s.mu.Lock()

@@ -282,6 +282,35 @@ print(record.apply_async(("narrow", "tomorrow"), countdown=86400).id)`)
 	contains(t, r.awaitState(id, "scheduled").Payload, eta[:30])
 }
 
+func TestCeleryTasksThatComeDueTogetherTakeTurns(t *testing.T) {
+	r := startCelery(t, nil)
+	r.celery(testenv.CeleryOptions{})
+	r.rule(rule{Action: "fair", Queue: "celery"})
+	publish := func(tenant string, n int, eta time.Time) {
+		messages, header := make([]string, n), `"eta":"`+eta.Format(time.RFC3339Nano)+`","lang":`
+		for i := range messages {
+			task := testenv.CeleryTask("celery", "shop.record", tenant, i, 0.1)
+			messages[i] = strings.Replace(task, `"lang":`, header, 1)
+		}
+		r.check(testenv.DialRedis(t, r.queues).Publish("celery", messages...))
+	}
+	publish("later", 15, time.Now().Add(10*time.Minute))
+	held := must(r.client.HeldJobs(t.Context(), filter{}))
+	equal(t, "parked tasks, past the first ten", held.Total, 5)
+
+	const n = 1000
+	publish("big", n, time.Now().Add(3*time.Second))
+	r.Await("big", 20)
+	publish("quiet", 12, time.Now().Add(time.Second))
+	r.awaitOnce("quiet", 12)
+	if ran := len(r.Runs("big")); ran > n/2 {
+		t.Errorf("%d of the flood's %d tasks ran before another tenant's", ran, n)
+	}
+	later := must(r.client.HeldJobs(t.Context(), filter{Tenant: "later"}))
+	equal(t, "tasks that are still not due", later.Total, 5)
+	equal(t, "whether their wait has yet to begin", later.Groups[0].Oldest.After(held.Groups[0].Oldest), true)
+}
+
 func TestCeleryWorkersThatRefuseJSONAreNotAsked(t *testing.T) {
 	r := startCelery(t, nil)
 	w := r.celery(testenv.CeleryOptions{Queues: []string{"celery", "unlisted"}, Settings: settings{
