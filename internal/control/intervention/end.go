@@ -139,7 +139,8 @@ func without(iv apiv1.Intervention, e Ending, now time.Time) (undone, left apiv1
 	return iv, apiv1.Intervention{}
 }
 
-// restoreLate brings back what an undone intervention had replaced. It gets a new ID, since its end is on record.
+// restoreLate brings back what an undone intervention had replaced, with all that waited behind that.
+// Each gets a new ID, since its end is on record.
 func (r *Registry) restoreLate(ctx context.Context, e Ending, notFound error) (apiv1.Intervention, error) {
 	undos := r.Search(apiv1.HistoryQuery{Action: apiv1.ActionUndone, Text: e.ID}).Events
 	i := slices.IndexFunc(undos, func(undo apiv1.Event) bool { return undo.Intervention.ID == e.ID })
@@ -151,7 +152,10 @@ func (r *Registry) restoreLate(ctx context.Context, e Ending, notFound error) (a
 	if back.ID == "" {
 		return apiv1.Intervention{}, invalid{fmt.Errorf("%s is undone, and replaced nothing that has time left", e.ID)}
 	}
-	back.ID, back.Actor, back.CreatedAt, back.Replaces = newID(), e.Actor, now, nil
+	back.ID, back.Actor, back.CreatedAt = newID(), e.Actor, now
+	for i := range back.Replaces {
+		back.Replaces[i].ID = newID()
+	}
 	back, err := r.install(ctx, back, func(_ *apiv1.Intervention, old apiv1.Intervention) error {
 		if old.ID != "" {
 			return invalid{fmt.Errorf("%s is undone, and %s is in force in its place", e.ID, old.ID)}

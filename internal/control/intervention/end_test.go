@@ -87,6 +87,24 @@ func TestRestoringAfterAPlainUndo(t *testing.T) {
 	}
 }
 
+func TestRestoringAfterAPlainUndoKeepsAllThatWaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t)
+		create(t, r, "pin", "a", 0)
+		create(t, r, "pin", "a", time.Hour)
+		last := create(t, r, "pin", "a", time.Minute)
+		for _, restore := range []bool{false, true} {
+			if _, err := r.End(t.Context(), Ending{ID: last.ID, Actor: "bo", Restore: restore}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		time.Sleep(time.Hour)
+		if active := r.Active(); len(active) != 1 || !active[0].ExpiresAt.IsZero() || r.Ended()[active[0].ID] {
+			t.Errorf("the standing one has not returned: %+v", active)
+		}
+	})
+}
+
 func TestASecondTryReplacesWhatTheFirstDid(t *testing.T) {
 	r := start(t)
 	standing := create(t, r, "pin", "a", 0)
