@@ -147,7 +147,7 @@ func (p *Policy) contain(in apiv1.Incident, c *course) Decision {
 	d := Decision{Undo: p.releasable(in, c)}
 	// A culprit that is still at work may be just short of doing harm.
 	if c.calm >= calmToEnd && (c.clear > 0 || c.calm >= memory || in.Action.InForce()) {
-		p.endIfOver(&in)
+		d.Undo = append(d.Undo, p.endIfOver(&in)...)
 	}
 	d.Incident = in
 	return d
@@ -247,19 +247,23 @@ func lastStep(in apiv1.Incident, what string) (at time.Time) {
 	return at
 }
 
-func (p *Policy) endIfOver(in *apiv1.Incident) {
-	actions, now := actionsOf(*in), p.sample.At
+// endIfOver ends an incident, or returns the interventions to undo before it can end.
+func (p *Policy) endIfOver(in *apiv1.Incident) (undo []string) {
+	actions, now, replaced := actionsOf(*in), p.sample.At, p.replaced(*in)
 	needed := func(a apiv1.Action) bool {
 		g, adapts := p.governors[a.Intervention]
 		return a.Actor == apiv1.AutopilotActor || now.Sub(a.At) < longest && (!adapts || g.spare < calmToEnd)
 	}
 	switch {
 	case slices.ContainsFunc(actions, needed) || now.Sub(lastStep(*in, apiv1.StepUndone)) < afterUndo:
+	case len(replaced) > 0:
+		return replaced
 	case len(actions) > 0:
 		p.end(in, fmt.Sprintf("Intervention %s stays in force, until it expires or is undone.", in.Action.Intervention))
 	default:
 		p.end(in, "It is over.")
 	}
+	return nil
 }
 
 // standing says how a store is now.

@@ -191,6 +191,19 @@ func (p *Policy) releasable(in apiv1.Incident, c *course) (ids []string) {
 	return ids
 }
 
+// replaced returns those of autopilot's own interventions that wait behind a person's. They have no expiry,
+// so one that returned after its incident would stay for ever.
+func (p *Policy) replaced(in apiv1.Incident) (ids []string) {
+	for _, iv := range p.ledger.Active() {
+		for _, old := range iv.Replaces {
+			if old.Actor == apiv1.AutopilotActor && madeFor(in, old) {
+				ids = append(ids, old.ID)
+			}
+		}
+	}
+	return ids
+}
+
 // warnIfBehind tells a person when an incident's limit holds jobs longer and longer: each time that their wait doubles.
 func (p *Policy) warnIfBehind(in *apiv1.Incident) {
 	for _, a := range actionsOf(*in) {

@@ -341,6 +341,29 @@ func TestAutopilotKeepsOffAfterAnUndoAndFromTheExempt(t *testing.T) {
 	tr.expect(t, len(tr.applied) == 0 && len(tr.steps(apiv1.StepDeclined)) == 1, "applied: %v", tr.applied)
 }
 
+func TestALimitThatAPersonReplacedDoesNotOutliveItsIncident(t *testing.T) {
+	tr := begin(9, mishap{begin: slowReports}, defaults())
+	tr.run(20)
+	tr.expect(t, len(tr.active) == 1, "in force: %v", tr.active)
+	own := tr.active[0]
+	tr.active[0] = apiv1.Intervention{
+		ID: "sams", Actor: "sam", Kind: own.Kind, Target: own.Target, Params: own.Params,
+		CreatedAt: tr.now, ExpiresAt: tr.now.Add(2 * longest), Replaces: []apiv1.Intervention{own},
+	}
+	tr.applied["sams"] = tr.applied[own.ID]
+	tr.events = append(tr.events, apiv1.Event{Action: apiv1.ActionReplaced, Actor: "sam", Intervention: own})
+	tr.run(10)
+	tr.expect(t, len(tr.active[0].Replaces) == 1, "it would not return while it is needed")
+	tr.fix()
+	for range 400 {
+		if tr.incidents[0].State != apiv1.IncidentEnded {
+			tr.run(10)
+		}
+	}
+	tr.expect(t, tr.incidents[0].State == apiv1.IncidentEnded, "the incident goes on")
+	tr.expect(t, len(tr.active) == 1 && len(tr.active[0].Replaces) == 0, "in force: %+v", tr.active)
+}
+
 func TestANewLeaderKeepsTheLimitAndLetsItGoInTheEnd(t *testing.T) {
 	tr := begin(9, mishap{begin: slowReports}, cancelling())
 	tr.run(20)

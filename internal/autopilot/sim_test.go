@@ -61,7 +61,13 @@ func (d *desk) step(s Sample) {
 			}
 		}
 		for _, id := range decision.Undo {
-			d.remove(apiv1.AutopilotActor, slices.IndexFunc(d.active, func(iv apiv1.Intervention) bool { return iv.ID == id }))
+			named := func(iv apiv1.Intervention) bool { return iv.ID == id }
+			if i := slices.IndexFunc(d.active, named); i >= 0 {
+				d.remove(apiv1.AutopilotActor, i)
+			}
+			for i, iv := range d.active {
+				d.active[i].Replaces = slices.DeleteFunc(iv.Replaces, named)
+			}
 		}
 		if i := slices.IndexFunc(d.incidents, func(old apiv1.Incident) bool { return old.ID == in.ID }); i >= 0 {
 			d.incidents[i] = in
