@@ -211,6 +211,26 @@ func TestLeavingTwemproxyUnderTraffic(t *testing.T) {
 	a.startNode().dial().wantAll(keys)
 }
 
+// Without tracking, the mover takes a journal from shards that it is also giving copies to.
+func TestLeavingTwemproxyWhereTrackingIsForbidden(t *testing.T) {
+	t.Parallel()
+	a := startAdoption(t, "", `hash_tag: "{}"`)
+	keys := variedKeys(2000)
+	inBulk(dial(t, a.listen), "MSET", keys, "v")
+	a.peer.Kill()
+	for _, redis := range a.servers {
+		redis.Do("ACL", "SETUSER", "default", "-client|tracking")
+	}
+	n := a.startNode()
+	goesOn, check := writeThrough(t, n)
+	wantIn(t, n.command(0, "shard", "rebalance", "--rate", "10000/s"), "Moved")
+	goesOn()
+	if failures := check(); failures > 0 {
+		t.Errorf("%d commands failed", failures)
+	}
+	n.dial().wantAll(keys)
+}
+
 func TestLeavingTwemproxyKeepsItsTagsAndDropsItsLeftovers(t *testing.T) {
 	t.Parallel()
 	a := startAdoption(t, "", `hash_tag: "::"`, "distribution: modula", "hash: crc32a")

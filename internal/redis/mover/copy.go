@@ -94,10 +94,10 @@ func (a *attempt) converge(ctx context.Context) error {
 
 // catchUp copies the keys that have changed. Redis does not say in which database.
 func (a *attempt) catchUp() error {
-	if err := a.writing.Wait(); err != nil { // A source may also be a target.
-		return err
-	}
 	for _, s := range a.sources {
+		if err := a.writing.Wait(); err != nil { // It may be the target of the source before it.
+			return err
+		}
 		changed, err := s.takeChanged(a.state)
 		if err != nil {
 			return err
