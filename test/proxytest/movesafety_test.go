@@ -202,6 +202,13 @@ func TestMisplacedKeysOpenAnIncident(t *testing.T) {
 	}
 }
 
+func TestAMoveTakesNoKeyOfAnotherProgram(t *testing.T) {
+	t.Parallel()
+	n := startShards(t).startNodes(1, settings{"redis.foreign_keys": []string{"*theirs"}}).nodes[0]
+	n.dial().want("MSET {c}ours 1 {c}theirs 2", "OK")
+	n.wantRefusal(moveTo("c", "big"), "redis.foreign_keys")
+}
+
 func TestMoveWithoutTrackingLosesNoUnseenWrite(t *testing.T) {
 	t.Parallel()
 	f := startManaged(t, "-client", "-monitor").startNodes(1, uncached)

@@ -12,6 +12,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/shardset"
 )
 
 const (
@@ -29,7 +30,7 @@ type survey struct {
 	move *apiv1.Move
 	// strays counts the keys that the move would delete, since nothing serves them.
 	strays  int
-	spares  func(db int, key []byte) bool
+	shards  *shardset.Set
 	bytes   map[string]int64 // by target
 	dbs     map[int]bool
 	largest string
@@ -54,7 +55,7 @@ func (m *Mover) check(ctx context.Context, change placement.Change, move *apiv1.
 		return err
 	}
 	s := &survey{
-		move: move, spares: m.opts.Shards.Spares,
+		move: move, shards: m.opts.Shards,
 		bytes: map[string]int64{}, dbs: map[int]bool{}, samples: map[string]string{},
 	}
 	for _, name := range move.Sources {
@@ -171,6 +172,10 @@ func (s *survey) count(source *conn, change placement.Change) error {
 			return err
 		}
 		for i, key := range keys {
+			if s.shards.Foreign([]byte(key)) {
+				return refusef("the key %.200q would leave shard %s, where redis.foreign_keys says that another "+
+					"program keeps it; first give that program a Redis of its own", key, source.name)
+			}
 			s.dbs[db] = true
 			s.move.Keys++
 			s.move.Bytes += sizes[i]
@@ -209,7 +214,7 @@ func (s *survey) checkTarget(target *conn, change placement.Change) error {
 	err := target.leaving(change.Reverse(), func(db int, keys []string) error {
 		for _, key := range keys {
 			advice := "delete it on shard " + target.name + " itself"
-			if !s.spares(db, []byte(key)) {
+			if !s.shards.Spares(db, []byte(key)) {
 				if s.move.DeleteStrays {
 					continue
 				}

@@ -162,8 +162,11 @@ func (s *Set) Takers() []string {
 // the keys, other databases may be those of twemproxy's other pools.
 func (s *Set) Spares(db int, key []byte) bool {
 	onRing := s.backend.Topology().Placement.Layout.Ring != nil
-	return onRing && db != s.opts.Database || placement.IsOwnKey(key) || s.opts.Foreign.Match(key)
+	return onRing && db != s.opts.Database || placement.IsOwnKey(key) || s.Foreign(key)
 }
+
+// Foreign reports whether a key is listed as another program's.
+func (s *Set) Foreign(key []byte) bool { return s.opts.Foreign.Match(key) }
 
 // Notices names the parts of the lineup that are not in use. A nil Set has none.
 func (s *Set) Notices() (notices []string) {
