@@ -93,6 +93,7 @@ func TestNamedTokens(t *testing.T) {
 		{"of-grafana", "bo", ChangesOpenly, "403 "},
 		{"of-nobody", "bo", Reads, "401 "},
 		{testToken, "bo", Changes, "200 bo"},
+		{testToken, "autopilot", Changes, "200 autopilot (unverified)"},
 		{testToken, "Ana%20%C3%A9", Changes, "200 Ana é (unverified)"},
 	} {
 		req := httptest.NewRequest(http.MethodGet, "http://127.0.0.1:8087/", nil)

@@ -56,17 +56,19 @@ func (t tokens) identify(r *http.Request) (Holder, error) {
 	return holder, nil
 }
 
-// sign makes a named token's holder the actor of a request. No one else may act under that name.
+// sign makes a named token's holder the actor of a request. No one else may act under that name, or Heatsink's.
 func (t tokens) sign(r *http.Request, holder Holder) *http.Request {
 	if holder.Name != "" {
 		r.Header.Set(apiv1.ActorHeader, url.PathEscape(holder.Name))
 		return r.WithContext(context.WithValue(r.Context(), holderKey{}, holder))
 	}
 	claimed := strings.TrimSpace(unescape(r.Header.Get(apiv1.ActorHeader)))
+	taken := claimed == apiv1.SystemActor || claimed == apiv1.AutopilotActor
 	for _, other := range t {
-		if other.Name != "" && strings.EqualFold(claimed, other.Name) {
-			r.Header.Set(apiv1.ActorHeader, url.PathEscape(claimed+" (unverified)"))
-		}
+		taken = taken || other.Name != "" && strings.EqualFold(claimed, other.Name)
+	}
+	if taken {
+		r.Header.Set(apiv1.ActorHeader, url.PathEscape(claimed+" (unverified)"))
 	}
 	return r
 }

@@ -51,6 +51,10 @@ func (r *Registry) Drop(ctx context.Context, id string) error {
 func (r *Registry) Ended() map[string]bool {
 	ids := map[string]bool{}
 	for _, event := range slices.Backward(r.History()) {
+		// One that was adopted brings no events for those that it replaced.
+		for _, replaced := range event.Intervention.Replaces {
+			ids[replaced.ID] = true
+		}
 		if id := event.Intervention.ID; event.Action == apiv1.ActionReturned {
 			delete(ids, id)
 		} else if id != "" && event.Action != apiv1.ActionCreated {

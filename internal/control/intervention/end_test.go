@@ -115,3 +115,15 @@ func TestASecondTryReplacesWhatTheFirstDid(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUndoEndsWhatAnAdoptedInterventionHadReplaced(t *testing.T) {
+	there, here := start(t), start(t)
+	first, second := create(t, there, "pin", "a", 0), create(t, there, "pin", "a", 0)
+	err := errors.Join(here.Adopt(t.Context(), second), here.Adopt(t.Context(), first))
+	if _, undoErr := here.Undo(t.Context(), "bo", second.ID); err != nil || undoErr != nil {
+		t.Fatal(err, undoErr)
+	}
+	if err := here.Adopt(t.Context(), first); !errors.Is(err, ErrEnded) {
+		t.Errorf("adopting the first again: %v", err)
+	}
+}
