@@ -125,7 +125,7 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 		return nil // No rule ends a lock that is held outside a transaction, so it would cancel only those who wait.
 	case !holds && (now[useActive] < notable || now[useAge] < max(long, rule.AfterSeconds)):
 		return nil
-	case !idle && rule.Job+rule.Tenant+rule.Query == "":
+	case !idle && rule.Job+rule.Tenant+rule.Query == "", !idle && v.sharesQuery(p):
 		return nil
 	}
 	if tag := v.heaviest(p).Job; rule.Job != "" && tag != c.Class {
@@ -148,6 +148,17 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 		r.Effect = "They are rolled back."
 	}
 	return r
+}
+
+// sharesQuery reports whether a rule on a party's query, which is all that names it, could reach anyone else.
+func (v *inside) sharesQuery(p party) bool {
+	if p.query == "" {
+		return false
+	}
+	now, usual := v.sum(func(w sqlwatch.Who) bool {
+		return w.QueryID == p.query && (p.tenant == "" || p.tenant == w.Tenant) && !p.has(w)
+	})
+	return p.query == sqlwatch.UnreadableID || now[useLoad]+usual[useLoad] > 0
 }
 
 // decideInSearch is decide for an incident that searches. It may act once for each step that is suggested.

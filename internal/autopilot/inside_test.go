@@ -61,3 +61,18 @@ func TestARuleThatIsWiderThanItsCulpritKeepsOffTheExempt(t *testing.T) {
 		}
 	}
 }
+
+func TestNoCancelIsOfferedByAQueryThatOthersRunToo(t *testing.T) {
+	for _, c := range []struct {
+		query, othersQuery string
+		want               bool
+	}{{"0000000a", "0000000b", true}, {"0000000a", "0000000a", false}, {sqlwatch.UnreadableID, "0000000b", false}} {
+		culprit := apiv1.Culprit{App: "web", Query: c.query}
+		root := sqlwatch.Session{ID: 1, Who: sqlwatch.Who{App: "web", QueryID: c.query}, State: sqlwatch.Running, Age: time.Minute, Blocks: 5}
+		other := sqlwatch.Session{ID: 2, Who: sqlwatch.Who{Job: "OrderJob", QueryID: c.othersQuery}, State: sqlwatch.Running}
+		remedy := insideOf(sqlwatch.Sample{Sessions: []sqlwatch.Session{root, other}}).cancel(culprit, accusedOf(culprit).party)
+		if (remedy != nil) != c.want {
+			t.Errorf("%+v: %+v", c, remedy)
+		}
+	}
+}

@@ -17,6 +17,9 @@ const (
 	unreadable = "(unreadable)"
 )
 
+// UnreadableID is shared by all statements that do not lex.
+const UnreadableID = "00000000"
+
 // A text is a statement as a server shows it.
 type text struct {
 	head string
@@ -56,7 +59,7 @@ func (d dialect) parse(t text) statement {
 	}
 	st.Who = readTags(comments)
 	st.classify(words, comments)
-	st.Query, st.QueryID = unreadable, "00000000"
+	st.Query, st.QueryID = unreadable, UnreadableID
 	if got != nothingSure && !t.failed {
 		st.Query, st.QueryID = shape(tokens, got == wholeStatement)
 	}
