@@ -9,6 +9,8 @@ type (
 	Culprit = apiv1.Culprit
 	// IncidentSignal is the figure that opened an [Incident]: its Name, Value and Threshold.
 	IncidentSignal = apiv1.IncidentSignal
+	// IncidentNow is how an [Incident] stands at present.
+	IncidentNow = apiv1.IncidentNow
 	// Suggestion should contain an [Incident]. It is given as Text, as a Command and as a Request.
 	Suggestion = apiv1.Suggestion
 	// SuggestedRequest is a [Suggestion]'s Kind, Target, Params and Reason, and how long it lasts, in ForSeconds.
@@ -31,6 +33,25 @@ type (
 	HeldGroup = apiv1.HeldGroup
 	// JobLocation is one of a job's [JobLocations].
 	JobLocation = apiv1.JobLocation
+	// RunningReplay is a replay of [HeldJobs] that is under way.
+	RunningReplay = apiv1.RunningReplay
+
+	// SQLStore is the load and the locks of one SQL store.
+	SQLStore = apiv1.SQLStore
+	// SQLHost is one of an [SQLStore]'s servers.
+	SQLHost = apiv1.SQLHost
+	// SQLWho is the Job, Tenant, App and Query that some load is charged to.
+	SQLWho = apiv1.SQLWho
+	// SQLRow is the Load of one [SQLWho].
+	SQLRow = apiv1.SQLRow
+	// SQLSeries is the load of one [SQLWho] over time.
+	SQLSeries = apiv1.SQLSeries
+	// SQLSession is one connection to an [SQLHost].
+	SQLSession = apiv1.SQLSession
+	// SQLRule is a cancel rule, with what it has done.
+	SQLRule = apiv1.SQLRule
+	// SQLAdvice says what to do about an [SQLStore]'s load.
+	SQLAdvice = apiv1.SQLAdvice
 
 	// TenantShard is the part of a [TenantLoad] that goes to one shard.
 	TenantShard = apiv1.TenantShard

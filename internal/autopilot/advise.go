@@ -152,13 +152,10 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 
 // sharesQuery reports whether a rule on a party's query, which is all that names it, could reach anyone else.
 func (v *inside) sharesQuery(p party) bool {
-	if p.query == "" {
-		return false
+	others := func(row sqlwatch.Row) bool {
+		return row.QueryID == p.query && (p.tenant == "" || p.tenant == row.Tenant) && !p.has(row.Who)
 	}
-	now, usual := v.sum(func(w sqlwatch.Who) bool {
-		return w.QueryID == p.query && (p.tenant == "" || p.tenant == w.Tenant) && !p.has(w)
-	})
-	return p.query == sqlwatch.UnreadableID || now[useLoad]+usual[useLoad] > 0
+	return p.query == sqlwatch.UnreadableID || p.query != "" && slices.ContainsFunc(v.second.Rows, others)
 }
 
 // decideInSearch is decide for an incident that searches. It may act once for each step that is suggested.
