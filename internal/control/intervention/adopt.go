@@ -3,7 +3,6 @@ package intervention
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -47,19 +46,20 @@ func (r *Registry) Drop(ctx context.Context, id string) error {
 	return nil
 }
 
-// Ended returns the IDs of the interventions whose end is in the history.
+// Ended returns the IDs of the interventions whose end is in the history, and that have not returned.
 func (r *Registry) Ended() map[string]bool {
 	ids := map[string]bool{}
-	for _, event := range slices.Backward(r.History()) {
+	for _, event := range r.History() {
 		// One that was adopted brings no events for those that it replaced.
 		for _, replaced := range event.Intervention.Replaces {
 			ids[replaced.ID] = true
 		}
-		if id := event.Intervention.ID; event.Action == apiv1.ActionReturned {
-			delete(ids, id)
-		} else if id != "" && event.Action != apiv1.ActionCreated {
+		if id := event.Intervention.ID; id != "" && event.Action != apiv1.ActionCreated {
 			ids[id] = true
 		}
+	}
+	for _, iv := range r.Active() {
+		delete(ids, iv.ID)
 	}
 	return ids
 }

@@ -2,7 +2,6 @@ package intervention
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -18,7 +17,7 @@ import (
 const recordWait = 2 * time.Second
 
 // history has two tables, so that automatic entries cannot push out a person's.
-// A key is the time, what makes it unique, and after a dot a hash of the actor.
+// A key is the time, a hash of the act, and after a dot a hash of the actor. So a write may be repeated.
 type history struct{ people, automatic state.Table[apiv1.Event] }
 
 func newHistory(store *state.Store) history {
@@ -43,7 +42,8 @@ func (h history) add(events ...apiv1.Event) []state.Op {
 		if apiv1.Automatic(e.Actor) {
 			table = h.automatic
 		}
-		key := fmt.Sprintf("%s%02d-%.8s.%.4x", stamp(e.At), i, rand.Text(), sha256.Sum256([]byte(e.Actor)))
+		what := sha256.Sum256([]byte(e.Action + e.Target + e.Intervention.ID))
+		key := fmt.Sprintf("%s%02d-%.4x.%.4x", stamp(e.At), i, what, sha256.Sum256([]byte(e.Actor)))
 		ops = append(ops, table.Put(key, e))
 		added[table]++
 	}
@@ -101,21 +101,11 @@ func (r *Registry) recordLate(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case e := <-r.unrecorded:
-			for ctx.Err() == nil && !r.recorded(ctx, e) {
+			for ctx.Err() == nil && r.store.Commit(ctx, r.history.add(e)...) != nil {
 				_ = clock.Sleep(ctx, time.Second)
 			}
 		}
 	}
-}
-
-// recorded tries again to write an event. The try that seemed to fail may have worked.
-func (r *Registry) recorded(ctx context.Context, e apiv1.Event) bool {
-	if r.store.Sync(ctx) != nil {
-		return false
-	}
-	at := stamp(e.At)
-	return len(r.history.people.Keys(at))+len(r.history.automatic.Keys(at)) > 0 ||
-		r.store.Commit(ctx, r.history.add(e)...) == nil
 }
 
 func (r *Registry) logEvents(events ...apiv1.Event) {
