@@ -164,6 +164,7 @@ func TestHistoryIsCompacted(t *testing.T) {
 	commit(t, s, numbers(s).Put("x", 2))
 	raw := rawClient(t, opts.Etcd.Endpoints[0])
 	testenv.Eventually(t, "compaction", func() error {
+		commit(t, s, numbers(s).Put("y", 1)) // An etcd that has stood still since it was marked is left alone.
 		if _, err := raw.Get(t.Context(), "/fleet/t/x", clientv3.WithRev(old)); !errors.Is(err, rpctypes.ErrCompacted) {
 			return errors.New("the old revision is still there")
 		}
