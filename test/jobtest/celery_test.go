@@ -287,7 +287,7 @@ func TestCeleryTasksThatComeDueTogetherTakeTurns(t *testing.T) {
 	r.celery(testenv.CeleryOptions{})
 	r.rule(rule{Action: "fair", Queue: "celery"})
 	publish := func(tenant string, n int, eta time.Time) {
-		messages, header := make([]string, n), `"eta":"`+eta.Format(time.RFC3339Nano)+`","lang":`
+		messages, header := make([]string, n), `"eta":"`+eta.Format("2006-01-02T15:04:05.000000-07:00")+`","lang":`
 		for i := range messages {
 			task := testenv.CeleryTask("celery", "shop.record", tenant, i, 0.1)
 			messages[i] = strings.Replace(task, `"lang":`, header, 1)
