@@ -22,7 +22,7 @@ func TestDashboardExplainsEachEmptyView(t *testing.T) {
 		"stores":        {"No database is watched"},
 		"jobs":          {"does not control jobs"},
 		"incidents":     {"There has been none"},
-		"interventions": {"No intervention has been made yet"},
+		"interventions": {"Nothing has been done yet"},
 	} {
 		wantText(t, n.request("GET /dashboard/"+view, "").body, want...)
 	}
@@ -31,12 +31,12 @@ func TestDashboardExplainsEachEmptyView(t *testing.T) {
 
 func TestDashboardIsNotGreenWhileTheNodeIsBlind(t *testing.T) {
 	t.Parallel()
-	lose := func(t *testing.T, yaml string, needed *testenv.Process) {
+	lose := func(t *testing.T, yaml, verdict string, needed *testenv.Process) {
 		n := startTestNode(t, yaml)
 		wantText(t, n.request("GET /dashboard/overview", "").body, "Nothing is wrong")
 		needed.Kill()
 		testenv.Eventually(t, "the verdict to change", func() error {
-			if !strings.Contains(n.request("GET /dashboard/overview?fresh", "").body, "Something needs a look") {
+			if !strings.Contains(n.request("GET /dashboard/overview?fresh", "").body, verdict) {
 				return errors.New("it has not")
 			}
 			return nil
@@ -45,12 +45,12 @@ func TestDashboardIsNotGreenWhileTheNodeIsBlind(t *testing.T) {
 	t.Run("etcd, with no proxy", func(t *testing.T) {
 		t.Parallel()
 		etcd := testenv.StartEtcd(t, nil)
-		lose(t, fmt.Sprintf("etcd: [%q]", etcd.URL), etcd.Process)
+		lose(t, fmt.Sprintf("etcd: [%q]", etcd.URL), "Part of the fleet cannot be seen", etcd.Process)
 	})
 	t.Run("the jobs' Redis", func(t *testing.T) {
 		t.Parallel()
 		redis := testenv.StartRedis(t)
-		lose(t, fmt.Sprintf("jobs: {redis: %q}", redis.URL()), redis.Process)
+		lose(t, fmt.Sprintf("jobs: {redis: %q}", redis.URL()), "Something needs a look", redis.Process)
 	})
 }
 
@@ -93,14 +93,14 @@ stores: {main: {primary: %[1]q, signals: {clients: {query: connected_clients, ma
 jobs: {tenant: {default: args.0}}`, redis))
 	conn := testenv.DialRedis(t, n.RedisAddr())
 	for _, c := range []struct{ form, preview, created string }{
-		{"kind=pin&key=t:acme:1", "t:acme:1</span> has", "pin t:acme:1. It ends when undone"},
-		{"kind=exclude&key=t:*&for=2h", "1 of the busiest keys match", "exclude t:*. It ends in 2h0m"},
-		{"kind=exclude&key=other:*", "None of the busiest keys", "exclude other:*"},
+		{"kind=pin&key=t:acme:1", "t:acme:1</span> has", "the pin on t:acme:1. It ends when undone"},
+		{"kind=exclude&key=t:*&for=2h", "It matches 1 of the busiest keys", "the exclusion of t:*. It ends in 2h0m"},
+		{"kind=exclude&key=other:*", "Nothing matches", "the exclusion of other:*"},
 		{"kind=bypass", "more would reach Redis", "bypass"},
-		{"kind=deny&app=backfill", "backfill</span> checks 0 times", "deny backfill"},
-		{"kind=limit&class=A&rate=600/m&concurrency=2&per_tenant=on", "would match 0 jobs", "limit class=A concurrency=2 per_tenant=true rate=10/s"},
-		{"kind=postpone&all=on&store=main", "would match 0 jobs", "postpone all store=main"},
-		{"kind=cap&tenant=acme&rate=+9000/s+", "of which 0 would be over the cap", "cap acme rate=9000/s"},
+		{"kind=deny&app=backfill", "Nothing matches: backfill has not checked", "the denial of backfill"},
+		{"kind=limit&class=A&rate=600/m&concurrency=2&per_tenant=on", "No job matches", "the limit on class=A, 2 at once, for each tenant, at 10/s"},
+		{"kind=postpone&all=on&store=main", "No job matches", "the postponing of all"},
+		{"kind=cap&tenant=acme&rate=+9000/s+", "of which 0 would be over the cap", "the cap on acme, at 9000/s"},
 	} {
 		testenv.Eventually(t, c.form, func() error {
 			for range 50 {
