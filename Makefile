@@ -17,8 +17,9 @@ help: ## List these targets
 build: ## Build ./heatsink
 	CGO_ENABLED=0 go build ./cmd/heatsink
 
+# The slowest packages are named first, so that the others run beside them.
 test: setup build ## Install the servers that are missing, then run every test with the race detector
-	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_BINARY="$(CURDIR)/heatsink" go test -race -timeout 15m ./...
+	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_BINARY="$(CURDIR)/heatsink" go test -race -timeout 15m ./test/... ./...
 
 lint: ## Run golangci-lint on all code
 	$(GOLANGCI_LINT) run ./...
