@@ -33,6 +33,10 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", fmt.Sprint(max(4, runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
 	}
+	// A node that is starved of CPU keeps to one core, where the race detector makes a move outlast its test.
+	if err := os.Setenv("GOMAXPROCS", fmt.Sprint(runtime.GOMAXPROCS(0))); err != nil {
+		panic(err)
+	}
 	m.Run()
 }
 
