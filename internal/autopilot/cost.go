@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
@@ -20,15 +19,9 @@ func (h history) findCostlyFlood(t Tenant) (flood, bool) {
 	if t.Name == "" || t.CostlyShard == "" || t.Cost < minCost {
 		return flood{}, false
 	}
-	now := h.last().at
-	past, recent, warm := h.split(now.Add(-floodLead), now.Add(-sustained*time.Second+time.Second/2))
-	if !warm {
-		return flood{}, false
-	}
 	s := subject{tenant: t.Name}
-	baseline := past.baseline(s)
-	u, ok := findSurge(s, busyMillis, baseline, recent)
-	if !ok || len(u.frames) < sustained {
+	u, baseline, ok := h.lastingSurge(s, busyMillis)
+	if !ok {
 		return flood{}, false
 	}
 	under := func(f frame) bool { return own(s, busyMillis)(f) < max(1000*minCost, timesUsual*u.usual) }

@@ -33,19 +33,25 @@ func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
 	return h.findCostlyFlood(t)
 }
 
+// lastingSurge finds a rise that has gone on for long enough to be a flood, and what it is measured against.
+func (h history) lastingSurge(s subject, m measure) (u surge, baseline history, ok bool) {
+	now := h.last().at
+	past, recent, warm := h.split(now.Add(-floodLead), now.Add(-sustained*time.Second+time.Second/2))
+	if !warm {
+		return u, baseline, false
+	}
+	baseline = past.baseline(s)
+	u, ok = findSurge(s, m, baseline, recent)
+	return u, baseline, ok && len(u.frames) >= sustained
+}
+
 func (h history) findRequestFlood(t Tenant, minRate float64) (flood, bool) {
 	if t.Name == "" || t.Requests < minRate/5 || t.Share < 0.5 {
 		return flood{}, false
 	}
-	now := h.last().at
-	past, recent, warm := h.split(now.Add(-floodLead), now.Add(-sustained*time.Second+time.Second/2))
-	if !warm {
-		return flood{}, false
-	}
 	s := subject{tenant: t.Name}
-	baseline := past.baseline(s)
-	u, ok := findSurge(s, requests, baseline, recent)
-	if !ok || len(u.frames) < sustained {
+	u, baseline, ok := h.lastingSurge(s, requests)
+	if !ok {
 		return flood{}, false
 	}
 	latest := u.frames[len(u.frames)-sustained:]
