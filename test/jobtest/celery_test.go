@@ -333,6 +333,7 @@ func TestKillingANodeLosesNoCeleryTask(t *testing.T) {
 	r.publish("big", n, 0)
 	r.Await("big", n/3)
 	r.node.Restart()
+	r.celery(testenv.CeleryOptions{}) // Celery 5.2 may stop consuming if its connection breaks while it takes a task.
 	// What the worker had fetched when its connection broke is in unacked, and Celery returns it in an hour.
 	await(t, "tasks that ran or that Celery keeps", n, func() int {
 		seen := map[string]bool{}

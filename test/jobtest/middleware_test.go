@@ -161,10 +161,10 @@ func TestALostVerdictRunsTheJobOnce(t *testing.T) {
 		finish()
 		if system == gem {
 			r.Await("second", 1)
-			await(t, "slots in use", "[]", func() string { return r.redis.Do("KEYS", "*:slots:*").String() })
 		} else {
 			r.Await("first", 1) // Its copy waits until asynq lets go of the original.
 		}
+		await(t, "slots in use", "[]", func() string { return r.redis.Do("KEYS", "*:slots:*").String() })
 		relay.Cut()
 		r.Await("second", 1)
 		r.enqueue("third", 5, "")

@@ -126,14 +126,10 @@ func (l *ledger) compare(ctx context.Context) (err error) {
 			changes.Rules[iv.ID], _ = json.Marshal(iv) // It came from JSON.
 		}
 	}
-	for id, record := range foreign {
-		var iv apiv1.Intervention
-		if json.Unmarshal(record, &iv) != nil || iv.ID != id || !slices.Contains(jobrule.Kinds(), iv.Kind) {
-			continue // A later version may know what it is.
-		}
+	for _, iv := range newestFirst(foreign) {
 		failure := l.env.Interventions.Adopt(ctx, iv)
 		if errors.Is(failure, intervention.ErrEnded) {
-			changes.Ended[id] = true
+			changes.Ended[iv.ID] = true
 		} else if failure != nil {
 			err = errors.Join(err, failure)
 			break
@@ -145,4 +141,17 @@ func (l *ledger) compare(ctx context.Context) (err error) {
 		l.over.Store(&over)
 	}
 	return errors.Join(err, l.engine.AmendLedger(ctx, changes))
+}
+
+// newestFirst reads rules in the order in which to adopt them, so that one that was replaced is never in force.
+func newestFirst(records map[string][]byte) (rules []apiv1.Intervention) {
+	for id, record := range records {
+		var iv apiv1.Intervention
+		// A later version may know what the others are.
+		if json.Unmarshal(record, &iv) == nil && iv.ID == id && slices.Contains(jobrule.Kinds(), iv.Kind) {
+			rules = append(rules, iv)
+		}
+	}
+	slices.SortFunc(rules, func(a, b apiv1.Intervention) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	return rules
 }
