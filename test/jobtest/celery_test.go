@@ -181,6 +181,8 @@ func TestADeadCeleryWorkersTasksReturnAndMeetTheRules(t *testing.T) {
 	id := w.Python(`print(wait.apply_async(("big", 0, "` + path + `"), headers={"tenant": "big"}).id)`)
 	r.awaitState(id, "running")
 	w.Kill()
+	// A worker looks for overdue tasks as it starts, and then not for 100 s. So this one must be overdue already.
+	r.redis.Do("ZADD", "unacked_index", "1", r.redis.Do("ZRANGE", "unacked_index", "0", "0").Elems[0].Text)
 	made := r.rule(rule{Action: "quarantine", Tenant: "big"})
 	r.celery(testenv.CeleryOptions{Settings: late})
 	r.awaitState(id, "quarantined")
