@@ -77,28 +77,34 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Detail }
 
+// call is do for a request whose reply is the result.
+func call[T any](ctx context.Context, c *Client, method, path string, in any) (T, error) {
+	var out T
+	err := c.do(ctx, method, path, in, &out)
+	return out, err
+}
+
+// within gives a context a deadline, unless it has one.
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, timeout)
+}
+
 // do sends in as JSON and decodes a successful reply into out. Either may be nil.
 func (c *Client) do(ctx context.Context, method, path string, in, out any) error {
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
-		defer cancel()
-	}
-	req, err := c.newRequest(ctx, method, path, in)
+	ctx, cancel := within(ctx, defaultTimeout)
+	defer cancel()
+	reply, err := c.send(ctx, method, path, in)
 	if err != nil {
 		return err
 	}
-	resp, err := c.send(req)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse))
+	defer func() { _ = reply.Close() }()
+
+	body, err := io.ReadAll(io.LimitReader(reply, maxResponse))
 	if err != nil {
 		return fmt.Errorf("reading the reply from %s: %w", c.base, err)
-	}
-	if resp.StatusCode/100 != 2 {
-		return c.refusal(resp, body)
 	}
 	if out == nil {
 		return nil
@@ -109,12 +115,21 @@ func (c *Client) do(ctx context.Context, method, path string, in, out any) error
 	return nil
 }
 
-func (c *Client) send(req *http.Request) (*http.Response, error) {
+// send returns the body of a successful reply, for the caller to close.
+func (c *Client) send(ctx context.Context, method, path string, in any) (io.ReadCloser, error) {
+	req, err := c.newRequest(ctx, method, path, in)
+	if err != nil {
+		return nil, err
+	}
 	resp, err := c.opts.HTTPClient.Do(req)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach a Heatsink server at %s: %w", c.base, cmp.Or(errors.Unwrap(err), err))
 	}
-	return resp, nil
+	if resp.StatusCode/100 != 2 {
+		defer func() { _ = resp.Body.Close() }()
+		return nil, c.refusal(resp)
+	}
+	return resp.Body, nil
 }
 
 func (c *Client) newRequest(ctx context.Context, method, path string, in any) (*http.Request, error) {
@@ -145,7 +160,8 @@ func (c *Client) newRequest(ctx context.Context, method, path string, in any) (*
 	return req, nil
 }
 
-func (c *Client) refusal(resp *http.Response, body []byte) *Error {
+func (c *Client) refusal(resp *http.Response) *Error {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxResponse)) // the status alone will do
 	var problem apiv1.Problem
 	if json.Unmarshal(body, &problem) != nil || problem.Detail == "" {
 		return &Error{Status: resp.StatusCode, Detail: c.base + " answered " + resp.Status}

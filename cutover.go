@@ -24,18 +24,14 @@ type (
 // [Client.RenewCutover] until they are held, go on calling it while you copy
 // the rows, and then call [Client.FinishCutover].
 func (c *Client) BeginCutover(ctx context.Context, req CutoverRequest) (Cutover, error) {
-	var made Cutover
-	err := c.do(ctx, http.MethodPost, "/v1/cutovers", req, &made)
-	return made, err
+	return call[Cutover](ctx, c, http.MethodPost, "/v1/cutovers", req)
 }
 
 // RenewCutover extends a cutover's lease. With forgetSilent the caller vouches
 // that the apps which have not answered will never write again.
 func (c *Client) RenewCutover(ctx context.Context, id string, forgetSilent bool) (CutoverStatus, error) {
-	var status CutoverStatus
 	renewal := apiv1.CutoverRenewal{ForgetSilent: forgetSilent}
-	err := c.do(ctx, http.MethodPost, "/v1/cutovers/"+url.PathEscape(id)+"/renew", renewal, &status)
-	return status, err
+	return call[CutoverStatus](ctx, c, http.MethodPost, "/v1/cutovers/"+url.PathEscape(id)+"/renew", renewal)
 }
 
 // FinishCutover switches the directory and releases the tenant, unless the hold has lapsed at any time.
@@ -59,11 +55,7 @@ func (c *Client) Follow(ctx context.Context, f shard.Follower) (*shard.Update, e
 	if err != nil || !out.Changed {
 		return nil, err
 	}
-	homes := make(map[string]shard.Home, len(out.Tenants))
-	update := &shard.Update{Version: out.Version, Whole: out.Whole, Homes: homes}
-	for _, t := range out.Tenants {
-		homes[t.Tenant] = shard.Home{Shell: t.Shell, Store: t.Store}
-	}
+	update := &shard.Update{Version: out.Version, Whole: out.Whole, Homes: homesOf(out.Tenants)}
 	for _, co := range out.Cutovers {
 		update.Holds = append(update.Holds, shard.Hold{ID: co.ID, Tenant: co.Tenant, From: co.From, To: co.To})
 	}

@@ -33,7 +33,5 @@ func (c *Client) SearchHistory(ctx context.Context, q HistoryQuery) (HistoryPage
 		"people": {strconv.FormatBool(q.People)}, "limit": {strconv.Itoa(q.Limit)},
 		"since": {q.Since.UTC().Format(time.RFC3339Nano)},
 	}
-	var page HistoryPage
-	err := c.do(ctx, http.MethodGet, "/v1/history?"+query.Encode(), nil, &page)
-	return page, err
+	return call[HistoryPage](ctx, c, http.MethodGet, "/v1/history?"+query.Encode(), nil)
 }

@@ -20,22 +20,16 @@ type Incidents = apiv1.Incidents
 
 // Incidents lists the incidents that the fleet remembers.
 func (c *Client) Incidents(ctx context.Context) (Incidents, error) {
-	var list Incidents
-	err := c.do(ctx, http.MethodGet, "/v1/incidents", nil, &list)
-	return list, err
+	return call[Incidents](ctx, c, http.MethodGet, "/v1/incidents", nil)
 }
 
 // Incident returns one incident.
 func (c *Client) Incident(ctx context.Context, id string) (Incident, error) {
-	var found Incident
-	err := c.do(ctx, http.MethodGet, "/v1/incidents/"+url.PathEscape(id), nil, &found)
-	return found, err
+	return call[Incident](ctx, c, http.MethodGet, "/v1/incidents/"+url.PathEscape(id), nil)
 }
 
 // ApplySuggestion creates the intervention that an incident suggests, and returns
 // the incident. Its Action names the intervention, for [Client.Undo].
 func (c *Client) ApplySuggestion(ctx context.Context, id string) (Incident, error) {
-	var applied Incident
-	err := c.do(ctx, http.MethodPost, "/v1/incidents/"+url.PathEscape(id)+"/apply", nil, &applied)
-	return applied, err
+	return call[Incident](ctx, c, http.MethodPost, "/v1/incidents/"+url.PathEscape(id)+"/apply", nil)
 }

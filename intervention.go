@@ -34,30 +34,23 @@ type InterventionRequest struct {
 // When Intervene returns, the intervention is stored, in force on this
 // client's node, and on its way to the others.
 func (c *Client) Intervene(ctx context.Context, req InterventionRequest) (Intervention, error) {
-	var made Intervention
-	err := c.do(ctx, http.MethodPost, "/v1/interventions", apiv1.InterventionRequest{
+	return call[Intervention](ctx, c, http.MethodPost, "/v1/interventions", apiv1.InterventionRequest{
 		Kind: req.Kind, Target: req.Target, Params: req.Params, Reason: req.Reason, ForSeconds: req.For.Seconds(),
-	}, &made)
-	return made, err
+	})
 }
 
 // Active lists the interventions in force, oldest first.
 func (c *Client) Active(ctx context.Context) ([]Intervention, error) {
-	var list apiv1.Interventions
-	err := c.do(ctx, http.MethodGet, "/v1/interventions", nil, &list)
+	list, err := call[apiv1.Interventions](ctx, c, http.MethodGet, "/v1/interventions", nil)
 	return list.Interventions, err
 }
 
 // Undo removes an intervention and returns what it was.
 func (c *Client) Undo(ctx context.Context, id string) (Intervention, error) {
-	var undone Intervention
-	err := c.do(ctx, http.MethodDelete, "/v1/interventions/"+url.PathEscape(id), nil, &undone)
-	return undone, err
+	return call[Intervention](ctx, c, http.MethodDelete, "/v1/interventions/"+url.PathEscape(id), nil)
 }
 
 // Restore is Undo that also brings back what the intervention replaced. It works after a plain Undo too.
 func (c *Client) Restore(ctx context.Context, id string) (Intervention, error) {
-	var undone Intervention
-	err := c.do(ctx, http.MethodDelete, "/v1/interventions/"+url.PathEscape(id)+"?restore=true", nil, &undone)
-	return undone, err
+	return call[Intervention](ctx, c, http.MethodDelete, "/v1/interventions/"+url.PathEscape(id)+"?restore=true", nil)
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"time"
@@ -41,10 +40,8 @@ type (
 func (c *Client) AddJobRule(
 	ctx context.Context, rule JobRule, reason string, lasts time.Duration,
 ) (Intervention, error) {
-	var made Intervention
 	req := apiv1.JobRuleRequest{JobRule: rule, Reason: reason, ForSeconds: lasts.Seconds()}
-	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules", req, &made)
-	return made, err
+	return call[Intervention](ctx, c, http.MethodPost, "/v1/jobs/rules", req)
 }
 
 // TryJobRule returns what a rule would match, in the queues and in recent traffic. It changes nothing.
@@ -55,29 +52,24 @@ func (c *Client) TryJobRule(ctx context.Context, rule JobRule) ([]JobLoad, error
 
 // PreviewJobRule is [Client.TryJobRule], and also says which jobs the rule would not reach.
 func (c *Client) PreviewJobRule(ctx context.Context, rule JobRule) (JobRulePreview, error) {
-	var preview JobRulePreview
-	err := c.do(ctx, http.MethodPost, "/v1/jobs/rules/dry-run", rule, &preview)
-	return preview, err
+	return call[JobRulePreview](ctx, c, http.MethodPost, "/v1/jobs/rules/dry-run", rule)
 }
 
 // JobRules lists the rules in force, oldest first, without their counts. It is cheap enough to poll.
 func (c *Client) JobRules(ctx context.Context) ([]ActiveJobRule, error) {
-	var list apiv1.JobRules
-	err := c.do(ctx, http.MethodGet, "/v1/jobs/rules", nil, &list)
+	list, err := call[apiv1.JobRules](ctx, c, http.MethodGet, "/v1/jobs/rules", nil)
 	return list.Rules, err
 }
 
 // CountedJobRules is [Client.JobRules] with the counts, which the server reads from Redis.
 func (c *Client) CountedJobRules(ctx context.Context) ([]ActiveJobRule, error) {
-	var list apiv1.JobRules
-	err := c.do(ctx, http.MethodGet, "/v1/jobs/rules?matched=true", nil, &list)
+	list, err := call[apiv1.JobRules](ctx, c, http.MethodGet, "/v1/jobs/rules?matched=true", nil)
 	return list.Rules, err
 }
 
 // TopJobs ranks classes and tenants, the heaviest first.
 func (c *Client) TopJobs(ctx context.Context) ([]JobLoad, error) {
-	var list apiv1.JobLoads
-	err := c.do(ctx, http.MethodGet, "/v1/jobs/top", nil, &list)
+	list, err := call[apiv1.JobLoads](ctx, c, http.MethodGet, "/v1/jobs/top", nil)
 	return list.Jobs, err
 }
 
@@ -93,16 +85,12 @@ func (c *Client) HeldJobs(ctx context.Context, f JobFilter) (HeldJobs, error) {
 	if f.NoTenant {
 		query.Set("no_tenant", "true")
 	}
-	var held HeldJobs
-	err := c.do(ctx, http.MethodGet, "/v1/jobs/held?"+query.Encode(), nil, &held)
-	return held, err
+	return call[HeldJobs](ctx, c, http.MethodGet, "/v1/jobs/held?"+query.Encode(), nil)
 }
 
 // FindJob says where the job with an ID is, and which rule put it there.
 func (c *Client) FindJob(ctx context.Context, jid string) (JobLocations, error) {
-	var found JobLocations
-	err := c.do(ctx, http.MethodGet, "/v1/jobs/find?jid="+url.QueryEscape(jid), nil, &found)
-	return found, err
+	return call[JobLocations](ctx, c, http.MethodGet, "/v1/jobs/find?jid="+url.QueryEscape(jid), nil)
 }
 
 // ReplayJobs puts quarantined jobs back in their queues, at a rate a second or,
@@ -135,20 +123,12 @@ func (c *Client) EvacuateJobs(ctx context.Context, rate float64, report func(Job
 func (c *Client) follow(
 	ctx context.Context, path string, in any, report func(JobProgress),
 ) (last JobProgress, err error) {
-	req, err := c.newRequest(ctx, http.MethodPost, path, in)
+	reply, err := c.send(ctx, http.MethodPost, path, in)
 	if err != nil {
 		return last, err
 	}
-	resp, err := c.send(req)
-	if err != nil {
-		return last, err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	if resp.StatusCode != http.StatusOK {
-		body, _ := io.ReadAll(io.LimitReader(resp.Body, maxResponse)) // the status alone will do
-		return last, c.refusal(resp, body)
-	}
-	for lines := json.NewDecoder(resp.Body); !last.Finished; {
+	defer func() { _ = reply.Close() }()
+	for lines := json.NewDecoder(reply); !last.Finished; {
 		var next JobProgress
 		if err := lines.Decode(&next); err != nil {
 			return last, fmt.Errorf("the reply from %s broke off: %w", c.base, err)

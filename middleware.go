@@ -20,16 +20,13 @@ type JobVerdict = apiv1.JobVerdict
 // AdmitJob has the server judge a job, for middleware. Unless the verdict is
 // "run", the server has taken the job, and the caller must neither run nor retry it.
 func (c *Client) AdmitJob(ctx context.Context, offer JobOffer) (JobVerdict, error) {
-	var verdict JobVerdict
-	err := c.do(ctx, http.MethodPost, "/v1/jobs/admit", offer, &verdict)
-	return verdict, err
+	return call[JobVerdict](ctx, c, http.MethodPost, "/v1/jobs/admit", offer)
 }
 
 // RenewJobLeases makes slots last for ttl from now, and returns those that had run out.
 func (c *Client) RenewJobLeases(ctx context.Context, ttl time.Duration, leases ...string) (lost []string, err error) {
-	var reply apiv1.LostJobLeases
 	req := apiv1.JobLeases{Leases: leases, LeaseSeconds: ttl.Seconds()}
-	err = c.do(ctx, http.MethodPost, "/v1/jobs/leases/renew", req, &reply)
+	reply, err := call[apiv1.LostJobLeases](ctx, c, http.MethodPost, "/v1/jobs/leases/renew", req)
 	return reply.Lost, err
 }
 

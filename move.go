@@ -26,45 +26,32 @@ const checkTimeout = time.Hour
 // when the check is done; follow the rest with [Client.Move]. If ctx has no
 // deadline, it waits for an hour.
 func (c *Client) StartMove(ctx context.Context, req MoveRequest) (Move, error) {
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, checkTimeout)
-		defer cancel()
-	}
-	var m Move
-	err := c.do(ctx, http.MethodPost, "/v1/moves", req, &m)
-	return m, err
+	ctx, cancel := within(ctx, checkTimeout)
+	defer cancel()
+	return call[Move](ctx, c, http.MethodPost, "/v1/moves", req)
 }
 
 // Moves returns the moves that are under way and the last ones that ended.
 func (c *Client) Moves(ctx context.Context) (Moves, error) {
-	var list Moves
-	err := c.do(ctx, http.MethodGet, "/v1/moves", nil, &list)
-	return list, err
+	return call[Moves](ctx, c, http.MethodGet, "/v1/moves", nil)
 }
 
 // Move returns one move.
 func (c *Client) Move(ctx context.Context, id string) (Move, error) {
-	var m Move
-	err := c.do(ctx, http.MethodGet, "/v1/moves/"+url.PathEscape(id), nil, &m)
-	return m, err
+	return call[Move](ctx, c, http.MethodGet, "/v1/moves/"+url.PathEscape(id), nil)
 }
 
 // AbortMove asks for a move to be undone. One that has switched is refused,
 // unless its target has come back without the keys.
 func (c *Client) AbortMove(ctx context.Context, id string) (Move, error) {
-	var m Move
-	err := c.do(ctx, http.MethodPost, "/v1/moves/"+url.PathEscape(id)+"/abort", nil, &m)
-	return m, err
+	return call[Move](ctx, c, http.MethodPost, "/v1/moves/"+url.PathEscape(id)+"/abort", nil)
 }
 
 // ForceAbortMove asks for a move to end even if one of its shards is gone. One
 // that has switched stays switched. If copies may be left on a shard, the move
 // ends as failed, and its Error names the shard.
 func (c *Client) ForceAbortMove(ctx context.Context, id string) (Move, error) {
-	var m Move
-	err := c.do(ctx, http.MethodPost, "/v1/moves/"+url.PathEscape(id)+"/abort?force=true", nil, &m)
-	return m, err
+	return call[Move](ctx, c, http.MethodPost, "/v1/moves/"+url.PathEscape(id)+"/abort?force=true", nil)
 }
 
 // ForgetNode stops moves from waiting for the named node, which must be gone

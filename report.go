@@ -11,6 +11,7 @@ import (
 
 	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // AppLoad is one use of a Go package, summed over the processes that report it: its
@@ -64,12 +65,7 @@ func (c *Client) Report(s heat.Source) (stop func()) {
 
 func (c *Client) keepReporting(ctx context.Context) {
 	report := apiv1.AppReport{Instance: rand.Text()}
-	for pause := reportEvery; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := reportEvery; clock.Sleep(ctx, pause) == nil; {
 		report.Sequence, report.Sources = report.Sequence+1, c.reporter.gather()
 		attempt, cancel := context.WithTimeout(ctx, reportTimeout)
 		err := c.do(attempt, http.MethodPost, "/v1/reports", report, nil)

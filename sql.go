@@ -26,23 +26,17 @@ type SQLTrial = apiv1.SQLTrial
 // SQLTop returns the last five seconds of a store, or with no name of all. By is "job", "tenant" or "query",
 // or empty to tell rows apart by all three.
 func (c *Client) SQLTop(ctx context.Context, store, by string) (SQLTop, error) {
-	var top SQLTop
-	err := c.do(ctx, http.MethodGet, "/v1/sql/top?"+url.Values{"store": {store}, "by": {by}}.Encode(), nil, &top)
-	return top, err
+	return call[SQLTop](ctx, c, http.MethodGet, "/v1/sql/top?"+url.Values{"store": {store}, "by": {by}}.Encode(), nil)
 }
 
 // SQLLoad returns the last ten minutes of a store, by "job", "tenant" or "query".
 func (c *Client) SQLLoad(ctx context.Context, store, by string) (SQLLoad, error) {
-	var load SQLLoad
-	err := c.do(ctx, http.MethodGet, "/v1/sql/load/"+url.PathEscape(store)+"?by="+url.QueryEscape(by), nil, &load)
-	return load, err
+	return call[SQLLoad](ctx, c, http.MethodGet, "/v1/sql/load/"+url.PathEscape(store)+"?by="+url.QueryEscape(by), nil)
 }
 
 // TryCancelRule returns what a rule would do now, and does nothing.
 func (c *Client) TryCancelRule(ctx context.Context, rule CancelRule) (SQLTrial, error) {
-	var trial SQLTrial
-	err := c.do(ctx, http.MethodPost, "/v1/sql/rules/try", rule, &trial)
-	return trial, err
+	return call[SQLTrial](ctx, c, http.MethodPost, "/v1/sql/rules/try", rule)
 }
 
 // AddCancelRule puts a rule in force for a time or, with zero, until it is undone.

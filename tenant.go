@@ -21,17 +21,19 @@ func (c *Client) Directory(ctx context.Context) (*shard.Directory, error) {
 	if err := c.do(ctx, http.MethodGet, "/v1/directory", nil, &list); err != nil {
 		return nil, err
 	}
-	homes := make(map[string]shard.Home, len(list.Tenants))
-	for _, t := range list.Tenants {
+	return shard.NewDirectory(homesOf(list.Tenants))
+}
+
+func homesOf(tenants []apiv1.Tenant) map[string]shard.Home {
+	homes := make(map[string]shard.Home, len(tenants))
+	for _, t := range tenants {
 		homes[t.Tenant] = shard.Home{Shell: t.Shell, Store: t.Store}
 	}
-	return shard.NewDirectory(homes)
+	return homes
 }
 
 // Assign changes the directory; it moves no data. If the server refuses one
 // assignment, it makes none. After any other error, repeating the call is safe.
 func (c *Client) Assign(ctx context.Context, assignments ...Assignment) (Assigned, error) {
-	var counts Assigned
-	err := c.do(ctx, http.MethodPost, "/v1/directory", apiv1.Assignments{Tenants: assignments}, &counts)
-	return counts, err
+	return call[Assigned](ctx, c, http.MethodPost, "/v1/directory", apiv1.Assignments{Tenants: assignments})
 }

@@ -29,14 +29,10 @@ type TenantOptions struct {
 // [Client.Intervene] with the kind "cap", the tenant as the target, and a param
 // "rate" such as "500/s".
 func (c *Client) Tenants(ctx context.Context, opts TenantOptions) (Tenants, error) {
-	var list Tenants
-	err := c.do(ctx, http.MethodGet, "/v1/tenants?"+rankingQuery(opts.Sort, opts.Limit), nil, &list)
-	return list, err
+	return call[Tenants](ctx, c, http.MethodGet, "/v1/tenants?"+rankingQuery(opts.Sort, opts.Limit), nil)
 }
 
 // Shells returns each shell's load against its capacity.
 func (c *Client) Shells(ctx context.Context) (Shells, error) {
-	var list Shells
-	err := c.do(ctx, http.MethodGet, "/v1/shells", nil, &list)
-	return list, err
+	return call[Shells](ctx, c, http.MethodGet, "/v1/shells", nil)
 }

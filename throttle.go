@@ -17,8 +17,7 @@ type Store = apiv1.Store
 
 // Stores lists what the throttler watches, by name.
 func (c *Client) Stores(ctx context.Context) ([]Store, error) {
-	var list apiv1.Stores
-	err := c.do(ctx, http.MethodGet, "/v1/stores", nil, &list)
+	list, err := call[apiv1.Stores](ctx, c, http.MethodGet, "/v1/stores", nil)
 	return list.Stores, err
 }
 

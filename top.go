@@ -49,9 +49,7 @@ type TopOptions struct {
 
 // Top returns the hottest keys and each shard's load, over the whole fleet.
 func (c *Client) Top(ctx context.Context, opts TopOptions) (Top, error) {
-	var top Top
-	err := c.do(ctx, http.MethodGet, "/v1/top?"+rankingQuery(opts.Sort, opts.Limit), nil, &top)
-	return top, err
+	return call[Top](ctx, c, http.MethodGet, "/v1/top?"+rankingQuery(opts.Sort, opts.Limit), nil)
 }
 
 func rankingQuery(sort string, limit int) string {
@@ -67,7 +65,5 @@ func rankingQuery(sort string, limit int) string {
 
 // Shards returns the Redis primaries behind the proxy.
 func (c *Client) Shards(ctx context.Context) (Shards, error) {
-	var shards Shards
-	err := c.do(ctx, http.MethodGet, "/v1/shards", nil, &shards)
-	return shards, err
+	return call[Shards](ctx, c, http.MethodGet, "/v1/shards", nil)
 }

@@ -25,20 +25,14 @@ func (*activeCmd) Help() string {
 
 func (c *activeCmd) Run(ctx context.Context, con *console) error {
 	if c.History {
-		all := historyCmd{Limit: apiv1.MaxHistoryPage, serverFlags: c.serverFlags, jsonFlag: c.jsonFlag}
+		all := historyCmd{Limit: apiv1.MaxHistoryPage, jsonFlag: c.jsonFlag}
 		return all.Run(ctx, con)
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
+	active, err := con.node.Active(ctx)
+	if err != nil || c.JSON {
+		return con.result(apiv1.Interventions{Interventions: active}, err)
 	}
-	active, err := client.Active(ctx)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(apiv1.Interventions{Interventions: active})
-	case len(active) == 0:
+	if len(active) == 0 {
 		con.notef("No intervention is in force.")
 		return nil
 	}
@@ -69,21 +63,14 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 	if id == "" {
 		return usagef("the id is empty")
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	held := heldBy(ctx, client, id)
-	undo := client.Undo
+	held := heldBy(ctx, con.node, id)
+	undo := con.node.Undo
 	if c.Restore {
-		undo = client.Restore
+		undo = con.node.Restore
 	}
 	undone, err := undo(ctx, id)
-	if err != nil {
-		return err
-	}
-	if c.JSON {
-		return con.json(undone)
+	if err != nil || c.JSON {
+		return con.result(undone, err)
 	}
 	err = con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
 	if len(undone.Replaces) > 0 && c.Restore {
@@ -92,8 +79,5 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 		const offer = "It had replaced %s. To bring that back: heatsink undo %s --restore"
 		con.notef(offer, human.Record(undone.Replaces[0]), id)
 	}
-	for _, line := range describeHeld(id, held) {
-		err = errors.Join(err, con.linef("%s", line))
-	}
-	return err
+	return errors.Join(err, con.lines(describeHeld(id, held)))
 }

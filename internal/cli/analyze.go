@@ -124,12 +124,7 @@ func printReport(con *console, r analyze.Report) error {
 	for _, top := range r.TopKeys {
 		lines = append(lines, fmt.Sprintf("  %6.2f%%  %s", 100*top.Share, top.Key))
 	}
-	for _, line := range lines {
-		if err := con.linef("%s", line); err != nil {
-			return err
-		}
-	}
-	return nil
+	return con.lines(lines)
 }
 
 // paragraph wraps text in a column to the right of its label.

@@ -19,6 +19,8 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/heatsink/heatsink"
 )
 
 const (
@@ -97,7 +99,7 @@ func run(ctx context.Context, args []string, con *console) int {
 		}
 		err = usagef("%s", credentials.ReplaceAllString(err.Error(), "://xxxxx@"))
 	} else {
-		err = parsed.Run()
+		err = runCommand(parsed, con)
 	}
 	if err == nil {
 		return exitOK
@@ -111,6 +113,24 @@ func run(ctx context.Context, args []string, con *console) int {
 		return exitUsage
 	}
 	return exitFailure
+}
+
+// A remote command talks to a server.
+type remote interface {
+	client() (*heatsink.Client, error)
+}
+
+// runCommand gives a remote command its client, and runs any.
+func runCommand(parsed *kong.Context, con *console) (err error) {
+	type remote interface {
+		client() (*heatsink.Client, error)
+	}
+	if cmd, ok := reflect.TypeAssert[remote](parsed.Selected().Target); ok {
+		if con.node, err = cmd.client(); err != nil {
+			return err
+		}
+	}
+	return parsed.Run()
 }
 
 // newParser returns a parser that calls exit once it has printed help.

@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -149,4 +150,14 @@ func startDocumentedNode(t *testing.T) *testenv.Node {
 		t.Fatal(reply, err)
 	}
 	return node
+}
+
+func TestEveryCommandWithAServerGetsAClient(t *testing.T) {
+	parser := newParser(t.Context(), &console{out: io.Discard, err: io.Discard}, func(int) {})
+	for _, cmd := range parser.Model.Leaves(false) {
+		_, hasServer := cmd.Target.Type().FieldByName("Server")
+		if _, ok := reflect.TypeAssert[remote](cmd.Target); ok != hasServer && cmd.Path() != "id new" {
+			t.Errorf("%s: has --server is %v, but gets a client is %v", cmd.Path(), hasServer, ok)
+		}
+	}
 }

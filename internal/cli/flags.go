@@ -46,6 +46,14 @@ type jsonFlag struct {
 	JSON bool `name:"json" help:"Print JSON."`
 }
 
+// done reports a change unless it failed: as result with --json, and otherwise as a sentence.
+func (f jsonFlag) done(con *console, err error, result any, format string, args ...any) error {
+	if err != nil || f.JSON {
+		return con.result(result, err)
+	}
+	return con.linef(format, args...)
+}
+
 // serverFlags is embedded by every command that talks to a server.
 type serverFlags struct {
 	Server string `env:"HEATSINK_SERVER" default:"http://127.0.0.1:8087" placeholder:"URL" help:"The server's HTTP address; default ${default}."`
@@ -55,12 +63,8 @@ type serverFlags struct {
 
 // actFlags is embedded in place of serverFlags by every command whose act goes into the history.
 type actFlags struct {
-	reasonFlag
-	serverFlags
-}
-
-type reasonFlag struct {
 	Reason string `placeholder:"TEXT" help:"Why, for whoever reads the history."`
+	serverFlags
 }
 
 func (f actFlags) client() (*heatsink.Client, error) { return f.clientFor(f.Reason) }
@@ -126,11 +130,7 @@ func (f interventionFlags) intervene(ctx context.Context, con *console, req heat
 		return err
 	}
 	req.Reason = f.Reason
-	client, err := f.client()
-	if err != nil {
-		return err
-	}
-	made, err := client.Intervene(ctx, req)
+	made, err := con.node.Intervene(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -142,8 +142,5 @@ func (f interventionFlags) print(con *console, made heatsink.Intervention) error
 	if replaces := human.Replaces(made); replaces != "" {
 		con.notef("%s", replaces)
 	}
-	if f.JSON {
-		return con.json(made)
-	}
-	return con.linef("%s", made.ID)
+	return f.done(con, nil, made, "%s", made.ID)
 }

@@ -35,10 +35,6 @@ func (c *historyCmd) Run(ctx context.Context, con *console) error {
 	if c.Limit < 1 || c.Since < 0 {
 		return usagef("--limit and --since must be above zero")
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
 	query := heatsink.HistoryQuery{
 		Text: c.Text, Actor: c.Actor, Action: c.Action, Kind: c.Kind, People: c.People,
 		Before: c.Before, Limit: min(c.Limit, apiv1.MaxHistoryPage),
@@ -46,13 +42,11 @@ func (c *historyCmd) Run(ctx context.Context, con *console) error {
 	if c.Since > 0 {
 		query.Since = time.Now().Add(-c.Since)
 	}
-	page, err := client.SearchHistory(ctx, query)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(page)
-	case len(page.Events) == 0:
+	page, err := con.node.SearchHistory(ctx, query)
+	if err != nil || c.JSON {
+		return con.result(page, err)
+	}
+	if len(page.Events) == 0 {
 		con.notef("The history has no such entry.")
 		return nil
 	}

@@ -40,11 +40,7 @@ func (c *hotPinCmd) Run(ctx context.Context, con *console) error {
 	if err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindPin, Target: key}); err != nil {
 		return err
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	active, _ := client.Active(ctx) // The pin is made, whatever comes of this.
+	active, _ := con.node.Active(ctx) // The pin is made, whatever comes of this.
 	if why := human.PinOverruled(key, active); why != "" {
 		con.notef("%s", why)
 	}

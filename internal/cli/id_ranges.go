@@ -29,12 +29,7 @@ func (c *idSplitsCmd) Run(con *console) error {
 		return usageError{err}
 	}
 	for _, id := range splits {
-		if c.JSON {
-			err = con.json(map[string]any{"id": id, "key": idKey(id)})
-		} else {
-			err = con.linef("%d %s", id, idKey(id))
-		}
-		if err != nil {
+		if err := c.done(con, nil, map[string]any{"id": id, "key": idKey(id)}, "%d %s", id, idKey(id)); err != nil {
 			return err
 		}
 	}
@@ -76,12 +71,7 @@ func (c *idRangesCmd) Run(con *console) error {
 		return usagef("--from must be before --to")
 	}
 	for _, r := range layout.Ranges(span[0], span[1]) {
-		if c.JSON {
-			err = con.json(r)
-		} else {
-			err = con.linef("%d %d", r.First, r.Last)
-		}
-		if err != nil {
+		if err := c.done(con, nil, r, "%d %d", r.First, r.Last); err != nil {
 			return err
 		}
 	}

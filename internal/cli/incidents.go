@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -30,36 +31,29 @@ func (c *incidentsCmd) Run(ctx context.Context, con *console) error {
 	if c.Apply && id == "" {
 		return usagef("--apply needs an incident's id")
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
 	if id == "" {
-		return c.list(ctx, con, client)
+		return c.list(ctx, con)
 	}
-	fetch := client.Incident
+	fetch := con.node.Incident
 	if c.Apply {
-		fetch = client.ApplySuggestion
+		fetch = con.node.ApplySuggestion
 	}
 	in, err := fetch(ctx, id)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(in)
-	case c.Apply:
+	if err != nil || c.JSON {
+		return con.result(in, err)
+	}
+	if c.Apply {
 		return con.linef("%s", in.Action.Intervention)
 	}
-	return printLines(con, describeIncident(in))
+	return con.lines(describeIncident(in))
 }
 
-func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.Client) error {
-	list, err := client.Incidents(ctx)
+func (c *incidentsCmd) list(ctx context.Context, con *console) error {
+	list, err := con.node.Incidents(ctx)
+	if err != nil || c.JSON {
+		return con.result(list, err)
+	}
 	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(list)
 	case list.Stale != "":
 		con.notef("The list may be out of date, because %s", list.Stale)
 	case len(list.Incidents) == 0:
@@ -78,10 +72,7 @@ func (c *incidentsCmd) list(ctx context.Context, con *console, client *heatsink.
 		}
 	}
 	header := []string{"ID", "STATE", "OPENED", "LASTED", "KIND", "SUBJECT", "CULPRIT", "ACTION"}
-	if err := con.table(header, rows); err != nil {
-		return err
-	}
-	return printLines(con, advice)
+	return cmp.Or(con.table(header, rows), con.lines(advice))
 }
 
 func describeIncident(in heatsink.Incident) []string {
@@ -101,13 +92,4 @@ func describeIncident(in heatsink.Incident) []string {
 		lines = append(lines, "", "Suggested", "  "+in.Suggestion.Command)
 	}
 	return lines
-}
-
-func printLines(con *console, lines []string) error {
-	for _, line := range lines {
-		if err := con.linef("%s", line); err != nil {
-			return err
-		}
-	}
-	return nil
 }

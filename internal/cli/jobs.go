@@ -72,10 +72,7 @@ type matchFlags struct {
 func scan[T any](ctx context.Context, con *console, request func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, scanTimeout)
 	defer cancel()
-	start := time.Now()
-	defer showProgress(con.err, isTerminal(con.err), func() step {
-		return step{"Reading", -1, "jobs, " + human.Duration(time.Since(start)) + " so far"}
-	})()
+	defer patiently(con, "Reading", "jobs")()
 	return request(ctx)
 }
 
@@ -119,11 +116,7 @@ func (c *jobsTopCmd) Run(ctx context.Context, con *console) error {
 	if err := only.Validate(); err != nil {
 		return usageError{err}
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	loads, err := scan(ctx, con, client.TopJobs)
+	loads, err := scan(ctx, con, con.node.TopJobs)
 	if err != nil {
 		return err
 	}

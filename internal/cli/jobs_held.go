@@ -19,7 +19,6 @@ const quarantined = "quarantined"
 type heldFlags struct {
 	matchFlags
 	Rule selector `placeholder:"ID" help:"Only jobs that this rule held."`
-	serverFlags
 	jsonFlag
 }
 
@@ -31,12 +30,8 @@ func (f heldFlags) filter(state string) heatsink.JobFilter {
 }
 
 func (f heldFlags) held(ctx context.Context, con *console, state string) (heatsink.HeldJobs, error) {
-	client, err := f.client()
-	if err != nil {
-		return heatsink.HeldJobs{}, err
-	}
 	held, err := scan(ctx, con, func(ctx context.Context) (heatsink.HeldJobs, error) {
-		return client.HeldJobs(ctx, f.filter(state))
+		return con.node.HeldJobs(ctx, f.filter(state))
 	})
 	if held.Warning != "" {
 		con.notef("Some jobs are not counted: %s", held.Warning)
@@ -57,12 +52,10 @@ func (f heldFlags) held(ctx context.Context, con *console, state string) (heatsi
 
 func (f heldFlags) list(ctx context.Context, con *console, state string) error {
 	held, err := f.held(ctx, con, state)
-	switch {
-	case err != nil:
-		return err
-	case f.JSON:
-		return con.json(held)
-	case held.Total == 0:
+	if err != nil || f.JSON {
+		return con.result(held, err)
+	}
+	if held.Total == 0 {
 		con.notef("No such job is %s.", cmp.Or(state, "held"))
 		return nil
 	}
@@ -93,6 +86,7 @@ func describeState(state, shell string, separate bool) string {
 type jobsHeldCmd struct {
 	State string `enum:",quarantined,parked,outbound" default:"" placeholder:"STATE" help:"Only jobs that are quarantined, parked or outbound."`
 	heldFlags
+	serverFlags
 }
 
 func (*jobsHeldCmd) Help() string {
@@ -122,12 +116,8 @@ Examples:
 }
 
 func (c *jobsFindCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
 	found, err := scan(ctx, con, func(ctx context.Context) (heatsink.JobLocations, error) {
-		return client.FindJob(ctx, string(c.JID))
+		return con.node.FindJob(ctx, string(c.JID))
 	})
 	if found.Warning != "" {
 		con.notef("Some places were not searched: %s", found.Warning)

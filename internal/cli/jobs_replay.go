@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 
@@ -14,23 +13,18 @@ import (
 )
 
 // work runs long work with a progress bar, and says how far it came, even if it failed.
-func (f heldFlags) work(ctx context.Context, con *console, reason, doing, did string,
-	run func(*heatsink.Client, func(heatsink.JobProgress)) (heatsink.JobProgress, error),
+func (f jsonFlag) work(
+	ctx context.Context, con *console, doing, did string, run func(reporter) (jobProgress, error),
 ) error {
-	client, err := f.clientFor(reason)
-	if err != nil {
-		return err
-	}
-	var latest atomic.Pointer[heatsink.JobProgress]
-	stop := showProgress(con.err, isTerminal(con.err), func() step {
-		p := latest.Load()
-		if p == nil || p.Total == 0 {
+	report, stop := track(con, jobProgress{}, func(p jobProgress) step {
+		if p.Total == 0 {
 			return step{doing, -1, "jobs"}
 		}
 		return step{doing, float64(p.Done) / float64(p.Total), humanize.Comma(p.Done) + " of " + count(p.Total, "job")}
 	})
-	p, err := run(client, func(p heatsink.JobProgress) { latest.Store(&p) })
+	p, err := run(report)
 	stop()
+
 	if ctx.Err() != nil && err != nil {
 		err = errors.New("interrupted")
 	}
@@ -53,8 +47,8 @@ type jobsReplayCmd struct {
 	Rate   config.Rate `default:"500/s" placeholder:"RATE" help:"How fast; default ${default}."`
 	DryRun bool        `help:"List the jobs that the flags pick, and change nothing."`
 	Stop   selector    `placeholder:"ID" help:"Stop the replay that jobs held lists, wherever it was started."`
-	reasonFlag
 	heldFlags
+	actFlags
 }
 
 func (*jobsReplayCmd) Help() string {
@@ -71,25 +65,16 @@ func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
 	case c.Stop != "" && c.DryRun:
 		return usagef("--stop has no dry run; jobs held lists the replays")
 	case c.Stop != "":
-		return c.stop(ctx, con)
+		err := con.node.StopReplay(ctx, string(c.Stop))
+		return c.done(con, err, struct{}{}, "The replay is stopping. The rest stay held.")
 	case c.DryRun && c.Rule != "":
 		return c.list(ctx, con, "")
 	case c.DryRun:
 		return c.list(ctx, con, quarantined)
 	}
-	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
-		return client.ReplayJobs(ctx, c.filter(""), float64(c.Rate), report)
-	}
-	return c.work(ctx, con, c.Reason, "Replaying", "Replayed", do)
-}
-
-func (c *jobsReplayCmd) stop(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	err = client.StopReplay(ctx, string(c.Stop))
-	return c.done(con, err, struct{}{}, "The replay is stopping. The rest stay held.")
+	return c.work(ctx, con, "Replaying", "Replayed", func(report reporter) (jobProgress, error) {
+		return con.node.ReplayJobs(ctx, c.filter(""), float64(c.Rate), report)
+	})
 }
 
 type jobsPurgeCmd struct {
@@ -97,8 +82,8 @@ type jobsPurgeCmd struct {
 	All    bool   `help:"Confirm a purge that names no class, tenant, queue or rule."`
 	Yes    bool   `short:"y" help:"Do not ask."`
 	DryRun bool   `help:"List the jobs that the flags pick, and change nothing."`
-	reasonFlag
 	heldFlags
+	actFlags
 }
 
 func (*jobsPurgeCmd) Help() string {
@@ -127,10 +112,9 @@ func (c *jobsPurgeCmd) Run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
-		return client.PurgeJobs(ctx, c.filter(c.State), c.All, report)
-	}
-	return c.work(ctx, con, c.Reason, "Purging", "Purged", do)
+	return c.work(ctx, con, "Purging", "Purged", func(report reporter) (jobProgress, error) {
+		return con.node.PurgeJobs(ctx, c.filter(c.State), c.All, report)
+	})
 }
 
 type jobsEvacuateCmd struct {
@@ -151,29 +135,23 @@ Examples:
 }
 
 func (c *jobsEvacuateCmd) Run(ctx context.Context, con *console) error {
-	all := heldFlags{serverFlags: c.serverFlags, jsonFlag: c.jsonFlag}
 	if c.DryRun {
-		return all.list(ctx, con, "")
+		return heldFlags{jsonFlag: c.jsonFlag}.list(ctx, con, "")
 	}
 	if c.UndoRules {
 		if err := c.undoRules(ctx, con); err != nil {
 			return err
 		}
 	}
-	do := func(client *heatsink.Client, report reporter) (jobProgress, error) {
-		return client.EvacuateJobs(ctx, float64(c.Rate), report)
-	}
-	return all.work(ctx, con, c.Reason, "Returning", "Returned", do)
+	return c.work(ctx, con, "Returning", "Returned", func(report reporter) (jobProgress, error) {
+		return con.node.EvacuateJobs(ctx, float64(c.Rate), report)
+	})
 }
 
 func (c *jobsEvacuateCmd) undoRules(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	rules, err := client.JobRules(ctx)
+	rules, err := con.node.JobRules(ctx)
 	for _, rule := range rules {
-		if _, err := client.Undo(ctx, rule.ID); err != nil {
+		if _, err := con.node.Undo(ctx, rule.ID); err != nil {
 			return err
 		}
 		con.notef("Undone: %s %s.", rule.Action, rule.ID)

@@ -41,14 +41,10 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	if err != nil {
 		return err
 	}
-	client, err := f.client()
-	if err != nil {
-		return err
-	}
 	rule := jobrule.ToWire(r)
 	if f.DryRun || ask {
 		preview, err := scan(ctx, con, func(ctx context.Context) (heatsink.JobRulePreview, error) {
-			return client.PreviewJobRule(ctx, rule)
+			return con.node.PreviewJobRule(ctx, rule)
 		})
 		if err != nil {
 			return err
@@ -61,7 +57,7 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 			return err
 		}
 	}
-	made, err := client.AddJobRule(ctx, rule, f.Reason, lasts)
+	made, err := con.node.AddJobRule(ctx, rule, f.Reason, lasts)
 	for _, caveat := range made.Caveats {
 		con.notef("%s", caveat)
 	}
@@ -199,21 +195,15 @@ Examples:
 }
 
 func (c *ruleListCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
+	rules, err := con.node.CountedJobRules(ctx)
+	if err != nil || c.JSON {
+		return con.result(apiv1.JobRules{Rules: rules}, err)
 	}
-	rules, err := client.CountedJobRules(ctx)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(apiv1.JobRules{Rules: rules})
-	case len(rules) == 0:
+	if len(rules) == 0 {
 		con.notef("No job rule is in force.")
 		return nil
 	}
-	active, err := client.Active(ctx)
+	active, err := con.node.Active(ctx)
 	if err != nil {
 		return err
 	}

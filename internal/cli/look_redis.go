@@ -28,12 +28,7 @@ func (c *lookCmd) redis(ctx context.Context, con *console, u config.URL) error {
 	if c.JSON {
 		return con.json(report)
 	}
-	for _, line := range lookLines(report) {
-		if err := con.linef("%s", line); err != nil {
-			return err
-		}
-	}
-	return nil
+	return con.lines(lookLines(report))
 }
 
 func lookLines(r look.Report) []string {
@@ -41,10 +36,7 @@ func lookLines(r look.Report) []string {
 	// table leaves out its first column, the server, if there is only one.
 	table := func(align string, rows [][]string) {
 		if len(r.Servers) == 1 {
-			align = align[1:]
-			for i := range rows {
-				rows[i] = rows[i][1:]
-			}
+			align, rows = align[1:], withoutColumn(rows, 0)
 		}
 		if len(rows) > 1 {
 			lines = append(append(lines, ""), topPage{width: 1 << 30}.grid(align, rows)...)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -71,7 +70,7 @@ func (c *tenantSpreadCmd) Run(ctx context.Context, con *console) error {
 	// Spreading can break an app, so its warnings come before anything is queued.
 	trial := c.moveFlags
 	trial.DryRun = true
-	_, plan, err := trial.start(ctx, con, req, nil)
+	plan, err := trial.start(ctx, con, req, nil)
 	if err == nil && !c.Yes && isTerminal(con.in) {
 		err = confirm(ctx, con, "Spread "+describePlan(plan)+"?")
 	}
@@ -103,38 +102,31 @@ func (c *shardRebalanceCmd) Run(ctx context.Context, con *console) error {
 // start has a node check the move, and prints the warnings that are not among those shown.
 func (f moveFlags) start(
 	ctx context.Context, con *console, req heatsink.MoveRequest, shown []string,
-) (*heatsink.Client, heatsink.Move, error) {
-	client, err := f.client()
-	if err != nil {
-		return nil, heatsink.Move{}, err
-	}
+) (heatsink.Move, error) {
 	req.Rate, req.AllowLarge, req.DryRun = float64(f.Rate), f.AllowLarge, f.DryRun
 	req.AllowLessDurable, req.TrustWriters, req.DeleteStrays = f.AllowLessDurable, f.TrustWriters, f.DeleteStrays
 	checking := step{name: "checking", done: -1, detail: "every key that would move"}
 	stop := showProgress(con.err, isTerminal(con.err), func() step { return checking })
-	move, err := client.StartMove(ctx, req)
+	move, err := con.node.StartMove(ctx, req)
 	stop()
 	for _, warning := range move.Warnings {
 		if !slices.Contains(shown, warning) {
 			con.notef("Warning: %s.", warning)
 		}
 	}
-	return client, move, err
+	return move, err
 }
 
 func (f moveFlags) move(ctx context.Context, con *console, req heatsink.MoveRequest, shown ...string) error {
-	client, move, err := f.start(ctx, con, req, shown)
+	move, err := f.start(ctx, con, req, shown)
 	if err != nil {
 		return err
 	}
 	if !f.DryRun {
 		con.notef("Move %s: %s. To undo it before it switches: heatsink move abort %[1]s", move.ID, describePlan(move))
-		return awaitMove(ctx, con, client, move, f.JSON, apiv1.MoveDone)
+		return awaitMove(ctx, con, move, f.JSON, apiv1.MoveDone)
 	}
-	if f.JSON {
-		return con.json(move)
-	}
-	return con.linef("Would move %s. Nothing was changed.", describePlan(move))
+	return f.done(con, nil, move, "Would move %s. Nothing was changed.", describePlan(move))
 }
 
 func describePlan(m heatsink.Move) string {
@@ -151,17 +143,13 @@ func describePlan(m heatsink.Move) string {
 const movePoll = 50 * time.Millisecond
 
 // followMove shows a move's progress until it ends.
-func followMove(
-	ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move,
-) (_ heatsink.Move, err error) {
-	var shown atomic.Pointer[step]
-	shown.Store(moveStep(move))
-	stop := showProgress(con.err, isTerminal(con.err), func() step { return *shown.Load() })
+func followMove(ctx context.Context, con *console, move heatsink.Move) (_ heatsink.Move, err error) {
+	report, stop := track(con, move, moveStep)
 	id := move.ID
 	for err == nil && !move.Over() {
 		time.Sleep(movePoll)
-		move, err = client.Move(ctx, id)
-		shown.Store(moveStep(move))
+		move, err = con.node.Move(ctx, id)
+		report(move)
 	}
 	stop()
 	if err != nil {
@@ -172,10 +160,8 @@ func followMove(
 }
 
 // awaitMove follows a move, and fails unless it ends as wanted.
-func awaitMove(
-	ctx context.Context, con *console, client *heatsink.Client, move heatsink.Move, json bool, want string,
-) error {
-	move, err := followMove(ctx, con, client, move)
+func awaitMove(ctx context.Context, con *console, move heatsink.Move, json bool, want string) error {
+	move, err := followMove(ctx, con, move)
 	if err != nil {
 		return err
 	}
@@ -199,8 +185,8 @@ func awaitMove(
 		describePlan(move), move.Ended.Sub(move.Started).Round(10*time.Millisecond), 1000*move.HeldSeconds)
 }
 
-func moveStep(m heatsink.Move) *step {
-	s := &step{name: m.State, done: -1, detail: m.Note}
+func moveStep(m heatsink.Move) step {
+	s := step{name: m.State, done: -1, detail: m.Note}
 	count := m.Copied
 	if m.State == apiv1.MoveDeleting || m.State == apiv1.MoveUndoing {
 		count = m.Deleted

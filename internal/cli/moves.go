@@ -8,7 +8,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
@@ -33,17 +32,11 @@ Examples:
 }
 
 func (c *moveListCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
+	list, err := con.node.Moves(ctx)
+	if err != nil || c.JSON {
+		return con.result(list, err)
 	}
-	list, err := client.Moves(ctx)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(list)
-	case len(list.Moves) == 0 && len(list.Placed) == 0:
+	if len(list.Moves) == 0 && len(list.Placed) == 0 {
 		return con.linef("No keys have been moved.")
 	}
 	var moves, placed [][]string
@@ -57,21 +50,21 @@ func (c *moveListCmd) Run(ctx context.Context, con *console) error {
 	for _, p := range list.Placed {
 		placed = append(placed, []string{p.Tenant, cmp.Or(p.Shard, "(spread)")})
 	}
-	err = con.table([]string{"ID", "STARTED", "WHAT", "TO", "STATE", "KEYS", "NOTE"}, moves)
-	if err != nil || placed == nil {
-		return err
-	}
-	return cmp.Or(con.linef(""), con.table([]string{"TENANT", "SHARD"}, placed))
+	return cmp.Or(
+		con.table([]string{"ID", "STARTED", "WHAT", "TO", "STATE", "KEYS", "NOTE"}, moves),
+		con.section([]string{"TENANT", "SHARD"}, placed))
 }
 
 // oneMove is embedded by the commands that take a move.
 type oneMove struct {
 	ID string `arg:"" help:"The move, as move list shows it."`
-	serverFlags
 	jsonFlag
 }
 
-type moveWaitCmd struct{ oneMove }
+type moveWaitCmd struct {
+	oneMove
+	serverFlags
+}
 
 func (*moveWaitCmd) Help() string {
 	return `Any node can be asked. The exit status is 0 only if the move is done.
@@ -82,21 +75,17 @@ Examples:
 }
 
 func (c *moveWaitCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
+	move, err := con.node.Move(ctx, c.ID)
 	if err != nil {
 		return err
 	}
-	move, err := client.Move(ctx, c.ID)
-	if err != nil {
-		return err
-	}
-	return awaitMove(ctx, con, client, move, c.JSON, apiv1.MoveDone)
+	return awaitMove(ctx, con, move, c.JSON, apiv1.MoveDone)
 }
 
 type moveAbortCmd struct {
 	oneMove
-	Reason string `placeholder:"TEXT" help:"Why, for whoever reads the history."`
-	Force  bool   `help:"End the move even if a shard is gone, and name the shards that may still hold copies."`
+	Force bool `help:"End the move even if a shard is gone, and name the shards that may still hold copies."`
+	actFlags
 }
 
 func (*moveAbortCmd) Help() string {
@@ -113,39 +102,33 @@ Examples:
 }
 
 func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.clientFor(c.Reason)
-	if err != nil {
-		return err
-	}
 	if c.Force {
-		return c.force(ctx, con, client)
+		return c.force(ctx, con)
 	}
-	move, err := client.AbortMove(ctx, c.ID)
+	move, err := con.node.AbortMove(ctx, c.ID)
 	if err != nil {
 		return err
 	}
 	want := apiv1.MoveAborted
 	if move.State == apiv1.MoveDeleting { // A target has lost its keys, and is filled again if others have not.
-		if move, err = followMove(ctx, con, client, move); err != nil {
+		if move, err = followMove(ctx, con, move); err != nil {
 			return err
 		}
 		want = move.State
 	}
-	return awaitMove(ctx, con, client, move, c.JSON, want)
+	return awaitMove(ctx, con, move, c.JSON, want)
 }
 
 // force succeeds however the move ends.
-func (c *moveAbortCmd) force(ctx context.Context, con *console, client *heatsink.Client) error {
-	move, err := client.ForceAbortMove(ctx, c.ID)
+func (c *moveAbortCmd) force(ctx context.Context, con *console) error {
+	move, err := con.node.ForceAbortMove(ctx, c.ID)
 	if err == nil {
-		move, err = followMove(ctx, con, client, move)
+		move, err = followMove(ctx, con, move)
 	}
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(move)
-	case move.Error != "":
+	if err != nil || c.JSON {
+		return con.result(move, err)
+	}
+	if move.Error != "" {
 		return con.linef("Move %s has ended: %s.", move.ID, apiv1.Printable(move.Error))
 	}
 	return con.linef("Move %s is %s, and left no copies.", move.ID, move.State)
@@ -165,10 +148,6 @@ Examples:
   heatsink move forget web3:8087`
 }
 
-func (c *moveForgetCmd) Run(ctx context.Context, _ *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	return client.ForgetNode(ctx, c.Node)
+func (c *moveForgetCmd) Run(ctx context.Context, con *console) error {
+	return con.node.ForgetNode(ctx, c.Node)
 }

@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/human"
 )
 
 const (
@@ -58,4 +61,20 @@ func showProgress(w io.Writer, terminal bool, current func() step) (stop func())
 		close(quit)
 		<-ended
 	}
+}
+
+// track is showProgress for work that reports how far it has come.
+func track[T any](con *console, first T, describe func(T) step) (report func(T), stop func()) {
+	var latest atomic.Pointer[T]
+	latest.Store(&first)
+	stop = showProgress(con.err, isTerminal(con.err), func() step { return describe(*latest.Load()) })
+	return func(next T) { latest.Store(&next) }, stop
+}
+
+// patiently shows for how long a request has been at work, until stop is called.
+func patiently(con *console, doing, what string) (stop func()) {
+	_, stop = track(con, time.Now(), func(start time.Time) step {
+		return step{doing, -1, what + ", " + human.Duration(time.Since(start)) + " so far"}
+	})
+	return stop
 }

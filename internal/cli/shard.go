@@ -26,16 +26,9 @@ Examples:
 }
 
 func (c *shardListCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	list, err := client.Shards(ctx)
-	if err != nil {
-		return err
-	}
-	if c.JSON {
-		return con.json(list)
+	list, err := con.node.Shards(ctx)
+	if err != nil || c.JSON {
+		return con.result(list, err)
 	}
 	if list.Twemproxy {
 		con.notef("Keys are where twemproxy puts them. Once it is gone, heatsink shard rebalance moves them to slots.")

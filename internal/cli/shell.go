@@ -31,17 +31,11 @@ Examples:
 }
 
 func (c *shellListCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
+	list, err := con.node.Shells(ctx)
+	if err != nil || c.JSON {
+		return con.result(list, err)
 	}
-	list, err := client.Shells(ctx)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(list)
-	case len(list.Shells) == 0:
+	if len(list.Shells) == 0 {
 		con.notef("The server's configuration has no shells.")
 		return nil
 	}
@@ -88,11 +82,7 @@ Examples:
 }
 
 func (c *shellMapCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	homes, err := client.Directory(ctx)
+	homes, err := con.node.Directory(ctx)
 	if err != nil {
 		return err
 	}

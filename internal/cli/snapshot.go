@@ -27,16 +27,6 @@ type snapshotArg struct {
 	jsonFlag
 }
 
-func (f dbFlag) withSnapshot(ctx context.Context, name string, use func(*table.Snapshot) error) error {
-	return f.withDB(func(db *table.DB) error {
-		s, err := db.OpenSnapshot(ctx, name)
-		if err != nil {
-			return err
-		}
-		return errors.Join(use(s), s.Close())
-	})
-}
-
 type snapshotJSON struct {
 	Name      string    `json:"name"`
 	Table     string    `json:"table"`
@@ -154,9 +144,13 @@ type snapshotStatsJSON struct {
 }
 
 func (c *snapshotStatsCmd) Run(ctx context.Context, con *console) error {
-	return c.withSnapshot(ctx, c.Name, func(snapshot *table.Snapshot) error {
-		stats, err := snapshot.Stats(ctx)
+	return c.withDB(func(db *table.DB) error {
+		snapshot, err := db.OpenSnapshot(ctx, c.Name)
 		if err != nil {
+			return err
+		}
+		stats, err := snapshot.Stats(ctx)
+		if err := errors.Join(err, snapshot.Close()); err != nil {
 			return err
 		}
 		s := snapshotStatsJSON{

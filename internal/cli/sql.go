@@ -37,16 +37,9 @@ Examples:
 }
 
 func (c *sqlTopCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	top, err := client.SQLTop(ctx, string(c.Store), c.By)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(top)
+	top, err := con.node.SQLTop(ctx, string(c.Store), c.By)
+	if err != nil || c.JSON {
+		return con.result(top, err)
 	}
 	return printSQLTop(con, top)
 }
@@ -88,16 +81,9 @@ func (c *sqlCancelCmd) Run(ctx context.Context, con *console) error {
 		return c.intervene(ctx, con,
 			heatsink.InterventionRequest{Kind: req.Kind, Target: req.Target, Params: req.Params})
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	trial, err := client.TryCancelRule(ctx, rule)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(trial)
+	trial, err := con.node.TryCancelRule(ctx, rule)
+	if err != nil || c.JSON {
+		return con.result(trial, err)
 	}
 	return printTrial(con, trial)
 }

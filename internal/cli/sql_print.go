@@ -41,12 +41,12 @@ func (p sqlPage) table(header []string, rows [][]string) {
 	}
 	shown := append([][]string{header}, rows[:min(len(rows), maxSQLRows)]...)
 	for column := range slices.Backward(slices.Clone(header)) {
-		used := slices.ContainsFunc(shown[1:], func(row []string) bool { return row[column] != "" })
-		for i, row := range shown {
+		if !slices.ContainsFunc(shown[1:], func(row []string) bool { return row[column] != "" }) {
+			shown = withoutColumn(shown, column)
+			continue
+		}
+		for _, row := range shown {
 			row[column] = cmp.Or(row[column], "-")
-			if !used {
-				shown[i] = slices.Delete(row, column, column+1)
-			}
 		}
 	}
 	p.line("")

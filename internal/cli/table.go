@@ -256,14 +256,3 @@ func (c *tableDropCmd) Run(ctx context.Context, con *console) error {
 	err := c.withDB(func(db *table.DB) error { return db.Drop(ctx, c.Name) })
 	return c.done(con, err, map[string]string{"name": c.Name}, "Dropped table %s.", c.Name)
 }
-
-// done reports a change unless it failed: as result with --json, and otherwise as a sentence.
-func (f jsonFlag) done(con *console, err error, result any, format string, args ...any) error {
-	switch {
-	case err != nil:
-		return err
-	case f.JSON:
-		return con.json(result)
-	}
-	return con.linef(format, args...)
-}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/table"
@@ -76,13 +75,9 @@ func (c *tableLoadCmd) load(
 		con.notef("%s: %s.", in.name, note)
 	}
 
-	var latest atomic.Pointer[table.LoadStats]
-	latest.Store(&table.LoadStats{})
-	defer showProgress(con.err, isTerminal(con.err), func() step { return loadStep(in, *latest.Load()) })()
-	stats, err := t.Load(ctx, source.all, table.LoadOptions{
-		TempDir:  c.TempDir,
-		Progress: func(s table.LoadStats) { latest.Store(&s) },
-	})
+	report, stop := track(con, table.LoadStats{}, func(s table.LoadStats) step { return loadStep(in, s) })
+	defer stop()
+	stats, err := t.Load(ctx, source.all, table.LoadOptions{TempDir: c.TempDir, Progress: report})
 	// A full disk or a signal also stops a load at some line, through no fault of that line.
 	_, disk := errors.AsType[*fs.PathError](err)
 	if err != nil && source.refused > 0 && !disk && ctx.Err() == nil {

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"crypto/rand"
-	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/table"
@@ -64,17 +63,12 @@ func (c *tableSaltCmd) Run(ctx context.Context, con *console) error {
 func (c *tableSaltCmd) copy(
 	ctx context.Context, con *console, s *table.Snapshot, salt table.Salt,
 ) (table.LoadStats, error) {
-	var latest atomic.Pointer[table.LoadStats]
-	latest.Store(&table.LoadStats{})
-	defer showProgress(con.err, isTerminal(con.err), func() step {
-		stats := *latest.Load()
+	report, stop := track(con, table.LoadStats{}, func(stats table.LoadStats) step {
 		if stats.Loaded > 0 && stats.Loaded == stats.Written {
 			return step{"Checking", -1, count(stats.Loaded, "row")}
 		}
 		return loadStep(new(input), stats)
-	})()
-	return s.CopyTo(ctx, c.Into, salt, table.LoadOptions{
-		TempDir:  c.TempDir,
-		Progress: func(s table.LoadStats) { latest.Store(&s) },
 	})
+	defer stop()
+	return s.CopyTo(ctx, c.Into, salt, table.LoadOptions{TempDir: c.TempDir, Progress: report})
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/control/directory"
-	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -54,11 +53,7 @@ func (c *tenantAssignCmd) Run(ctx context.Context, con *console) error {
 	if c.Shell == nil && c.Store == nil {
 		return usagef("give --shell, --store or both")
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	counts, err := client.Assign(ctx, heatsink.Assignment{Tenant: tenant, Shell: c.Shell, Store: c.Store})
+	counts, err := con.node.Assign(ctx, heatsink.Assignment{Tenant: tenant, Shell: c.Shell, Store: c.Store})
 	outcome := map[heatsink.Assigned]string{
 		{Added: 1}: "Added", {Changed: 1}: "Changed", {Removed: 1}: "Removed", {Unchanged: 1}: "No change to",
 	}
@@ -93,10 +88,6 @@ Examples:
 const importTimeout = 30 * time.Minute
 
 func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
 	in, err := openInput(ctx, con, c.File, errors.New("interrupted"))
 	if err != nil {
 		return err
@@ -112,13 +103,11 @@ func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
 
 	ctx, cancel := context.WithTimeout(ctx, importTimeout)
 	defer cancel()
-	tenants, start := count(int64(len(assignments)), "tenant"), time.Now()
-	stop := showProgress(con.err, isTerminal(con.err), func() step {
-		return step{"Storing", -1, tenants + ", " + human.Duration(time.Since(start)) + " so far"}
-	})
-	counts, err := client.Assign(ctx, assignments...)
+	tenants := count(int64(len(assignments)), "tenant")
+	stop := patiently(con, "Storing", tenants)
+	counts, err := con.node.Assign(ctx, assignments...)
 	stop()
-	if refusal, ok := errors.AsType[*heatsink.Error](err); ok && refusal.Status == http.StatusUnprocessableEntity {
+	if refusedWith(err) == http.StatusUnprocessableEntity {
 		return in.blame(err)
 	}
 	warnOfShells(con, counts)
@@ -138,11 +127,7 @@ func (*tenantShowCmd) Help() string {
 }
 
 func (c *tenantShowCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	homes, err := client.Directory(ctx)
+	homes, err := con.node.Directory(ctx)
 	if err != nil {
 		return err
 	}

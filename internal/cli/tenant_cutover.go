@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -53,22 +54,18 @@ func (c *tenantCutoverCmd) Run(ctx context.Context, con *console) error {
 	if _, err := exec.LookPath(c.Command[0]); err != nil {
 		return err
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
 	// An interrupt must not hide a cutover that has begun.
 	calm := context.WithoutCancel(ctx)
 	req := heatsink.CutoverRequest{Tenant: c.Tenant, From: c.From, To: c.Store, LeaseSeconds: c.Lease.Seconds()}
-	co, err := client.BeginCutover(calm, req)
+	co, err := con.node.BeginCutover(calm, req)
 	if err != nil {
 		return err
 	}
-	run, start := cutoverRun{c, con, client, co}, time.Now()
+	run, start := cutoverRun{c, con, co}, time.Now()
 	if err := run.copy(ctx); err != nil {
 		return run.giveUp(calm, err)
 	}
-	if err := client.FinishCutover(calm, co.ID); err != nil {
+	if err := con.node.FinishCutover(calm, co.ID); err != nil {
 		if err := run.inquire(calm, err); err != nil {
 			return err
 		}
@@ -80,9 +77,8 @@ func (c *tenantCutoverCmd) Run(ctx context.Context, con *console) error {
 // A cutoverRun drives one cutover that has begun.
 type cutoverRun struct {
 	*tenantCutoverCmd
-	con    *console
-	client *heatsink.Client
-	co     heatsink.Cutover
+	con *console
+	co  heatsink.Cutover
 }
 
 // copy runs the command under the hold.
@@ -130,7 +126,7 @@ func (r cutoverRun) awaitHold(ctx context.Context, forget bool) (heatsink.Cutove
 	start := time.Now()
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		late := time.Since(start) > r.Wait
-		status, err := r.client.RenewCutover(ctx, r.co.ID, late && forget)
+		status, err := r.con.node.RenewCutover(ctx, r.co.ID, late && forget)
 		switch {
 		case ctx.Err() != nil:
 			return status, context.Cause(ctx)
@@ -161,14 +157,10 @@ func someOf(apps []string) string {
 
 // renew keeps the lease until ctx ends, and returns early if it is lost.
 func (r cutoverRun) renew(ctx context.Context) error {
-	for renewed, tick := time.Now(), time.Tick(r.Lease/5); ; {
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return nil
-		}
+	renewed := time.Now()
+	for range clock.Ticks(ctx, r.Lease/5) {
 		attempt, cancel := context.WithTimeout(ctx, r.Lease/2)
-		_, err := r.client.RenewCutover(attempt, r.co.ID, false)
+		_, err := r.con.node.RenewCutover(attempt, r.co.ID, false)
 		cancel()
 		if err == nil {
 			renewed = time.Now()
@@ -176,6 +168,7 @@ func (r cutoverRun) renew(ctx context.Context) error {
 			return fmt.Errorf("the hold was lost: %w", err)
 		}
 	}
+	return nil
 }
 
 // refusedWith returns the status of a server's definite refusal, or 0 for any other outcome.
@@ -188,7 +181,7 @@ func refusedWith(err error) int {
 
 // giveUp releases the tenant, for which no switch has been made.
 func (r cutoverRun) giveUp(ctx context.Context, cause error) error {
-	if err := r.client.AbortCutover(ctx, r.co.ID); err != nil && refusedWith(err) != http.StatusNotFound {
+	if err := r.con.node.AbortCutover(ctx, r.co.ID); err != nil && refusedWith(err) != http.StatusNotFound {
 		cause = fmt.Errorf("%w\nthe hold ends by itself within about %s, since it could not be released: %w",
 			cause, r.Lease, err)
 	}
@@ -201,10 +194,10 @@ func (r cutoverRun) inquire(ctx context.Context, cause error) error {
 		return r.giveUp(ctx, cause)
 	}
 	// Once the cutover is gone, a switch that is still on its way cannot commit.
-	err := r.client.AbortCutover(ctx, r.co.ID)
+	err := r.con.node.AbortCutover(ctx, r.co.ID)
 	var homes *shard.Directory
 	if err == nil || refusedWith(err) == http.StatusNotFound {
-		homes, err = r.client.Directory(ctx)
+		homes, err = r.con.node.Directory(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nthe copy is whole, but it is not known whether the directory was switched; "+

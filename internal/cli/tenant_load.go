@@ -33,16 +33,11 @@ func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
 	if c.Limit < 1 || c.Limit > 1000 {
 		return usagef("--limit must be from 1 to 1000")
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
+	list, err := con.node.Tenants(ctx, heatsink.TenantOptions{Sort: c.Sort, Limit: c.Limit})
+	if err != nil || c.JSON {
+		return con.result(list, err)
 	}
-	list, err := client.Tenants(ctx, heatsink.TenantOptions{Sort: c.Sort, Limit: c.Limit})
 	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(list)
 	case list.Key == "":
 		con.notef(`No load is measured, because the server's configuration has no tenants.key, such as "t:<tenant>:*".`)
 	case len(list.Tenants) == 0:
@@ -54,21 +49,17 @@ func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
 	if len(list.Tenants) == 0 {
 		return nil
 	}
-	var rows [][]string
+	rows := [][]string{{"TENANT", "COST", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "SHELL", "STORE", "CAP"}}
 	for _, t := range list.Tenants {
 		rows = append(rows, []string{
-			t.Tenant, human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1), shardShares(t),
-			cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
+			t.Tenant, human.Cost(t.Cost), human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
+			shardShares(t), cmp.Or(t.Shell, "-"), cmp.Or(t.Store, "-"), capState(t),
 		})
 	}
-	heading := []string{"TENANT", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "SHELL", "STORE", "CAP"}
-	if c.Sort == "cost" {
-		heading = slices.Insert(heading, 1, "COST")
-		for i, t := range list.Tenants {
-			rows[i] = slices.Insert(rows[i], 1, human.Cost(t.Cost))
-		}
+	if c.Sort != "cost" {
+		rows = withoutColumn(rows, 1)
 	}
-	return con.table(heading, rows)
+	return con.table(nil, rows)
 }
 
 func shardShares(t heatsink.TenantLoad) string {
@@ -102,17 +93,15 @@ func (p topPage) tenants(maxRows int) []string {
 	if len(p.top.Tenants) == 0 {
 		return nil
 	}
-	rows := [][]string{{"REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
+	rows := [][]string{{"COST", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
 	for _, t := range apiv1.FirstTenants(p.top.Tenants, maxRows) {
-		rows = append(rows, []string{human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
-			shardShares(t), capState(t), t.Tenant})
+		rows = append(rows, []string{
+			human.Cost(t.Cost), human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
+			shardShares(t), capState(t), t.Tenant,
+		})
 	}
 	if !p.showsCost() {
-		return append(p.grid("rrrlll", rows), "")
-	}
-	rows[0] = slices.Insert(rows[0], 0, "COST")
-	for i, row := range rows[1:] {
-		rows[i+1] = slices.Insert(row, 0, human.Cost(p.top.Tenants[i].Cost))
+		return append(p.grid("rrrlll", withoutColumn(rows, 0)), "")
 	}
 	return append(p.grid("rrrrlll", rows), "")
 }
@@ -136,11 +125,7 @@ func (c *tenantCapCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--rate %v", err)
 	}
 	tenant := apiv1.Printable(c.Tenant)
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	list, err := client.Tenants(ctx, heatsink.TenantOptions{Limit: 1000})
+	list, err := con.node.Tenants(ctx, heatsink.TenantOptions{Limit: 1000})
 	if err != nil {
 		return err
 	}

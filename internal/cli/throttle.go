@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -86,16 +87,11 @@ Examples:
 }
 
 func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
-	client, err := c.client()
-	if err != nil {
-		return err
+	stores, err := con.node.Stores(ctx)
+	if err != nil || c.JSON {
+		return con.result(apiv1.Stores{Stores: stores}, err)
 	}
-	stores, err := client.Stores(ctx)
 	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(apiv1.Stores{Stores: stores})
 	case len(stores) == 0:
 		con.notef("The server watches no store. Add `stores:` to its configuration, or start it with --freno-config.")
 		return nil
@@ -136,28 +132,11 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 		}
 	}
 
-	if err := con.table([]string{"STORE", "SIGNAL", "STATE", "VALUE", "MAX", "LAST MINUTE", "WORST HOST"}, signals); err != nil {
-		return err
-	}
-	for _, section := range []struct {
-		header []string
-		rows   [][]string
-	}{
-		{[]string{"STORE", "SIGNAL", "PROBLEM"}, faults},
-		{[]string{"STORE", "SIGNAL", "HOST", "VALUE", "NOTE"}, hosts},
-		{[]string{"STORE", "APP", "ADMITTED", "REFUSED", "WAITING"}, apps},
-	} {
-		if len(section.rows) == 0 {
-			continue
-		}
-		if err := con.linef(""); err != nil {
-			return err
-		}
-		if err := con.table(section.header, section.rows); err != nil {
-			return err
-		}
-	}
-	return nil
+	return cmp.Or(
+		con.table([]string{"STORE", "SIGNAL", "STATE", "VALUE", "MAX", "LAST MINUTE", "WORST HOST"}, signals),
+		con.section([]string{"STORE", "SIGNAL", "PROBLEM"}, faults),
+		con.section([]string{"STORE", "SIGNAL", "HOST", "VALUE", "NOTE"}, hosts),
+		con.section([]string{"STORE", "APP", "ADMITTED", "REFUSED", "WAITING"}, apps))
 }
 
 func lagSparkline(s apiv1.Signal) string {

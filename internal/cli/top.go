@@ -33,21 +33,15 @@ func (c *topCmd) Run(ctx context.Context, con *console) error {
 	if c.Limit < 1 || c.Limit > 200 {
 		return usagef("--limit must be from 1 to 200")
 	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
 	opts := heatsink.TopOptions{Sort: c.Sort, Limit: c.Limit}
-	top, err := client.Top(ctx, opts)
-	switch {
-	case err != nil:
-		return err
-	case c.JSON:
-		return con.json(top)
-	case c.Once || !isTerminal(con.out) || !isTerminal(con.in):
+	top, err := con.node.Top(ctx, opts)
+	if err != nil || c.JSON {
+		return con.result(top, err)
+	}
+	if c.Once || !isTerminal(con.out) || !isTerminal(con.in) {
 		page := topPage{top: withAppKeys(top, opts), sort: c.Sort, width: math.MaxInt}
 		_, err := fmt.Fprintln(con.out, strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n"))
 		return err
 	}
-	return watchTop(ctx, con, client, opts, withAppKeys(top, opts))
+	return watchTop(ctx, con, opts, withAppKeys(top, opts))
 }

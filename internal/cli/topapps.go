@@ -32,8 +32,7 @@ func (p topPage) apps(maxRows int) []string {
 			human.Count(app.Total.Saved), human.Percent(app.Total.Saved, app.Total.Requests), busiest,
 		})
 	}
-	lines := p.grid("llrrrrl", rows)
-	return append(append(lines[:1], clipRows(lines[1:], maxRows)...), "")
+	return append(p.clippedGrid("llrrrrl", rows, maxRows), "")
 }
 
 // withoutProxy is the summary of a node that runs none.

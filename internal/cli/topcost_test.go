@@ -33,3 +33,14 @@ func TestTopLeadsToTheClientOfACostlyCommand(t *testing.T) {
 		}
 	}
 }
+
+func TestAShortListOfTenantsKeepsEachOnesCost(t *testing.T) {
+	page := topPage{sort: "cost", width: math.MaxInt, top: heatsink.Top{Tenants: []heatsink.TenantLoad{
+		{Tenant: "first", Load: heatsink.Load{Cost: 0.5}},
+		{Tenant: "left-out", Load: heatsink.Load{Cost: 0.3}},
+		{Tenant: "capped", Load: heatsink.Load{Cost: 0.1}, Cap: &heatsink.TenantCap{Rate: 5, Refused: 1}},
+	}}}
+	if row := page.tenants(2)[2]; !regexp.MustCompile(`^~10% .* capped$`).MatchString(row) {
+		t.Errorf("the capped tenant's row is %q", row)
+	}
+}

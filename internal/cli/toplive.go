@@ -31,13 +31,11 @@ type topScreen struct {
 	width, height int
 }
 
-func watchTop(
-	ctx context.Context, con *console, client *heatsink.Client, opts heatsink.TopOptions, first heatsink.Top,
-) error {
+func watchTop(ctx context.Context, con *console, opts heatsink.TopOptions, first heatsink.Top) error {
 	screen := &topScreen{opts: opts, top: first, width: 80, height: 24, fetch: func(opts heatsink.TopOptions) tea.Msg {
 		ctx, cancel := context.WithTimeout(ctx, topTimeout)
 		defer cancel()
-		top, err := client.Top(ctx, opts)
+		top, err := con.node.Top(ctx, opts)
 		if err != nil {
 			return err
 		}

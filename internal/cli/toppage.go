@@ -84,8 +84,7 @@ func (p topPage) nodes(maxRows int) []string {
 		clients := fmt.Sprint(n.Clients)
 		rows = append(rows, []string{n.Name, n.Mode, clients, human.Count(n.Requests), human.Count(n.Saved)})
 	}
-	lines := p.grid("llrrr", rows)
-	return append(lines[:1], clipRows(lines[1:], maxRows)...)
+	return p.clippedGrid("llrrr", rows, maxRows)
 }
 
 func (p topPage) shards(maxRows int) []string {
@@ -108,8 +107,7 @@ func (p topPage) shards(maxRows int) []string {
 		}
 		rows = append(rows, []string{s.Name, human.Count(s.Requests), human.Count(reaching(s)), bar})
 	}
-	lines := p.grid("lrrl", rows)
-	return append(lines[:1], clipRows(lines[1:], maxRows)...)
+	return p.clippedGrid("lrrl", rows, maxRows)
 }
 
 // keys returns a heading and a line for each key. The key comes last, so that a long one pushes nothing away.
@@ -203,6 +201,12 @@ func (p topPage) grid(align string, rows [][]string) []string {
 	}
 	lines[0] = p.style(ansi.Style{}.Faint(), lines[0])
 	return lines
+}
+
+// clippedGrid is grid with at most maxRows below the heading.
+func (p topPage) clippedGrid(align string, rows [][]string, maxRows int) []string {
+	lines := p.grid(align, rows)
+	return append(lines[:1], clipRows(lines[1:], maxRows)...)
 }
 
 func (p topPage) style(s ansi.Style, text string) string {

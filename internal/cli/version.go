@@ -9,10 +9,8 @@ type versionCmd struct{ jsonFlag }
 
 func (c *versionCmd) Run(con *console) error {
 	platform := runtime.GOOS + "/" + runtime.GOARCH
-	if c.JSON {
-		return con.json(map[string]string{"version": version(), "go": runtime.Version(), "platform": platform})
-	}
-	return con.linef("heatsink %s (%s, %s)", version(), runtime.Version(), platform)
+	result := map[string]string{"version": version(), "go": runtime.Version(), "platform": platform}
+	return c.done(con, nil, result, "heatsink %s (%s, %s)", version(), runtime.Version(), platform)
 }
 
 // version is the module version that the go command stamped into the binary.
