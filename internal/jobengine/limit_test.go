@@ -41,15 +41,27 @@ func TestALimitThatWorkersCannotReachStarvesNobody(t *testing.T) {
 	n := start(t, jobengine.Options{}, limit("a", rate))
 	worker := n.dial()
 	enqueue(t, worker, batch("a", 1000)...)
-	full := func() bool { return n.redis.Do("ZCARD", "heatsink:v1:passes:slow-a/").String() == strconv.Itoa(ahead) }
-	await(t, "the limit is ahead of the worker", true, full)
+	await(t, "the passes that are out", ahead, n.passes)
 	enqueue(t, worker, batch("b", 2)...)
 	for before := 0; fetch(t, worker) != job("b", 1); before++ {
 		if before > 3*ahead {
 			t.Fatalf("%d limited jobs have started, and the other tenant still waits", before)
 		}
-		await(t, "the limit is ahead of the worker", true, full)
+		await(t, "the passes that are out", ahead, n.passes)
 	}
+}
+
+func (n *node) passes() int { return len(n.redis.Do("ZRANGE", "heatsink:v1:passes:slow-a/", "0", "-1").Elems) }
+
+func TestTurnsDoNotPileUpWhileASweepHasTheQueueAside(t *testing.T) {
+	const rate, ahead = 200, 50
+	n := start(t, jobengine.Options{}, limit("a", rate))
+	enqueue(t, n.dial(), batch("a", 1000)...)
+	await(t, "the passes that are out", ahead, n.passes)
+	n.redis.Do("RENAME", "queue:default", "heatsink:v1:aside:default")
+	looks := n.redis.Calls("lindex")
+	await(t, "the limit has had further turns", true, func() bool { return n.redis.Calls("lindex") > looks+3 })
+	equal(t, "the passes that are out", n.passes(), ahead)
 }
 
 func TestALimitedJobDoesNotWaitAgainBehindALongQueue(t *testing.T) {

@@ -182,10 +182,11 @@ end
 -- Lets out the parked jobs whose turn it is, each with a pass to start. Few passes
 -- are out at a time, or turns would pile up while the workers are busy.
 function ops.release()
-  local l, queue = limit(), arg()
+  local l, queue, aside = limit(), arg(), arg()
   local passes, room = live(l.passes), math.huge
   local n, first = turns(l)
-  if l.interval > 0 then room = l.ahead - (queue ~= '' and call('LLEN', queue) == 0 and 0 or passes) end
+  local emptied = queue ~= '' and call('EXISTS', queue, aside) == 0
+  if l.interval > 0 then room = l.ahead - (emptied and 0 or passes) end
   if l.concurrency > 0 then room = math.min(room, l.concurrency - live(l.slots) - passes) end
   local push, overtook = 'LPUSH', nil
   if call('EXISTS', P .. 'fair:' .. queue) == 1 then

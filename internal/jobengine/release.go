@@ -241,7 +241,8 @@ func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) e
 	}
 	p := planAll(from, entries, to)
 	defer r.announce(p)
-	moved, err := client.Int(r.source.run(ctx, "release", limitArgs(rule, b.gate()), queue, p.args(), ids))
+	limit, aside := limitArgs(rule, b.gate()), r.keys.aside(listOf(b.job))
+	moved, err := client.Int(r.source.run(ctx, "release", limit, queue, aside, p.args(), ids))
 	if err == nil && rule.Adapt != "" && rule.Rate < 1 {
 		return r.lookAgain(ctx, b, 5*alert) // The pace may rise long before the next turn.
 	}
