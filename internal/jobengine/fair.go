@@ -56,7 +56,7 @@ type dealer struct {
 	ops, take      client.Script
 	view           client.Script
 
-	known   atomic.Pointer[[]string] // the lists that had lanes at the last look
+	known   atomic.Pointer[[]string] // the lists that had lanes at the last look, or have been given some since
 	weights atomic.Pointer[map[string]float64]
 	taking  atomic.Int32 // fetches that are on their way to Redis
 }
@@ -225,7 +225,7 @@ func (d *dealer) serve(ctx context.Context, list string, need int64) (more bool,
 // unless it has just swept the lanes and must see the inbox swept too.
 func (d *dealer) intake(ctx context.Context, list string, swept bool) (more bool, err error) {
 	var last int64
-	n, began := firstStep, time.Now()
+	n, began, hadLanes := firstStep, time.Now(), d.hasLanes(list)
 	for pages := 0; pages < fewestPages || time.Since(began) < stint; pages++ {
 		inbox, err := client.List(d.ask(ctx, "inbox", list, d.keys.aside(list), n))
 		if len(inbox) < 2 {
@@ -239,9 +239,13 @@ func (d *dealer) intake(ctx context.Context, list string, swept bool) (more bool
 			return false, err
 		}
 		trailer := make(client.Args, 0, 2*len(lanes))
+		// If the rule ended before the next look, fetches would stop dealing, and pop the inbox ahead of the lanes.
+		if known := *d.known.Load(); !slices.Contains(known, list) {
+			d.known.Store(new(append(slices.Clip(known), list)))
+		}
 		for i, name := range lanes {
 			// Times that differ keep the order of arrival.
-			last = max(last+1, d.arrival(list, payloads[i], length-1-i, length).UnixMicro())
+			last = max(last+1, d.arrival(list, payloads[i], length-1-i, hadLanes && length <= stepJobs).UnixMicro())
 			trailer = append(trailer, []byte(name), strconv.AppendInt(nil, last, 10))
 		}
 		moved, err := client.Int(d.run(ctx, "intake", list, list, p.args(), trailer))
@@ -254,10 +258,10 @@ func (d *dealer) intake(ctx context.Context, list string, swept bool) (more bool
 	return true, nil
 }
 
-// arrival returns when a job in an inbox was enqueued. A short inbox is newer than the last look at it.
-func (d *dealer) arrival(list string, payload []byte, position, length int) time.Time {
+// arrival returns when a job in an inbox was enqueued. A fresh inbox is newer than the last look at it.
+func (d *dealer) arrival(list string, payload []byte, position int, fresh bool) time.Time {
 	at, _ := d.watcher.stampOf(payload)
-	if length > stepJobs || !d.hasLanes(list) {
+	if !fresh {
 		at = d.watcher.enqueuedAt(d.toQueue(list).key, payload, position)
 	}
 	return cmp.Or(at, time.Now())
