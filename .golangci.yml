@@ -121,6 +121,11 @@ linters:
           deny:
             - {pkg: github.com/heatsink/heatsink/internal/jobengine, desc: engines meet only in features}
             - {pkg: github.com/heatsink/heatsink/internal/redis/proxy, desc: engines meet only in features}
+        settings:
+          list-mode: lax
+          files: ["${config-path}/internal/config/**", "!$test"]
+          deny:
+            - {pkg: github.com/heatsink/heatsink/internal/throttler, desc: a feature maps configuration onto options}
         below-features:
           list-mode: lax
           files: ["${config-path}/internal/control/**", "${config-path}/internal/redis/**", "${config-path}/internal/jobengine/**", "${config-path}/internal/throttler/**", "${config-path}/internal/autopilot/**", "${config-path}/internal/config/**", "!$test"]

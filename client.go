@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 const (
@@ -84,17 +85,9 @@ func call[T any](ctx context.Context, c *Client, method, path string, in any) (T
 	return out, err
 }
 
-// within gives a context a deadline, unless it has one.
-func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, timeout)
-}
-
 // do sends in as JSON and decodes a successful reply into out. Either may be nil.
 func (c *Client) do(ctx context.Context, method, path string, in, out any) error {
-	ctx, cancel := within(ctx, defaultTimeout)
+	ctx, cancel := clock.Within(ctx, defaultTimeout)
 	defer cancel()
 	reply, err := c.send(ctx, method, path, in)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // MoveRequest asks for keys to move between standalone shards. Its Kind is
@@ -26,7 +27,7 @@ const checkTimeout = time.Hour
 // when the check is done; follow the rest with [Client.Move]. If ctx has no
 // deadline, it waits for an hour.
 func (c *Client) StartMove(ctx context.Context, req MoveRequest) (Move, error) {
-	ctx, cancel := within(ctx, checkTimeout)
+	ctx, cancel := clock.Within(ctx, checkTimeout)
 	defer cancel()
 	return call[Move](ctx, c, http.MethodPost, "/v1/moves", req)
 }

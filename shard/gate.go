@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // ErrHeld is matched by the error of a write that gave up waiting for its
@@ -77,10 +79,7 @@ func (g *gate) leave(tenant string) {
 	}
 	delete(g.writing, tenant)
 	if g.held[tenant] || g.closed && len(g.writing) == 0 {
-		select {
-		case g.drained <- struct{}{}:
-		default:
-		}
+		clock.Nudge(g.drained)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 const (
@@ -79,10 +81,7 @@ func (g *Generator) renew(ctx context.Context) error {
 }
 
 func (g *Generator) await(ctx context.Context, r *renewal) error {
-	select {
-	case g.wake <- struct{}{}:
-	default:
-	}
+	clock.Nudge(g.wake)
 	select {
 	case <-r.done:
 		return r.err

@@ -1,12 +1,35 @@
 package apiv1
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
 
 // The kinds of intervention of the throttler.
 const (
 	KindDeny     = "deny"      // the target is APP or APP/STORE; the param "ratio" is the share of checks refused
 	KindSkipHost = "skip-host" // the target is HOST or HOST:PORT
 )
+
+// MaxAppName is the length in bytes of the longest app name.
+const MaxAppName = 128
+
+// CheckAppName says what is wrong with an app's name, if anything.
+func CheckAppName(name string) error {
+	switch {
+	case name == "":
+		return errors.New("no app indicated")
+	case len(name) > MaxAppName:
+		return fmt.Errorf("the app's name has %d bytes, over the limit of %d", len(name), MaxAppName)
+	case !utf8.ValidString(name) || strings.Contains(name, "/") || strings.ContainsFunc(name, unicode.IsControl):
+		return errors.New("an app's name must be text with no / or control character")
+	}
+	return nil
+}
 
 // Verdict is the answer to one check.
 type Verdict struct {

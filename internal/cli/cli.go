@@ -122,9 +122,6 @@ type remote interface {
 
 // runCommand gives a remote command its client, and runs any.
 func runCommand(parsed *kong.Context, con *console) (err error) {
-	type remote interface {
-		client() (*heatsink.Client, error)
-	}
 	if cmd, ok := reflect.TypeAssert[remote](parsed.Selected().Target); ok {
 		if con.node, err = cmd.client(); err != nil {
 			return err

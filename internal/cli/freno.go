@@ -2,8 +2,9 @@ package cli
 
 import (
 	"fmt"
-	"io"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/throttler/freno"
@@ -23,33 +24,20 @@ func (f frenoFlags) apply(cfg *config.Config) (warnings []string, err error) {
 	if f.FrenoConfig == "" {
 		return nil, nil
 	}
-	parsed, err := readFrenoConfig(f.FrenoConfig)
+	cfg.FrenoFile, err = config.ReadFile("Freno's configuration", f.FrenoConfig, maxFrenoFile)
 	if err != nil {
 		return nil, err
 	}
-	cfg.FrenoStores = parsed.Stores
+	if len(cfg.FrenoFile) > maxFrenoFile {
+		return nil, fmt.Errorf("%s: the file is over the limit of %d MB", f.FrenoConfig, maxFrenoFile>>20)
+	}
+	parsed, err := freno.ParseConfig(cfg.FrenoFile, os.LookupEnv)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.FrenoConfig, err)
+	}
+	cfg.FrenoStores = slices.Collect(maps.Keys(parsed.Stores))
 	if !cfg.Given("http") {
 		cfg.HTTP = config.Addr(fmt.Sprint("127.0.0.1:", parsed.ListenPort))
 	}
 	return parsed.Warnings, nil
-}
-
-func readFrenoConfig(path string) (freno.Config, error) {
-	var data []byte
-	file, err := os.Open(path)
-	if err == nil {
-		defer file.Close()
-		data, err = io.ReadAll(io.LimitReader(file, maxFrenoFile+1))
-	}
-	if err != nil {
-		return freno.Config{}, fmt.Errorf("cannot read Freno's configuration: %w", err)
-	}
-	if len(data) > maxFrenoFile {
-		return freno.Config{}, fmt.Errorf("%s: the file is over the limit of %d MB", path, maxFrenoFile>>20)
-	}
-	parsed, err := freno.ParseConfig(data, os.LookupEnv)
-	if err != nil {
-		return freno.Config{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return parsed, nil
 }

@@ -41,7 +41,7 @@ Examples:
 }
 
 func (c *throttleDenyCmd) Run(ctx context.Context, con *console) error {
-	if err := throttler.CheckAppName(c.App); err != nil {
+	if err := apiv1.CheckAppName(c.App); err != nil {
 		return usageError{err}
 	}
 	if !(c.Ratio >= 0 && c.Ratio <= 1) {

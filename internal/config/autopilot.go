@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // Incidents says who hears of incidents, and within what bounds autopilot works.
@@ -97,8 +95,4 @@ func (e *Exempt) check(p *problems) {
 			p.add(item("tenants", i), "must name a tenant")
 		}
 	}
-}
-
-func (c *Config) checkAutopilot(p *problems) {
-	p.oneOf("autopilot", c.Autopilot, apiv1.AutopilotSuggest, apiv1.AutopilotAct, apiv1.AutopilotOff)
 }

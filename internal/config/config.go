@@ -85,7 +85,7 @@ func (c *Config) check(p *problems) {
 	}
 	c.checkEtcd(p)
 	c.checkJobs(p)
-	c.checkAutopilot(p)
+	p.oneOf("autopilot", c.Autopilot, apiv1.AutopilotSuggest, apiv1.AutopilotAct, apiv1.AutopilotOff)
 	if c.Redis != nil && c.TLS.Redis != nil && !c.Redis.usesTLS() && !c.jobsUseTLS() {
 		p.add("tls.redis", "has no effect, because no Redis URL starts with rediss://")
 	}

@@ -31,14 +31,17 @@ func Load(path string, adjust func(*Config) error) (*Config, error) {
 }
 
 // readFile stops just past maxFile.
-func readFile(path string) (data []byte, _ error) {
+func readFile(path string) ([]byte, error) { return ReadFile("the configuration", path, maxFile) }
+
+// ReadFile stops just past a limit, so that the caller can refuse a file that is over it.
+func ReadFile(what, path string, limit int64) (data []byte, _ error) {
 	f, err := os.Open(path)
 	if err == nil {
 		defer func() { _ = f.Close() }()
-		data, err = io.ReadAll(io.LimitReader(f, maxFile+1))
+		data, err = io.ReadAll(io.LimitReader(f, limit+1))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the configuration: %w", err)
+		return nil, fmt.Errorf("cannot read %s: %w", what, err)
 	}
 	return data, nil
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // Mistake is one thing wrong with a configuration.
@@ -92,8 +94,7 @@ func (p *problems) given(key string) bool { return p.lines[join(p.section, key)]
 
 func (p *problems) oneOf(key, value string, allowed ...string) {
 	if !slices.Contains(allowed, value) {
-		last := len(allowed) - 1
-		p.add(key, "must be %s or %s", strings.Join(allowed[:last], ", "), allowed[last])
+		p.add(key, "must be %s", english.WordSeries(allowed, "or"))
 	}
 }
 

@@ -4,8 +4,6 @@ import (
 	"regexp"
 	"strings"
 	"time"
-
-	"github.com/heatsink/heatsink/internal/throttler"
 )
 
 // Signal is a figure besides lag that a store is judged by.
@@ -22,7 +20,10 @@ type Signal struct {
 	Interval time.Duration `yaml:"interval"`
 }
 
-func (s *Signal) setDefaults() { s.On = throttler.OnPrimary }
+// onPrimary is the value of on that names no group.
+const onPrimary = "primary"
+
+func (s *Signal) setDefaults() { s.On = onPrimary }
 
 const minInterval = 20 * time.Millisecond
 
@@ -60,9 +61,9 @@ func (s *Signal) checkIn(store *Store, name string, p *problems) {
 	_, isGroup := store.AllGroups()[s.On]
 	switch storeType := store.StoreType(); {
 	case !s.Prometheus.IsZero():
-	case s.On == throttler.OnPrimary && store.Primary.IsZero():
+	case s.On == onPrimary && store.Primary.IsZero():
 		p.add("on", "the store has no primary to read this from; give it one, or set `on: replicas`")
-	case s.On != throttler.OnPrimary && !isGroup:
+	case s.On != onPrimary && !isGroup:
 		p.add("on", "must be primary, or a group that has replicas")
 	case s.Measure == "undo_backlog" && storeType != "mysql", s.Measure != "" && storeType == "redis":
 		p.add("measure", "a store of type %s has no such measure", storeType)

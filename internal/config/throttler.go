@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/throttler"
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // Throttler holds the throttler's top-level sections.
@@ -15,14 +15,15 @@ type Throttler struct {
 	Stores map[string]Store `yaml:"stores" reload:"live"`
 	Freno  Freno            `yaml:"freno"`
 
-	// FrenoStores are those of --freno-config.
-	FrenoStores map[string]throttler.StoreOptions `yaml:"-"`
+	// FrenoFile is the contents of --freno-config, and FrenoStores are the names of its clusters.
+	FrenoFile   []byte   `yaml:"-"`
+	FrenoStores []string `yaml:"-"`
 }
 
 func (t *Throttler) check(p *problems) {
 	for name := range t.Stores {
 		p.checkName(join("stores", name), name)
-		if _, twice := t.FrenoStores[name]; twice {
+		if slices.Contains(t.FrenoStores, name) {
 			p.add(join("stores", name), "is also a cluster in Freno's configuration")
 		}
 	}
@@ -149,7 +150,7 @@ func (s *Store) check(p *problems) {
 
 	for name, g := range s.Groups {
 		p.checkName(join("groups", name), name)
-		if name == MainGroup || name == throttler.OnPrimary {
+		if name == MainGroup || name == onPrimary {
 			p.add(join("groups", name), "that name is taken")
 		} else if g.empty() {
 			p.add(join("groups", name), "needs replicas or discover")
@@ -172,7 +173,7 @@ func (s *Store) check(p *problems) {
 	}
 	for name, app := range s.Apps {
 		key := join("apps", name)
-		if err := throttler.CheckAppName(name); err != nil {
+		if err := apiv1.CheckAppName(name); err != nil {
 			p.add(key, "%v", err)
 		}
 		if _, ok := groups[app.Group]; app.Group != "" && !ok {

@@ -48,9 +48,7 @@ func (c *Config) checkTokens(p *problems) {
 	for _, name := range slices.Sorted(maps.Keys(c.Tokens)) {
 		key, t := "tokens."+name, c.Tokens[name]
 		check(key+".token", t.Token)
-		if t.Role != RoleViewer && t.Role != RoleOperator {
-			p.add(key+".role", "must be %s or %s", RoleViewer, RoleOperator)
-		}
+		p.oneOf(key+".role", t.Role, RoleViewer, RoleOperator)
 		if name == "" || apiv1.Automatic(name) {
 			p.add(key, "needs another name: the history would take its acts for Heatsink's own")
 		}

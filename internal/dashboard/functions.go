@@ -52,6 +52,10 @@ func functions() template.FuncMap {
 		"awaitsPerson": human.AwaitsPerson,
 		"containment":  containment,
 		"matches":      human.Matches,
+		"sqlWho":       human.SQLWho,
+		"sqlState":     human.SQLState,
+		"waits":        human.Waits,
+		"seconds":      human.Seconds,
 		"exactly":      apiv1.ExactClass,
 
 		"first":   first,

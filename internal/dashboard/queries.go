@@ -51,18 +51,6 @@ func (v *view) Queries() reading[queriesPage] {
 	return readingOf(page, err)
 }
 
-// Who names whose work something is.
-func (queriesPage) Who(w apiv1.SQLWho) string { return human.SQLWho(w) }
-
-// State says what a session is doing.
-func (queriesPage) State(s apiv1.SQLSession) string { return human.SQLState(s) }
-
-// Waits says what a row's time goes on.
-func (queriesPage) Waits(row apiv1.SQLRow) string { return human.Waits(row) }
-
-// Age words a number of seconds.
-func (queriesPage) Age(seconds float64) string { return human.Seconds(seconds) }
-
 // Cancel fills in the form for a rule on someone's statements.
 func (p queriesPage) Cancel(w apiv1.SQLWho, idle bool) (string, error) {
 	if idle {

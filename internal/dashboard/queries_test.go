@@ -4,6 +4,8 @@ import (
 	"context"
 	"testing"
 
+	_ "github.com/jackc/pgx/v5/stdlib"
+
 	"github.com/heatsink/heatsink/test/testenv"
 )
 

@@ -56,6 +56,14 @@ func certsOf(cfg *config.Config, setting string) *config.ServerTLS {
 	return cfg.TLS.Listen
 }
 
+// Name returns the address that is bound, or "" for a nil port.
+func (p *Port) Name() string {
+	if p == nil {
+		return ""
+	}
+	return p.Addr().String()
+}
+
 // TLS returns what the port must be served with, or nil if it is plain.
 func (p *Port) TLS() *tls.Config {
 	if p.tls.Load() == nil {

@@ -17,8 +17,8 @@ import (
 const (
 	// shortList is the longest list that is read on the spot.
 	shortList = 10_000
-	// sampled is how many jobs of a longer one stand for all of it, until it has been counted.
-	sampled = 64 * firstStep
+	// sampledPages of a longer one stand for all of it, until it has been counted.
+	sampledPages = 64
 	// pagePause bounds what counting costs Redis, however many people ask: one page in this time.
 	pagePause = 3 * time.Millisecond
 	// tallyLife is how long the count of a list that has changed since is a better guess than a sample.
@@ -96,7 +96,7 @@ func (c *census) backlog(ctx, hurry context.Context, key string) (tally, error) 
 	}
 	last = c.latest(key)
 	if last == nil || time.Since(last.ended) > tallyLife {
-		return c.sample(ctx, key, n)
+		return c.sample(ctx, key, n, sampling{sampledPages, firstStep})
 	}
 	scaled := tally{map[jobs.Job]float64{}, last.oldest, last.of != now || last.estimated}
 	for j, count := range last.kinds {
@@ -118,7 +118,7 @@ func (c *census) request(key string) *recount {
 	if c.wanted[key] == nil {
 		c.wanted[key] = &recount{done: make(chan struct{})}
 	}
-	nudge(c.nudged)
+	clock.Nudge(c.nudged)
 	return c.wanted[key]
 }
 
@@ -193,19 +193,11 @@ func (c *census) count(ctx context.Context, key string, pause time.Duration) (ta
 	}
 }
 
-// sample estimates a list of n jobs from evenly spaced pages.
-func (c *census) sample(ctx context.Context, key string, n int) (tally, error) {
+// sample estimates a list of n jobs.
+func (c *census) sample(ctx context.Context, key string, n int, how sampling) (tally, error) {
 	t := newTally(true)
-	const pages = sampled / firstStep
-	for i := range pages {
-		at := n * i / pages
-		page, err := client.List(c.source.Ask(ctx, "LRANGE", key, at, at+firstStep-1))
-		if err != nil {
-			return t, err
-		}
-		c.add(t, key, at, page, float64(n)/sampled)
-	}
-	return t, nil
+	add := func(at int, page client.Args, weight float64) { c.add(t, key, at, page, weight) }
+	return t, c.source.sample(ctx, key, n, how, add)
 }
 
 // add counts a page of a list, which begins at a position from the left.

@@ -13,7 +13,7 @@ import (
 // old for it, or it would strand jobs where no live worker looks.
 func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 	if err := r.Validate(); err != nil {
-		return refusalError{err}
+		return ErrRefused.Of(err)
 	}
 	if err := e.checkVersion(ctx); err != nil {
 		return err

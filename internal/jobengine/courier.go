@@ -28,7 +28,7 @@ func (c *courier) step(ctx context.Context) (time.Duration, error) {
 	wait := c.pollEvery()
 	var failures error
 	for _, state := range states {
-		names, err := client.List(c.source.Ask(ctx, "SRANDMEMBER", c.keys.own+string(state), 64))
+		names, err := client.List(c.source.Ask(ctx, "SRANDMEMBER", c.keys.own+state, 64))
 		if err != nil {
 			return idle, err
 		}

@@ -26,8 +26,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
+	"github.com/heatsink/heatsink/internal/refusal"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -73,13 +75,9 @@ type Options struct {
 }
 
 // ErrRefused is matched by errors that are the caller's to put right.
-var ErrRefused = errors.New("refused")
+var ErrRefused = refusal.Kind("refused")
 
-type refusalError struct{ error }
-
-func (refusalError) Is(target error) bool { return target == ErrRefused }
-
-func refuse(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
+func refuse(format string, args ...any) error { return ErrRefused.Errorf(format, args...) }
 
 // An Engine is job control for one Redis, and a stage of the proxy before it.
 type Engine struct {
@@ -226,11 +224,7 @@ func (e *Engine) loop(what string, nudged <-chan struct{}, step func(context.Con
 					e.log.Warn("job control will try again", "to", what, "error", err)
 				}
 			}
-			select {
-			case <-time.After(wait):
-			case <-wake:
-			case <-e.life.Done():
-			}
+			_ = clock.SleepOr(e.life, wait, wake)
 		}
 	})
 }
@@ -248,21 +242,14 @@ func (e *Engine) pollEvery() time.Duration {
 	return alert
 }
 
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // announce wakes the loops that have work from a plan that has run.
 func (e *Engine) announce(p *plan) {
 	for _, to := range p.to {
 		switch {
 		case to.gate != "":
-			nudge(e.released)
+			clock.Nudge(e.released)
 		case to.held:
-			nudge(e.carried)
+			clock.Nudge(e.carried)
 		}
 	}
 }

@@ -139,12 +139,7 @@ func (d *dealer) ask(ctx context.Context, op, list string, args ...any) (resp.Ra
 
 // shared returns the lists that have lanes.
 func (d *dealer) shared(ctx context.Context) ([]string, error) {
-	names, err := client.List(d.source.Ask(ctx, "HVALS", d.keys.own+"shared"))
-	lists := make([]string, len(names))
-	for i, name := range names {
-		lists[i] = string(name)
-	}
-	return lists, err
+	return client.Strings(d.source.Ask(ctx, "HVALS", d.keys.own+"shared"))
 }
 
 // fairLists returns the lists that the rules make fair.
@@ -239,14 +234,14 @@ func (d *dealer) intake(ctx context.Context, list string, swept bool) (more bool
 			return false, err
 		}
 		trailer := make(client.Args, 0, 2*len(lanes))
-		// If the rule ended before the next look, fetches would stop dealing, and pop the inbox ahead of the lanes.
-		if known := *d.known.Load(); !slices.Contains(known, list) {
-			d.known.Store(new(append(slices.Clip(known), list)))
-		}
 		for i, name := range lanes {
 			// Times that differ keep the order of arrival.
 			last = max(last+1, d.arrival(list, payloads[i], length-1-i, hadLanes && length <= stepJobs).UnixMicro())
 			trailer = append(trailer, []byte(name), strconv.AppendInt(nil, last, 10))
+		}
+		// If the rule ended before the next look, fetches would stop dealing, and pop the inbox ahead of the lanes.
+		if known := *d.known.Load(); !slices.Contains(known, list) {
+			d.known.Store(new(append(slices.Clip(known), list)))
 		}
 		moved, err := client.Int(d.run(ctx, "intake", list, list, p.args(), trailer))
 		d.announce(p)

@@ -82,8 +82,13 @@ func (e *Engine) rerouter(l Location) *jobs.Rule {
 
 func (e *Engine) findQueued(ctx context.Context, on *Redis, id string) (found []Location, _ error) {
 	lists, err := e.queueLists(ctx, on)
-	if err == nil && lists != nil && on == e.source {
-		err = e.dealer.laneLists(ctx, lists)
+	if err == nil && on == e.source {
+		err = e.dealer.eachShared(ctx, func(list string, lanes []laneStock) error {
+			for _, lane := range lanes {
+				lists[lane.key] = list
+			}
+			return nil
+		})
 	}
 	for key, queue := range lists {
 		err = errors.Join(err, on.walk(ctx, key, func(page client.Args) bool {

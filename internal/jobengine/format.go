@@ -52,7 +52,7 @@ func (k keys) aside(queue string) string { return k.own + "aside:" + queue }
 func (k keys) paced(queue string) string { return k.own + "paced:" + queue }
 
 // A State says where a job is.
-type State string
+type State = string
 
 // The states of held jobs.
 const (
@@ -84,7 +84,7 @@ type bin struct {
 
 func (b bin) name() string {
 	j := b.job
-	name := joinName(string(b.state), string(b.action), b.rule, b.lane, b.system, j.Queue, j.Class, j.Tenant)
+	name := joinName(b.state, string(b.action), b.rule, b.lane, b.system, j.Queue, j.Class, j.Tenant)
 	if j.Priority != "" || j.Due != 0 {
 		name += "/" + joinName(j.Priority, strconv.FormatInt(j.Due, 10))
 	}

@@ -27,11 +27,11 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-func (c counts) wait() time.Duration {
+func (c counts) waitSeconds() float64 {
 	if c.oldest.IsZero() {
 		return 0
 	}
-	return time.Since(c.oldest)
+	return time.Since(c.oldest).Seconds()
 }
 
 // addTo adds the tally of a list, or of a lane whose oldest job is known, to a survey.
@@ -50,29 +50,19 @@ func (t tally) addTo(all map[jobs.Job]counts, list string, oldest time.Time) {
 // so many of each queue's lanes, and reads the oldest jobs of the others.
 func (e *Engine) surveyLanes(
 	ctx, hurry context.Context, all map[jobs.Job]counts, counted int,
-) (estimated bool, _ error) {
-	if e.lists == nil {
-		return false, nil
-	}
-	shared, err := e.dealer.shared(ctx)
-	for _, list := range shared {
-		lanes, err := e.dealer.lanes(ctx, list)
-		if err != nil {
-			return false, err
-		}
+) (estimated bool, err error) {
+	err = e.dealer.eachShared(ctx, func(list string, lanes []laneStock) error {
 		for n := 0; n < counted && len(lanes) > 0 && lanes[0].count > laneSample; n++ {
 			t, err := e.census.backlog(ctx, hurry, lanes[0].key)
 			if err != nil {
-				return false, err
+				return err
 			}
 			t.addTo(all, list, lanes[0].oldest)
 			estimated, lanes = estimated || t.estimated, lanes[1:]
 		}
 		estimated = estimated || len(lanes) > 0 && lanes[0].count > laneSample
-		if err := e.sampleLanes(ctx, all, list, lanes); err != nil {
-			return false, err
-		}
-	}
+		return e.sampleLanes(ctx, all, list, lanes)
+	})
 	return estimated, err
 }
 
@@ -98,15 +88,7 @@ func (e *Engine) sampleLanes(ctx context.Context, all map[jobs.Job]counts, list 
 
 // glanceLanes is surveyLanes at a bounded cost. The jobs of short lanes may be listed with no tenant.
 func (e *Engine) glanceLanes(ctx context.Context, all map[jobs.Job]counts) error {
-	if e.lists == nil {
-		return nil
-	}
-	shared, err := e.dealer.shared(ctx)
-	for _, list := range shared {
-		lanes, err := e.dealer.lanes(ctx, list)
-		if err != nil {
-			return err
-		}
+	return e.dealer.eachShared(ctx, func(list string, lanes []laneStock) error {
 		longest, rest := lanes[:min(len(lanes), mostGlanced)], lanes[min(len(lanes), mostGlanced):]
 		var standIns []laneStock
 		for some := range slices.Chunk(rest, len(rest)/mostGlanced+1) {
@@ -117,16 +99,13 @@ func (e *Engine) glanceLanes(ctx context.Context, all map[jobs.Job]counts) error
 			standIns = append(standIns, standIn)
 		}
 		others := map[jobs.Job]counts{}
-		err = errors.Join(e.sampleLanes(ctx, all, list, longest), e.sampleLanes(ctx, others, list, standIns))
-		if err != nil {
-			return err
-		}
+		err := errors.Join(e.sampleLanes(ctx, all, list, longest), e.sampleLanes(ctx, others, list, standIns))
 		for j, c := range others {
 			j.Tenant = ""
 			all[j] = all[j].plus(c)
 		}
-	}
-	return err
+		return err
+	})
 }
 
 // Glance is Top's rates, backlogs and waits, in no order. It reads only samples, so it can be asked for often.
@@ -143,10 +122,7 @@ func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
 		if err != nil {
 			return nil, err
 		}
-		t := newTally(true)
-		err = e.watcher.sampleOf(ctx, key, length, func(at int, page client.Args, weight float64) {
-			e.census.add(t, key, at, page, weight)
-		})
+		t, err := e.census.sample(ctx, key, length, sampling{samplePages, samplePage})
 		if err != nil {
 			return nil, err
 		}
@@ -156,7 +132,8 @@ func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
 	loads := make([]Load, 0, len(all))
 	for j, c := range all {
 		loads = append(loads, Load{
-			Class: j.Class, Tenant: j.Tenant, Rate: c.rate, Backlog: int64(c.backlog + 0.5), Wait: c.wait(),
+			Class: j.Class, Tenant: j.Tenant, Rate: c.rate,
+			Backlog: int64(c.backlog + 0.5), WaitSeconds: c.waitSeconds(),
 		})
 	}
 	return loads, err

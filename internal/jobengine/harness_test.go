@@ -207,7 +207,7 @@ func (n *node) held(state jobengine.State) (count int) {
 
 func (n *node) awaitHeld(state jobengine.State, want int) {
 	n.t.Helper()
-	await(n.t, "the number of jobs "+string(state), want, func() int { return n.held(state) })
+	await(n.t, "the number of jobs "+state, want, func() int { return n.held(state) })
 }
 
 func (n *node) awaitBlocked(want int) {

@@ -7,37 +7,26 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// A Filter selects held jobs. A field that is empty selects all.
-type Filter struct {
-	Class               string // a name or a pattern
-	Tenant, Queue, Rule string
-	NoTenant            bool // only jobs that have none
-	State               State
-}
+type (
+	// A Filter selects held jobs. A field that is empty selects all.
+	Filter = apiv1.JobFilter
+	// A Group is held jobs of one kind.
+	Group = apiv1.HeldGroup
+)
 
-func (f Filter) asRule() jobs.Rule {
+func ruleOf(f Filter) jobs.Rule {
 	return jobs.Rule{
 		Action: jobs.Quarantine, Class: f.Class, Tenant: f.Tenant, NoTenant: f.NoTenant, Queue: f.Queue, All: true,
 	}
 }
 
-func (f Filter) selects(state State, rule string, j jobs.Job) bool {
-	return (f.State == "" || f.State == state) && (f.Rule == "" || f.Rule == rule) && f.asRule().Matches(j)
-}
-
-// A Group is held jobs of one kind.
-type Group struct {
-	State                State
-	Action               jobs.Action
-	Rule, System         string
-	Queue, Class, Tenant string
-	Count                int64
-	Oldest               time.Time
-	Separate             bool // in the separate quarantine
+func selects(f Filter, state State, rule string, j jobs.Job) bool {
+	return (f.State == "" || f.State == state) && (f.Rule == "" || f.Rule == rule) && ruleOf(f).Matches(j)
 }
 
 // A stock is a bin on a server.
@@ -51,8 +40,8 @@ type stock struct {
 // stocks returns the bins that a filter selects, those of the separate quarantine
 // first. With an error, it returns those that it could find.
 func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) {
-	if err := f.asRule().Validate(); err != nil {
-		return nil, refusalError{err}
+	if err := ruleOf(f).Validate(); err != nil {
+		return nil, ErrRefused.Of(err)
 	}
 	states := []State{Quarantined, Parked, Outbound}
 	if f.State != "" {
@@ -63,14 +52,14 @@ func (e *Engine) stocks(ctx context.Context, f Filter) (all []stock, err error) 
 	}
 	gather := func(on *Redis, state State) error {
 		seen := map[bin]bool{}
-		return on.Scan(ctx, "SSCAN", e.keys.own+string(state), "*", func(names client.Args) error {
+		return on.Scan(ctx, "SSCAN", e.keys.own+state, "*", func(names client.Args) error {
 			var (
 				bins []bin
 				keys client.Args
 			)
 			for _, name := range names {
 				b, ok := parseBin(name)
-				if ok && !seen[b] && f.selects(state, b.rule, b.job) {
+				if ok && !seen[b] && selects(f, state, b.rule, b.job) {
 					seen[b], bins, keys = true, append(bins, b), keys.And(e.keys.bin(b).key)
 				}
 			}
@@ -116,9 +105,7 @@ func combine(stocks []stock) (sums []stock) {
 			continue
 		}
 		sums[i].count += s.count
-		if s.oldest.Before(sums[i].oldest) {
-			sums[i].oldest = s.oldest
-		}
+		sums[i].oldest = earlier(sums[i].oldest, s.oldest)
 	}
 	return sums
 }
@@ -129,19 +116,15 @@ func (e *Engine) Held(ctx context.Context, f Filter) ([]Group, error) {
 	stocks, err := e.stocks(ctx, f)
 	stocks = combine(stocks)
 	slices.SortFunc(stocks, func(a, b stock) int {
-		if a.count != b.count {
-			return cmp.Compare(b.count, a.count)
-		}
-		return cmp.Or(
-			cmp.Compare(a.job.Class, b.job.Class), cmp.Compare(a.job.Tenant, b.job.Tenant), a.oldest.Compare(b.oldest),
-		)
+		return cmp.Or(cmp.Compare(b.count, a.count),
+			cmp.Compare(a.job.Class, b.job.Class), cmp.Compare(a.job.Tenant, b.job.Tenant), a.oldest.Compare(b.oldest))
 	})
 	groups := make([]Group, len(stocks))
 	for i, s := range stocks {
 		groups[i] = Group{
-			State: s.state, Action: s.action, Rule: s.rule, System: s.system,
+			State: s.state, Action: string(s.action), Rule: s.rule,
 			Queue: s.job.Queue, Class: s.job.Class, Tenant: s.job.Tenant,
-			Count: s.count, Oldest: s.oldest, Separate: s.on != e.source,
+			Count: s.count, Oldest: s.oldest.UTC(), Separate: s.on != e.source,
 		}
 	}
 	return groups, err

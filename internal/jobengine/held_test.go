@@ -154,8 +154,8 @@ func TestHeldFormatVersion1(t *testing.T) {
 	groups := must(n.Held(t.Context(), jobengine.Filter{}))
 	equal(t, "the number of groups", len(groups), 1)
 	equal(t, "the group", groups[0], jobengine.Group{
-		State: jobengine.Quarantined, Action: jobs.Quarantine, Rule: "r1", System: "sidekiq",
-		Queue: "default", Class: "Shop::Sync", Tenant: "a/b c", Count: 2, Oldest: time.UnixMilli(1798212887000),
+		State: jobengine.Quarantined, Action: "quarantine", Rule: "r1",
+		Queue: "default", Class: "Shop::Sync", Tenant: "a/b c", Count: 2, Oldest: time.UnixMilli(1798212887000).UTC(),
 	})
 	n.rule()
 	must(n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil))

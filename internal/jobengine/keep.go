@@ -5,11 +5,11 @@ import (
 	"errors"
 	"maps"
 	"math"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 )
 
@@ -63,7 +63,7 @@ func (t Ticket) Settle(arrived bool) {
 	case !arrived:
 		delete(k.out, t.number)
 		k.dropped = true
-		nudge(k.nudged)
+		clock.Nudge(k.nudged)
 	case len(t.copies) == 0:
 		delete(k.out, t.number)
 	default:
@@ -141,12 +141,7 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 
 // stamps returns the stamp of each node that has copies.
 func (k *keeper) stamps(ctx context.Context) (map[string]string, error) {
-	pairs, err := client.List(k.source.Ask(ctx, "HGETALL", k.keys.own+"takers"))
-	stamps := map[string]string{}
-	for pair := range slices.Chunk(pairs, 2) {
-		stamps[string(pair[0])] = string(pair[1])
-	}
-	return stamps, err
+	return client.Hash(k.source.Ask(ctx, "HGETALL", k.keys.own+"takers"))
 }
 
 // reclaim settles this node's copies, and renews its stamp.

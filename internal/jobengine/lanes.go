@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/jobs"
@@ -71,16 +72,19 @@ func (d *dealer) lanes(ctx context.Context, list string) (all []laneStock, err e
 	return all, err
 }
 
-// laneLists adds the key of every lane to those of queueLists.
-func (d *dealer) laneLists(ctx context.Context, lists map[string]string) error {
+// eachShared shows the lanes of each list that has any.
+func (d *dealer) eachShared(ctx context.Context, visit func(list string, lanes []laneStock) error) error {
+	if d.lists == nil {
+		return nil
+	}
 	shared, err := d.shared(ctx)
 	for _, list := range shared {
 		lanes, err := d.lanes(ctx, list)
+		if err == nil {
+			err = visit(list, lanes)
+		}
 		if err != nil {
 			return err
-		}
-		for _, lane := range lanes {
-			lists[lane.key] = list
 		}
 	}
 	return err
@@ -127,7 +131,7 @@ func (s *sweeper) sweepLanes(ctx context.Context, list string, rules *ruleBook) 
 		more, err = s.dealer.intake(ctx, list, true)
 	}
 	s.finish(list, rules)
-	nudge(s.dealer.nudged)
+	clock.Nudge(s.dealer.nudged)
 	return true, err
 }
 

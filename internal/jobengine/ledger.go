@@ -3,6 +3,7 @@ package jobengine
 import (
 	"context"
 	"crypto/rand"
+	"maps"
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -49,10 +50,7 @@ func (e *Engine) AmendLedger(ctx context.Context, changes Ledger) error {
 	if len(changes.Rules)+len(changes.Ended) == 0 {
 		return nil
 	}
-	args := client.Args{}.And(rand.Text(), len(changes.Ended))
-	for id := range changes.Ended {
-		args = args.And(id)
-	}
+	args := client.Args{}.And(rand.Text(), len(changes.Ended), slices.Collect(maps.Keys(changes.Ended)))
 	for id, record := range changes.Rules {
 		args = args.And(id, record)
 	}

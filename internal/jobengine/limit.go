@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -45,7 +46,7 @@ func limitArgs(r *jobs.Rule, gate string) client.Args {
 func (e *Engine) start(
 	ctx context.Context, r *jobs.Rule, j jobs.Job, id, lease string, life time.Duration,
 ) (bool, error) {
-	defer nudge(e.released)
+	defer clock.Nudge(e.released)
 	if e.rules.Load().shellOf(j.Tenant) != nil {
 		return false, nil // Its turn takes it to the shell.
 	}
@@ -113,7 +114,7 @@ func (e *Engine) followHeartbeats(ctx context.Context) (time.Duration, error) {
 func (e *Engine) lease(ctx context.Context, gate, holder string, life time.Duration) (bool, error) {
 	n, err := client.Int(e.source.run(ctx, "lease", gate, holder, life.Milliseconds()))
 	if life == 0 {
-		nudge(e.released)
+		clock.Nudge(e.released)
 	}
 	return n == 1, err
 }

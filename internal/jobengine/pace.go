@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -23,7 +24,7 @@ const firstRate = 0.5
 
 // SetPace changes an adaptive limit's pace, for all nodes.
 func (e *Engine) SetPace(ctx context.Context, rule string, pace Pace) error {
-	defer nudge(e.repaced)
+	defer clock.Nudge(e.repaced)
 	record, err := json.Marshal(pace)
 	if err == nil {
 		_, err = e.source.run(ctx, "pace", rule, record)

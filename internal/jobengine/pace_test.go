@@ -44,7 +44,7 @@ func TestTopRanksByTheWorkersHeld(t *testing.T) {
 	top := must(n.Top(t.Context()))
 	equal(t, "the order", fmt.Sprintln(top[0].Tenant, top[1].Tenant, top[2].Tenant), "hog busy chance\n")
 	equal(t, "running", top[0].Running, 3)
-	equal(t, "the oldest", top[0].Oldest.Truncate(time.Minute), 3*time.Minute)
+	equal(t, "the oldest", (time.Duration(top[0].OldestSeconds) * time.Second).Truncate(time.Minute), 3*time.Minute)
 
 	waiting, _, err := n.Waiting(t.Context())
 	equal(t, "the error", err, nil)

@@ -36,7 +36,7 @@ func (k keys) toAside(queue string) place {
 
 func (k keys) bin(b bin) place {
 	name := b.name()
-	return place{key: k.own + "bin:" + name, index: k.own + string(b.state), name: name, gate: b.gate(), held: true}
+	return place{key: k.own + "bin:" + name, index: k.own + b.state, name: name, gate: b.gate(), held: true}
 }
 
 // listed reports whether the engine can itself put a system's jobs in their queues.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -16,7 +17,7 @@ import (
 // Leave the map unchanged from then on.
 func (e *Engine) SetWeights(byTenant map[string]float64) {
 	e.dealer.weights.Store(&byTenant)
-	nudge(e.dealer.priced)
+	clock.Nudge(e.dealer.priced)
 }
 
 // lengths learns how long each lane's jobs take. Workers never say that, but their heartbeats show

@@ -3,6 +3,7 @@ package jobengine
 import (
 	"context"
 	_ "embed"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -68,12 +69,7 @@ func (s *Redis) ask(ctx context.Context, op string, args ...any) (resp.Raw, erro
 
 // Members returns the members of a set.
 func (s *Redis) Members(ctx context.Context, key string) ([]string, error) {
-	members, err := client.List(s.Ask(ctx, "SMEMBERS", key))
-	names := make([]string, len(members))
-	for i, m := range members {
-		names[i] = string(m)
-	}
-	return names, err
+	return client.Strings(s.Ask(ctx, "SMEMBERS", key))
 }
 
 // Scan runs SSCAN, ZSCAN or HSCAN to the end.
@@ -110,6 +106,30 @@ func (s *Redis) peek(ctx context.Context, key string, n int) (client.Args, error
 	entries, err := client.List(s.Ask(ctx, "LRANGE", key, -n, -1))
 	slices.Reverse(entries)
 	return entries, err
+}
+
+// A sampling is so many pages of a size, from all over a list.
+type sampling struct{ pages, size int }
+
+// sample shows each page with its position, and how many jobs each of its own stands for. The last has the oldest jobs.
+func (s *Redis) sample(
+	ctx context.Context, key string, length int, how sampling, visit func(at int, page client.Args, weight float64),
+) error {
+	pages := min(how.pages, (length+how.size-1)/how.size)
+	for i := range pages {
+		first, end := length*i/pages, length*(i+1)/pages
+		n := min(end-first, how.size)
+		at := end - n
+		if i < pages-1 {
+			at -= rand.N(at - first + 1)
+		}
+		page, err := client.List(s.Ask(ctx, "LRANGE", key, at, at+n-1))
+		if err != nil {
+			return err
+		}
+		visit(at, page, float64(end-first)/float64(n))
+	}
+	return nil
 }
 
 // walk shows a list page by page, newest first, while visit returns true. Pushes

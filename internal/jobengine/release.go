@@ -69,7 +69,7 @@ func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
 			}
 		}
 	}
-	return r.source.Scan(ctx, "SSCAN", r.keys.own+string(Parked), "*", func(names client.Args) error {
+	return r.source.Scan(ctx, "SSCAN", r.keys.own+Parked, "*", func(names client.Args) error {
 		var args client.Args
 		for _, name := range names {
 			if b, ok := parseBin(name); ok {

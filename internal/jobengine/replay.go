@@ -8,17 +8,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// Progress is how far long work has come.
-type Progress struct {
-	Done, Total int64
-	// Skipped jobs are not in Total: a quarantine rule still matches them.
-	Skipped int64
-}
+// Progress is how far long work has come. Skipped jobs are not in Total: a quarantine rule still matches them.
+type Progress = apiv1.JobProgress
 
 // A task is long work on held jobs. It keeps no state in Redis: what is still held
 // is what remains to be done.

@@ -34,7 +34,7 @@ type Replaying struct {
 
 // Covers reports whether a group's jobs are among those of the replay.
 func (r Replaying) Covers(g Group) bool {
-	return r.Filter.selects(g.State, g.Rule, jobs.Job{Class: g.Class, Tenant: g.Tenant, Queue: g.Queue})
+	return selects(r.Filter, g.State, g.Rule, jobs.Job{Class: g.Class, Tenant: g.Tenant, Queue: g.Queue})
 }
 
 // Replays lists the fleet's replays.
@@ -106,7 +106,7 @@ func (t *task) awaitRivals(ctx context.Context, me *Replaying) error {
 		}
 		rivals, err := t.Replays(ctx)
 		rivals = slices.DeleteFunc(rivals, func(r Replaying) bool {
-			shared := func(s stock) bool { return r.Filter.selects(s.state, s.rule, s.job) }
+			shared := func(s stock) bool { return selects(r.Filter, s.state, s.rule, s.job) }
 			return r.ID == me.ID || !slices.ContainsFunc(stocks, shared)
 		})
 		if err != nil || len(rivals) == 0 {

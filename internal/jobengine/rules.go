@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -108,12 +109,12 @@ func (e *Engine) revise(change func(*ruleBook)) {
 	next.fair = fairRules(next.Set)
 	e.strays.noteEnded(old, next)
 	e.rules.Store(next)
-	nudge(e.sweeper.nudged)
-	nudge(e.dealer.nudged)
-	nudge(e.dealer.priced)
-	nudge(e.released)
-	nudge(e.carried)
-	nudge(e.repaced)
+	clock.Nudge(e.sweeper.nudged)
+	clock.Nudge(e.dealer.nudged)
+	clock.Nudge(e.dealer.priced)
+	clock.Nudge(e.released)
+	clock.Nudge(e.carried)
+	clock.Nudge(e.repaced)
 }
 
 // Retarget checks new paths to tenants, and returns what puts them in force. Held jobs keep

@@ -2,6 +2,7 @@ package jobengine
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,10 +46,7 @@ func (e *Engine) shareSightings(ctx context.Context) error {
 	if len(unsent) == 0 {
 		return nil
 	}
-	var facts client.Args
-	for fact := range unsent {
-		facts = facts.And(fact)
-	}
+	facts := slices.Collect(maps.Keys(unsent))
 	_, err := e.source.ask(ctx, "saw", maxSightings, sightingLife.Milliseconds(), facts)
 	return err
 }

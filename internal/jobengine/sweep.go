@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -67,7 +68,7 @@ func (s *sweeper) request(queue string) {
 	defer s.mu.Unlock()
 	if !s.requested[queue] {
 		s.requested[queue] = true
-		nudge(s.nudged)
+		clock.Nudge(s.nudged)
 	}
 }
 

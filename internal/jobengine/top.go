@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -186,21 +187,8 @@ func (e *Engine) survey(ctx context.Context, exact bool) (all map[jobs.Job]count
 	return all, estimated || sampled, err
 }
 
-// A Load is what one class of one tenant asks of the workers.
-type Load struct {
-	Class, Tenant string
-	Rate          float64 // enqueues a second, over the last 5 to 10 seconds
-	// Enqueued and Failures are for the last minute, on all nodes.
-	Enqueued, Failures int64
-	Backlog, Held      int64
-	// Wait is how long the oldest job of the backlog has waited.
-	Wait time.Duration
-	// Estimated says that Backlog is, because a long queue is still being counted.
-	Estimated bool
-	// Running is as of the workers' last heartbeats, and Oldest how long ago the first of those started.
-	Running int64
-	Oldest  time.Duration
-}
+// A Load is what one class of one tenant asks of the workers. Its rate is over the last 5 to 10 seconds.
+type Load = apiv1.JobLoad
 
 // Top returns the loads, by the workers that they hold, and then by the sum of enqueues, failures and backlog.
 // Held leaves out a quarantine that is down.
@@ -211,7 +199,7 @@ func (e *Engine) Top(ctx context.Context) ([]Load, error) {
 // DryRun is Top for the jobs that a rule would match, with every queued job counted.
 func (e *Engine) DryRun(ctx context.Context, r jobs.Rule) ([]Load, error) {
 	if err := r.Validate(); err != nil {
-		return nil, refusalError{err}
+		return nil, ErrRefused.Of(err)
 	}
 	return e.loads(ctx, r, true)
 }
@@ -238,7 +226,7 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 			l := of(j)
 			l.Rate, l.Enqueued, l.Failures = l.Rate+c.rate, l.Enqueued+c.enqueued, l.Failures+c.failures
 			backlogs[l] += c.backlog
-			l.Wait = max(l.Wait, c.wait())
+			l.WaitSeconds = max(l.WaitSeconds, c.waitSeconds())
 		}
 	}
 	stocks, _ := e.stocks(ctx, Filter{Class: r.Class, Tenant: r.Tenant, NoTenant: r.NoTenant, Queue: r.Queue})
@@ -247,7 +235,7 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 	}
 	for _, at := range running {
 		if r.Matches(at.Job) {
-			of(at.Job).addRunning(at.Since)
+			addRunning(of(at.Job), at.Since)
 		}
 	}
 	loads := make([]Load, 0, len(sums))
@@ -259,23 +247,23 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 	return loads, nil
 }
 
-func (l *Load) addRunning(since time.Time) {
+func addRunning(l *Load, since time.Time) {
 	l.Running++
 	if !since.IsZero() {
-		l.Oldest = max(l.Oldest, time.Since(since))
+		l.OldestSeconds = max(l.OldestSeconds, time.Since(since).Round(time.Second).Seconds())
 	}
 }
 
-// workers is how many the jobs hold. A heartbeat may catch any one short job by chance.
-func (l Load) workers() int64 {
-	if l.Running == 1 && l.Oldest < 10*time.Second {
+// workersOf is how many the jobs hold. A heartbeat may catch any one short job by chance.
+func workersOf(l Load) int64 {
+	if l.Running == 1 && l.OldestSeconds < 10 {
 		return 0
 	}
 	return l.Running
 }
 
 func heavierFirst(a, b Load) int {
-	return cmp.Or(cmp.Compare(b.workers(), a.workers()),
+	return cmp.Or(cmp.Compare(workersOf(b), workersOf(a)),
 		cmp.Compare(b.Enqueued+b.Failures+b.Backlog, a.Enqueued+a.Failures+a.Backlog),
 		cmp.Compare(b.Held, a.Held), cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant))
 }

@@ -170,13 +170,14 @@ func TestAQueuesDepthAndWaitAreTheSameOnceItIsFair(t *testing.T) {
 			awaitTakenIn(t, n.redis, "default")
 			await(t, "the depth", 302, func() int { return state().Depth })
 			top := must(n.Top(t.Context()))
-			for what, wait := range map[string]time.Duration{"the queue": state().Wait, "old": top[0].Wait} {
+			oldest := time.Duration(top[0].WaitSeconds * float64(time.Second))
+			for what, wait := range map[string]time.Duration{"the queue": state().Wait, "old": oldest} {
 				if wait < c.least || wait > c.least+2*testenv.Patience {
 					t.Errorf("the wait of %s is %v, want just over %v", what, wait, c.least)
 				}
 			}
-			if top[1].Wait >= top[0].Wait {
-				t.Errorf("the new jobs have waited %v, and the old %v", top[1].Wait, top[0].Wait)
+			if top[1].WaitSeconds >= top[0].WaitSeconds {
+				t.Errorf("the new jobs have waited %v, and the old %v", top[1].WaitSeconds, top[0].WaitSeconds)
 			}
 		})
 	}

@@ -2,6 +2,7 @@ package jobengine
 
 import (
 	"context"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
@@ -15,32 +16,24 @@ func (e *Engine) Waiting(ctx context.Context) (waiting map[jobs.Job]float64, cal
 		return nil, 0, err
 	}
 	const mostPages = 4
-	waiting = map[jobs.Job]float64{}
-	for key := range lists {
+	all := map[jobs.Job]counts{}
+	for key, queue := range lists {
 		n, err := client.Int(e.source.Ask(ctx, "LLEN", key))
 		if err != nil {
 			return nil, calls, err
 		}
-		pages := min(mostPages, (n+firstStep-1)/firstStep)
-		calls += 1 + pages
-		for i := range pages {
-			from, to := n*i/pages, n*(i+1)/pages
-			size := min(to-from, firstStep)
-			page, err := client.List(e.source.Ask(ctx, "LRANGE", key, from, from+size-1))
-			if err != nil {
-				return nil, calls, err
-			}
-			for _, payload := range page {
-				if j, ok := e.lists.Parse(payload); ok {
-					waiting[detach(jobs.Job{Class: j.Class, Tenant: j.Tenant})] += float64(to-from) / float64(size)
-				}
-			}
+		calls += 1 + min(mostPages, (n+firstStep-1)/firstStep)
+		t, err := e.census.sample(ctx, key, n, sampling{mostPages, firstStep})
+		if err != nil {
+			return nil, calls, err
 		}
+		t.addTo(all, queue, time.Time{})
 	}
-	inLanes := map[jobs.Job]counts{}
-	err = e.glanceLanes(ctx, inLanes)
-	for j, c := range inLanes {
+	inLists := len(all)
+	err = e.glanceLanes(ctx, all)
+	waiting = map[jobs.Job]float64{}
+	for j, c := range all {
 		waiting[jobs.Job{Class: j.Class, Tenant: j.Tenant}] += c.backlog
 	}
-	return waiting, calls + 1 + len(inLanes)/laneSample, err
+	return waiting, calls + 1 + (len(all)-inLists)/laneSample, err
 }

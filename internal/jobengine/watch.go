@@ -3,7 +3,6 @@ package jobengine
 import (
 	"context"
 	_ "embed"
-	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -240,7 +239,7 @@ func (w *watcher) examine(ctx context.Context, list string, was, l *watched) (er
 		}
 	}
 	key, at := w.toQueue(list).key, 0
-	err = w.sampleOf(ctx, key, l.length, count)
+	err = w.source.sample(ctx, key, l.length, sampling{samplePages, samplePage}, count)
 	if err == nil && gained > 0 && l.length > samplePages*samplePage {
 		// A few jobs behind a flood would seldom be in a sample, so the newest are read too.
 		err = w.source.walk(ctx, key, func(page client.Args) bool {
@@ -266,28 +265,6 @@ func (w *watcher) served(ctx context.Context, l *watched) bool {
 		}
 	}
 	return time.Since(l.alive) <= trusted
-}
-
-// sampleOf shows pages from all over a list, each with its position and how many jobs each of its own stands for.
-// The last has the oldest jobs.
-func (w *watcher) sampleOf(
-	ctx context.Context, key string, length int, visit func(at int, page client.Args, weight float64),
-) error {
-	pages := min(samplePages, (length+samplePage-1)/samplePage)
-	for i := range pages {
-		first, end := length*i/pages, length*(i+1)/pages
-		n := min(end-first, samplePage)
-		at := end - n
-		if i < pages-1 {
-			at -= rand.N(at - first + 1)
-		}
-		page, err := client.List(w.source.Ask(ctx, "LRANGE", key, at, at+n-1))
-		if err != nil {
-			return err
-		}
-		visit(at, page, float64(end-first)/float64(n))
-	}
-	return nil
 }
 
 // usual counts a queue's enqueues of the last minute, but for those of the last 5 to 10 seconds.

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 const (
@@ -99,9 +101,7 @@ func (w *Writer[B]) flush(ctx context.Context, b *Batch) bool {
 		if err == nil || fenced {
 			return !fenced
 		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2)):
-		case <-ctx.Done():
+		if clock.Sleep(ctx, pause/2+rand.N(pause/2)) != nil {
 			return false
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // The errors that package counter exports.
@@ -188,18 +190,10 @@ func (w *Writer[B]) update(change func()) {
 
 // bound keeps a caller with no deadline from waiting for ever.
 func (w *Writer[B]) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, w.maxDelay)
+	return clock.Within(ctx, w.maxDelay)
 }
 
-func (w *Writer[B]) hurry() {
-	select {
-	case w.kick <- struct{}{}:
-	default:
-	}
-}
+func (w *Writer[B]) hurry() { clock.Nudge(w.kick) }
 
 // Wait has b flushed without delay, and waits until it is stored.
 func (w *Writer[B]) Wait(ctx context.Context, b *Batch) error {

@@ -3,12 +3,12 @@ package throttler
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/throttler/pace"
 )
 
@@ -86,7 +86,7 @@ func figure(value float64) string {
 var ErrNoStore = errors.New("there is no store")
 
 func (t *Throttler) noSuchStore(name string) error {
-	names := slices.Sorted(maps.Keys(*t.stores.Load()))
+	names := t.Names()
 	if len(names) == 0 {
 		return fmt.Errorf("%w %.100q; this server has none configured", ErrNoStore, name)
 	}
@@ -102,7 +102,7 @@ const (
 
 // Check answers a request at once. It fails only for a bad app name or with [ErrNoStore].
 func (t *Throttler) Check(req Request) (Verdict, error) {
-	if err := CheckAppName(req.App); err != nil {
+	if err := apiv1.CheckAppName(req.App); err != nil {
 		return Verdict{}, err
 	}
 	denied := t.rules.Load().denies(req.App, req.Store)

@@ -7,27 +7,9 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
-
-// MaxAppName is the length in bytes of the longest app name.
-const MaxAppName = 128
-
-// CheckAppName says what is wrong with an app's name, if anything.
-func CheckAppName(name string) error {
-	switch {
-	case name == "":
-		return errors.New("no app indicated")
-	case len(name) > MaxAppName:
-		return fmt.Errorf("the app's name has %d bytes, over the limit of %d", len(name), MaxAppName)
-	case !utf8.ValidString(name) || strings.Contains(name, "/") || strings.ContainsFunc(name, unicode.IsControl):
-		return errors.New("an app's name must be text with no / or control character")
-	}
-	return nil
-}
 
 // rules are the interventions that the throttler enforces.
 type rules struct {
@@ -79,7 +61,7 @@ func (r *rules) skips(addr string) bool {
 // CheckDeny refuses a request for a deny that makes no sense, and fills in its ratio.
 func (t *Throttler) CheckDeny(req *apiv1.InterventionRequest) error {
 	app, store, scoped := strings.Cut(req.Target, "/")
-	if err := CheckAppName(app); err != nil {
+	if err := apiv1.CheckAppName(app); err != nil {
 		return err
 	}
 	if scoped && (*t.stores.Load())[store] == nil {

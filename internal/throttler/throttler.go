@@ -7,6 +7,7 @@
 package throttler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -16,6 +17,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // Memory keeps the lists of replicas that were found attached to a primary.
@@ -32,6 +35,7 @@ type Throttler struct {
 	log     *slog.Logger
 	client  *http.Client
 	stores  atomic.Pointer[map[string]*store]
+	names   atomic.Pointer[[]string]
 	changed chan struct{}
 	rules   atomic.Pointer[rules]
 
@@ -47,6 +51,7 @@ func New(log *slog.Logger) *Throttler {
 		changed: make(chan struct{}, 1),
 	}
 	t.stores.Store(new(map[string]*store))
+	t.names.Store(new([]string))
 	t.rules.Store(new(rules))
 	return t
 }
@@ -67,10 +72,8 @@ func (t *Throttler) Configure(options map[string]StoreOptions) (apply func(), er
 	}
 	return func() {
 		t.stores.Store(&next)
-		select {
-		case t.changed <- struct{}{}:
-		default:
-		}
+		t.names.Store(new(slices.Sorted(maps.Keys(next))))
+		clock.Nudge(t.changed)
 	}, nil
 }
 
@@ -89,11 +92,9 @@ func (t *Throttler) Run(ctx context.Context) {
 	}
 }
 
+// Names returns the stores' names, in order.
+func (t *Throttler) Names() []string { return *t.names.Load() }
+
 func (t *Throttler) sortedStores() []*store {
-	stores := *t.stores.Load()
-	var sorted []*store
-	for _, name := range slices.Sorted(maps.Keys(stores)) {
-		sorted = append(sorted, stores[name])
-	}
-	return sorted
+	return slices.SortedFunc(maps.Values(*t.stores.Load()), func(a, b *store) int { return cmp.Compare(a.name, b.name) })
 }

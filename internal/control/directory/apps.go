@@ -2,7 +2,6 @@ package directory
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -49,11 +48,12 @@ func (c *Cutovers) poll(co cutover) (status apiv1.CutoverStatus, silent []state.
 		a := r.Value
 		switch i := slices.IndexFunc(a.Holds, func(ack apiv1.HoldAck) bool { return ack.ID == co.ID }); {
 		case forgot[r.Key]:
-			return status, nil, blocked("the app %s was taken to be gone, but is back and may have written", a.Name)
+			return status, nil, ErrBlocked.Errorf(
+				"the app %s was taken to be gone, but is back and may have written", a.Name)
 		case i < 0:
 			status.Silent, silent = append(status.Silent, a.Name), append(silent, r)
 		case a.Holds[i].Refusal != "":
-			return status, nil, blocked("the app %s %s", a.Name, a.Holds[i].Refusal)
+			return status, nil, ErrBlocked.Errorf("the app %s %s", a.Name, a.Holds[i].Refusal)
 		case a.Holds[i].Writing:
 			status.Writing = append(status.Writing, a.Name)
 		}
@@ -131,10 +131,10 @@ func (c *Cutovers) register(ctx context.Context, id string, f apiv1.Follower) er
 		case err != nil:
 			return nil, err
 		case old.Value.Left:
-			return nil, blocked("the app %s has left; to follow again, take a new ID", id)
+			return nil, ErrBlocked.Errorf("the app %s has left; to follow again, take a new ID", id)
 		case old.Rev == 0 && len(c.apps.Keys("")) >= maxApps:
-			return nil, invalid{fmt.Errorf("%d apps follow the directory, which is the limit; "+
-				"tenant cutover --forget-silent drops those that are gone", maxApps)}
+			return nil, ErrInvalid.Errorf("%d apps follow the directory, which is the limit; "+
+				"tenant cutover --forget-silent drops those that are gone", maxApps)
 		case now.Sub(old.Value.Seen) < refreshEvery && slices.Equal(old.Value.Holds, f.Holds):
 			return nil, nil
 		}

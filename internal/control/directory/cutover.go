@@ -13,6 +13,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/control/state"
+	"github.com/heatsink/heatsink/internal/refusal"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -25,14 +26,8 @@ var (
 	// ErrNoCutover means that a cutover has ended: it finished, was aborted, or was not renewed.
 	ErrNoCutover = errors.New("the cutover has ended: it was aborted, or its lease ran out")
 	// ErrBlocked is matched when an app or another cutover stands in the way.
-	ErrBlocked = errors.New("blocked")
+	ErrBlocked = refusal.Kind("blocked")
 )
-
-type blockedError struct{ error }
-
-func (blockedError) Is(target error) bool { return target == ErrBlocked }
-
-func blocked(format string, args ...any) error { return blockedError{fmt.Errorf(format, args...)} }
 
 // Cutovers moves tenants between stores. It is safe for concurrent use.
 //
@@ -82,7 +77,7 @@ func (c *Cutovers) Begin(
 ) (apiv1.Cutover, error) {
 	badStore := cmp.Or(CheckPlace("store", &req.To, stores), CheckPlace("store", &req.From, stores))
 	if err := cmp.Or(shard.CheckTenant(req.Tenant), badStore); err != nil {
-		return apiv1.Cutover{}, invalid{err}
+		return apiv1.Cutover{}, ErrInvalid.Of(err)
 	}
 	if err := c.directory.store.Sync(ctx); err != nil {
 		return apiv1.Cutover{}, err
@@ -103,19 +98,19 @@ func (c *Cutovers) Begin(
 		case err != nil || unreadable != nil:
 			return nil, errors.Join(err, unreadable)
 		case made.From == "":
-			return nil, invalid{fmt.Errorf("the directory has no store for the tenant %q; "+
-				"if the name is right, say with --from which store holds it", req.Tenant)}
+			return nil, ErrInvalid.Errorf("the directory has no store for the tenant %q; "+
+				"if the name is right, say with --from which store holds it", req.Tenant)
 		case made.From != cmp.Or(home.Store, made.From):
-			return nil, invalid{fmt.Errorf("the tenant %q is in the store %s, not %s",
-				req.Tenant, home.Store, made.From)}
+			return nil, ErrInvalid.Errorf("the tenant %q is in the store %s, not %s",
+				req.Tenant, home.Store, made.From)
 		case made.From == made.To:
-			return nil, invalid{fmt.Errorf("the tenant %q is already in the store %s", req.Tenant, made.To)}
+			return nil, ErrInvalid.Errorf("the tenant %q is already in the store %s", req.Tenant, made.To)
 		case other.Rev != 0:
-			return nil, blocked("%s is already cutting the tenant %q over to %s; "+
+			return nil, ErrBlocked.Errorf("%s is already cutting the tenant %q over to %s; "+
 				"if that command was killed, this ends within about %s",
 				other.Value.Actor, req.Tenant, other.Value.To, other.Value.Lease)
 		case len(c.active.Keys("")) >= maxCutovers:
-			return nil, blocked("%d cutovers are under way, which is the limit", maxCutovers)
+			return nil, ErrBlocked.Errorf("%d cutovers are under way, which is the limit", maxCutovers)
 		}
 		return []state.Op{c.active.Put(key, made).IfRev(0).WithTTL(made.Lease)}, nil
 	})
@@ -167,10 +162,10 @@ func (c *Cutovers) Finish(ctx context.Context, id string) (done apiv1.Cutover, e
 		case err != nil || unreadable != nil:
 			return nil, errors.Join(err, unreadable)
 		case !status.Held:
-			return nil, blocked("some apps do not hold the tenant's writes: %.500s",
+			return nil, ErrBlocked.Errorf("some apps do not hold the tenant's writes: %.500s",
 				strings.Join(append(status.Silent, status.Writing...), ", "))
 		case home.Value.Store != r.Value.Pin:
-			return nil, blocked("the tenant was assigned to the store %q during the cutover", home.Value.Store)
+			return nil, ErrBlocked.Errorf("the tenant was assigned to the store %q during the cutover", home.Value.Store)
 		}
 		home.Value.Store = done.To
 		return []state.Op{

@@ -4,7 +4,6 @@ package directory
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/control/state"
+	"github.com/heatsink/heatsink/internal/refusal"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -19,7 +19,7 @@ import (
 const MaxTenants = 500_000
 
 // ErrInvalid is matched by every refusal of assignments for what they hold.
-var ErrInvalid = errors.New("invalid assignment")
+var ErrInvalid = refusal.Kind("invalid assignment")
 
 // Directory is the stored directory. It is safe for concurrent use.
 type Directory struct {
@@ -73,7 +73,7 @@ func (d *Directory) Assign(ctx context.Context, assignments []apiv1.Assignment, 
 		return total, err
 	}
 	if err := d.check(assignments, places); err != nil {
-		return total, invalid{err}
+		return total, ErrInvalid.Of(err)
 	}
 	done := 0
 	for batch := range slices.Chunk(assignments, state.MaxOps) {
@@ -181,8 +181,3 @@ func CheckPlace(kind string, name *string, names []string) error {
 	}
 	return fmt.Errorf("there is no %s %.100q; this server has %.300s", kind, *name, strings.Join(names, ", "))
 }
-
-// invalid matches ErrInvalid without adding to the text.
-type invalid struct{ error }
-
-func (invalid) Is(target error) bool { return target == ErrInvalid }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/shard"
 )
 
@@ -96,10 +97,7 @@ func (v *Viewer) Run(ctx context.Context) {
 		// Watchers are signalled one by one, so v.changed may not show yet the change that woke us.
 		_, _ = v.refresh(true) // whoever must be current gets the error
 		// During a large import, rebuilding takes a fifth of a core at most.
-		select {
-		case <-time.After(4 * time.Since(start)):
-		case <-ctx.Done():
-		}
+		_ = clock.Sleep(ctx, 4*time.Since(start))
 		select {
 		case <-changed:
 		case <-ctx.Done():

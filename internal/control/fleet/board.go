@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 )
 
@@ -107,11 +108,7 @@ func (b *Board[T]) Run(ctx context.Context) {
 func (b *Board[T]) listen(ctx context.Context) {
 	for changed := b.sums.Watch(ctx); ctx.Err() == nil; {
 		b.reports.Hear(b.View())
-		select {
-		case <-changed:
-		case <-time.After(Interval):
-		case <-ctx.Done():
-		}
+		_ = clock.SleepOr(ctx, Interval, changed)
 	}
 }
 

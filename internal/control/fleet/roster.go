@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/heatsink/heatsink/internal/control/state"
 )
@@ -57,6 +58,5 @@ func missing(now time.Time, others []Entry[time.Time]) string {
 	case len(names) > 3:
 		names = append(names[:3], fmt.Sprintf("%d more", len(names)-3))
 	}
-	last := len(names) - 1
-	return fmt.Sprintf("nodes %s and %s have stopped reporting", strings.Join(names[:last], ", "), names[last])
+	return fmt.Sprintf("nodes %s have stopped reporting", english.WordSeries(names, "and"))
 }

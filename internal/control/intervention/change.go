@@ -18,9 +18,9 @@ import (
 // Create stores an intervention, in place of any with the same kind and target. That one returns when this expires.
 func (r *Registry) Create(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
 	if _, err := r.check(actor, &req); err != nil {
-		return apiv1.Intervention{}, invalid{err}
+		return apiv1.Intervention{}, ErrInvalid.Of(err)
 	}
-	return r.put(ctx, actor, req)
+	return r.install(ctx, r.build(actor, req), cover)
 }
 
 // Overwrite is Create for a caller to whom a second request is a correction: what it replaces never returns.
@@ -28,7 +28,7 @@ func (r *Registry) Overwrite(
 	ctx context.Context, actor string, req apiv1.InterventionRequest,
 ) (apiv1.Intervention, error) {
 	if _, err := r.check(actor, &req); err != nil {
-		return apiv1.Intervention{}, invalid{err}
+		return apiv1.Intervention{}, ErrInvalid.Of(err)
 	}
 	return r.install(ctx, r.build(actor, req), func(*apiv1.Intervention, apiv1.Intervention) error { return nil })
 }
@@ -38,16 +38,16 @@ func (r *Registry) CreateChecked(
 	ctx context.Context, actor string, req apiv1.InterventionRequest,
 ) (apiv1.Intervention, error) {
 	if err := checkLimits(actor, &req); err != nil {
-		return apiv1.Intervention{}, invalid{err}
+		return apiv1.Intervention{}, ErrInvalid.Of(err)
 	}
-	return r.put(ctx, actor, req)
+	return r.install(ctx, r.build(actor, req), cover)
 }
 
 // Add is Create for a remedy that nobody has thought through: it replaces and loosens nothing that is in force.
 func (r *Registry) Add(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
 	kind, err := r.check(actor, &req)
 	if err != nil {
-		return apiv1.Intervention{}, invalid{err}
+		return apiv1.Intervention{}, ErrInvalid.Of(err)
 	}
 	var overruled string
 	if kind.Loosens != nil {
@@ -61,10 +61,6 @@ func (r *Registry) Add(ctx context.Context, actor string, req apiv1.Intervention
 	if overruled != "" {
 		return apiv1.Intervention{}, fmt.Errorf("%w %s, which must be undone first", ErrOverrules, overruled)
 	}
-	return r.put(ctx, actor, req)
-}
-
-func (r *Registry) put(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error) {
 	return r.install(ctx, r.build(actor, req), cover)
 }
 
@@ -92,7 +88,7 @@ func (r *Registry) install(
 			return nil, err
 		}
 		if record.Rev == 0 && len(r.active.Keys("")) >= MaxActive {
-			return nil, invalid{fmt.Errorf("%d interventions are in force, which is the limit: undo some", MaxActive)}
+			return nil, ErrInvalid.Errorf("%d interventions are in force, which is the limit: undo some", MaxActive)
 		}
 		var old apiv1.Intervention
 		old, events = settle(record.Value, time.Now())
@@ -136,7 +132,7 @@ func checkLimits(actor string, req *apiv1.InterventionRequest) error {
 	sizes := map[string]int{"target": len(req.Target), "actor": len(actor), "reason": len(req.Reason), "params": params}
 	for what, size := range sizes {
 		if size > MaxText {
-			return tooLong(what, size)
+			return fmt.Errorf("%d bytes of %s is over the limit of %d", size, what, MaxText)
 		}
 	}
 	if req.ForSeconds > MaxYears*365*24*60*60 {
@@ -144,15 +140,6 @@ func checkLimits(actor string, req *apiv1.InterventionRequest) error {
 	}
 	return nil
 }
-
-func tooLong(what string, size int) error {
-	return fmt.Errorf("%d bytes of %s is over the limit of %d", size, what, MaxText)
-}
-
-// invalid matches ErrInvalid without adding to the text.
-type invalid struct{ error }
-
-func (invalid) Is(target error) bool { return target == ErrInvalid }
 
 // newID returns 50 random bits that are easy to read out and type.
 func newID() string { return strings.ToLower(rand.Text()[:10]) }

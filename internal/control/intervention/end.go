@@ -82,7 +82,7 @@ func (r *Registry) Undo(ctx context.Context, actor, id string) (apiv1.Interventi
 // End is Undo with all its choices. In the result, Replaces has only those with time left.
 func (r *Registry) End(ctx context.Context, e Ending) (apiv1.Intervention, error) {
 	if err := checkLimits(e.Actor, &apiv1.InterventionRequest{Reason: e.Reason}); err != nil {
-		return apiv1.Intervention{}, invalid{err}
+		return apiv1.Intervention{}, ErrInvalid.Of(err)
 	}
 	undone, err := r.end(ctx, e)
 	if e.Restore && errors.Is(err, ErrNotFound) {
@@ -150,7 +150,7 @@ func (r *Registry) restoreLate(ctx context.Context, e Ending, notFound error) (a
 	undone, now := undos[i].Intervention, time.Now().UTC()
 	back := successor(undone, now)
 	if back.ID == "" {
-		return apiv1.Intervention{}, invalid{fmt.Errorf("%s is undone, and replaced nothing that has time left", e.ID)}
+		return apiv1.Intervention{}, ErrInvalid.Errorf("%s is undone, and replaced nothing that has time left", e.ID)
 	}
 	back.ID, back.Actor, back.CreatedAt = newID(), e.Actor, now
 	for i := range back.Replaces {
@@ -158,7 +158,7 @@ func (r *Registry) restoreLate(ctx context.Context, e Ending, notFound error) (a
 	}
 	back, err := r.install(ctx, back, func(_ *apiv1.Intervention, old apiv1.Intervention) error {
 		if old.ID != "" {
-			return invalid{fmt.Errorf("%s is undone, and %s is in force in its place", e.ID, old.ID)}
+			return ErrInvalid.Errorf("%s is undone, and %s is in force in its place", e.ID, old.ID)
 		}
 		return nil
 	})

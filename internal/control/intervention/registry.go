@@ -17,7 +17,9 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
+	"github.com/heatsink/heatsink/internal/refusal"
 )
 
 // Limits, all far above real use.
@@ -33,7 +35,7 @@ var (
 	// ErrNotFound means that no intervention in force has the id.
 	ErrNotFound = errors.New("no intervention is in force with the id")
 	// ErrInvalid is matched by every refusal of a request for what it holds.
-	ErrInvalid = errors.New("invalid intervention")
+	ErrInvalid = refusal.Kind("invalid intervention")
 	// ErrOverrules is matched by the refusals that only [Registry.Add] makes.
 	ErrOverrules = errors.New("that would overrule intervention")
 )
@@ -136,21 +138,12 @@ func (r *Registry) Run(ctx context.Context) {
 	sweeper.Go(func() { r.sweep(ctx, expired) })
 	sweeper.Go(func() { r.recordLate(ctx) })
 
-	changed := r.active.Watch(ctx)
-	for {
+	for changed := r.active.Watch(ctx); ctx.Err() == nil; {
 		wait, overdue := r.notify()
 		if overdue {
-			select {
-			case expired <- struct{}{}:
-			default:
-			}
+			clock.Nudge(expired)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-changed:
-		case <-time.After(wait):
-		}
+		_ = clock.SleepOr(ctx, wait, changed)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math"
 	"strings"
 	"sync"
@@ -173,11 +174,7 @@ func (e *etcd) leaseFor(ctx context.Context, client *clientv3.Client, ttl time.D
 	}
 	now := time.Now()
 	e.mu.Lock()
-	for key, l := range e.leases {
-		if now.Sub(l.granted) >= leaseReuse {
-			delete(e.leases, key)
-		}
-	}
+	maps.DeleteFunc(e.leases, func(_ time.Duration, l lease) bool { return now.Sub(l.granted) >= leaseReuse })
 	l, ok := e.leases[ttl]
 	e.mu.Unlock()
 	if ok {

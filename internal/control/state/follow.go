@@ -95,14 +95,7 @@ var errReplaced = errors.New("the state in etcd was removed or replaced")
 
 // probe notices an etcd that is gone or frozen, which a watch does not.
 func (e *etcd) probe(ctx context.Context, client *clientv3.Client) error {
-	tick := time.NewTicker(probeEvery)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-tick.C:
-		}
+	for range clock.Ticks(ctx, probeEvery) {
 		known, _ := e.mirror.revision()
 		fleet, rev, err := e.readFleet(ctx, client)
 		if err != nil {
@@ -113,6 +106,7 @@ func (e *etcd) probe(ctx context.Context, client *clientv3.Client) error {
 		}
 		e.noteRevision(rev)
 	}
+	return ctx.Err()
 }
 
 // record applies changes to the disk and then to the mirror, so that what a

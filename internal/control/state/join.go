@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -18,6 +17,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // fleetKey holds a fleetRecord. It tells a node whether etcd has the state that its file copies.
@@ -98,13 +99,8 @@ func failFast(
 	ctx, opts = clientv3.WithRequireLeader(ctx), append(opts, grpc.WaitForReady(false))
 	for {
 		err := invoke(ctx, method, req, reply, conn, opts...)
-		if !errors.Is(err, rpctypes.ErrGRPCNoLeader) {
+		if !errors.Is(err, rpctypes.ErrGRPCNoLeader) || clock.Sleep(ctx, noLeaderPause) != nil {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(noLeaderPause):
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // entry is a stored record or, with a nil value, its deletion.
@@ -100,10 +102,7 @@ func (m *mirror) apply(changes []entry, rev int64) {
 		}
 		for signal, prefix := range m.watchers {
 			if strings.HasPrefix(e.key, prefix) {
-				select {
-				case signal <- struct{}{}:
-				default: // one is already waiting to be read
-				}
+				clock.Nudge(signal)
 			}
 		}
 	}

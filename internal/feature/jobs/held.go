@@ -31,9 +31,9 @@ type findJobInput struct {
 }
 
 func (j *Feature) routeHeld() {
-	route(j, web.Op("GET /v1/jobs/held", "list-held-jobs", "Count the jobs that rules hold"), asksRedis(j, j.held))
+	routeReading(j, web.Op("GET /v1/jobs/held", "list-held-jobs", "Count the jobs that rules hold"), j.held)
 	op := web.Op("GET /v1/jobs/find", "find-job", "Say where a job is, and which rule put it there")
-	route(j, op, asksRedis(j, j.find))
+	routeReading(j, op, j.find)
 	op = web.Op("DELETE /v1/jobs/replays/{id}", "stop-replay", "Stop a replay, on whichever node it runs")
 	web.Action(j.env.Routes, op, j.stopReplay)
 
@@ -56,14 +56,11 @@ func (j *Feature) routeHeld() {
 
 func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
 
-func filterOf(f apiv1.JobFilter) (jobengine.Filter, error) {
+func checkFilter(f apiv1.JobFilter) error {
 	if _, err := path.Match(f.Class, ""); err != nil {
-		return jobengine.Filter{}, huma.Error422UnprocessableEntity("the class pattern is malformed")
+		return huma.Error422UnprocessableEntity("the class pattern is malformed")
 	}
-	return jobengine.Filter{
-		Class: f.Class, Tenant: f.Tenant, NoTenant: f.NoTenant, Queue: f.Queue, Rule: f.Rule,
-		State: jobengine.State(f.State),
-	}, nil
+	return nil
 }
 
 // HeldJobs counts all the jobs that rules hold.
@@ -72,36 +69,27 @@ func (j *Feature) HeldJobs(ctx context.Context) (apiv1.HeldJobs, error) {
 }
 
 func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs, error) {
-	filter, err := filterOf(*in)
-	if err != nil {
+	if err := checkFilter(*in); err != nil {
 		return apiv1.HeldJobs{}, err
 	}
-	groups, err := j.engine.Held(ctx, filter)
-	held := apiv1.HeldJobs{Groups: make([]apiv1.HeldGroup, len(groups))}
+	groups, err := j.engine.Held(ctx, *in)
+	held := apiv1.HeldJobs{Groups: groups}
 	var replays []jobengine.Replaying
 	if len(groups) > 0 {
 		replays, _ = j.engine.Replays(ctx) // The counts are worth having without them.
 	}
 	for _, r := range replays {
-		f := r.Filter
-		held.Replays = append(held.Replays, apiv1.RunningReplay{
-			ID: r.ID, Actor: r.Actor, Done: r.Done, Total: r.Total, JobFilter: apiv1.JobFilter{
-				Class: f.Class, Tenant: f.Tenant, NoTenant: f.NoTenant, Queue: f.Queue, Rule: f.Rule,
-			},
-		})
+		r.Filter.State = ""
+		held.Replays = append(held.Replays,
+			apiv1.RunningReplay{ID: r.ID, Actor: r.Actor, Done: r.Done, Total: r.Total, JobFilter: r.Filter})
 	}
 	for i, g := range groups {
 		held.Total += g.Count
-		held.Groups[i] = apiv1.HeldGroup{
-			State: string(g.State), Action: string(g.Action), Rule: g.Rule,
-			Queue: g.Queue, Class: g.Class, Tenant: g.Tenant,
-			Count: g.Count, Oldest: g.Oldest.UTC(), Separate: g.Separate,
-		}
 		if n := slices.IndexFunc(replays, func(r jobengine.Replaying) bool { return r.Covers(g) }); n >= 0 {
-			held.Groups[i].Replay = replays[n].ID
+			groups[i].Replay = replays[n].ID
 		}
 		if why := j.engine.Explain(g); why != nil {
-			held.Groups[i].Stuck = why.Error()
+			groups[i].Stuck = why.Error()
 		}
 	}
 	if err != nil && len(groups) > 0 {
@@ -115,7 +103,7 @@ func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocation
 	found := apiv1.JobLocations{Locations: make([]apiv1.JobLocation, len(places))}
 	for i, l := range places {
 		found.Locations[i] = apiv1.JobLocation{
-			State: string(l.State), Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant,
+			State: l.State, Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant,
 			Action: string(l.Action), Rule: l.Rule, Shell: l.Shell, Separate: l.Separate,
 			Since: l.Since.UTC(), Payload: string(l.Payload),
 		}
@@ -130,7 +118,7 @@ func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocation
 }
 
 func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*huma.StreamResponse, error) {
-	filter, err := filterOf(in.Body.JobFilter)
+	filter, err := in.Body.JobFilter, checkFilter(in.Body.JobFilter)
 	act := in.Did(apiv1.ActionReplayed, describe(filter), 0)
 	return j.stream("replay", act, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Replay(ctx, in.Actor(), filter, in.Body.Rate, report)
@@ -146,7 +134,7 @@ func (j *Feature) stopReplay(ctx context.Context, in *web.ChangeByID) error {
 }
 
 func (j *Feature) purge(_ context.Context, in *web.Change[apiv1.JobPurge]) (*huma.StreamResponse, error) {
-	filter, err := filterOf(in.Body.JobFilter)
+	filter, err := in.Body.JobFilter, checkFilter(in.Body.JobFilter)
 	if err == nil && !in.Body.All && jobrule.AnyClass(filter.Class) && filter.Tenant+filter.Queue+filter.Rule == "" {
 		err = huma.Error422UnprocessableEntity("the purge would match every job: " +
 			"name a class, tenant, queue or rule, or confirm with --all")
@@ -166,7 +154,7 @@ func (j *Feature) evacuate(_ context.Context, in *web.Change[apiv1.JobPace]) (*h
 
 // describe words a filter for the history.
 func describe(f jobengine.Filter) string {
-	words := []string{string(cmp.Or(f.State, "held")), "jobs"}
+	words := []string{cmp.Or(f.State, "held"), "jobs"}
 	for _, part := range [][2]string{
 		{"of class", f.Class}, {"of tenant", f.Tenant}, {"in queue", f.Queue}, {"under rule", f.Rule},
 	} {
@@ -221,20 +209,20 @@ func (j *Feature) stream(
 				j.env.Interventions.Record(ctx, start)
 			}
 			if p.Done > 0 && time.Since(written) >= progressEvery {
-				write(apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped})
+				write(p)
 			}
 		})
 		if err != nil && j.stopping.Err() != nil {
 			err = errors.New("the node is stopping")
 		}
 		j.record(ctx, act, p, err)
-		last := apiv1.JobProgress{Done: p.Done, Total: p.Total, Skipped: p.Skipped, Finished: err == nil}
+		p.Finished = err == nil
 		if err != nil && p.Done == 0 && written.IsZero() {
 			web.WriteProblem(w, problem(err).GetStatus(), err.Error())
 			return
 		} else if err != nil {
-			last.Error, last.Stopped = err.Error(), errors.Is(err, jobengine.ErrStopped)
+			p.Error, p.Stopped = err.Error(), errors.Is(err, jobengine.ErrStopped)
 		}
-		write(last)
+		write(p)
 	}}
 }

@@ -179,12 +179,7 @@ func (j *Feature) listen(ctx context.Context, cfg *config.Config, b *backend.Bac
 }
 
 // Addr returns the jobs' own port, or "" if they have none.
-func (j *Feature) Addr() string {
-	if j.port == nil {
-		return ""
-	}
-	return j.port.Addr().String()
-}
+func (j *Feature) Addr() string { return j.port.Name() }
 
 // Stages returns the stages for the key proxy, or none unless the jobs are in its Redis.
 func (j *Feature) Stages() []call.Stage {

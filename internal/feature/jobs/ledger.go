@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/jobengine"
@@ -52,10 +53,7 @@ func newLedger(env feature.Env) *ledger {
 // follow is told of the rules in force, and does not block.
 func (l *ledger) follow(active []apiv1.Intervention) {
 	l.active.Store(&active)
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
+	clock.Nudge(l.changed)
 }
 
 func (l *ledger) ended(id string) bool {
@@ -79,11 +77,7 @@ func (l *ledger) start(ctx context.Context, engine *jobengine.Engine) {
 				l.env.Log.Warn("cannot compare the job rules with the copy in the jobs' Redis", "error", err)
 			}
 			failing = err != nil
-			select {
-			case <-l.changed:
-			case <-time.After(ledgerEvery):
-			case <-ctx.Done():
-			}
+			_ = clock.SleepOr(ctx, ledgerEvery, l.changed)
 		}
 	})
 }

@@ -45,7 +45,7 @@ func (j *Feature) collectHeld(s feature.Scrape) {
 				age = max(age, time.Since(g.Oldest).Seconds())
 			}
 		}
-		s.Gauge("jobs_held", "The fleet's held jobs.", count, "state", string(state))
-		s.Gauge("jobs_held_oldest_seconds", "How long the oldest of them has been held.", age, "state", string(state))
+		s.Gauge("jobs_held", "The fleet's held jobs.", count, "state", state)
+		s.Gauge("jobs_held_oldest_seconds", "How long the oldest of them has been held.", age, "state", state)
 	}
 }

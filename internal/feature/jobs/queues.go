@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/autopilot"
@@ -54,9 +53,8 @@ const (
 
 // A series is the figures of one queue, tenant or class.
 type series struct {
-	rate, queued float64
-	wait         time.Duration
-	fair         bool
+	rate, queued, wait float64
+	fair               bool
 }
 
 type seriesByLabel map[string]series
@@ -82,12 +80,12 @@ func (j *Feature) collectQueues(s feature.Scrape) {
 	s.Flag("jobs_queues_known", "0 if the queues could not be read, and otherwise 1.", known)
 	queues := seriesByLabel{}
 	for _, q := range states {
-		queues.add(q.Queue, series{queued: float64(q.Depth), wait: q.Wait, fair: q.Fair})
+		queues.add(q.Queue, series{queued: float64(q.Depth), wait: q.Wait.Seconds(), fair: q.Fair})
 	}
 	for _, name := range queues.largest(mostQueues) {
 		q := queues[name]
 		s.Gauge("jobs_queue_depth", "Jobs that wait for a worker.", q.queued, "queue", name)
-		s.Gauge("jobs_queue_wait_seconds", "How long the oldest of them has waited.", q.wait.Seconds(), "queue", name)
+		s.Gauge("jobs_queue_wait_seconds", "How long the oldest of them has waited.", q.wait, "queue", name)
 		s.Flag("jobs_queue_fair", "1 under a fair rule.", q.fair, "queue", name)
 	}
 }
@@ -101,7 +99,7 @@ func (j *Feature) collectLargest(s feature.Scrape) {
 	}
 	tenants, classes := seriesByLabel{}, seriesByLabel{}
 	for _, l := range loads {
-		figures := series{rate: l.Rate, queued: float64(l.Backlog), wait: l.Wait}
+		figures := series{rate: l.Rate, queued: float64(l.Backlog), wait: l.WaitSeconds}
 		classes.add(l.Class, figures)
 		if l.Tenant != "" {
 			tenants.add(l.Tenant, figures)
@@ -112,7 +110,7 @@ func (j *Feature) collectLargest(s feature.Scrape) {
 			prefix, figures := "jobs_"+by, all[name]
 			s.Gauge(prefix+"_enqueued_per_second", "Over the fleet, for the largest.", figures.rate, by, name)
 			s.Gauge(prefix+"_queued", "Jobs that wait for a worker, from a sample.", figures.queued, by, name)
-			s.Gauge(prefix+"_wait_seconds", "How long the oldest of them has waited.", figures.wait.Seconds(), by, name)
+			s.Gauge(prefix+"_wait_seconds", "How long the oldest of them has waited.", figures.wait, by, name)
 		}
 	}
 }

@@ -35,12 +35,10 @@ func needsEngine[I, O any](
 
 var errSilent = errors.New("the jobs' Redis does not answer")
 
-// asksRedis is for a handler that only reads. It may take long over many jobs, but
+// routeReading is route for a handler that only reads. It may take long over many jobs, but
 // unlike a worker, whoever asks is better off knowing that Redis is silent.
-func asksRedis[I, O any](
-	j *Feature, handler func(context.Context, *I) (O, error),
-) func(context.Context, *I) (O, error) {
-	return func(ctx context.Context, in *I) (O, error) {
+func routeReading[I, O any](j *Feature, op huma.Operation, handler func(context.Context, *I) (O, error)) {
+	route(j, op, func(ctx context.Context, in *I) (O, error) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		go func() {
@@ -55,7 +53,7 @@ func asksRedis[I, O any](
 			err = errSilent
 		}
 		return out, err
-	}
+	})
 }
 
 func route[I, O any](j *Feature, op huma.Operation, handler func(context.Context, *I) (O, error)) {

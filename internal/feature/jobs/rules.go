@@ -13,7 +13,6 @@ import (
 	"github.com/heatsink/heatsink/internal/autopilot"
 	"github.com/heatsink/heatsink/internal/control/directory"
 	"github.com/heatsink/heatsink/internal/control/intervention"
-	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/jobrule"
 	"github.com/heatsink/heatsink/internal/web"
 	"github.com/heatsink/heatsink/jobs"
@@ -118,7 +117,7 @@ type listRulesInput struct {
 
 func (j *Feature) routeRules() {
 	op := web.Op("GET /v1/jobs/rules", "list-job-rules", "List the job rules in force")
-	route(j, op, asksRedis(j, j.listRules))
+	routeReading(j, op, j.listRules)
 
 	op = web.Op("POST /v1/jobs/rules", "create-job-rule", "Create a job rule, which is an intervention")
 	op.DefaultStatus = http.StatusCreated
@@ -129,13 +128,13 @@ func (j *Feature) routeRules() {
 	op = web.Op("POST /v1/jobs/rules/dry-run", "try-job-rule",
 		"Show what a rule would match, in the queues and in recent traffic")
 	op = web.OnlyReads(op)
-	route(j, op, asksRedis(j, j.previewRule))
+	routeReading(j, op, j.previewRule)
 
 	op = web.Op("GET /v1/jobs/top", "top-jobs", "Rank classes and tenants by their jobs")
-	route(j, op, asksRedis(j, func(ctx context.Context, _ *web.None) (apiv1.JobLoads, error) {
+	routeReading(j, op, func(ctx context.Context, _ *web.None) (apiv1.JobLoads, error) {
 		loads, err := j.TopJobs(ctx)
 		return apiv1.JobLoads{Jobs: loads}, err
-	}))
+	})
 }
 
 func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.JobRules, err error) {
@@ -195,7 +194,7 @@ func (j *Feature) TryJobRule(ctx context.Context, asked apiv1.JobRule) ([]apiv1.
 		if err := j.checkRule(ctx, rule); err != nil {
 			return nil, err
 		}
-		return loadsToWire(j.engine.DryRun(ctx, rule))
+		return j.engine.DryRun(ctx, rule)
 	})
 }
 
@@ -209,17 +208,5 @@ func (j *Feature) previewRule(ctx context.Context, in *web.Body[apiv1.JobRule]) 
 
 // TopJobs ranks classes and tenants by their jobs.
 func (j *Feature) TopJobs(ctx context.Context) ([]apiv1.JobLoad, error) {
-	return withEngine(j, func() ([]apiv1.JobLoad, error) { return loadsToWire(j.engine.Top(ctx)) })
-}
-
-func loadsToWire(loads []jobengine.Load, err error) ([]apiv1.JobLoad, error) {
-	list := make([]apiv1.JobLoad, len(loads))
-	for i, l := range loads {
-		list[i] = apiv1.JobLoad{
-			Class: l.Class, Tenant: l.Tenant, Rate: l.Rate, Enqueued: l.Enqueued, Failures: l.Failures,
-			Backlog: l.Backlog, WaitSeconds: l.Wait.Seconds(), Held: l.Held, Estimated: l.Estimated,
-			Running: l.Running, OldestSeconds: l.Oldest.Round(time.Second).Seconds(),
-		}
-	}
-	return list, err
+	return withEngine(j, func() ([]apiv1.JobLoad, error) { return j.engine.Top(ctx) })
 }

@@ -63,12 +63,7 @@ func (r Redis) Stages() []call.Stage {
 }
 
 // Addr returns where the node serves Redis clients, or "" if it runs no proxy.
-func (r Redis) Addr() string {
-	if r.port == nil {
-		return ""
-	}
-	return r.port.Addr().String()
-}
+func (r Redis) Addr() string { return r.port.Name() }
 
 // openBackend connects to the Redis that the configuration names.
 func (r *Redis) openBackend(ctx context.Context, env feature.Env, cfg *config.Config) error {

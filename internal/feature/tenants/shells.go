@@ -12,6 +12,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/directory"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/shell"
@@ -210,10 +211,7 @@ func (s *shells) publish(ctx context.Context, target string, update mapTarget) {
 		s.failures[target] = err
 		s.mu.Unlock()
 		rest := min(max(time.Second, 20*time.Since(start)), 30*time.Second) // a large map is costly to compare
-		select {
-		case <-view.Replaced:
-		case <-time.After(rest):
-		case <-ctx.Done():
+		if clock.SleepOr(ctx, rest, view.Replaced) != nil {
 			return
 		}
 	}

@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/heatsink/heatsink/internal/control/fleet"
@@ -18,14 +19,10 @@ func newBoard(env feature.Env, t *throttler.Throttler) *fleet.Board[throttler.Re
 			return own, len(own) > 0
 		},
 		Hear: func(v fleet.View[throttler.Reports]) {
-			switch {
-			case !v.Recent:
-				t.SetFleet(nil, nil)
-			case v.Own == nil:
-				t.SetFleet(v.Sum, nil)
-			default:
-				t.SetFleet(v.Sum, *v.Own)
+			if !v.Recent {
+				v.Sum, v.Own = nil, nil
 			}
+			t.SetFleet(v.Sum, *cmp.Or(v.Own, new(throttler.Reports)))
 		},
 	})
 }

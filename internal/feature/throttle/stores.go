@@ -4,25 +4,33 @@ import (
 	"cmp"
 	"maps"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/throttler"
+	"github.com/heatsink/heatsink/internal/throttler/freno"
 	"github.com/heatsink/heatsink/internal/throttler/inventory"
 	"github.com/heatsink/heatsink/internal/throttler/pace"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
 
 // storesOf maps the configuration onto the throttler's options.
-func storesOf(cfg *config.Config) map[string]throttler.StoreOptions {
+func storesOf(cfg *config.Config) (map[string]throttler.StoreOptions, error) {
 	stores := make(map[string]throttler.StoreOptions)
-	maps.Copy(stores, cfg.FrenoStores)
+	if cfg.FrenoFile != nil {
+		parsed, err := freno.ParseConfig(cfg.FrenoFile, os.LookupEnv)
+		if err != nil {
+			return nil, err
+		}
+		stores = parsed.Stores
+	}
 	for name, s := range cfg.Stores {
 		stores[name] = storeOptions(s)
 	}
-	return stores
+	return stores, nil
 }
 
 func storeOptions(s config.Store) throttler.StoreOptions {
@@ -35,7 +43,7 @@ func storeOptions(s config.Store) throttler.StoreOptions {
 	}
 	o.Primary = s.Primary.WithScheme(o.Type)
 	if c := s.Ignore.HTTPCheck; c != nil {
-		o.Ignore.HTTPCheck = inventory.HTTPCheck{Port: c.Port, Path: c.Path}
+		o.Ignore.HTTPCheck = inventory.HTTPCheck(*c)
 	}
 
 	for name, g := range s.AllGroups() {

@@ -4,10 +4,7 @@ package throttle
 import (
 	"cmp"
 	"context"
-	"maps"
 	"runtime"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -29,7 +26,6 @@ type Feature struct {
 	throttler *throttler.Throttler
 	board     *fleet.Board[throttler.Reports]
 	roster    *fleet.Roster
-	names     atomic.Pointer[[]string]
 }
 
 // New adds the feature to a node.
@@ -56,12 +52,11 @@ func New(env feature.Env, cfg *config.Config) (*Feature, error) {
 }
 
 func (f *Feature) reload(cfg *config.Config) (apply func(), err error) {
-	stores := storesOf(cfg)
-	configure, err := f.throttler.Configure(stores)
-	return func() {
-		configure()
-		f.names.Store(new(slices.Sorted(maps.Keys(stores))))
-	}, err
+	stores, err := storesOf(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return f.throttler.Configure(stores)
 }
 
 func (f *Feature) run(ctx context.Context) {
@@ -72,7 +67,7 @@ func (f *Feature) run(ctx context.Context) {
 }
 
 // Names returns the stores' names, in order.
-func (f *Feature) Names() []string { return *f.names.Load() }
+func (f *Feature) Names() []string { return f.throttler.Names() }
 
 // Stores returns how each store is, and who waits for it.
 func (f *Feature) Stores(ctx context.Context) ([]apiv1.Store, error) {

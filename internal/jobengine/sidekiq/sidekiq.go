@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/redis/client"
+	"github.com/heatsink/heatsink/internal/redis/glob"
 	"github.com/heatsink/heatsink/jobs"
 )
 
@@ -129,7 +129,7 @@ func (s *system) Running(
 }
 
 func (s *system) Locate(ctx context.Context, on *jobengine.Redis, id string) (found []jobengine.Location, err error) {
-	pattern := "*" + strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(id) + "*"
+	pattern := "*" + glob.Quote(id) + "*"
 	sets := map[string]jobengine.State{
 		"schedule": jobengine.Scheduled, "retry": jobengine.Retrying, "dead": jobengine.Dead,
 	}

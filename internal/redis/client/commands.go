@@ -135,6 +135,25 @@ func List(reply resp.Raw, err error) (Args, error) {
 	return values, err
 }
 
+// Strings is List for text.
+func Strings(reply resp.Raw, err error) ([]string, error) {
+	var values []string
+	for v := range reply.Values() {
+		values = append(values, string(v.Bytes()))
+	}
+	return values, err
+}
+
+// Hash turns the results of Do, an array of names and values, into a map.
+func Hash(reply resp.Raw, err error) (map[string]string, error) {
+	values, err := Strings(reply, err)
+	hash := make(map[string]string, len(values)/2)
+	for pair := range slices.Chunk(values, 2) {
+		hash[pair[0]] = pair[1]
+	}
+	return hash, err
+}
+
 // Scan runs SCAN, SSCAN, HSCAN or ZSCAN to the end. page sends the command with a cursor.
 // visit may be given an empty page, and a value twice.
 func Scan(page func(cursor string) (resp.Raw, error), visit func(Args) error) error {

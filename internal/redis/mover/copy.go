@@ -80,13 +80,11 @@ func (a *attempt) converge(ctx context.Context) error {
 			return err
 		}
 		if took := time.Since(began); took < quickPass || pass >= maxPasses && took < a.backend.Timeout()/4 {
-			a.update(func(p *progress) { p.Note = "" })
+			a.note("")
 			return nil
 		}
 		if pass >= maxPasses {
-			a.update(func(p *progress) {
-				p.Note = "keys change too fast for a short switch; heatsink tenant cap slows their writers"
-			})
+			a.note("keys change too fast for a short switch; heatsink tenant cap slows their writers")
 		}
 	}
 	return ctx.Err()

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
@@ -104,10 +105,7 @@ func (m *Mover) followSignpost(ctx context.Context, sh *backend.Shard) {
 		} else if t.Placement.BeforeSwitch() {
 			wait = movingPoll
 		}
-		select {
-		case <-time.After(wait):
-		case <-t.Replaced:
-		case <-ctx.Done():
+		if clock.SleepOr(ctx, wait, t.Replaced) != nil {
 			return
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/fleet"
@@ -35,18 +37,11 @@ func (m *Mover) lease() fleet.Lease[ledger] {
 
 // lead works on moves whenever there are some and nobody else does.
 func (m *Mover) lead(ctx context.Context) {
-	changed := m.store.ledger.Watch(ctx)
-	for {
-		err := m.claim(ctx)
-		if err == nil {
+	for changed := m.store.ledger.Watch(ctx); ctx.Err() == nil; {
+		if err := m.claim(ctx); err == nil {
 			m.work(ctx)
 		}
-		select {
-		case <-changed:
-		case <-time.After(beatEvery):
-		case <-ctx.Done():
-			return
-		}
+		_ = clock.SleepOr(ctx, beatEvery, changed)
 	}
 }
 
@@ -95,11 +90,12 @@ func (m *Mover) work(ctx context.Context) {
 		if err != nil || now.ledger.Runner != m.opts.ID || !m.hasWork(&now.ledger, now.state) {
 			return
 		}
-		if err = m.step(ctx, now); err == nil || errors.Is(err, errAborted) || ctx.Err() != nil {
+		err = m.step(ctx, now)
+		if err == nil || errors.Is(err, errAborted) || ctx.Err() != nil {
 			continue
 		}
 		m.opts.Logger.Warn("a move was interrupted, and will go on", "move", m.report().Move, "error", err)
-		m.update(func(p *progress) { p.Note = "trying again: " + err.Error() })
+		m.note("trying again: " + err.Error())
 		_ = clock.Sleep(ctx, backoff)
 		backoff = min(2*backoff, maxBackoff)
 	}
@@ -151,7 +147,8 @@ func (m *Mover) begin(ctx context.Context, now *placement.State, move *entry) er
 		if s.Revision != now.Revision.NextTerm() {
 			return errDeposed
 		}
-		switch e.Move = move.Move; {
+		e.Move = move.Move
+		switch {
 		case failure != nil:
 			e.Error = failure.Error()
 			e.end(apiv1.MoveFailed)
@@ -164,7 +161,8 @@ func (m *Mover) begin(ctx context.Context, now *placement.State, move *entry) er
 		return nil
 	})
 	if err == nil {
-		m.opts.Logger.Info("a move began", "move", move.ID, "kind", move.Kind, "tenant", move.Tenant, "keys", move.Keys, "actor", move.Actor)
+		m.opts.Logger.Info("a move began", "move", move.ID, "kind", move.Kind,
+			"tenant", move.Tenant, "keys", move.Keys, "actor", move.Actor)
 	}
 	return err
 }
@@ -175,7 +173,8 @@ func (m *Mover) undo(ctx context.Context, id string, why error) error {
 		if !s.BeforeSwitch() || s.Move != id {
 			return errDeposed
 		}
-		if s.Phase, s.Journal, e.State = placement.Clearing, false, apiv1.MoveUndoing; why != nil {
+		s.Phase, s.Journal, e.State = placement.Clearing, false, apiv1.MoveUndoing
+		if why != nil {
 			e.Error = why.Error()
 		}
 		return nil
@@ -185,23 +184,17 @@ func (m *Mover) undo(ctx context.Context, id string, why error) error {
 
 // raise puts a placement in the shards' signposts.
 func raise(ctx context.Context, conns map[string]*conn, s *placement.State) error {
-	done := make(chan error, len(conns))
+	var all errgroup.Group
 	for _, c := range conns {
-		go func() {
+		all.Go(func() error {
 			err := c.bounded(ctx, func(ctx context.Context) error { return c.shard.RaiseSignpost(ctx, s) })
 			if refusal, ok := errors.AsType[*backend.RefusalError](err); ok {
-				err = c.verdict("to keep the signpost", refusal.Reply)
+				return c.verdict("to keep the signpost", refusal.Reply)
 			}
-			done <- err
-		}()
+			return err
+		})
 	}
-	var first error
-	for range conns {
-		if err := <-done; first == nil {
-			first = err
-		}
-	}
-	return first
+	return all.Wait()
 }
 
 func (m *Mover) update(edit func(*progress)) {

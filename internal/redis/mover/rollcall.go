@@ -75,7 +75,7 @@ func (a *attempt) callRoll(ctx context.Context, c *conn, deadline time.Time) err
 			return a.cutOff(ctx, c, silent, links)
 		case late:
 			wait = listEvery
-			a.update(func(p *progress) { p.Note = waitingFor(silent[0], members, c.name) })
+			a.note(waitingFor(silent[0], members, c.name))
 		}
 		if clock.Sleep(ctx, wait) != nil {
 			return ctx.Err()

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 )
 
@@ -102,9 +103,6 @@ func (s *Set) setLineup(next *Lineup) error {
 	}
 	s.opts.Backend.Logger.Info("the shards changed", "now", s.names())
 	s.settled, s.recorded = false, false
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	clock.Nudge(s.changed)
 	return nil
 }

@@ -4,9 +4,7 @@ package inventory
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -14,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
 
 // Options name one place to ask. The zero value names none.
@@ -107,27 +107,11 @@ const (
 	maxReply = 32 << 20
 )
 
-// get returns the status and body of a GET. Its errors leave out the URL, which
-// may hold a secret.
+// get is [probe.Get] within a time.
 func get(ctx context.Context, client *http.Client, u *url.URL, timeout time.Duration) (int, []byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	var resp *http.Response
-	if err == nil {
-		resp, err = client.Do(req)
-	}
-	if e, ok := errors.AsType[*url.Error](err); ok {
-		return 0, nil, e.Err
-	} else if err != nil {
-		return 0, nil, err
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxReply))
-	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("it answered %s", resp.Status)
-	}
-	return resp.StatusCode, body, err
+	return probe.Get(ctx, client, u, maxReply)
 }
 
 // HTTPCheck is a page on each database host that says whether it is in service.

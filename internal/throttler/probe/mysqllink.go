@@ -158,14 +158,11 @@ func parseGTIDs(text string) gtidSet {
 // contains relies on the server having merged adjacent ranges.
 func (s gtidSet) contains(other gtidSet) bool {
 	for key, ranges := range other {
-	next:
 		for _, want := range ranges {
-			for _, have := range s[key] {
-				if have[0] <= want[0] && want[1] <= have[1] {
-					continue next
-				}
+			covers := func(have [2]uint64) bool { return have[0] <= want[0] && want[1] <= have[1] }
+			if !slices.ContainsFunc(s[key], covers) {
+				return false
 			}
-			return false
 		}
 	}
 	return true

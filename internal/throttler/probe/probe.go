@@ -10,8 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -147,4 +149,24 @@ func parseNumber(text string) (float64, error) {
 		return 0, fmt.Errorf("the query returned %.40q, which is not a number", text)
 	}
 	return value, nil
+}
+
+// Get returns the status and body of a GET. Its errors leave out the URL, which may hold a secret.
+func Get(ctx context.Context, client *http.Client, u *url.URL, maxBytes int64) (int, []byte, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	var resp *http.Response
+	if err == nil {
+		resp, err = client.Do(req)
+	}
+	if e, ok := errors.AsType[*url.Error](err); ok {
+		return 0, nil, e.Err
+	} else if err != nil {
+		return 0, nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxBytes))
+	if err == nil && resp.StatusCode != http.StatusOK {
+		err = fmt.Errorf("it answered %s", resp.Status)
+	}
+	return resp.StatusCode, body, err
 }

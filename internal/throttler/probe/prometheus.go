@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 )
@@ -21,18 +20,7 @@ func Prometheus(
 	params := u.Query()
 	params.Set("query", query)
 	u.RawQuery = params.Encode()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return 0, "", err
-	}
-	resp, err := client.Do(req)
-	if e, ok := errors.AsType[*url.Error](err); ok {
-		return 0, "", e.Err // without the URL, whose query may hold a token
-	} else if err != nil {
-		return 0, "", err
-	}
-	defer resp.Body.Close()
-
+	_, body, err := Get(ctx, client, u, maxPrometheusReply)
 	var reply struct {
 		Error string
 		Data  struct {
@@ -40,14 +28,14 @@ func Prometheus(
 			Result     json.RawMessage
 		}
 	}
-	err = json.NewDecoder(io.LimitReader(resp.Body, maxPrometheusReply)).Decode(&reply)
+	unreadable := json.Unmarshal(body, &reply)
 	switch {
 	case reply.Error != "":
 		return 0, "", fmt.Errorf("the query failed: %s", reply.Error)
-	case resp.StatusCode != http.StatusOK:
-		return 0, "", fmt.Errorf("it answered %s", resp.Status)
 	case err != nil:
-		return 0, "", fmt.Errorf("its reply is not Prometheus's: %w", err)
+		return 0, "", err
+	case unreadable != nil:
+		return 0, "", fmt.Errorf("its reply is not Prometheus's: %w", unreadable)
 	}
 	return worstSeries(reply.Data.ResultType, reply.Data.Result)
 }
