@@ -32,16 +32,13 @@ func (c *activeCmd) Run(ctx context.Context, con *console) error {
 	if err != nil || c.JSON {
 		return con.result(apiv1.Interventions{Interventions: active}, err)
 	}
-	if len(active) == 0 {
-		con.notef("No intervention is in force.")
-		return nil
-	}
 	var rows [][]string
 	for _, iv := range active {
 		age := human.Duration(time.Since(iv.CreatedAt))
 		rows = append(rows, []string{iv.ID, iv.Kind, human.Target(iv), age, human.Ends(iv), iv.Actor, iv.Reason})
 	}
-	return con.table([]string{"ID", "KIND", "TARGET", "AGE", "ENDS", "ACTOR", "REASON"}, rows)
+	header := []string{"ID", "KIND", "TARGET", "AGE", "ENDS", "ACTOR", "REASON"}
+	return con.list(header, rows, "No intervention is in force.")
 }
 
 type undoCmd struct {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -125,17 +124,4 @@ func printReport(con *console, r analyze.Report) error {
 		lines = append(lines, fmt.Sprintf("  %6.2f%%  %s", 100*top.Share, top.Key))
 	}
 	return con.lines(lines)
-}
-
-// paragraph wraps text in a column to the right of its label.
-func paragraph(label, text string) []string {
-	const width = 96
-	lines := []string{fmt.Sprintf("  %-8s", label)}
-	for word := range strings.FieldsSeq(text) {
-		if len(lines[len(lines)-1])+len(word) >= width {
-			lines = append(lines, fmt.Sprintf("  %-8s", ""))
-		}
-		lines[len(lines)-1] += " " + word
-	}
-	return lines
 }

@@ -78,6 +78,15 @@ func (c *console) table(header []string, rows [][]string) error {
 	return w.Flush()
 }
 
+// list is table, or with no rows a note that says so.
+func (c *console) list(header []string, rows [][]string, none string) error {
+	if len(rows) == 0 {
+		c.notef("%s", none)
+		return nil
+	}
+	return c.table(header, rows)
+}
+
 // section prints a further table after a blank line, unless it has no rows.
 func (c *console) section(header []string, rows [][]string) error {
 	if len(rows) == 0 {
@@ -98,4 +107,17 @@ func withoutColumn(rows [][]string, column int) [][]string {
 func isTerminal(stream any) bool {
 	f, ok := stream.(*os.File)
 	return ok && term.IsTerminal(f.Fd())
+}
+
+// paragraph wraps text in a column to the right of its label.
+func paragraph(label, text string) []string {
+	const width = 96
+	lines := []string{fmt.Sprintf("  %-8s", label)}
+	for word := range strings.FieldsSeq(text) {
+		if len(lines[len(lines)-1])+len(word) >= width {
+			lines = append(lines, fmt.Sprintf("  %-8s", ""))
+		}
+		lines[len(lines)-1] += " " + word
+	}
+	return lines
 }

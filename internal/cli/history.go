@@ -46,10 +46,6 @@ func (c *historyCmd) Run(ctx context.Context, con *console) error {
 	if err != nil || c.JSON {
 		return con.result(page, err)
 	}
-	if len(page.Events) == 0 {
-		con.notef("The history has no such entry.")
-		return nil
-	}
 	var rows [][]string
 	for _, e := range page.Events {
 		at, iv, target, count := e.At.Local().Format(time.RFC3339), e.Intervention, e.Target, ""
@@ -60,7 +56,8 @@ func (c *historyCmd) Run(ctx context.Context, con *console) error {
 		}
 		rows = append(rows, []string{at, e.Actor, e.Action, iv.ID, iv.Kind, target, count, e.Reason})
 	}
-	err = con.table([]string{"TIME", "ACTOR", "ACTION", "ID", "KIND", "TARGET", "COUNT", "REASON"}, rows)
+	header := []string{"TIME", "ACTOR", "ACTION", "ID", "KIND", "TARGET", "COUNT", "REASON"}
+	err = con.list(header, rows, "The history has no such entry.")
 	if page.Next != "" {
 		con.notef("For older entries, add --before %s", page.Next)
 	}

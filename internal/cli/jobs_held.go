@@ -55,10 +55,6 @@ func (f heldFlags) list(ctx context.Context, con *console, state string) error {
 	if err != nil || f.JSON {
 		return con.result(held, err)
 	}
-	if held.Total == 0 {
-		con.notef("No such job is %s.", cmp.Or(state, "held"))
-		return nil
-	}
 	var rows [][]string
 	for _, g := range held.Groups {
 		rows = append(rows, []string{
@@ -66,7 +62,8 @@ func (f heldFlags) list(ctx context.Context, con *console, state string) error {
 			g.Action + " " + g.Rule, human.Duration(time.Since(g.Oldest)),
 		})
 	}
-	err = con.table([]string{"JOBS", "STATE", "CLASS", "TENANT", "QUEUE", "RULE", "OLDEST"}, rows)
+	header := []string{"JOBS", "STATE", "CLASS", "TENANT", "QUEUE", "RULE", "OLDEST"}
+	err = con.list(header, rows, "No such job is "+cmp.Or(state, "held")+".")
 	if len(rows) > 1 {
 		con.notef("%s in all.", count(held.Total, "job"))
 	}

@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/human"
 )
 
@@ -44,22 +47,18 @@ func showProgress(w io.Writer, terminal bool, current func() step) (stop func())
 	if terminal {
 		every, before, after = redrawEvery, clearLine, ""
 	}
-	quit, ended := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(ended)
-		for last := ""; ; last = before {
-			select {
-			case <-time.After(every):
-				_, _ = io.WriteString(w, before+current().line(terminal)+after)
-			case <-quit:
-				_, _ = io.WriteString(w, last)
-				return
-			}
+	ctx, quit := context.WithCancel(context.Background())
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
+		last := ""
+		for ; clock.Sleep(ctx, every) == nil; last = before {
+			_, _ = io.WriteString(w, before+current().line(terminal)+after)
 		}
-	}()
+		_, _ = io.WriteString(w, last)
+	})
 	return func() {
-		close(quit)
-		<-ended
+		quit()
+		drawing.Wait()
 	}
 }
 

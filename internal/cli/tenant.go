@@ -144,9 +144,7 @@ func (c *tenantShowCmd) Run(ctx context.Context, con *console) error {
 		return fmt.Errorf("the tenant %q is not in the directory", c.Tenant)
 	case c.JSON:
 		return con.json(list)
-	case len(rows) == 0:
-		con.notef("The directory is empty; tenant assign and tenant import fill it.")
-		return nil
 	}
-	return con.table([]string{"TENANT", "SHELL", "STORE"}, rows)
+	const empty = "The directory is empty; tenant assign and tenant import fill it."
+	return con.list([]string{"TENANT", "SHELL", "STORE"}, rows, empty)
 }

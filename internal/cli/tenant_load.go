@@ -88,24 +88,6 @@ func capState(t heatsink.TenantLoad) string {
 	return state
 }
 
-// tenants returns top's section of tenants and a blank line, or nothing if there are none.
-func (p topPage) tenants(maxRows int) []string {
-	if len(p.top.Tenants) == 0 {
-		return nil
-	}
-	rows := [][]string{{"COST", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
-	for _, t := range apiv1.FirstTenants(p.top.Tenants, maxRows) {
-		rows = append(rows, []string{
-			human.Cost(t.Cost), human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
-			shardShares(t), capState(t), t.Tenant,
-		})
-	}
-	if !p.showsCost() {
-		return append(p.grid("rrrlll", withoutColumn(rows, 0)), "")
-	}
-	return append(p.grid("rrrrlll", rows), "")
-}
-
 type tenantCapCmd struct {
 	Tenant string `arg:"" help:"The tenant, as tenant list prints it. It is a name, not a pattern."`
 	Rate   string `required:"" placeholder:"N/s" help:"The requests that it may make over all nodes, such as 500/s."`

@@ -222,3 +222,21 @@ func clipRows(rows []string, limit int) []string {
 	}
 	return append(rows[:limit-1:limit-1], fmt.Sprintf("and %d more", len(rows)-limit+1))
 }
+
+// tenants returns top's section of tenants and a blank line, or nothing if there are none.
+func (p topPage) tenants(maxRows int) []string {
+	if len(p.top.Tenants) == 0 {
+		return nil
+	}
+	rows := [][]string{{"COST", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
+	for _, t := range apiv1.FirstTenants(p.top.Tenants, maxRows) {
+		rows = append(rows, []string{
+			human.Cost(t.Cost), human.Count(t.Requests), human.Count(t.Bytes), human.Percent(t.Share, 1),
+			shardShares(t), capState(t), t.Tenant,
+		})
+	}
+	if !p.showsCost() {
+		return append(p.grid("rrrlll", withoutColumn(rows, 0)), "")
+	}
+	return append(p.grid("rrrrlll", rows), "")
+}

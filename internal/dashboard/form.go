@@ -138,3 +138,23 @@ func (d *Dashboard) Create(ctx context.Context, actor string, form url.Values) (
 	}
 	return d.render("created", done)
 }
+
+// readCancel reads the fields of a cancel rule.
+func readCancel(form url.Values) (*apiv1.CancelRule, error) {
+	name := func(key string) string { return readName(form.Get(key)) }
+	rule := &apiv1.CancelRule{
+		Store: name("sql_store"), Job: name("job"), Tenant: name("tenant"), Query: name("query"),
+		Idle: form.Has("idle"),
+	}
+	if strings.Trim(rule.Job, "*?")+rule.Tenant+rule.Query == "" && !rule.Idle {
+		return nil, refuse("the rule would match every statement: name a job, a tenant or a query")
+	}
+	if text := name("after"); text != "" {
+		after, err := time.ParseDuration(text)
+		if err != nil || after <= 0 {
+			return nil, refuse("the age must be like 5s or 1m")
+		}
+		rule.AfterSeconds = after.Seconds()
+	}
+	return rule, nil
+}

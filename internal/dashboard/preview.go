@@ -143,3 +143,9 @@ func (p *preview) addKeys(ctx context.Context, node Node, active []apiv1.Interve
 	p.idleIf(len(p.Keys) == 0, "Nothing matches "+p.Target+" among the busiest keys now.")
 	return nil
 }
+
+func (p *preview) addSessions(ctx context.Context, node Node) (err error) {
+	p.Trial, err = node.Queries.TryCancelRule(ctx, *p.Cancel)
+	p.idleIf(len(p.Trial.Sessions)+len(p.Trial.Warnings) == 0, "No session matches now.")
+	return err
+}

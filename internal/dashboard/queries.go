@@ -3,7 +3,6 @@ package dashboard
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -113,44 +112,4 @@ func layerName(w apiv1.SQLWho, by string) string {
 		return name
 	}
 	return "no " + by
-}
-
-// readCancel reads the fields of a cancel rule.
-func readCancel(form url.Values) (*apiv1.CancelRule, error) {
-	name := func(key string) string { return readName(form.Get(key)) }
-	rule := &apiv1.CancelRule{
-		Store: name("sql_store"), Job: name("job"), Tenant: name("tenant"), Query: name("query"),
-		Idle: form.Has("idle"),
-	}
-	if strings.Trim(rule.Job, "*?")+rule.Tenant+rule.Query == "" && !rule.Idle {
-		return nil, refuse("the rule would match every statement: name a job, a tenant or a query")
-	}
-	if text := name("after"); text != "" {
-		after, err := time.ParseDuration(text)
-		if err != nil || after <= 0 {
-			return nil, refuse("the age must be like 5s or 1m")
-		}
-		rule.AfterSeconds = after.Seconds()
-	}
-	return rule, nil
-}
-
-func (p *preview) addSessions(ctx context.Context, node Node) (err error) {
-	p.Trial, err = node.Queries.TryCancelRule(ctx, *p.Cancel)
-	p.idleIf(len(p.Trial.Sessions)+len(p.Trial.Warnings) == 0, "No session matches now.")
-	return err
-}
-
-// overlookReplicas leaves out the lag of a store that has never had a replica, unless an app's checks fail for it.
-func overlookReplicas(store *apiv1.Store) {
-	lacks := func(s apiv1.Signal) bool { return s.NoReplicas }
-	if len(store.Apps) > 0 || !slices.ContainsFunc(store.Signals, lacks) {
-		return
-	}
-	store.Signals, store.State = slices.DeleteFunc(store.Signals, lacks), "ok"
-	for _, s := range store.Signals {
-		if urgency(s.State) > urgency(store.State) {
-			store.State = s.State
-		}
-	}
 }

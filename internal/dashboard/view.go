@@ -106,3 +106,17 @@ func (v *view) Plots() reading[[]plot] {
 	stores := v.Stores().V
 	return v.feeds.plots.read(v, func(context.Context) ([]plot, error) { return plotSignals(stores) })
 }
+
+// overlookReplicas leaves out the lag of a store that has never had a replica, unless an app's checks fail for it.
+func overlookReplicas(store *apiv1.Store) {
+	lacks := func(s apiv1.Signal) bool { return s.NoReplicas }
+	if len(store.Apps) > 0 || !slices.ContainsFunc(store.Signals, lacks) {
+		return
+	}
+	store.Signals, store.State = slices.DeleteFunc(store.Signals, lacks), "ok"
+	for _, s := range store.Signals {
+		if urgency(s.State) > urgency(store.State) {
+			store.State = s.State
+		}
+	}
+}

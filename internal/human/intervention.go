@@ -2,6 +2,7 @@ package human
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
+	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
 // Target is what an intervention acts on, with its params as in the flags that set them.
@@ -75,4 +77,45 @@ func paramPhrase(name, value string) string {
 		return ""
 	}
 	return strings.ReplaceAll(name, "_", " ") + " " + value
+}
+
+// Record is Intervention with its ID, its author and its end.
+func Record(iv apiv1.Intervention) string {
+	return fmt.Sprintf("%s (%s by %s, ends %s)", Intervention(iv), iv.ID, iv.Actor, Ends(iv))
+}
+
+// Replaces says what a new intervention replaces and what follows it, or "" if it replaces nothing.
+func Replaces(iv apiv1.Intervention) string {
+	if len(iv.Replaces) == 0 {
+		return ""
+	}
+	text := "It replaces " + Record(iv.Replaces[0])
+	outlasts := func(old apiv1.Intervention) bool { return old.ExpiresAt.IsZero() || old.ExpiresAt.After(iv.ExpiresAt) }
+	switch i := slices.IndexFunc(iv.Replaces, outlasts); {
+	case iv.ExpiresAt.IsZero() || i < 0:
+		return text + "."
+	case i == 0:
+		return text + ", which returns when this one expires."
+	default:
+		return text + ". When this one expires, " + Record(iv.Replaces[i]) + " returns."
+	}
+}
+
+// Excludes reports whether an exclusion's target covers a key. Both are as the API writes them.
+func Excludes(target, key string) bool {
+	patterns, _ := glob.Compile(glob.Readings(apiv1.UnescapeKey(target))...) // A malformed one matches nothing.
+	return patterns.Match([]byte(apiv1.UnescapeKey(key)))
+}
+
+// PinOverruled says which of the interventions in force keeps a pin on a key from acting, or returns "".
+func PinOverruled(key string, active []apiv1.Intervention) string {
+	for _, iv := range active {
+		switch {
+		case iv.Kind == apiv1.KindBypass:
+			return fmt.Sprintf("The bypass wins: nothing is cached until %s ends.", iv.ID)
+		case iv.Kind == apiv1.KindExclude && Excludes(iv.Target, key):
+			return fmt.Sprintf("The exclusion of %s wins: the key is left alone until %s ends.", iv.Target, iv.ID)
+		}
+	}
+	return ""
 }

@@ -71,3 +71,48 @@ func Bar(reaching, all, most float64) string {
 	cells := func(n float64) int { return int(math.Ceil(width * min(max(n/most, 0), 1))) }
 	return strings.Repeat("█", cells(reaching)) + strings.Repeat("░", max(cells(all)-cells(reaching), 0))
 }
+
+// Cost prints an estimated share of a shard's time.
+func Cost(share float64) string {
+	switch {
+	case share <= 0:
+		return "-"
+	case share < 0.001:
+		return "<0.1%"
+	case share < 0.0995:
+		return fmt.Sprintf("~%.1f%%", 100*share)
+	}
+	return fmt.Sprintf("~%.0f%%", 100*share)
+}
+
+// Rate words a rate a second as people say it: 500/s, 1.5/s, 30/m, 0.82/s or 10/h. It is exact if
+// one of those forms can be, and otherwise has about three digits.
+func Rate(perSecond float64) string {
+	perMinute, perHour := 60*perSecond, 3600*perSecond
+	switch {
+	case perSecond == 0 || perSecond >= 1 && whole(100*perSecond):
+		return strconv.FormatFloat(math.Round(100*perSecond)/100, 'f', -1, 64) + "/s"
+	case whole(perMinute):
+		return strconv.FormatFloat(math.Round(perMinute), 'f', -1, 64) + "/m"
+	case perSecond >= 0.1 && whole(100*perSecond):
+		return Roughly(perSecond) + "/s"
+	case whole(perHour):
+		return strconv.FormatFloat(math.Round(perHour), 'f', -1, 64) + "/h"
+	case perSecond >= 1:
+		return Roughly(perSecond) + "/s"
+	case perMinute >= 1:
+		return Roughly(perMinute) + "/m"
+	}
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(perHour, 'g', 3, 64), 64)
+	return strconv.FormatFloat(rounded, 'f', -1, 64) + "/h"
+}
+
+func whole(n float64) bool { return math.Abs(n-math.Round(n)) < 1e-12*n }
+
+// Seconds is [Duration], with tenths below ten seconds.
+func Seconds(seconds float64) string {
+	if seconds < 10 {
+		return fmt.Sprintf("%.1fs", seconds)
+	}
+	return Duration(time.Duration(seconds * float64(time.Second)))
+}

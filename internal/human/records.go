@@ -130,3 +130,11 @@ func Matches(loads []apiv1.JobLoad) string {
 	return fmt.Sprintf("%s%s %s in the queues now, %s held, and %s enqueued in the last minute",
 		about, humanize.Comma(backlog), noun, humanize.Comma(held), humanize.Comma(recent))
 }
+
+// Wait words how long a load's oldest queued job has waited.
+func Wait(l apiv1.JobLoad) string {
+	if l.Backlog == 0 {
+		return "-"
+	}
+	return Duration(time.Duration(l.WaitSeconds * float64(time.Second)))
+}

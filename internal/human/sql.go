@@ -2,11 +2,9 @@ package human
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
@@ -25,14 +23,6 @@ func SQLWho(w apiv1.SQLWho) string {
 
 // SQLState says what a session is doing, and for how long it has.
 func SQLState(s apiv1.SQLSession) string { return s.State + " for " + Seconds(s.AgeSeconds) }
-
-// Seconds is [Duration], with tenths below ten seconds.
-func Seconds(seconds float64) string {
-	if seconds < 10 {
-		return fmt.Sprintf("%.1fs", seconds)
-	}
-	return Duration(time.Duration(seconds * float64(time.Second)))
-}
 
 // Waits names what takes a tenth or more of a load, the most first.
 func Waits(row apiv1.SQLRow) string {

@@ -101,7 +101,7 @@ func parseBin(name []byte) (bin, bool) {
 		j.Priority = f[8]
 		j.Due, _ = strconv.ParseInt(f[9], 10, 64)
 	}
-	return bin{State(f[0]), jobs.Action(f[1]), f[2], f[3], f[4], j}, true
+	return bin{f[0], jobs.Action(f[1]), f[2], f[3], f[4], j}, true
 }
 
 // gate names what a parked bin waits for. Bins under one limit share it.

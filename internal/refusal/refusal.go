@@ -4,7 +4,7 @@ package refusal
 import "fmt"
 
 // A Kind is a sentinel error that others can match.
-type Kind string
+type Kind string //nolint:errname // it names a class of errors
 
 func (k Kind) Error() string { return string(k) }
 

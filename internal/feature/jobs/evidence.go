@@ -122,3 +122,32 @@ func (j *Feature) limits(ctx context.Context, matched map[string]int64) (limits 
 func (j *Feature) SetPace(ctx context.Context, rule string, pace autopilot.Pace) error {
 	return j.engine.SetPace(ctx, rule, jobengine.Pace(pace))
 }
+
+// Floods returns the source of queue_flood incidents.
+func (j *Feature) Floods() autopilot.Source {
+	return &floods{j.engine, autopilot.QueueFloods{Direct: j.Controlled() && !j.onWire()}}
+}
+
+type floods struct {
+	engine *jobengine.Engine // nil if jobs are not configured
+	judge  autopilot.QueueFloods
+}
+
+func (f *floods) Measure(_ context.Context, s *autopilot.Sample) {
+	if f.engine == nil {
+		return
+	}
+	states, _ := f.engine.Queues() // Nobody is blamed for what is not known.
+	var queues []autopilot.Queue
+	for _, state := range states {
+		q := autopilot.Queue{Name: state.Queue, Fair: state.Fair, Drain: state.Drain}
+		for _, k := range state.Kinds {
+			q.Kinds = append(q.Kinds, autopilot.Queued{
+				Class: k.Job.Class, Tenant: k.Job.Tenant, Count: k.Count, Older: k.Older,
+				Usual: state.Usual[k.Job], Waited: k.Waited, Ahead: float64(k.Ahead),
+			})
+		}
+		queues = append(queues, q)
+	}
+	s.Alarms = append(s.Alarms, f.judge.Judge(queues)...)
+}

@@ -200,3 +200,6 @@ func (j *Feature) reload(next *config.Config) (apply func(), err error) {
 		j.findsTenants.Store(len(next.Jobs.Tenant) > 0)
 	}, err
 }
+
+// onWire reports whether apps and workers can reach the jobs through this node.
+func (j *Feature) onWire() bool { return j.cfg.Listen != "" || j.cfg.Redis.IsZero() }

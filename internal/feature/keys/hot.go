@@ -103,18 +103,15 @@ func (h *hotPolicy) update(change func()) {
 }
 
 // inSum reports whether the fleet's traffic makes a key hot.
-func (h *hotPolicy) inSum(key string) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	_, found := slices.BinarySearch(h.fleetKeys, key)
-	return found
-}
+func (h *hotPolicy) inSum(key string) bool { return h.lists(&h.fleetKeys, key) }
 
 // isCostly reports whether the time that its reads take makes a key hot.
-func (h *hotPolicy) isCostly(key string) bool {
+func (h *hotPolicy) isCostly(key string) bool { return h.lists(&h.costlyKeys, key) }
+
+func (h *hotPolicy) lists(sorted *[]string, key string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	_, found := slices.BinarySearch(h.costlyKeys, key)
+	_, found := slices.BinarySearch(*sorted, key)
 	return found
 }
 

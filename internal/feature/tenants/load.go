@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/feature"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/cost"
 	"github.com/heatsink/heatsink/internal/redis/tenant"
 	"github.com/heatsink/heatsink/internal/web"
 )
@@ -221,5 +223,34 @@ func (t *load) collect(s feature.Scrape) {
 	for _, shard := range list.Shards {
 		s.Gauge("tenant_largest_share", "The largest part of this node's requests for the shard that one tenant makes.",
 			largest[shard.Name], "shard", shard.Name)
+	}
+}
+
+// weigh adds costs to a ranking, and the tenants that are costly although too quiet to be in it.
+func weigh(list *apiv1.Tenants, r cost.Report, by string) {
+	for _, u := range r.Tenants {
+		i := slices.IndexFunc(list.Tenants, func(t apiv1.TenantLoad) bool { return t.Tenant == u.Name })
+		if i < 0 {
+			i = len(list.Tenants)
+			all := cost.Total(r.Tenants, u.Name, "")
+			list.Tenants = append(list.Tenants, apiv1.TenantLoad{Tenant: u.Name, Load: all.Wire()})
+		}
+		row := &list.Tenants[i]
+		if !slices.ContainsFunc(row.Shards, func(s apiv1.TenantShard) bool { return s.Name == u.Shard }) {
+			row.Shards = append(row.Shards, apiv1.TenantShard{Name: u.Shard, Load: u.Wire()})
+		}
+	}
+	cost.Weigh(&list.Total, cost.Total(r.Shards, "", ""))
+	for i, shard := range list.Shards {
+		cost.Weigh(&list.Shards[i].Load, cost.Total(r.Shards, "", shard.Name))
+	}
+	for i, row := range list.Tenants {
+		cost.Weigh(&list.Tenants[i].Load, cost.Total(r.Tenants, row.Tenant, ""))
+		for i, part := range row.Shards {
+			cost.Weigh(&row.Shards[i].Load, cost.Total(r.Tenants, row.Tenant, part.Name))
+		}
+	}
+	if by == "cost" {
+		slices.SortStableFunc(list.Tenants, func(a, b apiv1.TenantLoad) int { return cmp.Compare(b.Cost, a.Cost) })
 	}
 }

@@ -264,18 +264,12 @@ func (l *lookout) runsOn(declared [][]byte) string {
 
 // parseMonitored reads a line such as: 1700000000.1 [0 127.0.0.1:5000] "set" "k" "v".
 func parseMonitored(line string) (addr string, args [][]byte) {
-	head, rest, _ := strings.Cut(line, `] "`)
-	addr = head[strings.LastIndexByte(head, ' ')+1:]
-	if strings.Contains(head, " unix:") {
-		addr = overSocket
+	m, ok := resp.ParseMonitor(line)
+	if strings.HasPrefix(m.Client, "unix:") {
+		m.Client = overSocket
 	}
-	for rest = `"` + rest; rest != ""; rest = strings.TrimPrefix(rest, " ") {
-		quoted, err := strconv.QuotedPrefix(rest)
-		if err != nil {
-			return addr, nil
-		}
-		word, _ := strconv.Unquote(quoted) // QuotedPrefix has checked it.
-		args, rest = append(args, []byte(word)), rest[len(quoted):]
+	if !ok {
+		return m.Client, nil
 	}
-	return addr, args
+	return m.Client, m.Args
 }
