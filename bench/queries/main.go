@@ -131,7 +131,7 @@ func cancelAll(t testenv.T, db *testenv.SQLServer) {
 	server := open(t, db)
 	defer server.Close()
 	for _, s := range server.Sample(context.Background()).Sessions {
-		_, err := server.Stop(context.Background(), s.ID)
+		_, err := server.Stop(context.Background(), s)
 		check(t, err)
 	}
 }

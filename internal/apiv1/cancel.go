@@ -17,6 +17,7 @@ type CancelRule struct {
 	Tenant       string  `json:"tenant,omitempty"`
 	Query        string  `json:"query,omitempty" doc:"A query's ID."`
 	Idle         bool    `json:"idle,omitempty" doc:"Only ends idle transactions that block others, and cancels no statement."`
+	Loops        bool    `json:"loops,omitempty" doc:"Counts a loop of quick statements as one."`
 	All          bool    `json:"all,omitempty" doc:"Confirms a rule that matches every statement."`
 	AfterSeconds float64 `json:"after_seconds,omitempty" minimum:"0" maximum:"86400" doc:"5 if left out."`
 }
@@ -33,6 +34,9 @@ func (r CancelRule) Request() InterventionRequest {
 	}
 	if r.Idle {
 		target, params["idle"] = target+" idle", "true"
+	}
+	if r.Loops {
+		target, params["loops"] = target+" loops", "true"
 	}
 	if r.All {
 		params["all"] = "true"

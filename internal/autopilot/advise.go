@@ -25,13 +25,19 @@ func (p *Policy) advise(in *apiv1.Incident, c *course) {
 	c.holder = root
 
 	var remedy *Remedy
-	if own, _ := v.sum(s.party.has); c.holders == 0 || c.holders >= sustained || own[useActive] >= notable {
+	own, _ := v.sum(s.party.has)
+	if c.holders == 0 || c.holders >= sustained || own[useActive]+own[useLooping] >= notable {
 		remedy = p.adaptiveLimit(*in)
 	}
 	settling := in.Action.InForce() && p.sample.At.Sub(in.Action.At) < 1500*time.Millisecond
 	// Cancelling loses work, so a limit that has helped is left to mend a moment's harm by itself.
-	if remedy == nil && !settling && in.State != apiv1.IncidentContained && v.burdens(s) {
-		remedy = v.cancel(*in.Culprit, s.party)
+	if !settling && in.State != apiv1.IncidentContained && v.burdens(s) {
+		cancel := v.cancel(*in.Culprit, s.party)
+		due := cancel != nil && p.Cancel && !p.inForce(cancel.Request)
+		// It does not wait for a limit that is left to a person.
+		if remedy == nil || due && tooWide(remedy.rule, *in.Culprit) {
+			remedy = cancel
+		}
 	}
 	c.advisedAt = time.Time{}
 	if remedy == nil || p.inForce(remedy.Request) {
@@ -49,6 +55,11 @@ func (p *Policy) advise(in *apiv1.Incident, c *course) {
 		in.Suggestion.At = p.sample.At
 		note(in, p.sample.At, apiv1.StepSuggested, in.Suggestion.Text)
 	}
+}
+
+// tooWide reports whether a rule is for a whole class, though only one tenant is to blame.
+func tooWide(rule *apiv1.JobRule, c apiv1.Culprit) bool {
+	return rule != nil && rule.Tenant == "" && c.Tenant != ""
 }
 
 func sameRule(a, b apiv1.InterventionRequest) bool { return a.Kind == b.Kind && a.Target == b.Target }
@@ -113,9 +124,10 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 	root, holds := v.holder(p)
 	idle := holds && root.State == sqlwatch.IdleInTransaction
 	rule := apiv1.CancelRule{Store: v.store, Job: p.class, Tenant: p.tenant, Query: p.query, Idle: idle}
-	// What is no older than its statements usually are is left to finish.
+	// Jobs that usually loop are left to finish, as is what is no older than its statements usually are.
+	rule.Loops = root.State == sqlwatch.InLoop || !holds && usual[useLooping] < 0.5 && v.longLoops(p) >= notable
 	rule.AfterSeconds = max(1, math.Ceil(3*usual[useAge]))
-	if holds {
+	if holds || rule.Loops {
 		rule.AfterSeconds = max(rule.AfterSeconds, long)
 	}
 	switch {
@@ -123,13 +135,10 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 		return nil
 	case holds && root.State == sqlwatch.Idle:
 		return nil // No rule ends a lock that is held outside a transaction, so it would cancel only those who wait.
-	case !holds && (now[useActive] < notable || now[useAge] < max(long, rule.AfterSeconds)):
+	case !holds && !rule.Loops && (now[useActive] < notable || now[useAge] < max(long, rule.AfterSeconds)):
 		return nil
 	case !idle && rule.Job+rule.Tenant+rule.Query == "", !idle && v.sharesQuery(p):
 		return nil
-	}
-	if tag := v.heaviest(p).Job; rule.Job != "" && tag != c.Class {
-		rule.Job = tag // It was shortened, and is a pattern.
 	}
 	after, itself := fmt.Sprint(rule.AfterSeconds, "s"), c
 	if !p.isJobs() {
@@ -142,12 +151,29 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 			{"store", rule.Store}, {"job", rule.Job}, {"tenant", rule.Tenant}, {"query", rule.Query}, {"after", after},
 		},
 	}
+	if rule.Loops {
+		r.Command += " --loops"
+		r.Text = fmt.Sprintf("Cancel the loops and statements of %s once they have run for %s", c.Text, after)
+	}
 	if idle {
 		r.Command += " --idle"
 		r.Text = fmt.Sprintf("End the transactions of %s that block others and have been idle for %s", c.Text, after)
 		r.Effect = "They are rolled back."
 	}
 	return r
+}
+
+// longLoops counts a party's loops that are worth cancelling, less those that may be of jobs that have just begun.
+func (v *inside) longLoops(p party) (n float64) {
+	for _, host := range v.second.Hosts {
+		for _, s := range host.Sessions {
+			if s.Loop >= long*time.Second && p.has(v.keyOf(s.Who)) {
+				n++
+			}
+		}
+	}
+	now, _ := v.sum(p.has)
+	return min(n, now[useLoad]) - long*now[useStarts]
 }
 
 // sharesQuery reports whether a rule on a party's query, which is all that names it, could reach anyone else.

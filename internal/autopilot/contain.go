@@ -126,6 +126,7 @@ func (p *Policy) contain(in apiv1.Incident, c *course) Decision {
 	v, hurts := p.inside(in.Subject), p.hurts(in)
 	_, watched := p.insides[in.Subject]
 	switch {
+	case v.repeats():
 	case hurts:
 		c.calm, c.bad = 0, c.bad+1
 		v.recovering = true
@@ -156,10 +157,10 @@ func (p *Policy) contain(in apiv1.Incident, c *course) Decision {
 // search names the culprit, or a further one, and suggests the next step against it.
 func (p *Policy) search(in *apiv1.Incident, c *course) {
 	f, found := p.bestFinding(*in)
-	if found && f.culprit == c.candidate {
-		c.candidateFor++
-	} else {
+	if !found || f.culprit != c.candidate {
 		c.candidate, c.candidateFor = f.culprit, 1
+	} else if !p.inside(in.Subject).repeats() {
+		c.candidateFor++
 	}
 	switch {
 	case found && p.succeeds(*in, f.culprit, c):

@@ -47,13 +47,12 @@ func decline(in *apiv1.Incident, at time.Time, why string) {
 	note(in, at, apiv1.StepDeclined, "Autopilot will not act: "+why+".")
 }
 
-// exemption says why an incident's suggestion could touch what is exempt, or is empty.
+// exemption says why an incident's suggestion could touch what is exempt or innocent, or is empty.
 func (p *Policy) exemption(in apiv1.Incident) string {
 	c, req, rule := in.Culprit, requestOf(*in.Suggestion), in.Suggestion.JobRule
 	cancels := req.Kind == apiv1.KindCancel
-	// A rule is wider than its culprit where jobs have no known tenant, or statements no tags.
-	anyTenant := c.Tenant == "" || cancels && req.Params["tenant"] == "" ||
-		rule != nil && rule.Adapt != "" && rule.Tenant == ""
+	// A rule is wider than its culprit where statements have no tags.
+	anyTenant := c.Tenant == "" || cancels && req.Params["tenant"] == ""
 	anyClass := rule != nil && c.Class == "" || cancels && req.Params["job"] == ""
 	exempts := func(pattern string) bool {
 		return slices.ContainsFunc(append(jobs.WrappersOf(c.Class), c.Class), func(class string) bool {
@@ -67,6 +66,8 @@ func (p *Policy) exemption(in apiv1.Incident) string {
 		return "tenant " + c.Tenant + " is exempt"
 	case c.Class != "" && slices.ContainsFunc(p.ExemptClasses, exempts):
 		return "class " + c.Class + " is exempt"
+	case tooWide(rule, *c):
+		return "the limit would hold every tenant's jobs of that class, as jobs.tenant finds no tenant in them"
 	case anyTenant && len(p.ExemptTenants) > 0:
 		return "the rule would reach exempt tenants too"
 	case anyClass && len(p.ExemptClasses) > 0:

@@ -16,9 +16,10 @@ import (
 type usage [usageFigures]float64
 
 const (
-	useLoad        = iota // sessions that it runs, or keeps waiting
+	useLoad        = iota // sessions that it runs, loops in, or keeps waiting
 	useActive             // its sessions that run
 	useSlow               // those of them with a query that has run for a second
+	useLooping            // its sessions that are between two statements of a loop
 	useLocked             // its sessions that wait for a lock
 	useConnections        // that it holds
 	useEnqueues           // jobs a second
@@ -88,15 +89,15 @@ const (
 type inside struct {
 	store  string
 	second sqlwatch.Second
-	// known says that the second is recent and has a host's sessions, and fresh that it has not been seen before.
+	// known says that the second is recent and has a host's sessions. It is fresh if every host has been sampled
+	// after countedTo: a crowded one is sampled seldom, and one sample must not count as several seconds.
 	known, fresh bool
+	countedTo    time.Time
 
 	now, usual map[sqlwatch.Who]usage // with no query's text, and no app for a job
 	learned    int                    // seconds
 	seen       map[subject]time.Time  // each kind of job, when it was last met
 	taggedAt   time.Time
-
-	lastFullest sqlwatch.Sample // of the second before
 
 	// recovering says that jobs have waited ever since an incident.
 	recovering bool
@@ -115,10 +116,13 @@ func newInside(store string) *inside {
 
 func (v *inside) tagged() bool { return v.second.At.Sub(v.taggedAt) < forgetAfter }
 
+// repeats reports whether the second holds a sample that has been counted.
+func (v *inside) repeats() bool { return v.known && !v.fresh }
+
 // take reads the next sample.
 func (v *inside) take(s Sample, second sqlwatch.Second) {
-	v.lastFullest = v.fullest()
-	v.fresh, v.second = second.At.After(v.second.At), second
+	v.second = second
+	v.noteFreshness()
 	// A quiet replica says nothing of a primary that is too busy to answer.
 	v.known = s.At.Sub(second.At) < staleAfter && second.Sampled() &&
 		!slices.ContainsFunc(second.Hosts, func(h sqlwatch.Sample) bool { return h.Primary && h.Error != "" })
@@ -132,9 +136,6 @@ func (v *inside) take(s Sample, second sqlwatch.Second) {
 			usage{useEnqueues: j.Enqueued, useStarts: j.Started, useWorkers: j.Running, useQueued: j.Waiting})
 	}
 	for _, row := range second.Rows {
-		if row.Job != "" {
-			v.taggedAt = second.At
-		}
 		// Those who wait for nobody knows whom are victims all the same.
 		unexplained := max(0, row.Waits[sqlwatch.WaitLock]-row.Blocking)
 		u := usage{
@@ -144,11 +145,59 @@ func (v *inside) take(s Sample, second sqlwatch.Second) {
 		if row.Oldest >= time.Second {
 			u[useSlow] = u[useLoad]
 		}
-		v.add(row.Who, u)
+		v.addSessions(row.Who, u)
 	}
 	for _, holder := range v.fullest().Connections.Holders {
-		v.add(holder.Who, usage{useConnections: float64(holder.Count)})
+		v.addSessions(holder.Who, usage{useConnections: float64(holder.Count)})
 	}
+	v.addLoops()
+}
+
+func (v *inside) noteFreshness() {
+	var times []time.Time
+	for _, host := range v.second.Hosts {
+		if host.Error == "" {
+			times = append(times, host.At)
+		}
+	}
+	// A time that goes back is another node's.
+	v.fresh = len(times) > 0 && (slices.MinFunc(times, time.Time.Compare).After(v.countedTo) ||
+		slices.MaxFunc(times, time.Time.Compare).Before(v.countedTo))
+	if v.fresh {
+		v.countedTo = slices.MaxFunc(times, time.Time.Compare)
+	}
+}
+
+// addLoops counts a loop of quick statements as load for all of its time, though the server works for only a part.
+func (v *inside) addLoops() {
+	looping := map[sqlwatch.Who]float64{}
+	for _, host := range v.second.Hosts {
+		for _, s := range host.Sessions {
+			if s.Loop > 0 && s.State != sqlwatch.Running && s.Blocks == 0 && s.Protected == "" {
+				looping[v.keyOf(s.Who)]++
+			}
+		}
+	}
+	for w, n := range looping {
+		// To the server, quick jobs that follow each other look like one loop. Their starts tell them apart.
+		const quickJob = 0.25 // seconds
+		counted := w
+		if _, listed := v.seen[subject{w.Job, w.Tenant}]; !listed {
+			counted.Tenant = ""
+		}
+		_, known := v.seen[subject{counted.Job, counted.Tenant}]
+		n -= quickJob * v.now[counted][useStarts]
+		if known && n > 0 {
+			v.add(w, usage{useLoad: n, useSlow: n, useLooping: n})
+		}
+	}
+}
+
+func (v *inside) addSessions(w sqlwatch.Who, u usage) {
+	if w.Job != "" {
+		v.taggedAt = v.second.At
+	}
+	v.add(w, u)
 }
 
 func (v *inside) add(w sqlwatch.Who, u usage) {
@@ -241,8 +290,8 @@ func (v *inside) sum(counts func(sqlwatch.Who) bool) (now, usual usage) {
 
 func everyone(sqlwatch.Who) bool { return true }
 
-// sessions is how many run or wait.
-func (u usage) sessions() float64 { return u[useActive] + u[useLocked] }
+// sessions is how many run, loop or wait.
+func (u usage) sessions() float64 { return u[useActive] + u[useLooping] + u[useLocked] }
 
 // rise is how many more sessions than usual run or wait.
 func (v *inside) rise() float64 {
@@ -254,6 +303,9 @@ func (v *inside) rise() float64 {
 func (v *inside) holder(p party) (root sqlwatch.Session, ok bool) {
 	for _, host := range v.second.Hosts {
 		for _, s := range host.Sessions {
+			if s.TransactionAge >= holdsAfter { // Otherwise its loop lets go of each lock at once.
+				s = s.Overall()
+			}
 			if s.Blocks > root.Blocks && s.Age >= holdsAfter && p.has(v.keyOf(s.Who)) {
 				root = s
 			}

@@ -1,6 +1,7 @@
 package autopilot
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -35,6 +36,20 @@ func TestNoCancelIsOfferedThatWouldReachOnlyThoseWhoWait(t *testing.T) {
 	}
 }
 
+func TestALoopIsAHolderOnlyInALongTransaction(t *testing.T) {
+	culprit := apiv1.Culprit{Class: "SyncJob"}
+	for open, want := range map[time.Duration]bool{time.Millisecond: false, time.Minute: true} {
+		root := sqlwatch.Session{
+			ID: 1, Who: sqlwatch.Who{Job: culprit.Class}, State: sqlwatch.IdleInTransaction,
+			Loop: time.Minute, TransactionAge: open, Blocks: 5,
+		}
+		remedy := insideOf(sqlwatch.Sample{Sessions: []sqlwatch.Session{root}}).cancel(culprit, accusedOf(culprit).party)
+		if (remedy != nil) != want || want && !strings.HasSuffix(remedy.Request.Target, `"SyncJob" loops`) {
+			t.Errorf("open for %s: %+v", open, remedy)
+		}
+	}
+}
+
 func TestARuleThatIsWiderThanItsCulpritKeepsOffTheExempt(t *testing.T) {
 	limit := func(tenant string) apiv1.Suggestion {
 		return apiv1.Suggestion{JobRule: &apiv1.JobRule{Action: "limit", Class: "ReportJob", Tenant: tenant, Adapt: "main"}}
@@ -49,7 +64,7 @@ func TestARuleThatIsWiderThanItsCulpritKeepsOffTheExempt(t *testing.T) {
 	}{
 		{tenants, limit("acme"), false},
 		{tenants, limit(""), true},
-		{classes, limit(""), false},
+		{Settings{}, limit(""), true},
 		{tenants, byJob, false},
 		{classes, byJob, false},
 		{tenants, byQuery, true},

@@ -49,7 +49,8 @@ func (v *inside) judge() {
 	if v.runningOut() {
 		v.finding = v.standsOut(useConnections)
 	}
-	if raised && (v.finding == nil || !v.finding.Strong) {
+	// Connections name only an app, where the load may name its query.
+	if raised && (v.finding == nil || !v.finding.Strong || v.finding.App != "") {
 		v.finding = cmp.Or(v.standsOut(useLoad), v.finding)
 	}
 	switch {
@@ -65,20 +66,18 @@ func (v *inside) judge() {
 	}
 }
 
-// overloaded reports whether the harm has lasted. A statement's age shows that as well as a second sample does.
+// overloaded reports whether the harm has lasted. A loop or an old statement shows that, as a second sample does.
 func (v *inside) overloaded() bool {
 	if v.finding == nil {
 		return v.hurtFor >= sustained
 	}
-	return v.hurtFor >= 2 || v.hurtFor == 1 && v.finding.now[useAge] >= 1
+	now := v.finding.now
+	return v.hurtFor >= 2 || v.hurtFor == 1 && (now[useAge] >= 1 || now[useLooping] >= notable)
 }
 
 func (v *inside) runningOut() bool {
 	now, usual := v.sum(everyone)
-	taken := now[useConnections] - usual[useConnections]
-	// Clients that are refused give back what they hold, so a full server's count dips between leaps.
-	dips := fill(v.lastFullest) >= full && taken >= 0.7*(float64(v.lastFullest.Connections.Used)-usual[useConnections])
-	return (fill(v.fullest()) >= full || dips) && taken >= 2*notable
+	return fill(v.fullest()) >= full && now[useConnections]-usual[useConnections] >= 2*notable
 }
 
 // standsOut returns the narrowest party that explains the rise in a figure, or nil.
@@ -105,7 +104,9 @@ func (v *inside) standsOut(figure int) *overload {
 	best = cmp.Or(older, best)
 	// Once that has lasted, whoever has the most clients piles up, and would come to look the cause.
 	if figure == useLoad && (v.evenFor >= sustained || v.slowForAll(best)) {
-		v.evenFor++
+		if v.fresh {
+			v.evenFor++
+		}
 		return nil
 	}
 	rival, _ := find(suspects, func(o *overload) bool {
@@ -127,7 +128,7 @@ func (v *inside) standsOut(figure int) *overload {
 func (v *inside) slowForAll(o *overload) bool {
 	kin := func(w sqlwatch.Who) bool { return accusedOf(o.Culprit).has(w) || w.Job != "" && w.Job == o.Class }
 	slow, age := v.slowKinds(kin, max(0.5, o.now[useAge]/3))
-	blocks := o.now[useActive] < o.now[useLoad]/2
+	blocks := o.now[useActive]+o.now[useLooping] < o.now[useLoad]/2
 	return !blocks && (slow >= 2 || o.inStep && age >= max(0.3, o.now[useAge]/3))
 }
 
@@ -213,7 +214,11 @@ func (v *inside) matchJobs(o *overload, suspects []*overload) {
 		return cmp.Or(cmp.Compare(workers[b], workers[a]), b.compare(a))
 	})
 	if len(fits) == 0 {
-		o.doubt = cmp.Or(o.doubt, "Its statements have no tags, and no jobs are known to run in like numbers.")
+		// Jobs that had run this long would have shown in a heartbeat.
+		const heartbeat = 6 // seconds
+		if o.now[useAge] < heartbeat && len(v.seen) > 0 {
+			o.doubt = cmp.Or(o.doubt, "Its statements have no tags, and no jobs are known to run in like numbers.")
+		}
 		return
 	}
 	best, narrow := find(fits, func(s subject) bool { return s.narrow() && workers[s] >= 0.7*workers[fits[0]] })
@@ -263,6 +268,9 @@ func (v *inside) evidence(o *overload) (lines []string) {
 	}
 	lines = append(lines, fmt.Sprintf("%s: %s of all %s are its, against %.2f usually.",
 		unit, figure(o.now[o.figure]), figure(all[o.figure]), o.usual[o.figure]))
+	if n := o.now[useLooping]; n >= notable {
+		lines = append(lines, fmt.Sprintf("%s of those are between two quick statements of a loop.", figure(n)))
+	}
 	if root, holds := v.holder(p); holds {
 		lines = append(lines, holding(root))
 	}

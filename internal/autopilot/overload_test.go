@@ -54,8 +54,8 @@ func mishaps() []mishap {
 			reports.cpu = s.between(1.5, 3) * float64(s.cores) / reports.rate
 			return reports
 		}},
-		{name: "a cheap query in a loop", limited: true, begin: func(s *shop, reports *stream) *stream {
-			reports.cpu, reports.loops = s.between(1.5, 2)*float64(s.cores)/reports.rate, true
+		{name: "a cheap query in a loop", limited: true, lingers: true, begin: func(s *shop, reports *stream) *stream {
+			reports.habits = habits{wait: s.between(3, 60), loops: s.between(0.02, 0.8)}
 			return reports
 		}},
 		{name: "exhausted connections", limited: true, begin: func(s *shop, reports *stream) *stream {
@@ -63,7 +63,7 @@ func mishaps() []mishap {
 			return reports
 		}},
 		{name: "a query from the web", lingers: true, begin: func(s *shop, _ *stream) *stream {
-			return s.add(&stream{rate: float64(s.cores), habits: habits{cpu: 30}})
+			return s.add(&stream{rate: s.between(2, 12), habits: habits{cpu: 30, connections: 1}})
 		}},
 		{name: "a backup and a long report", begin: func(s *shop, _ *stream) *stream {
 			s.once(&stream{protected: "backup", habits: habits{wait: 100}})
@@ -84,6 +84,8 @@ type trial struct {
 	*shop
 	reports, culprit *stream
 	began            time.Time
+	// asked and served are the bystanders' work so far, by the second from the start.
+	asked, served []int
 }
 
 func begin(seed uint64, m mishap, settings Settings, prepare ...func(*shop)) *trial {
@@ -93,7 +95,7 @@ func begin(seed uint64, m mishap, settings Settings, prepare ...func(*shop)) *tr
 		f(s)
 	}
 	s.run(15 + s.random.IntN(15))
-	return &trial{s, reports, m.begin(s, reports), s.now}
+	return &trial{shop: s, reports: reports, culprit: m.begin(s, reports), began: s.now}
 }
 
 // fix ends the cause. Statements that have begun go on for a few seconds.
@@ -109,14 +111,64 @@ func (tr *trial) fix() {
 	}
 }
 
-// others returns what the bystanders have got done.
-func (tr *trial) others() (done int) {
-	for _, st := range tr.streams {
-		if st != tr.culprit && st.class != "MailJob" {
-			done += st.done
+// suffer lets the fault last, and notes how the bystanders fare.
+func (tr *trial) suffer() {
+	for second := 0; ; second++ {
+		var asked, served int
+		for _, st := range tr.streams {
+			if st != tr.culprit && st.class != "MailJob" {
+				asked, served = asked+st.arrived, served+st.done
+			}
+		}
+		tr.asked, tr.served = append(tr.asked, asked), append(tr.served, served)
+		if second == faultLasts {
+			return
+		}
+		tr.run(1)
+	}
+}
+
+// keepUp reports whether the bystanders got nine tenths of their work done between two seconds.
+func (tr *trial) keepUp(from, to int) bool {
+	return 10*(tr.served[to]-tr.served[from]) >= 9*(tr.asked[to]-tr.asked[from])
+}
+
+// firstBehind is the end of the first second in which they did not, as arrivals are random and a fault may be slow to bite.
+func (tr *trial) firstBehind() (second int) {
+	for second = 1; second < faultLasts && tr.keepUp(second-1, second); {
+		second++
+	}
+	return second
+}
+
+// back is, as on the game day, the end of their first two good seconds after a time, if they keep that up.
+func (tr *trial) back(after int) (second int) {
+	for second = after + 2; second < faultLasts; second++ {
+		if tr.keepUp(second-2, second) && tr.keepUp(second, faultLasts) {
+			break
 		}
 	}
-	return done
+	return second
+}
+
+func (tr *trial) expectTargets(t *testing.T, m mishap) {
+	t.Helper()
+	acted := faultLasts
+	if at := tr.steps(apiv1.StepActed); len(at) > 0 {
+		acted = int(at[0].Seconds())
+	}
+	if m.limited {
+		tr.expect(t, acted <= max(3, tr.firstBehind()), "limited after %d s", acted)
+	}
+	if m.lingers && !tr.policy.Cancel || acted == faultLasts && tr.keepUp(0, faultLasts) {
+		return
+	}
+	allowed := 10
+	if tr.culprit.class == "" { // Requests pile up for many seconds before they hurt.
+		allowed += tr.firstBehind()
+	}
+	tr.expect(t, tr.back(acted) <= allowed, "the others were back after %d s", tr.back(acted))
+	tr.expect(t, acted > faultLasts/2 || len(tr.steps(apiv1.StepContained)) > 0, "it never said that it helped")
 }
 
 func (tr *trial) steps(what string) (at []time.Duration) {
@@ -172,24 +224,17 @@ func TestFiveHundredShops(t *testing.T) {
 			t.Parallel()
 			tag := func(s *shop) { s.tags = tags }
 			tr := begin(seed, m, settings, tag)
-			tr.run(faultLasts)
+			tr.suffer()
 			if len(tr.applied) > 0 {
 				bare := begin(seed, m, Settings{Mode: apiv1.AutopilotOff}, tag, func(s *shop) { s.unwatched = true })
-				bare.run(faultLasts) // It draws the same arrivals.
-				tr.expect(t, float64(tr.others()) >= 0.99*float64(bare.others()), "the others did %d, and %d with no protection", tr.others(), bare.others())
+				bare.suffer() // It draws the same arrivals.
+				with, without := tr.served[faultLasts], bare.served[faultLasts]
+				tr.expect(t, 100*with >= 99*without, "the others did %d, and %d with no protection", with, without)
 			}
-			switch {
-			case tr.culprit == nil:
+			if tr.culprit == nil {
 				tr.expect(t, len(tr.incidents) == 0, "an incident")
-			case tags && m.limited:
-				acted := tr.steps(apiv1.StepActed)
-				tr.expect(t, len(acted) > 0 && acted[0] <= 5*time.Second, "not limited in time")
-				fallthrough
-			case tags && tr.culprit.class != "":
-				helped := tr.steps(apiv1.StepContained)
-				if settings.Cancel || !m.lingers {
-					tr.expect(t, len(helped) > 0 && helped[0] <= 16*time.Second, "not contained in time")
-				}
+			} else if tags || tr.culprit.class == "" {
+				tr.expectTargets(t, m)
 			}
 			tr.fix()
 			returns := len(tr.steps(apiv1.StepReturned))
@@ -224,21 +269,48 @@ func TestJobsThatAreBeingCancelledAreNotTakenToBeCheap(t *testing.T) {
 	}
 }
 
-func TestAFullServerWhoseCountDipsIsStillFull(t *testing.T) {
-	for after, want := range map[int]int{48: 1, 20: 0} {
+func TestOneSampleOfACrowdedServerCountsOnce(t *testing.T) {
+	for sampledEvery, want := range map[int]int{1: 1, 3: 0} {
 		d := newDesk(defaults())
-		for _, used := range append(slices.Repeat([]int{10}, 15), 58, after) {
+		var host sqlwatch.Sample
+		for second, used := range append(slices.Repeat([]int{10}, 45), 58, 58, 58, 10, 10) {
 			at, reports := d.now.Add(time.Second), sqlwatch.Who{Job: "ReportJob", Tenant: "acme"}
-			host := sqlwatch.Sample{Connections: sqlwatch.Connections{Used: used, Allowed: 60, Holders: []sqlwatch.Holder{
-				{Who: reports, Count: used - 10}, {Who: sqlwatch.Who{App: "shop"}, Count: 10},
-			}}}
+			if second%sampledEvery == 0 {
+				host = sqlwatch.Sample{At: at, Connections: sqlwatch.Connections{Used: used, Allowed: 60, Holders: []sqlwatch.Holder{
+					{Who: reports, Count: used - 10}, {Who: sqlwatch.Who{App: "shop"}, Count: 10},
+				}}}
+			}
 			d.step(Sample{
 				At: at, Jobs: []Jobs{{Class: reports.Job, Tenant: reports.Tenant, Enqueued: 8, Started: 8}},
-				Stores: []sqlwatch.Second{{Store: "main", At: at, Hosts: []sqlwatch.Sample{host}}},
+				Stores: []sqlwatch.Second{{Store: "main", At: at, Hosts: []sqlwatch.Sample{host, {Host: "replica", At: at}}}},
 			})
 		}
 		if len(d.applied) != want {
-			t.Errorf("with 58 connections and then %d, want %d actions: %v", after, want, d.applied)
+			t.Errorf("sampled every %d s, want %d actions: %v", sampledEvery, want, d.applied)
+		}
+	}
+}
+
+func TestAClassIsNotLimitedForOneTenantThatItsJobsDoNotName(t *testing.T) {
+	for _, settings := range []Settings{defaults(), cancelling()} {
+		tr := begin(1, mishap{begin: fiveMinuteQueries}, settings, func(s *shop) { s.tenantsUnread = true })
+		tr.run(faultLasts)
+		tr.expectNoInnocentTouched(t)
+		tr.expect(t, len(tr.gates) == 0 && (tr.culprit.cancelled > 0) == settings.Cancel, "in force: %v", tr.active)
+		tr.expect(t, strings.Contains(tr.transcript(tr.began), "jobs.tenant"), "it does not say what is missing")
+	}
+}
+
+// They keep the same sessions as busy as a loop does.
+func TestAFloodOfQuickJobsIsNoLoop(t *testing.T) {
+	who := sqlwatch.Who{Job: "SyncJob", Tenant: "acme"}
+	host := sqlwatch.Sample{Sessions: slices.Repeat([]sqlwatch.Session{{Who: who, State: sqlwatch.Idle, Loop: time.Minute}}, 10)}
+	for started, want := range map[float64]bool{0: true, 200: false} {
+		v, culprit := newInside("main"), apiv1.Culprit{Class: who.Job, Tenant: who.Tenant}
+		v.take(Sample{Jobs: []Jobs{{Class: who.Job, Tenant: who.Tenant, Started: started}}}, sqlwatch.Second{Hosts: []sqlwatch.Sample{host}})
+		remedy := v.cancel(culprit, accusedOf(culprit).party)
+		if v.burdens(accusedOf(culprit)) != want || (remedy != nil) != want || want && remedy.Request.Params["job"] != who.Job {
+			t.Errorf("with %v starts a second: %v, and %+v", started, v.now, remedy)
 		}
 	}
 }
@@ -383,5 +455,18 @@ func TestAStoreThatIsSlowForAllHasNoCulprit(t *testing.T) {
 		}}, cancelling())
 		tr.run(30)
 		tr.expect(t, len(tr.incidents) == 1 && len(tr.applied) == 0, "want an incident and no action")
+	}
+}
+
+func TestJobsThatCatchUpAfterTheWorkersWereDownAreNotBlamed(t *testing.T) {
+	for seed := range uint64(20) {
+		tr := begin(seed, mishap{begin: func(*shop, *stream) *stream { return nil }}, cancelling())
+		tr.run(120)
+		workers := tr.workers
+		tr.workers = 0
+		tr.run(20 + 5*int(seed))
+		tr.workers = workers
+		tr.run(60)
+		tr.expect(t, len(tr.applied) == 0, "applied: %v", tr.applied)
 	}
 }

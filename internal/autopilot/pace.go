@@ -26,6 +26,8 @@ type reading struct {
 	byRate bool
 	// cancelled says that autopilot cuts their statements short, which makes them look cheap.
 	cancelled bool
+	// loops says that some run one quick statement after another.
+	loops bool
 	// busy is the sessions that they have, and usual those that they had before.
 	busy, usual  float64
 	started, age float64
@@ -48,11 +50,18 @@ type governor struct {
 	hurtFor          int     // seconds in a row
 	atFirst          reading // the first of those
 	long             int     // seconds for which the jobs still count as long
+	loops            int     // seconds with starts for which they are still taken to loop
 	// spare counts the seconds in a row in which the limit was not needed.
 	spare int
 }
 
 func (g *governor) next(pace Pace, r reading) Pace {
+	if r.loops {
+		g.loops = sustained
+	}
+	if g.loops > 0 && r.started > 0 { // A loop does not show in its first second.
+		g.loops, r.busy = g.loops-1, r.busy+r.started
+	}
 	if g.budget == 0 {
 		g.budget, g.busy, g.starting, g.ending = max(1, r.busy), r.busy, r.started, r.started
 		pace.Rate = cmp.Or(pace.Rate, r.started)
@@ -157,8 +166,11 @@ func (p *Policy) govern(open []apiv1.Incident) {
 	governors := map[string]*governor{}
 	p.paces = map[string]Pace{}
 	for _, l := range p.sample.Limits {
-		if l.Adapt != "" {
-			governors[l.ID] = cmp.Or(p.governors[l.ID], &governor{})
+		if l.Adapt == "" {
+			continue
+		}
+		governors[l.ID], p.paces[l.ID] = cmp.Or(p.governors[l.ID], &governor{}), l.Pace
+		if !p.inside(l.Adapt).repeats() {
 			p.paces[l.ID] = governors[l.ID].next(l.Pace, p.read(l, open))
 		}
 	}
@@ -177,10 +189,11 @@ func (p *Policy) read(l Limit, open []apiv1.Incident) reading {
 	r := reading{
 		guilty: v.burdens(s), unknown: l.Unknown || watched && (!v.known || v.learned < warmUp), held: l.Held > 0,
 		busy: now[useLoad], usual: usual[useLoad], started: now[useStarts], age: now[useAge],
+		loops: now[useLooping] > 0,
 	}
 	r.cancelled = slices.ContainsFunc(p.ledger.Active(), func(iv apiv1.Intervention) bool {
 		rule, err := sqlwatch.ParseRule(iv.Params)
-		aimedAt := party{class: exactly(v.classOf(rule.Job)), tenant: rule.Tenant, app: s.app, query: rule.Query}
+		aimedAt := party{class: rule.Job, tenant: rule.Tenant, app: s.app, query: rule.Query}
 		own := iv.Kind == apiv1.KindCancel && iv.Actor == apiv1.AutopilotActor
 		return own && err == nil && !rule.Idle && rule.Store == l.Adapt && aimedAt == s.party
 	})

@@ -21,14 +21,14 @@ type stream struct {
 	habits
 	protected string
 
-	enqueued, started, running float64 // in this second, and at the last heartbeat
-	done, cancelled, parked    int
+	enqueued, started, running       float64 // in this second, and at the last heartbeat
+	arrived, done, cancelled, parked int
 }
 
 // Habits are what a task does. Its seconds are spent in this order.
 type habits struct {
 	cpu, wait, idle, outside float64 // in a statement, in a statement but off the processors, in a transaction, elsewhere
-	loops                    bool    // its statements are many and quick
+	loops                    float64 // the share of its wait that goes on quick statements, one after another
 	locks                    bool    // it needs the one contested row
 	connections              int     // besides its own
 }
@@ -53,11 +53,14 @@ type gate struct {
 type shop struct {
 	*desk
 	random *rand.Rand
-	start  time.Time
-	clock  float64
+	// glimpses is apart, so that a shop that is not watched draws the same arrivals.
+	glimpses *rand.Rand
+	start    time.Time
+	clock    float64
 
 	workers, cores, connections int
 	tags, lateCounts, unwatched bool
+	tenantsUnread               bool    // from the jobs' payloads
 	speed                       float64 // of the processors
 	maxRunning                  float64 // the threshold of a signal, if not zero
 	streams                     []*stream
@@ -76,7 +79,7 @@ const ticks = 8 // in a second
 func newShop(seed uint64, settings Settings) *shop {
 	random := rand.New(rand.NewPCG(seed, 15))
 	s := &shop{
-		desk: newDesk(settings), random: random, start: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		desk: newDesk(settings), random: random, glimpses: rand.New(rand.NewPCG(seed, 16)), start: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
 		workers: 8 + random.IntN(18), cores: 2 + random.IntN(7), connections: 100, speed: 1,
 		tags: true, lateCounts: random.IntN(2) == 0, matched: map[string]int64{},
 	}
@@ -126,13 +129,15 @@ func (s *shop) run(seconds int) {
 	}
 }
 
+// arrive queues a job. A request is refused if the server is full.
 func (s *shop) arrive(st *stream) {
 	s.ids++
+	st.arrived++
 	t := &task{stream: st, id: s.ids, job: st.class != "", due: s.clock}
 	if t.job {
 		st.enqueued++
 		s.enqueue(t)
-	} else if s.count(func(t *task) bool { return !t.job }) < 8*s.cores {
+	} else if s.used() < s.connections {
 		s.begin(t)
 	}
 }
@@ -199,7 +204,6 @@ func (s *shop) used() (n int) {
 func (s *shop) work(dt float64) {
 	s.clock += dt
 	share := s.speed * min(1, float64(s.cores)/float64(s.count(func(t *task) bool { return t.left.cpu > 0 && !s.waits(t) })))
-	refuses := s.used() == s.connections
 	s.tasks = slices.DeleteFunc(s.tasks, func(t *task) bool {
 		if t.locks && t.left.idle > 0 && s.holder == nil {
 			s.holder = t
@@ -207,8 +211,6 @@ func (s *shop) work(dt float64) {
 		switch {
 		case s.waits(t):
 			return false
-		case !t.job && refuses:
-			return true
 		case t.left.cpu > 0:
 			t.left.cpu -= dt * share
 		case t.left.wait > 0:
@@ -247,8 +249,15 @@ func (s *shop) sample() {
 			sample.Connections.Holders = append(sample.Connections.Holders, sqlwatch.Holder{Who: who, Count: t.left.connections})
 		}
 		session := sqlwatch.Session{ID: t.id, Who: s.who(t), State: sqlwatch.Running, Wait: sqlwatch.WaitCPU, Protected: t.protected}
-		if !t.left.loops {
-			session.Age = time.Duration((s.clock - t.began) * float64(time.Second))
+		session.Age = time.Duration((s.clock - t.began) * float64(time.Second))
+		if t.left.loops > 0 {
+			session.Age, session.Loop = 0, session.Age
+			if s.glimpses.Float64() > t.left.loops {
+				session.State, session.Wait = sqlwatch.Idle, sqlwatch.WaitIdle
+			}
+			if session.Loop < 800*time.Millisecond || !s.tags {
+				session.Loop = 0
+			}
 		}
 		switch {
 		case s.waits(t):
@@ -293,8 +302,11 @@ func (s *shop) tell() {
 	second := int(math.Round(s.clock))
 	at := s.start.Add(time.Duration(second) * time.Second)
 	rows := sqlwatch.LoadOf(s.samples...)
+	host := s.samples[len(s.samples)-1]
+	fullest := slices.MaxFunc(s.samples, func(a, b sqlwatch.Sample) int { return a.Connections.Used - b.Connections.Used })
+	host.At, host.Connections = at, fullest.Connections
 	sample := Sample{At: at, Matched: map[string]int64{}, Jobs: s.jobs(second%5 == 0), Stores: []sqlwatch.Second{
-		{Store: "main", At: at, Rows: rows, Hosts: s.samples[len(s.samples)-1:]},
+		{Store: "main", At: at, Rows: rows, Hosts: []sqlwatch.Sample{host}},
 	}}
 	s.samples = nil
 	if s.maxRunning > 0 {
@@ -324,9 +336,13 @@ func (s *shop) jobs(heartbeat bool) []Jobs {
 		if heartbeat {
 			st.running = float64(s.count(func(t *task) bool { return t.stream == st }))
 		}
+		tenant := st.tenant
+		if s.tenantsUnread {
+			tenant = ""
+		}
 		if st.class != "" {
-			counts = append(counts, Jobs{Class: st.class, Tenant: st.tenant, Enqueued: st.enqueued, Started: st.started})
-			others = append(others, Jobs{Class: st.class, Tenant: st.tenant, Running: st.running, Waiting: waiting[st]})
+			counts = append(counts, Jobs{Class: st.class, Tenant: tenant, Enqueued: st.enqueued, Started: st.started})
+			others = append(others, Jobs{Class: st.class, Tenant: tenant, Running: st.running, Waiting: waiting[st]})
 		}
 		st.enqueued, st.started = 0, 0
 	}

@@ -51,6 +51,7 @@ type sqlCancelCmd struct {
 	Query  selector      `placeholder:"ID" help:"Only this query, by the ID that sql top shows."`
 	After  time.Duration `default:"5s" placeholder:"DURATION" help:"How long a statement may run, or a blocking transaction idle; default ${default}."`
 	Idle   bool          `help:"Only end idle transactions that block others, and cancel no statement."`
+	Loops  bool          `help:"Also cancel a job that has run one quick statement after another for that long."`
 	All    bool          `help:"Confirm a rule that matches every statement."`
 	DryRun bool          `help:"Show what the rule would stop now, and change nothing."`
 	interventionFlags
@@ -70,7 +71,7 @@ Examples:
 func (c *sqlCancelCmd) Run(ctx context.Context, con *console) error {
 	rule := heatsink.CancelRule{
 		Store: string(c.Store), Job: string(c.Job), Tenant: string(c.Tenant), Query: string(c.Query),
-		Idle: c.Idle, All: c.All || c.DryRun, AfterSeconds: c.After.Seconds(),
+		Idle: c.Idle, Loops: c.Loops, All: c.All || c.DryRun, AfterSeconds: c.After.Seconds(),
 	}
 	req := rule.Request()
 	req.Params["after"] = c.After.String() // zero is a mistake here, not the default

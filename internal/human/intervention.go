@@ -73,7 +73,7 @@ func paramPhrase(name, value string) string {
 		return "for " + Roughly(100*share) + "% of its checks"
 	case "adapt":
 		return "adapting to store " + value
-	case "store", "job", "tenant", "query", "idle", "all": // The target has these too.
+	case "store", "job", "tenant", "query", "idle", "loops", "all": // The target has these too.
 		return ""
 	}
 	return strings.ReplaceAll(name, "_", " ") + " " + value

@@ -28,8 +28,41 @@ func advise(load []Row, now Second) []apiv1.SQLAdvice {
 	}
 	if heaviest, found := adviseOnLoad(load, now); found {
 		advice = append(advice, heaviest)
+	} else if loops, found := adviseOnLoops(now); found {
+		advice = append(advice, loops)
 	}
 	return advice
+}
+
+// adviseOnLoops names the job with the most loops. They may hold every worker, and yet be little load.
+func adviseOnLoops(now Second) (a apiv1.SQLAdvice, found bool) {
+	var top Who
+	counts := map[Who]int{}
+	for _, h := range now.Hosts {
+		for _, s := range h.Sessions {
+			if s.Loop < 2*time.Second || s.Protected != "" {
+				continue
+			}
+			who := ByJobAndTenant(s.Who)
+			counts[who]++
+			if counts[who] > counts[top] {
+				top = who
+			}
+		}
+	}
+	a.Text = fmt.Sprintf("%s runs one quick statement after another in %d sessions. If others suffer for it:",
+		human.SQLWho(top.Wire()), counts[top])
+	a.Commands = []string{limitCommand(top, now.Store)}
+	if now.Store != "" {
+		rule := Rule{Store: now.Store, Job: jobPattern(top.Job), Tenant: top.Tenant, Loops: true}
+		a.Commands = append(a.Commands, rule.command())
+	}
+	return a, counts[top] >= 2
+}
+
+func limitCommand(w Who, store string) string {
+	return "heatsink jobs rule limit" + flag("class", jobPattern(w.Job)) + flag("tenant", w.Tenant) +
+		cmp.Or(flag("adapt", store), " --concurrency 1") + " --for 30m"
 }
 
 func adviseOnRoot(now Second, h Sample, s Session) apiv1.SQLAdvice {
@@ -113,8 +146,7 @@ func adviseOn(top Row, total float64, now Second, by Grouping) apiv1.SQLAdvice {
 	}
 	a.Text += " If others suffer for it:"
 	if top.Job != "" {
-		a.Commands = append(a.Commands, "heatsink jobs rule limit"+flag("class", jobPattern(top.Job))+
-			flag("tenant", top.Tenant)+cmp.Or(flag("adapt", now.Store), " --concurrency 1")+" --for 30m")
+		a.Commands = append(a.Commands, limitCommand(top.Who, now.Store))
 	}
 	rule := Rule{Store: now.Store, Job: jobPattern(top.Job), Tenant: top.Tenant, Query: top.QueryID}
 	if rule.Store != "" && rule.narrow() {
@@ -146,12 +178,14 @@ func jobPattern(job string) string {
 }
 
 func (r Rule) command() string {
-	idle := ""
+	kind := ""
 	if r.Idle {
-		idle = " --idle"
+		kind = " --idle"
+	} else if r.Loops {
+		kind = " --loops"
 	}
 	return "heatsink sql rule cancel" + flag("store", r.Store) + flag("job", r.Job) + flag("tenant", r.Tenant) +
-		flag("query", r.Query) + idle + " --for 10m"
+		flag("query", r.Query) + kind + " --for 10m"
 }
 
 func flag(name, value string) string {

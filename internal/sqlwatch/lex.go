@@ -47,17 +47,24 @@ func (d dialect) lex(text string) (tokens []token, whole bool) {
 	return tokens, true
 }
 
-func scan(text string, dbms sqllexer.DBMSType) *sqllexer.Token {
+// scan has the library find the first token.
+func (d dialect) scan(text string) *sqllexer.Token {
+	dbms := sqllexer.DBMSMySQL
+	if d.postgres {
+		dbms = sqllexer.DBMSPostgres
+	}
+	// It reads a run such as a.b.c to its end, though only the start is taken. Bounding that keeps lexing linear.
+	const longestName = 256
+	opens := func(prefix string) bool { return strings.HasPrefix(text, prefix) }
+	if long := opens("/*") || opens("--") || opens("$") || opens("#") && !d.postgres; !long && len(text) > longestName {
+		text = text[:longestName]
+	}
 	return sqllexer.New(text, sqllexer.WithDBMS(dbms)).Scan()
 }
 
 // next finds the first token. The library is lenient, and lets a word run on into a string or a comment. Wherever
 // that could pass a literal off as a name, its token is ended early.
 func (d dialect) next(text string) (kind tokenKind, size int) {
-	dbms := sqllexer.DBMSMySQL
-	if d.postgres {
-		dbms = sqllexer.DBMSPostgres
-	}
 	switch c := text[0]; {
 	case c == '\'', c == '"' && !d.postgres:
 		return quoted(text, d.escapes)
@@ -72,7 +79,7 @@ func (d dialect) next(text string) (kind tokenKind, size int) {
 		return symbol, 1 // MySQL has no dollar quotes, and its -- needs a space to begin a comment
 	}
 
-	t := scan(text, dbms)
+	t := d.scan(text)
 	switch t.Type {
 	case sqllexer.SPACE:
 		return space, len(t.Value)
@@ -103,21 +110,18 @@ func (d dialect) next(text string) (kind tokenKind, size int) {
 	return word, len(name)
 }
 
-// quoted finds the end of a string.
+// quoted finds the end of a string. The library takes every backslash for an escape.
 func quoted(text string, escapes bool) (kind tokenKind, size int) {
-	if !escapes {
-		text = strings.ReplaceAll(text, `\`, " ")
-	}
-	// The library forgives a string that ends in an escaped quote, but only at the very end.
-	text += " "
-	for quote := text[0]; text[size] == quote; { // a doubled quote joins two strings
-		t := scan(text[size:], sqllexer.DBMSMySQL)
-		size += len(t.Value)
-		if t.Type != sqllexer.STRING || size == len(text) {
-			return broken, 0
+	for i := 1; i < len(text); i++ {
+		doubled := text[i] == text[0] && strings.HasPrefix(text[i+1:], text[:1])
+		switch {
+		case doubled, escapes && text[i] == '\\':
+			i++
+		case text[i] == text[0]:
+			return literal, i + 1
 		}
 	}
-	return literal, size
+	return broken, 0
 }
 
 // quotedName ends a name at its closing quote. The library would join it to what follows a dot.

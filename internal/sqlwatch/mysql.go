@@ -31,6 +31,7 @@ type mysqlServer struct {
 	schemaGranted, schemaOn bool
 	processlist             string
 
+	last   map[int64]*seen
 	innodb innodbReading
 }
 
@@ -162,6 +163,8 @@ func (m *mysqlServer) list(ctx context.Context, where string) (map[int64]*seen, 
 			s.text.tail = "" // the server has cut it, so this is not its end
 		}
 		s.setMySQLState(command, state)
+		// MySQL's whole seconds cannot tell.
+		s.justRan = m.mariaDB && s.State == Idle && s.Age < loopPause
 		sessions[s.ID] = &s
 	})
 	return sessions, err
@@ -197,32 +200,67 @@ func (m *mysqlServer) sessions(ctx context.Context) (map[int64]*seen, error) {
 	if err == nil {
 		err = m.addTransactions(ctx, sessions)
 	}
-	if err == nil {
+	if err == nil && m.schemaOn {
 		err = m.recallStatements(ctx, sessions)
 	}
+	if err == nil {
+		err = m.catchStatements(ctx, sessions)
+	}
+	m.last = sessions
 	return sessions, err
 }
 
-// recallStatements gives idle transactions their last statements, where the server keeps those.
+// recallStatements gives idle transactions, and sessions that have just run one, their last statements.
 func (m *mysqlServer) recallStatements(ctx context.Context, sessions map[int64]*seen) error {
 	idle := maps.Clone(sessions)
-	maps.DeleteFunc(idle, func(_ int64, s *seen) bool { return s.State != IdleInTransaction })
-	if len(idle) == 0 || !m.schemaOn {
+	maps.DeleteFunc(idle, func(_ int64, s *seen) bool {
+		return s.State != IdleInTransaction && (s.State != Idle || s.Age >= loopPause)
+	})
+	if len(idle) == 0 {
 		return nil
 	}
 	var (
-		id   int64
-		head string
+		id     int64
+		head   string
+		recent bool
 	)
-	err := m.each(ctx, `SELECT processlist_id, sql_text FROM performance_schema.threads
-		JOIN performance_schema.events_statements_current USING (thread_id)
-		WHERE sql_text IS NOT NULL AND processlist_id IN (`+ids(idle)+`)`, []any{&id, &head}, func() {
-		idle[id].text = text{head: head, cut: cutBySchema(len(head))}
+	// The timer counts picoseconds, and is at the present for a statement that runs.
+	query := fmt.Sprintf(`SELECT processlist_id, sql_text, COALESCE(timer_end + %d >
+			(SELECT MAX(timer_end) FROM performance_schema.events_statements_current), 0)
+		FROM performance_schema.threads JOIN performance_schema.events_statements_current USING (thread_id)
+		WHERE sql_text IS NOT NULL AND processlist_id IN (%s)`, 1000*loopPause.Nanoseconds(), ids(idle))
+	err := m.each(ctx, query, []any{&id, &head, &recent}, func() {
+		s := idle[id]
+		s.justRan = recent
+		if recent || s.State == IdleInTransaction {
+			s.text = text{head: head, cut: cutBySchema(len(head))}
+		}
 	})
 	if mysqlError(err) != 0 {
 		return nil // it is not granted, and earlier samples must do
 	}
 	return err
+}
+
+// catchStatements looks again, as often as costs little, at busy sessions that no sample has caught in a statement.
+func (m *mysqlServer) catchStatements(ctx context.Context, sessions map[int64]*seen) error {
+	unknown := maps.Clone(sessions)
+	maps.DeleteFunc(unknown, func(id int64, s *seen) bool {
+		before := m.last[id]
+		return !s.justRan || s.text.head != "" || before == nil || before.streak.since.IsZero() || before.knownBusy()
+	})
+	const mostLooks, mostRows = 10, 500
+	for looks := 1; len(unknown) > 0 && looks <= mostLooks && looks*len(sessions) < mostRows; looks++ {
+		caught, err := m.list(ctx, "info IS NOT NULL AND id IN ("+ids(unknown)+")")
+		if err != nil {
+			return err
+		}
+		for id, s := range caught {
+			unknown[id].text = s.text
+			delete(unknown, id)
+		}
+	}
+	return nil
 }
 
 func ids(sessions map[int64]*seen) string {
@@ -231,39 +269,4 @@ func ids(sessions map[int64]*seen) string {
 		list = append(list, fmt.Sprint(id))
 	}
 	return strings.Join(list, ",")
-}
-
-func (m *mysqlServer) stop(ctx context.Context, s *seen) (stopped bool, err error) {
-	if m.innodb.carried {
-		m.innodb.at = time.Time{} // act only on a true reading, which the next sample will be
-		return false, nil
-	}
-	kill := fmt.Sprint("KILL QUERY ID ", s.began)
-	if idle := s.State == IdleInTransaction; idle || !m.mariaDB {
-		// These kill by connection, so look again just before.
-		current, err := m.list(ctx, fmt.Sprint("id = ", s.ID))
-		now := current[s.ID]
-		if err != nil || now == nil {
-			return false, err
-		}
-		same := now.began == s.began && now.Age >= s.Age && idle == (now.State == Idle)
-		if !same || !idle && now.text.hash() != s.hash {
-			return false, nil
-		}
-		kill = fmt.Sprint("KILL QUERY ", s.ID)
-		if idle {
-			kill = fmt.Sprint("KILL CONNECTION ", s.ID)
-		}
-	}
-	_, err = m.db.ExecContext(ctx, probe.Mark+kill)
-	switch mysqlError(err) {
-	case noSuchSession, noSuchStatement:
-		return false, nil
-	case notOwner:
-		if mayKill.MatchString(m.grants) {
-			return false, probe.MissingGrant("SYSTEM_USER ON *.*", m.account)
-		}
-		return false, m.cannotKill()
-	}
-	return err == nil, err
 }

@@ -28,7 +28,15 @@ func (m *mysqlServer) findBlockers(ctx context.Context, sessions map[int64]*seen
 	if m.schemaOn && m.schemaGranted {
 		err = m.findTableHolders(ctx, sessions)
 	}
-	inferTableHolders(sessions)
+	if err != nil {
+		return err
+	}
+	var (
+		name  string
+		count int64
+	)
+	err = m.each(ctx, "SHOW GLOBAL STATUS LIKE 'Com_lock_tables'", []any{&name, &count}, func() {})
+	inferTableHolders(sessions, count > 0)
 	return err
 }
 
@@ -151,7 +159,8 @@ func (m *mysqlServer) findTableHolders(ctx context.Context, sessions map[int64]*
 }
 
 // inferTableHolders finds the blockers of those who wait for a whole table, where the server does not name them.
-func inferTableHolders(sessions map[int64]*seen) {
+// LOCK TABLES leaves no trace on its session, so where it is in use any session may be the holder.
+func inferTableHolders(sessions map[int64]*seen, usesLockTables bool) {
 	var others []*seen
 	for _, s := range sessions {
 		if s.statement.exclusive || s.awaits == "" && s.State != Idle && !s.background {
@@ -162,7 +171,7 @@ func inferTableHolders(sessions map[int64]*seen) {
 		if s.awaits == "" || s.awaits == "User lock" || len(s.blockers) > 0 {
 			continue
 		}
-		holders, certain := tableHolders(s, others)
+		holders, certain := tableHolders(s, others, usesLockTables)
 		for _, holder := range holders {
 			s.blockers = append(s.blockers, holder.ID)
 			holder.Guessed = holder.Guessed || !certain
@@ -170,7 +179,7 @@ func inferTableHolders(sessions map[int64]*seen) {
 	}
 }
 
-func tableHolders(waiter *seen, others []*seen) (holders []*seen, certain bool) {
+func tableHolders(waiter *seen, others []*seen, usesLockTables bool) (holders []*seen, certain bool) {
 	those := func(fits func(*seen) bool) bool {
 		holders = slices.DeleteFunc(slices.Clone(others), func(s *seen) bool { return s == waiter || !fits(s) })
 		return len(holders) > 0
@@ -199,7 +208,7 @@ func tableHolders(waiter *seen, others []*seen) (holders []*seen, certain bool) 
 	}
 	// Otherwise it is one of the transactions that were open before.
 	if those(func(s *seen) bool { return active(s) && older(s) && s.State == IdleInTransaction }) {
-		return holders, len(holders) == 1 && !slices.ContainsFunc(others, func(s *seen) bool {
+		return holders, len(holders) == 1 && !usesLockTables && !slices.ContainsFunc(others, func(s *seen) bool {
 			return s != waiter && s != holders[0] && active(s) && older(s)
 		})
 	}

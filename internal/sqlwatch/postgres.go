@@ -14,7 +14,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
@@ -124,6 +123,7 @@ func (p *postgres) sessions(ctx context.Context) (map[int64]*seen, error) {
 			s.TransactionAge = time.Duration(max(now-transaction, 0)) * time.Microsecond
 		}
 		s.State, s.Wait = postgresState(state, waitType, wait)
+		s.justRan = s.Wait == WaitIdle && s.Age < loopPause
 		s.setPostgresKind(kind)
 		sessions[s.ID] = s
 	}
@@ -192,24 +192,4 @@ func (p *postgres) findBlockers(ctx context.Context, sessions map[int64]*seen) e
 		return nil
 	})
 	return err
-}
-
-func (p *postgres) stop(ctx context.Context, s *seen) (stopped bool, err error) {
-	signal, state := "pg_cancel_backend", "active"
-	if s.State == IdleInTransaction {
-		signal, state = "pg_terminate_backend", "idle in transaction%"
-	}
-	err = p.conn.QueryRow(ctx, `SELECT `+signal+`(pid) FROM pg_stat_activity
-		WHERE pid = $1 AND state LIKE $2 AND `+began+` = $3`, s.ID, state, s.began).Scan(&stopped)
-	const denied = "42501"
-	refusal, refused := errors.AsType[*pgconn.PgError](err)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows):
-		return false, nil
-	case !refused || refusal.Code != denied:
-		return stopped, err
-	case strings.Contains(strings.ToLower(refusal.Message+refusal.Detail), "superuser"):
-		return false, fmt.Errorf("%s is a superuser, whose statements only a superuser may cancel", s.User)
-	}
-	return false, probe.MissingGrant("pg_signal_backend", p.user)
 }

@@ -73,6 +73,7 @@ func (w Who) Wire() apiv1.SQLWho {
 
 // Wire returns a session of a host in the API's terms.
 func (s Session) Wire(host string) apiv1.SQLSession {
+	s = s.Overall()
 	return apiv1.SQLSession{
 		Host: host, Session: s.ID, SQLWho: s.Who.Wire(), State: string(s.State), Blocks: s.Blocks,
 		AgeSeconds: rounded(s.Age.Seconds()), TransactionSeconds: rounded(s.TransactionAge.Seconds()),

@@ -103,3 +103,25 @@ func TestAdviceNamesTheHostOfTheSessionToEnd(t *testing.T) {
 		t.Errorf("got %+v", advice)
 	}
 }
+
+func TestAFullServerWhoseCountDipsIsStillFull(t *testing.T) {
+	t.Parallel()
+	w, start := NewWatcher(new(Server)), time.Now()
+	for i, c := range []struct{ used, want int }{{58, 58}, {20, 58}, {21, 58}, {19, 21}} {
+		now := start.Add(time.Duration(i) * 400 * time.Millisecond)
+		w.keep(Sample{Connections: Connections{Used: c.used}}, now, time.Second)
+		if got := Gather("main", now, w).Hosts[0].Connections.Used; got != c.want {
+			t.Errorf("sample %d: got %d, want %d", i, got, c.want)
+		}
+	}
+}
+
+func TestAdviceNamesLoopsThatAreLittleLoad(t *testing.T) {
+	t.Parallel()
+	loop := Session{Who: Who{Job: "Sync", Tenant: "42"}, State: Idle, Loop: time.Minute}
+	advice := advise(nil, Second{Store: "main", Hosts: []Sample{{Sessions: []Session{loop, loop}}}})
+	const want = "heatsink sql rule cancel --store main --job Sync --tenant 42 --loops --for 10m"
+	if len(advice) != 1 || advice[0].Commands[1] != want {
+		t.Errorf("got %+v", advice)
+	}
+}

@@ -183,7 +183,7 @@ func (c client) in(sample sqlwatch.Sample) (s sqlwatch.Session) {
 
 func (c client) stop(want bool) {
 	c.Helper()
-	if stopped, err := c.server.Stop(c.Context(), c.id); stopped != want || err != nil {
+	if stopped, err := c.server.Stop(c.Context(), sqlwatch.Session{ID: c.id}); (len(stopped) == 1) != want || err != nil {
 		c.Fatalf("stopped: %v, %v; want %v", stopped, err, want)
 	}
 }

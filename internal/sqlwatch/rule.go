@@ -24,7 +24,7 @@ const (
 // A Rule says which statements to cancel. It is [apiv1.CancelRule], checked.
 type Rule struct {
 	Store, Job, Tenant, Query string
-	Idle, All                 bool
+	Idle, Loops, All          bool
 	After                     time.Duration
 }
 
@@ -48,13 +48,15 @@ func ParseRule(params map[string]string) (r Rule, err error) {
 			r.Query = strings.ToLower(value)
 		case name == "idle" && (value == "true" || value == "false"):
 			r.Idle = value == "true"
+		case name == "loops" && (value == "true" || value == "false"):
+			r.Loops = value == "true"
 		case name == "all" && (value == "true" || value == "false"):
 			r.All = value == "true"
 		case name == "after":
 			r.After, err = time.ParseDuration(value)
 		default:
 			err = fmt.Errorf("%s=%s is not known; a cancel takes store, job, tenant, query, after, "+
-				"idle=true and all=true", name, value)
+				"idle=true, loops=true and all=true", name, value)
 		}
 		if err != nil {
 			return r, err
@@ -71,6 +73,8 @@ func (r Rule) check() error {
 		return fmt.Errorf("after must be from %s to 24h", MinAfter)
 	case r.Query != "" && !queryID.MatchString(r.Query):
 		return errors.New("query takes an ID of eight hex digits, as sql top shows it")
+	case r.Loops && (r.Job+r.Tenant == "" || r.Query != "" || r.Idle):
+		return errors.New("loops needs a job or a tenant, and does not go with query or idle")
 	case !r.narrow() && !r.All:
 		return errors.New("the rule matches every statement: give a job, a tenant or a query, or confirm it with --all")
 	}
@@ -82,26 +86,34 @@ func (r Rule) narrow() bool { return strings.Trim(r.Job, "*?")+r.Tenant+r.Query 
 // Wire returns the rule in the API's terms.
 func (r Rule) Wire() apiv1.CancelRule {
 	return apiv1.CancelRule{
-		Store: r.Store, Job: r.Job, Tenant: r.Tenant, Query: r.Query, Idle: r.Idle, All: r.All,
+		Store: r.Store, Job: r.Job, Tenant: r.Tenant, Query: r.Query, Idle: r.Idle, Loops: r.Loops, All: r.All,
 		AfterSeconds: r.After.Seconds(),
 	}
 }
 
 // Judge reports whether the rule is about a session and, if it must leave the session alone all the same, why.
 func (r Rule) Judge(s Session) (matches bool, spared string) {
+	loops := r.Loops && s.Loop > 0
 	switch {
-	case !r.matches(s.Who), s.State == Idle, r.Idle && s.State != IdleInTransaction:
+	case !r.matches(s.Who), s.State == Idle && !loops, r.Idle && s.State != IdleInTransaction:
 		return false, ""
 	case s.Protected != "":
 		return true, "it is " + protectedAs(s)
 	case s.LargeWrite:
 		return true, "it is a large write"
+	case loops && s.Loop < r.After:
+		return true, "it is younger than " + r.After.String()
+	case loops:
 	case s.State == IdleInTransaction && s.Blocks == 0:
 		return true, "it blocks nobody"
 	case s.State == IdleInTransaction && s.Guessed:
 		return true, "it may not be the blocker"
+	case s.State == Waiting:
+		return true, "it waits for a lock"
 	case s.Age < r.After:
 		return true, "it is younger than " + r.After.String()
+	case s.Age-s.Waited < r.After:
+		return true, "its time has gone on waiting for a lock"
 	}
 	return true, ""
 }
@@ -130,28 +142,21 @@ func abbreviated(job string) bool {
 	return cut && head != "" && tail != "" && !strings.ContainsAny(head+tail, `*?[\`)
 }
 
-// A Verdict is what a rule makes of a session that it is about.
+// A Verdict is what a rule makes of a session that it is about. That has a Loop only if the rule is about loops.
 type Verdict struct {
 	Session
 	Spared string // why it is left alone, if it is
 }
 
-// Verdicts judges the sessions of one sample. It spares those that only wait behind one that it stops.
+// Verdicts judges the sessions of one sample.
 func (r Rule) Verdicts(sample Sample) (verdicts []Verdict) {
-	// A root that is only too young will be stopped in its turn.
-	patient, doomed := r, map[int64]bool{}
-	patient.After = 0
-	for _, s := range sample.Sessions { // roots come first
-		matches, spared := r.Judge(s)
-		if !matches {
-			continue
+	for _, s := range sample.Sessions {
+		if matches, spared := r.Judge(s); matches {
+			if !r.Loops {
+				s.Loop = 0
+			}
+			verdicts = append(verdicts, Verdict{s, spared})
 		}
-		_, sparedForGood := patient.Judge(s)
-		doomed[s.ID] = sparedForGood == ""
-		if spared == "" && doomed[s.Root] {
-			spared = fmt.Sprintf("it only waits for session %d", s.Root)
-		}
-		verdicts = append(verdicts, Verdict{s, spared})
 	}
 	return verdicts
 }

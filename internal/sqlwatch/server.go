@@ -30,8 +30,10 @@ type engine interface {
 	sessions(context.Context) (map[int64]*seen, error)
 	// findBlockers gives waiting sessions their blockers.
 	findBlockers(context.Context, map[int64]*seen) error
-	// stop cancels a statement or ends an idle session, unless it has moved on since it was seen.
-	stop(context.Context, *seen) (stopped bool, err error)
+	// stop cancels statements and ends idle sessions, but none that has moved on since it was seen.
+	stop(context.Context, map[int64]*seen) (stopped []int64, err error)
+	// interrupt looks once, and cancels what any of these sessions is running with the tags that it was seen with.
+	interrupt(context.Context, map[int64]*seen) (caught []int64, err error)
 	close()
 }
 
@@ -55,6 +57,7 @@ type seen struct {
 	client     bool  // it counts towards the limit of connections
 	background bool  // it is of interest only when it blocks others
 	leader     int64 // the session whose statement it helps with
+	justRan    bool  // it is idle, and has been for less than loopPause
 	wrote      bool  // its transaction has written an unknown amount
 	blockers   []int64
 	awaits     string // the lock, in the engine's terms
@@ -64,6 +67,7 @@ type seen struct {
 	touched     []string      // the tables that its transaction was seen to name
 	writing     time.Duration // how long its transaction was seen to work on writes
 	stoppedAt   time.Time
+	streak      streak
 }
 
 // A Server is one database host. It keeps one connection, and is for one goroutine.
@@ -115,9 +119,9 @@ func (s *Server) Sample(ctx context.Context) Sample {
 		return failed
 	}
 	sample := Sample{
-		Host: s.host, Postgres: s.dialect.postgres, Warning: s.facts.warning, CannotCancel: s.facts.cannotCancel,
+		Host: s.host, At: s.sampledAt, Postgres: s.dialect.postgres, Connections: s.connections(),
+		Warning: s.facts.warning, CannotCancel: s.facts.cannotCancel,
 	}
-	sample.Connections = s.connections()
 	for _, session := range s.last {
 		if session.matters() {
 			sample.Sessions = append(sample.Sessions, session.Session)
@@ -141,7 +145,7 @@ func oneLine(err error) string {
 }
 
 func (s *seen) matters() bool {
-	return s.Blocks > 0 || s.State != Idle && !s.background && s.Protected != own
+	return s.Blocks > 0 || s.Loop > 0 || s.State != Idle && !s.background && s.Protected != own
 }
 
 func (s *Server) read(ctx context.Context) (err error) {
@@ -157,22 +161,30 @@ func (s *Server) read(ctx context.Context) (err error) {
 		return err
 	}
 	now := time.Now()
-	for id, session := range sessions {
-		before := s.last[id]
-		if before == nil || before.connection != session.connection {
-			before = new(seen)
-		}
-		s.interpret(session, before, now)
+	for _, session := range sessions {
+		s.interpret(session, s.before(session), now)
 	}
 	for _, session := range sessions {
 		if leader := sessions[session.leader]; leader != nil {
 			session.Who, session.Protected = leader.Who, leader.Protected
 		}
 	}
-	s.last, s.sampledAt = sessions, now
 	err = s.engine.findBlockers(ctx, sessions)
 	link(sessions)
+	for _, session := range sessions {
+		session.followStatement(s.before(session), now.Sub(s.sampledAt))
+		session.followLoop(s.before(session), now)
+	}
+	s.last, s.sampledAt = sessions, now
 	return err
+}
+
+// before returns a session as the last sample showed it, which is blank if it is new.
+func (s *Server) before(session *seen) *seen {
+	if before := s.last[session.ID]; before != nil && before.connection == session.connection {
+		return before
+	}
+	return new(seen)
 }
 
 // largeWriteTime makes a write large where the server does not count its rows.
@@ -221,8 +233,21 @@ func (s *Server) interpret(session, before *seen, now time.Time) {
 		}
 	}
 	session.LargeWrite = session.LargeWrite || session.writing >= largeWriteTime
-	if session.began == before.began && session.Age >= before.Age && session.State == before.State {
-		session.stoppedAt = before.stoppedAt
+}
+
+// followStatement adds what earlier samples have shown of the same statement.
+func (s *seen) followStatement(before *seen, elapsed time.Duration) {
+	same := s.began == before.began && s.hash == before.hash && s.Age >= before.Age
+	if same && s.State == before.State {
+		s.stoppedAt = before.stoppedAt
+	}
+	switch {
+	case s.State == Waiting && !same:
+		s.Waited = s.Age
+	case same && (s.State == Waiting || before.State == Waiting):
+		s.Waited = before.Waited + elapsed
+	case same:
+		s.Waited = before.Waited
 	}
 }
 
@@ -251,19 +276,28 @@ func (s *Server) connections() Connections {
 	return c
 }
 
-// Stop cancels the statement that the last sample showed a session to run, or ends the session if it was idle.
-// It reports false if the session has moved on, or was told to stop a moment ago.
-func (s *Server) Stop(ctx context.Context, id int64) (stopped bool, err error) {
+// Stop cancels what the last sample showed some sessions to run, or ends those that were idle. It returns those that
+// it has stopped, also with an error. That leaves out any that have moved on, or were told to stop a moment ago.
+func (s *Server) Stop(ctx context.Context, sessions ...Session) (stopped []int64, err error) {
 	const again = 10 * time.Second
-	session := s.last[id]
-	if session == nil || session.leader != 0 || time.Since(session.stoppedAt) < again {
-		return false, nil
+	statements, loops := map[int64]*seen{}, map[int64]*seen{}
+	for _, wanted := range sessions {
+		switch session := s.last[wanted.ID]; {
+		case session == nil || session.leader != 0 || time.Since(session.stoppedAt) < again:
+		case wanted.Loop > 0:
+			loops[wanted.ID] = session
+		default:
+			statements[wanted.ID] = session
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	stopped, err = s.engine.stop(ctx, session)
-	if stopped {
-		session.stoppedAt = time.Now()
+	if len(statements) > 0 {
+		stopped, err = s.engine.stop(ctx, statements)
 	}
-	return stopped, err
+	for _, id := range stopped {
+		statements[id].stoppedAt = time.Now()
+	}
+	interrupted, loopErr := s.interrupt(ctx, loops)
+	return append(stopped, interrupted...), cmp.Or(err, loopErr)
 }

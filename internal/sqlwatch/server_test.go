@@ -1,12 +1,14 @@
 package sqlwatch_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os/exec"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,7 +20,8 @@ func TestRealServers(t *testing.T) {
 	t.Parallel()
 	onEveryServer(t, aStatementIsTracedAndCancelled, theNextStatementIsNotCancelled, waitingIsChargedToTheHolder,
 		aWaitingAlterIsNotTheRoot, anEarlierJobIsNotBlamed, aLargeWriteIsSpared, aLongQueueKeepsItsRoot,
-		missingGrantsAreNamed)
+		missingGrantsAreNamed, aVictimIsNotOldOnceItRuns, aLoopIsSeenAndInterrupted, lockTablesIsNotBlamedOnAnother,
+		aSuperuserShieldsNobody)
 }
 
 func aStatementIsTracedAndCancelled(r *rig) {
@@ -118,8 +121,8 @@ func aLongQueueKeepsItsRoot(r *rig) {
 		return holder.in(s).Blocks == first+later
 	})
 	r.await("the holder is ended", func(sqlwatch.Sample) bool {
-		stopped, _ := r.server.Stop(r.Context(), holder.id)
-		return stopped
+		stopped, _ := r.server.Stop(r.Context(), sqlwatch.Session{ID: holder.id})
+		return len(stopped) == 1
 	})
 	queue.Wait()
 	r.await("nobody waits", func(s sqlwatch.Sample) bool { return len(s.Sessions) == 0 })
@@ -138,6 +141,79 @@ func aWaitingAlterIsNotTheRoot(r *rig) {
 	if err := <-altered; err != nil {
 		r.Error(err)
 	}
+}
+
+func lockTablesIsNotBlamedOnAnother(r *rig) {
+	if r.postgres() {
+		return
+	}
+	bystander := r.connect().do("CREATE TABLE notes (n INT)", "BEGIN", "INSERT INTO notes VALUES (1)")
+	r.connect().do("LOCK TABLES orders READ")
+	bystander.until("it is the older", func(s sqlwatch.Session) bool { return s.Age > time.Second/4 })
+	r.connect().begin(sqlwatch.Waiting, "ALTER TABLE orders ADD COLUMN total INT")
+	sample := r.await("it has a root", func(s sqlwatch.Sample) bool { return s.Sessions[0].Blocks > 0 })
+	if _, spared := (sqlwatch.Rule{}).Judge(bystander.in(sample)); spared == "" {
+		r.Errorf("the bystander would be ended: %+v", sample)
+	}
+}
+
+func aVictimIsNotOldOnceItRuns(r *rig) {
+	rule := sqlwatch.Rule{After: time.Second}
+	holder, c := r.connect().do("BEGIN", "UPDATE orders SET note = 'x'"), r.connect()
+	c.begin(sqlwatch.Waiting, "SELECT "+r.sleep(600)+" FROM (SELECT * FROM orders LIMIT 1 FOR UPDATE) AS locked")
+	waiting := c.until("it is old", func(s sqlwatch.Session) bool { return s.Age > rule.After })
+	holder.do("COMMIT")
+	running := c.until("it runs", func(s sqlwatch.Session) bool { return s.State == sqlwatch.Running })
+	for _, s := range []sqlwatch.Session{waiting, running} {
+		if _, spared := rule.Judge(s); !strings.Contains(spared, "for a lock") {
+			r.Errorf("%+v is spared as %q", s, spared)
+		}
+	}
+	c.until("its own time has run out", func(s sqlwatch.Session) bool {
+		_, spared := rule.Judge(s)
+		return spared == ""
+	})
+}
+
+func aLoopIsSeenAndInterrupted(r *rig) {
+	if r.kind == "mysql-no-schema" {
+		return // It does not tell how long a session has rested.
+	}
+	c, failed := r.connect(), make(chan error, 1)
+	var job atomic.Value
+	job.Store("Loop")
+	go func() {
+		var err error
+		for ; err == nil; time.Sleep(2 * time.Millisecond) {
+			_, err = c.conn.ExecContext(r.Context(), fmt.Sprintf("/*job='%s'*/ SELECT %s FROM orders", job.Load(), r.sleep(0.001)))
+		}
+		failed <- err
+	}()
+	s := c.until("it loops", func(s sqlwatch.Session) bool { return s.Loop > 0 })
+	for loops, want := range map[bool]bool{true: true, false: false} {
+		matches, spared := (sqlwatch.Rule{Job: "Loop", After: s.Loop, Loops: loops}).Judge(s)
+		if (matches && spared == "") != want {
+			r.Errorf("with loops=%v: %v, %q", loops, matches, spared)
+		}
+	}
+
+	// The connection passes to another job, which the first watcher has not seen yet.
+	job.Store("Next")
+	other := *r
+	other.server = openAs(r.T, r.SQLServer, "monitor")
+	next := client{&other, c.conn, c.id}
+	next.until("the next job loops", func(s sqlwatch.Session) bool { return s.Loop > 0 && s.Job == "Next" })
+	if caught, err := r.server.Stop(r.Context(), s); len(caught) > 0 || err != nil || len(failed) > 0 {
+		r.Fatalf("another job was caught: %v, %v", caught, err)
+	}
+	other.await("the loop is cancelled", func(sqlwatch.Sample) bool {
+		if _, err := other.server.Stop(r.Context(), s); err != nil {
+			r.Fatal(err)
+		}
+		return len(failed) > 0
+	})
+	r.Log("it ended:", <-failed)
+	c.do("SELECT 1") // the connection lives
 }
 
 func anEarlierJobIsNotBlamed(r *rig) {
@@ -222,6 +298,28 @@ func TestAFullServerIsStillSeen(t *testing.T) {
 	}
 }
 
+func aSuperuserShieldsNobody(r *rig) {
+	if !r.postgres() {
+		return
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	sleep := "SELECT " + r.sleep(600)
+	before := r.connect().begin(sqlwatch.Running, sleep)
+	go func() { _, _ = r.DB.ExecContext(ctx, sleep) }()
+	after := r.connect().begin(sqlwatch.Running, sleep)
+	var sleepers []sqlwatch.Session
+	r.await("all three sleep", func(sample sqlwatch.Sample) bool {
+		sleepers = slices.DeleteFunc(sample.Sessions, func(s sqlwatch.Session) bool { return s.Query != "SELECT pg_sleep(?)" })
+		return len(sleepers) == 3
+	})
+	stopped, err := r.server.Stop(ctx, sleepers...)
+	if len(stopped) != 2 || !strings.Contains(fmt.Sprint(err), "superuser") {
+		r.Fatalf("stopped %v: %v", stopped, err)
+	}
+	r.Log("they ended:", <-before, <-after)
+}
+
 func missingGrantsAreNamed(r *rig) {
 	bare, c := openAs(r.T, r.SQLServer, "bare"), r.connect()
 	outcome := c.begin(sqlwatch.Running, "SELECT "+r.sleep(600))
@@ -240,7 +338,7 @@ func missingGrantsAreNamed(r *rig) {
 		}
 		return nil
 	})
-	if stopped, err := bare.Stop(r.Context(), c.id); !stopped || len(granted) < 2 {
+	if stopped, err := bare.Stop(r.Context(), sqlwatch.Session{ID: c.id}); len(stopped) != 1 || len(granted) < 2 {
 		r.Fatalf("after %v: %v, %v", granted, stopped, err)
 	}
 	r.Log("it ended:", <-outcome)

@@ -24,6 +24,7 @@ const (
 	Waiting           State = "waiting" // for a lock
 	IdleInTransaction State = "idle in transaction"
 	Idle              State = "idle"
+	InLoop            State = "in a loop" // only from [Session.Overall]
 )
 
 // A Session is one connection at one moment. One that is idle has the Who of its last statement, if that is known.
@@ -37,6 +38,10 @@ type Session struct {
 	// Age is how long the statement has run, or how long the session has been idle.
 	Age            time.Duration `json:"age"`
 	TransactionAge time.Duration `json:"transaction_age,omitempty"`
+	// Waited is the part of a statement's Age that may have gone on waiting for locks.
+	Waited time.Duration `json:"waited,omitempty"`
+	// Loop is how long its job has run one quick statement after another. Just now it may be between two, and idle.
+	Loop time.Duration `json:"loop,omitempty"`
 
 	// BlockedBy is the session that this one waits for, and Root the one at the end of that chain.
 	// Both are 0 if it does not wait, or if the server does not say for whom.
@@ -69,10 +74,12 @@ type Holder struct {
 
 // A Sample is one look at one server.
 type Sample struct {
-	Host     string `json:"host"`
-	Primary  bool   `json:"primary,omitempty"`
-	Postgres bool   `json:"postgres,omitempty"`
-	// Sessions leaves out those that are idle outside a transaction and block nobody. Roots come first, then by age.
+	Host     string    `json:"host"`
+	At       time.Time `json:"at,omitzero"` // by the clock of the node that samples
+	Primary  bool      `json:"primary,omitempty"`
+	Postgres bool      `json:"postgres,omitempty"`
+	// Sessions leaves out those that are idle outside a transaction and a loop, and block nobody.
+	// Roots come first, then by age.
 	Sessions []Session `json:"sessions,omitempty"`
 	// Omitted counts the youngest sessions, which a [Second] has no room for. Its rows count them all the same.
 	Omitted     int         `json:"omitted,omitempty"`
@@ -91,6 +98,6 @@ type Second struct {
 	At    time.Time `json:"at"` // its end
 	// Rows is the load on all hosts together, by the whole of Who, heaviest first.
 	Rows []Row `json:"rows,omitempty"`
-	// Hosts has the last sample of each host, the primary first.
+	// Hosts has the last sample of each host, the primary first. Its Connections are the second's most.
 	Hosts []Sample `json:"hosts,omitempty"`
 }

@@ -35,6 +35,7 @@ func (t text) hash() uint64 { return xxhash.Sum64String(t.head + t.tail) }
 // A statement is all that is kept of a text.
 type statement struct {
 	Who
+	jobTag    string // the comment that names its job
 	tables    []string
 	writes    bool
 	protected string
@@ -58,6 +59,9 @@ func (d dialect) parse(t text) statement {
 		comments = append(comments, m[1])
 	}
 	st.Who = readTags(comments)
+	if i := slices.IndexFunc(comments, func(c string) bool { return readTags([]string{c}).Job != "" }); i >= 0 {
+		st.jobTag = strings.Clone(comments[i])
+	}
 	st.classify(words, comments)
 	st.Query, st.QueryID = unreadable, UnreadableID
 	if got != nothingSure && !t.failed {

@@ -30,6 +30,8 @@ func TestLiteralsAreStripped(t *testing.T) {
 		{pgDialect, "SELECT a =/* it's */ 'secret', b::int, c->>'secret'", "SELECT a = ?, b::int, c->>?"},
 		{pgDialect, `SELECT "t".a/77, "t".b/* secret */ FROM "t"`, `SELECT "t".a/?, "t".b FROM "t"`},
 		{myDialect, "SELECT `t`.a/77 FROM `d` . `t` WHERE b = 'secret`' -- '", "SELECT `t`.a/? FROM `d` . `t` WHERE b = ?"},
+		{pgDialect, "SELECT $$" + strings.Repeat("secret ", 99) + "$$, " + strings.Repeat("7", 999) + " /*" + strings.Repeat("secret ", 99) + "*/", "SELECT ?"},
+		{myDialect, "SELECT 1 #" + strings.Repeat("secret ", 99), "SELECT ?"},
 		{pgDialect, "SELECT 'secret", unreadable},
 		{pgDialect, `SELECT 'O'secret', 'C:\'`, unreadable},
 		{pgDialect, "SELECT $a$secret", unreadable},
@@ -91,6 +93,21 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("%q gave %+v", head, st)
 		}
 	})
+}
+
+// The time for a byte must not grow with the statement.
+func BenchmarkLex(b *testing.B) {
+	for _, piece := range []string{`'a\',`, "a.", "+", "1+", "<", "@", "$a", "é."} {
+		for _, n := range []int{1000, 100_000} {
+			b.Run(fmt.Sprint(piece, n), func(b *testing.B) {
+				statement := strings.Repeat(piece, n)
+				b.SetBytes(int64(len(statement)))
+				for b.Loop() {
+					pgDialect.lex(statement)
+				}
+			})
+		}
+	}
 }
 
 func TestAQueryKeepsItsID(t *testing.T) {

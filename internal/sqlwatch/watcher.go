@@ -33,8 +33,9 @@ type Watcher struct {
 }
 
 type reading struct {
-	at   time.Time
-	rows []Row
+	at          time.Time
+	rows        []Row
+	connections Connections
 }
 
 // NewWatcher returns a watcher that needs [Watcher.Run].
@@ -79,7 +80,7 @@ func (w *Watcher) keep(sample Sample, now time.Time, wait time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.recent = slices.DeleteFunc(w.recent, func(r reading) bool { return now.Sub(r.at) >= time.Second })
-	w.recent, w.last, w.due = append(w.recent, reading{now, rows}), sample, now.Add(wait)
+	w.recent, w.last, w.due = append(w.recent, reading{now, rows, sample.Connections}), sample, now.Add(wait)
 	if sample.Error != "" {
 		w.recent = nil
 	}
@@ -96,12 +97,17 @@ func (w *Watcher) addTo(sum tally, now time.Time) Sample {
 	for len(recent) > 1 && now.Sub(recent[0].at) >= time.Second {
 		recent = recent[1:]
 	}
+	last := w.last
 	for _, r := range recent {
+		// Clients that are refused give back what they hold, so a full server's count dips between leaps.
+		if r.connections.Used > last.Connections.Used {
+			last.Connections = r.connections
+		}
 		for _, row := range r.rows {
 			sum.add(row, 1/float64(len(recent)))
 		}
 	}
-	return w.last
+	return last
 }
 
 // Gather returns the second that ends now, of a store's hosts. The primary may be nil.

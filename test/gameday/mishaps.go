@@ -55,15 +55,14 @@ func alterBehindReport(s *shop, c *crew) {
 	})
 }
 
-// badPage has sixteen users ask for a page that would take minutes, and again every eight seconds.
+// badPage has users ask for a page that would take minutes, eight times a second, until the server has no connection left.
 func badPage(s *shop, c *crew) {
-	db := s.web()
-	for range 16 {
-		c.every(8*time.Second, func() {
+	c.every(time.Second/8, func() {
+		c.wg.Go(func() {
 			const query = "SELECT COUNT(*) FROM events a JOIN events b ON a.amount + b.amount = 7 WHERE a.id < 4000"
-			_, _ = db.ExecContext(c.ctx, query) // It is meant to be cancelled.
+			_, _ = s.web.ExecContext(c.ctx, query) // It is meant to be cancelled.
 		})
-	}
+	})
 }
 
 func backUp(s *shop, _ *crew) {

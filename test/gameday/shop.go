@@ -39,7 +39,8 @@ type shop struct {
 	server   *testenv.SQLServer
 	postgres bool
 	bin      string // PostgreSQL's tools
-	pages    tally  // that the web tier has served
+	web      *sql.DB
+	pages    tally // that the web tier has served
 }
 
 func startShop(t testenv.T, p plan, database string, g guard) *shop {
@@ -48,6 +49,7 @@ func startShop(t testenv.T, p plan, database string, g guard) *shop {
 	r.celery = p.celery
 	s := &shop{rig: r, postgres: database == "postgres"}
 	appURL := s.startDatabase()
+	s.web = s.openWeb()
 
 	jobs := testenv.Addr(t)
 	config := testenv.Settings{
@@ -91,7 +93,8 @@ func (s *shop) startDatabase() string {
 	key, numbers := "INT PRIMARY KEY AUTO_INCREMENT", fmt.Sprintf("seq_1_to_%d", events)
 	url := "mysql2://app:secret@%s/app?"
 	if s.postgres {
-		db := testenv.StartPostgres(s, "-c", fmt.Sprint("max_connections=", maxConnections))
+		// A statement ignores a cancel while it is being compiled.
+		db := testenv.StartPostgres(s, "-c", fmt.Sprint("max_connections=", maxConnections), "-c", "jit=off")
 		db.Standby.Kill()
 		s.server, s.bin = db.Primary, db.Bin
 		key, numbers = "SERIAL PRIMARY KEY", fmt.Sprintf("generate_series(1, %d) AS seq", events)
@@ -101,6 +104,8 @@ func (s *shop) startDatabase() string {
 			Args: []string{fmt.Sprint("--max-connections=", maxConnections), "--binlog-format=ROW"},
 		}).Primary
 	}
+	// As on a machine of its own, its queries take processor time from each other, and cannot starve its clients.
+	must(s, exec.Command(testenv.Binary(s, "taskset"), "-apc", "0", strconv.Itoa(s.server.PID())).Run())
 	s.server.Exec(
 		"CREATE TABLE stocks (id INT PRIMARY KEY, items INT)", "INSERT INTO stocks VALUES (1, 1000000), (2, 0)",
 		"CREATE TABLE orders (id "+key+", tenant VARCHAR(40))",
@@ -142,14 +147,15 @@ func (w slowly) Write(b []byte) (int, error) {
 	return len(b), w.ctx.Err()
 }
 
-// web returns a pool of the web tier's connections, which have no tags.
-func (s *shop) web() *sql.DB {
+// openWeb returns the web tier's pool of connections, which have no tags.
+func (s *shop) openWeb() *sql.DB {
 	driver, dsn := "mysql", "app:secret@tcp("+s.server.Addr+")/app"
 	if s.postgres {
 		driver, dsn = "pgx", s.server.URLFor("app")
 	}
 	db, err := sql.Open(driver, dsn)
 	must(s, err)
+	db.SetMaxIdleConns(8)
 	s.Cleanup(func() { _ = db.Close() })
 	return db
 }
@@ -161,12 +167,10 @@ func (s *shop) trade() *crew {
 	s.enqueue(c, "MailJob", biggest, 1)
 	s.enqueue(c, "ReportJob", "initech", 4)
 	s.enqueue(c, "ReportJob", culprit, 8)
-	db := s.web()
-	db.SetMaxIdleConns(8)
 	for range 8 {
 		c.every(250*time.Millisecond, func() {
 			var n int
-			if db.QueryRowContext(c.ctx, "SELECT SUM(amount) FROM events WHERE id < 20000").Scan(&n) == nil {
+			if s.web.QueryRowContext(c.ctx, "SELECT SUM(amount) FROM events WHERE id < 20000").Scan(&n) == nil {
 				s.pages.add(time.Now())
 			}
 		})

@@ -90,38 +90,42 @@ func (r *rules) enforce(ctx context.Context, stores []string, server *sqlwatch.S
 		if !slices.Contains(stores, rule.Store) {
 			continue
 		}
+		var doomed []sqlwatch.Session
 		for _, v := range rule.Verdicts(sample) {
-			if v.Spared != "" || !slices.Contains(r.current(), rule) {
+			if v.Spared == "" {
+				doomed = append(doomed, v.Session)
+			}
+		}
+		stopped, err := server.Stop(ctx, doomed...)
+		if ctx.Err() != nil {
+			return
+		}
+		r.count(rule, len(stopped), err)
+		for _, s := range doomed {
+			if !slices.Contains(stopped, s.ID) {
 				continue
 			}
-			stopped, err := server.Stop(ctx, v.ID)
-			if ctx.Err() != nil {
-				return
-			}
-			r.count(rule, stopped, err)
-			if stopped {
-				select {
-				case r.done <- cancellation(rule, v.Wire(sample.Host)):
-				case <-ctx.Done():
-				}
+			select {
+			case r.done <- cancellation(rule, s.Wire(sample.Host)):
+			case <-ctx.Done():
 			}
 		}
 	}
 }
 
-func (r *rules) count(rule *rule, stopped bool, err error) {
+func (r *rules) count(rule *rule, stopped int, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	rule.status.Cancelled += int64(stopped)
+	r.cancelled[rule.Store] += int64(stopped)
 	switch {
-	case stopped:
-		rule.status.Cancelled++
-		r.cancelled[rule.Store]++
-		rule.status.Error = ""
 	case err != nil:
 		if rule.status.Error == "" {
 			r.log.Warn("a statement cannot be cancelled", "rule", rule.iv.ID, "error", err)
 		}
 		rule.status.Error = err.Error()
+	case stopped > 0:
+		rule.status.Error = ""
 	}
 }
 
