@@ -168,7 +168,7 @@ func (j *Feature) listen(ctx context.Context, cfg *config.Config, b *backend.Bac
 	j.server = proxy.New(proxy.Options{
 		Backend: b, Stages: j.engine.Stages(), TLS: j.port.TLS(), MaxClients: cfg.MaxClients, Logger: env.Log,
 	})
-	env.Life.Serve(func() error { return j.server.Serve(j.port) })
+	env.Life.Serve(func() error { return j.server.Serve(j.port.Listener) })
 	env.Life.OnDrain(func(ctx context.Context) {
 		if err := j.server.Shutdown(ctx); err != nil {
 			env.Log.Warn("drain.timeout passed; the clients that remained on jobs.listen were cut off")

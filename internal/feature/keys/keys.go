@@ -97,5 +97,5 @@ func (p *redisProxy) serve() error {
 	if p.env.State.Shared() {
 		sharing.Go(func() { p.board.Run(ctx) })
 	}
-	return p.server.Serve(p.port)
+	return p.server.Serve(p.port.Listener)
 }

@@ -19,7 +19,7 @@ import (
 //
 // The context ends when the proxy drains, or the client is seen to leave.
 type Stage interface {
-	// Admit runs on the client's goroutine before anything is sent, and may wait.
+	// Admit runs before anything is sent, and may wait.
 	// It leaves each call to pass, or answers, rewrites or takes over it. Stages
 	// admit in order, and see what those before them decided.
 	Admit(ctx context.Context, b *Batch)
@@ -29,9 +29,8 @@ type Stage interface {
 	// and calls of one batch may be done concurrently.
 	Done(c *Call)
 
-	// Settle runs on the client's goroutine once every call is done, and may
-	// wait. It may replace replies, or have reads repeated. Stages settle in
-	// reverse order.
+	// Settle runs once every call is done, and may wait. It may replace replies,
+	// or have reads repeated. Stages settle in reverse order.
 	Settle(ctx context.Context, b *Batch)
 }
 

@@ -25,7 +25,7 @@ var errInputLimit = errors.New("more than 1 GiB of requests are waiting")
 // pipeline before it reads: Redis would buffer the replies, but the requests
 // are smaller, so we buffer those.
 type conn struct {
-	*socket.Socket
+	socket.Conn
 	// ctx ends when the client is seen to leave, or the server drains.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -47,15 +47,15 @@ type conn struct {
 	deadline time.Time
 }
 
-func newConn(parent context.Context, sock *socket.Socket) *conn {
-	c := &conn{Socket: sock}
+func newConn(parent context.Context, sock socket.Conn) *conn {
+	c := &conn{Conn: sock}
 	c.ctx, c.cancel = context.WithCancel(parent)
 	c.open, c.closed = context.WithCancel(context.Background())
-	c.OnFull = func() {
+	c.OnFull(func() {
 		if c.watchIfFull {
 			c.watch()
 		}
-	}
+	})
 	return c
 }
 
@@ -71,11 +71,17 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.aheadErr != nil {
 		return 0, c.aheadErr
 	}
-	n, err := c.Socket.Read(p)
+	n, err := c.Conn.Read(p)
 	if errors.Is(err, io.EOF) {
 		c.aheadErr = err
 	}
 	return n, err
+}
+
+// park has wake called when there is something to read. It reports false if Read must find that out.
+func (c *conn) park(wake func()) bool {
+	c.unwatch()
+	return c.ahead.Len() == 0 && c.aheadErr == nil && c.Park(wake)
 }
 
 // watch reads ahead until the next Read, and returns a channel that is closed
@@ -95,7 +101,7 @@ func (c *conn) watch() <-chan struct{} {
 			}
 			c.ahead.Grow(bytes.MinRead)
 			room := c.ahead.AvailableBuffer()
-			n, err := c.Socket.Read(room[:cap(room)])
+			n, err := c.Conn.Read(room[:cap(room)])
 			c.ahead.Write(room[:n])
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				return
@@ -144,7 +150,7 @@ func (c *conn) part() {
 	c.unwatch()
 	if !errors.Is(c.aheadErr, io.EOF) && c.CloseWrite() == nil {
 		c.stopReadingAt(time.Now().Add(drainGrace))
-		_, _ = io.Copy(io.Discard, c.Socket)
+		_, _ = io.Copy(io.Discard, c.Conn)
 	}
 	c.cut()
 }

@@ -24,8 +24,8 @@ type group struct {
 	link     *backend.Link // if it is not the shared one
 }
 
-// run gets a reply for every call of a round that the stages have admitted.
-func (s *session) run(ctx context.Context, r *round) {
+// sort answers or enlists each call of a round that the stages have admitted.
+func (s *session) sort(ctx context.Context, r *round) {
 	s.activeAt.Store(int64(r.Now.Sub(s.since)))
 	if last := r.Calls[len(r.Calls)-1].Cmd; s.lastCommand.Load() != last && s.handing == nil {
 		s.lastCommand.Store(last)
@@ -60,18 +60,19 @@ func (s *session) run(ctx context.Context, r *round) {
 			r.enlist(e)
 		}
 	}
-	s.exchange(ctx, r)
-	if last := errands[len(errands)-1]; r.kind == apart && last.block != nil {
+	r.live = errands
+}
+
+// follow does what had to wait for Redis's replies.
+func (s *session) follow(ctx context.Context, r *round) {
+	if last := r.live[len(r.live)-1]; r.kind == apart && last.block != nil {
 		s.absorbBlock(last)
 	} else if r.kind == apart {
-		s.keepAltered(errands)
+		s.keepAltered(r.live)
 	}
-
-	if takeOver >= 0 {
-		for _, e := range errands[takeOver:] {
-			if e.Fate() == call.TakenOver {
-				s.handOver(ctx, e)
-			}
+	for _, e := range r.live {
+		if e.Fate() == call.TakenOver {
+			s.handOver(ctx, e)
 		}
 	}
 }
@@ -109,19 +110,30 @@ func (r *round) enlist(e *errand) {
 	}
 }
 
-// exchange sends the enlisted errands and waits for them, as often as it takes.
+// exchange sends the enlisted errands and waits for them.
 func (s *session) exchange(ctx context.Context, r *round) {
+	s.depart(r)
+	s.await(ctx, r)
+}
+
+// depart sends the enlisted errands.
+func (s *session) depart(r *round) {
+	n := 0
+	for i := range r.groups {
+		n += len(r.groups[i].requests)
+	}
+	r.blocks = n > 0 && r.groups[0].requests[0].Wait > 0
+	r.pending.Store(int32(n))
+	s.sendGroups(r)
+}
+
+// await waits for the errands that have departed, and sends them again as often as it takes.
+func (s *session) await(ctx context.Context, r *round) {
 	for len(r.groups) > 0 {
-		n := 0
-		for i := range r.groups {
-			n += len(r.groups[i].requests)
-		}
-		blocks := r.groups[0].requests[0].Wait > 0
-		r.pending.Store(int32(n))
-		s.sendGroups(r)
-		if blocks {
+		switch {
+		case r.blocks:
 			s.awaitBlocked(ctx, r)
-		} else {
+		case r.pending.Load() != parked:
 			<-r.done
 		}
 		for i := range r.groups {
@@ -133,6 +145,7 @@ func (s *session) exchange(ctx context.Context, r *round) {
 			if !s.followMove(ctx, r) {
 				s.reenlist(ctx, r)
 			}
+			s.depart(r)
 		}
 	}
 }

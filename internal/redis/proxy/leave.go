@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
 // A session that waits for Redis is not reading, and so would not see its client
@@ -40,7 +41,7 @@ func (s *Server) lookOut(ctx context.Context) {
 			}
 		})
 		for _, c := range due {
-			if c.conn.Ended() {
+			if socket.Ended(c.conn) {
 				c.conn.cut()
 				s.forget(c) // Its goroutine may still be owed replies that were sent for.
 			}

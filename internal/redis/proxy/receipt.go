@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
 // receipts are the stages' requests to be told whether a client got its replies.
@@ -37,7 +39,7 @@ func (s *session) OnReceipt(tell func(received bool)) {
 	r := &s.receipts
 	r.left = s.conn.ctx.Err() != nil && s.server.draining.Err() == nil
 	if s.conn.watching == nil {
-		more, ended := s.conn.Peek()
+		more, ended := socket.Peek(s.conn)
 		r.early, r.left = r.early || more || s.conn.ahead.Len() > 0, r.left || ended
 	} else {
 		select {
@@ -80,7 +82,7 @@ func (s *session) stayed() {
 		return
 	}
 	defer s.writing.Unlock()
-	if s.conn.ctx.Err() == nil && s.conn.Acknowledged() {
+	if s.conn.ctx.Err() == nil && socket.Acknowledged(s.conn) {
 		s.receipts.settle(true)
 	}
 }
@@ -95,7 +97,7 @@ func (s *session) fill() error {
 	err := s.in.Fill(s.stream)
 	r.early = s.conn.ahead.Len() > 0
 	switch {
-	case err == nil && !early && s.conn.Acknowledged():
+	case err == nil && !early && socket.Acknowledged(s.conn):
 		r.settle(true)
 	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded):
 		r.settle(false) // A client that closes with a reply unread resets its connection.
@@ -117,8 +119,8 @@ func (s *session) closeReceipts() {
 
 // awaitAck also looks for a reset, after which a write fails and leaves nothing to acknowledge.
 func (s *session) awaitAck() bool {
-	for pause := time.Millisecond; pause < lastAck && s.conn.Connected(); pause *= 2 {
-		if s.conn.Acknowledged() {
+	for pause := time.Millisecond; pause < lastAck && socket.Connected(s.conn); pause *= 2 {
+		if socket.Acknowledged(s.conn) {
 			return true
 		}
 		time.Sleep(pause)

@@ -39,17 +39,23 @@ type round struct {
 	// parsed is how much input the round has looked at, and used is how much it has answered.
 	parsed, used int
 	commands     int
+	malformed    error     // what ended the parsing
 	began        time.Time // unlike Now, no stage changes it
 
-	groups   []group
+	// live is the errands that run, which end with the first step that a stage has taken over.
+	live   []*errand
+	groups []group
+	blocks bool // the groups hold a command that may take for ever
+	// pending counts the requests that have yet to end, on top of parked if the session is.
 	pending  atomic.Int32
 	done     chan struct{}
 	again    atomic.Bool // some errand wants another try
 	giveUpAt time.Time
 	bytes    atomic.Int64 // of replies from links
 
-	out   []byte
-	muted bool
+	out      []byte
+	muted    bool
+	skipping bool // under CLIENT REPLY SKIP
 }
 
 type roundKind uint8
@@ -133,6 +139,7 @@ func (r *round) release() {
 	r.session, r.steps, r.order = nil, r.steps[:0], r.order[:0]
 	r.kind, r.lane, r.parsed, r.used, r.commands, r.muted = together, backend.Ordinary, 0, 0, 0, false
 	r.bytes.Store(0)
+	r.live, r.malformed = nil, nil
 	r.giveUpAt, r.onlyReads, r.triesLarge = time.Time{}, false, false
 	clear(r.multiKey)
 	clear(r.args)
@@ -198,6 +205,12 @@ func (e *errand) pausable() bool {
 
 // execute takes a round from admission to its final replies.
 func (s *session) execute(ctx context.Context, r *round) {
+	s.launch(ctx, r)
+	s.land(ctx, r)
+}
+
+// launch shows a round to the stages, and sends what they leave to Redis.
+func (s *session) launch(ctx context.Context, r *round) {
 	r.Client, r.Identity, r.Now, r.Repeats = s, s.identity, time.Now(), s.repeats
 	r.began = r.Now
 	r.Fresh = s.watch != nil || s.private.always || s.onlyListening()
@@ -210,7 +223,28 @@ func (s *session) execute(ctx context.Context, r *round) {
 		}
 		stage.Admit(ctx, &r.Batch)
 	}
-	s.run(ctx, r)
+	s.sort(ctx, r)
+	s.depart(r)
+}
+
+// parked is far above any number of requests.
+const parked = 1 << 30
+
+// park has the session resumed when the replies are in. It reports false if it cannot, or they are.
+func (r *round) park() bool {
+	for len(r.groups) > 0 && !r.blocks {
+		pending := r.pending.Load()
+		if pending == 0 || r.pending.CompareAndSwap(pending, pending+parked) {
+			return pending > 0
+		}
+	}
+	return false
+}
+
+// land gets a launched round its final replies.
+func (s *session) land(ctx context.Context, r *round) {
+	s.await(ctx, r)
+	s.follow(ctx, r)
 	if r.routedBy != nil {
 		s.hide(ctx, r)
 	}
@@ -259,9 +293,11 @@ func (e *errand) Finish(*backend.Request) {
 			e.weigh()
 		}
 	}
-	pending := r.pending.Add(-1)
-	if pending == 0 {
+	switch r.pending.Add(-1) {
+	case 0:
 		r.done <- struct{}{}
+	case parked:
+		r.session.resume()
 	}
 }
 

@@ -1,7 +1,7 @@
 // Package proxy serves Redis's protocol to clients, and makes many of them on
 // shared links, and many shards, look like one connection to one Redis.
 //
-// Each client has one goroutine, which works in rounds: parse all that one read
+// Each client has a session, which works in rounds: parse all that one read
 // returned, show it to the stages, hand it to the links, wait for every reply,
 // answer with one write. A client never has two rounds in flight. That one rule
 // is what keeps its commands in order across links, merges and cache hits.
@@ -12,7 +12,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"sync"
@@ -50,10 +49,11 @@ type Server struct {
 	cursors keptCursors
 	meter   *meter
 	large   *largeSet
+	crew    *crew
 
 	draining context.Context
 	drain    context.CancelFunc
-	running  sync.WaitGroup
+	running  sync.WaitGroup // sessions
 
 	commands, rejected, malformed atomic.Uint64
 
@@ -83,6 +83,7 @@ func New(opts Options) *Server {
 		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		meter:    newMeter(opts.Backend),
 		large:    newLargeSet(),
+		crew:     newCrew(),
 		sessions: map[int64]*session{},
 		lastID:   firstID,
 	}
@@ -91,25 +92,28 @@ func New(opts Options) *Server {
 	return s
 }
 
-// Serve accepts clients until Shutdown, and then returns nil. It closes ln.
+// Serve accepts clients until Shutdown, and returns nil once they have gone. It closes ln.
 func (s *Server) Serve(ln net.Listener) error {
-	defer ln.Close()
-	defer context.AfterFunc(s.draining, func() { _ = ln.Close() })()
+	clients, err := socket.Adopt(ln)
+	if err != nil {
+		return err
+	}
+	defer clients.Wait()
+	defer clients.Close()
+	defer context.AfterFunc(s.draining, func() { _ = clients.Close() })()
 	var lookout sync.WaitGroup
 	defer lookout.Wait()
 	serving, stop := context.WithCancel(s.draining)
 	defer stop()
 	lookout.Go(func() { s.lookOut(serving) })
 	for {
-		nc, err := ln.Accept()
+		sock, err := clients.Accept()
 		switch {
 		case err == nil:
-			if err := s.accept(nc); err != nil {
-				return err
-			}
+			s.accept(sock)
 		case s.draining.Err() != nil:
 			return nil
-		case errors.Is(err, net.ErrClosed):
+		case errors.Is(err, net.ErrClosed), errors.Is(err, socket.ErrNoSockets):
 			return err
 		default: // Usually out of file descriptors, which passes.
 			s.log.Error("cannot accept a client", "error", err)
@@ -118,37 +122,23 @@ func (s *Server) Serve(ln net.Listener) error {
 	}
 }
 
-func (s *Server) accept(nc net.Conn) error {
-	stream, ok := nc.(socket.Stream)
-	if !ok {
-		_ = nc.Close()
-		return fmt.Errorf("the listener gives %T, not sockets", nc)
-	}
-	sock, err := socket.New(stream)
-	if err != nil {
-		_ = nc.Close()
-		return err
-	}
+func (s *Server) accept(sock socket.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.draining.Err() != nil {
-		_ = nc.Close()
-		return nil
-	}
-	if len(s.sessions) >= s.opts.MaxClients {
+	switch {
+	case s.draining.Err() != nil:
+		_ = sock.Close()
+	case len(s.sessions) >= s.opts.MaxClients:
 		s.rejected.Add(1)
-		_, _ = nc.Write([]byte("-ERR max number of clients reached\r\n")) // A new socket has room.
-		_ = nc.Close()
-		return nil
+		_, _ = sock.Write([]byte("-ERR max number of clients reached\r\n")) // A new socket has room.
+		_ = sock.Close()
+	default:
+		s.lastID++
+		client := newSession(s, s.lastID, sock)
+		s.sessions[client.id] = client
+		s.running.Add(1)
+		client.resume()
 	}
-	s.lastID++
-	client := newSession(s, s.lastID, sock)
-	s.sessions[client.id] = client
-	s.running.Go(func() {
-		client.serve()
-		s.forget(client)
-	})
-	return nil
 }
 
 func (s *Server) forget(client *session) {
@@ -172,6 +162,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.backend.Hurry()
 	})
 	s.running.Wait()
+	s.crew.dismiss()
 	s.backend.Hurry()
 	if !stop() {
 		return ctx.Err()

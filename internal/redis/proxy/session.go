@@ -16,7 +16,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/socket"
 )
 
-// A session is one client. Its goroutine owns every field that does not say otherwise.
+// A session is one client. The goroutine that is serving it owns every field that does not
+// say otherwise. While it waits for input or for ordinary replies it is parked, and has none.
 type session struct {
 	server  *Server
 	backend *backend.Backend
@@ -24,6 +25,9 @@ type session struct {
 	since   time.Time
 	conn    *conn
 	stream  io.ReadWriter // conn, or TLS over it
+	// resume has the crew serve the session.
+	resume func()
+	next   *session // in the crew's queue, which owns it
 
 	in     resp.Buffer
 	parser resp.Parser
@@ -34,6 +38,8 @@ type session struct {
 	repeats int
 	round   *round  // in flight
 	handing *errand // whose Handler is running
+	// starved means that the input holds no whole request.
+	starved bool
 	// ending closes the connection after this round's replies.
 	ending bool
 
@@ -73,12 +79,12 @@ type session struct {
 	outbox  *outbox // nil until the client has a link of its own
 }
 
-func newSession(server *Server, id int64, sock *socket.Socket) *session {
+func newSession(server *Server, id int64, sock socket.Conn) *session {
 	s := &session{
 		server: server, backend: server.backend, id: id, since: time.Now(),
 		conn: newConn(server.draining, sock), window: firstWindow,
 	}
-	s.stream = s.conn
+	s.stream, s.resume = s.conn, func() { server.crew.add(s) }
 	if server.opts.TLS != nil {
 		s.stream = tls.Server(s.conn, server.opts.TLS)
 	}
@@ -97,13 +103,24 @@ func (s *session) reset() {
 	s.profile.Store(&profile{user: "default", protocol: 2, db: s.identity.DB})
 }
 
+// serve carries on until the session parks or ends.
 func (s *session) serve() {
-	defer s.close()
-	for !s.ending && s.conn.open.Err() == nil {
-		if len(s.in.Bytes()) == 0 || !s.turn() {
+	for s.round != nil || !s.ending && s.conn.open.Err() == nil {
+		switch {
+		case s.round != nil:
+			s.endTurn(s.round)
+		case len(s.in.Bytes()) > 0 && !s.starved:
+			r := s.beginTurn()
+			if r.park() {
+				return
+			}
+		case s.server.opts.TLS == nil && s.conn.park(s.resume): // TLS may hold input that the socket has given up.
+			return
+		default:
 			s.read()
 		}
 	}
+	s.close()
 }
 
 func (s *session) close() {
@@ -115,10 +132,13 @@ func (s *session) close() {
 	s.closeReceipts()
 	s.conn.part()
 	s.in.Release()
+	s.server.forget(s)
+	s.server.running.Done()
 }
 
 // read waits for more input.
 func (s *session) read() {
+	s.starved = false
 	err := errInputLimit
 	if len(s.in.Bytes()) < maxInput {
 		err = s.fill()
@@ -146,15 +166,15 @@ func (s *session) disconnect(why error) {
 	s.conn.cut()
 }
 
-// turn runs one round, and reports false if that needs more input.
-func (s *session) turn() bool {
+// beginTurn makes a round of the input, and sends it on its way.
+func (s *session) beginTurn() *round {
 	r := s.newRound()
 	s.writing.Lock()
 	s.round, s.conn.watchIfFull = r, true
-	r.muted = s.replies != replyOn
-	window, skipping := s.window, s.replies == replySkip
+	r.muted, r.skipping = s.replies != replyOn, s.replies == replySkip
+	window := s.window
 	switch {
-	case skipping:
+	case r.skipping:
 		window = 1
 	case s.tx != nil:
 		window = maxWindow // The replies are only QUEUED.
@@ -164,30 +184,37 @@ func (s *session) turn() bool {
 	if s.tx != nil || s.watch != nil {
 		s.noticeMove(r)
 	}
-	var err error
 	if s.tx != nil {
-		err = s.queue(r, window)
+		r.malformed = s.queue(r, window)
 	} else {
-		err = s.gather(r, window)
+		r.malformed = s.gather(r, window)
 	}
-	if skipping {
+	if r.skipping {
 		s.replies = replyOn
 	}
+	if len(r.steps) > 0 {
+		s.launch(s.conn.ctx, r)
+	}
+	return r
+}
+
+// endTurn waits for the round's replies, if it must, and answers the client.
+func (s *session) endTurn(r *round) {
 	executes := len(r.steps) > 0
 	if executes {
-		s.execute(s.conn.ctx, r)
+		s.land(s.conn.ctx, r)
 	}
 	s.waits.Add(1)
 	if executes {
 		s.resize(r)
 		r.emit()
 	}
-	if skipping && r.commands == 0 {
+	if r.skipping && r.commands == 0 {
 		s.replies = replySkip
 	}
-	if err != nil && !s.ending && r.Repeated() == nil && r.used == r.parsed {
+	if r.malformed != nil && !s.ending && r.Repeated() == nil && r.used == r.parsed {
 		s.server.malformed.Add(1)
-		r.write(resp.Errorf("ERR %v", err))
+		r.write(resp.Errorf("ERR %v", r.malformed))
 		s.ending = true
 	}
 	r.flush()
@@ -200,9 +227,8 @@ func (s *session) turn() bool {
 		s.parser.Forget()
 	}
 	s.in.Use(r.used)
-	progress := r.parsed > 0 || s.ending
+	s.starved = r.parsed == 0
 	r.release()
-	return progress
 }
 
 // A round is at most this many calls, unless one command or transaction needs more.

@@ -18,3 +18,10 @@ func send(fd uintptr, p []byte) (int, syscall.Errno) {
 		syscall.MSG_NOSIGNAL, 0, 0)
 	return int(n), errno
 }
+
+// ready collects an epoll set's events, and does not wait.
+func ready(fd uintptr, events []syscall.EpollEvent) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_EPOLL_PWAIT, fd, uintptr(unsafe.Pointer(&events[0])),
+		uintptr(len(events)), 0, 0, 0)
+	return int(n), errno
+}

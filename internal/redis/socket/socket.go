@@ -3,8 +3,10 @@
 // Go announces each system call to its scheduler, in case it blocks. These never
 // do, but a loopback write takes long enough that the runtime's monitor keeps
 // waking to hand the processor to another thread, which costs a busy proxy a tenth
-// of its CPU. So on Linux the calls are made directly. Waiting and deadlines are
-// still package net's.
+// of its CPU. So on Linux the calls are made directly.
+//
+// A Socket leaves waiting and deadlines to package net. On Linux, clients' connections
+// have a poller instead, so that no goroutine need wait for each.
 package socket
 
 import (
@@ -13,8 +15,6 @@ import (
 	"net"
 	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // Stream is a TCP or Unix connection.
@@ -27,9 +27,7 @@ type Stream interface {
 // A Socket allows one reader and one writer at a time.
 type Socket struct {
 	Stream
-	// OnFull, if set, is called by Write before it waits for room.
-	OnFull func()
-
+	onFull  func()
 	raw     syscall.RawConn
 	in, out transfer
 }
@@ -45,7 +43,7 @@ type transfer struct {
 // New wraps s.
 func New(s Stream) (*Socket, error) {
 	raw, err := s.SyscallConn()
-	c := &Socket{Stream: s, raw: raw}
+	c := &Socket{Stream: s, raw: raw, onFull: func() {}}
 	c.in.try, c.out.try = c.tryRead, c.tryWrite
 	return c, err
 }
@@ -96,9 +94,7 @@ func (c *Socket) tryWrite(fd uintptr) bool {
 		case 0:
 			t.n += n
 		case syscall.EAGAIN:
-			if c.OnFull != nil {
-				c.OnFull()
-			}
+			c.onFull()
 			return false
 		case syscall.EINTR:
 		default:
@@ -108,12 +104,11 @@ func (c *Socket) tryWrite(fd uintptr) bool {
 	return true
 }
 
-// Ended reports whether the peer will send no more than it has. It reads nothing,
-// and any goroutine may call it.
-func (c *Socket) Ended() bool {
-	var events int
-	err := c.raw.Control(func(fd uintptr) {
-		events, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: pollEnd}}, 0) // An interrupted look is repeated.
-	})
-	return events > 0 || err != nil
-}
+// Control implements Conn.
+func (c *Socket) Control(f func(fd uintptr)) error { return c.raw.Control(f) }
+
+// OnFull implements Conn.
+func (c *Socket) OnFull(f func()) { c.onFull = f }
+
+// Park implements Conn. Only a Read finds out whether a Socket has input.
+func (c *Socket) Park(func()) bool { return false }

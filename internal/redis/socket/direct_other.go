@@ -4,8 +4,12 @@ package socket
 
 import (
 	"errors"
+	"net"
 	"syscall"
 )
+
+// Adopt takes over a listener.
+func Adopt(ln net.Listener) (Listener, error) { return portable{ln}, nil }
 
 func receive(fd uintptr, p []byte) (int, syscall.Errno) { return result(syscall.Read(int(fd), p)) }
 func send(fd uintptr, p []byte) (int, syscall.Errno)    { return result(syscall.Write(int(fd), p)) }
