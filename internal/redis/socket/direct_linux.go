@@ -25,3 +25,9 @@ func ready(fd uintptr, events []syscall.EpollEvent) (int, syscall.Errno) {
 		uintptr(len(events)), 0, 0, 0)
 	return int(n), errno
 }
+
+// ring adds to an eventfd, which could fail only after centuries.
+func ring(fd int) {
+	one := uint64(1)
+	_, _, _ = syscall.RawSyscall(syscall.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
+}

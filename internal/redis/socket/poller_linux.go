@@ -30,25 +30,38 @@ func newPoller() (*poller, error) {
 	}
 	err = syscall.SetNonblock(fd, true) // That is how package os knows to watch it.
 	p := &poller{file: os.NewFile(uintptr(fd), "epoll"), fd: fd, ended: make(chan struct{}), users: 1}
-	raw, unwatched := p.file.SyscallConn()
-	if err := errors.Join(err, unwatched); err != nil {
-		return nil, errors.Join(err, p.file.Close())
+	raw, noRaw := p.file.SyscallConn()
+	bell, noBell := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err := errors.Join(err, noRaw, noBell, p.watch(bell)); err != nil {
+		return nil, errors.Join(err, p.file.Close(), syscall.Close(bell))
 	}
-	go p.run(raw)
+	p.conns = make([]*polled, bell+1)
+	go p.run(raw, bell)
 	return p, nil
 }
 
-func (p *poller) run(raw syscall.RawConn) {
+// batch is the most clients that are woken before the runtime polls again, and so brings in the replies
+// for those before them. With thousands at once, the processor would forget each before its reply came.
+const batch = 64
+
+// run has a bell in the set. A write to it makes the set ready again.
+func (p *poller) run(raw syscall.RawConn, bell int) {
 	defer close(p.ended)
-	var events [256]syscall.EpollEvent
+	defer syscall.Close(bell)
+	var events [batch]syscall.EpollEvent
 	_ = raw.Read(func(fd uintptr) bool { // It fails when the file is closed.
-		for more := true; more; {
-			n, errno := ready(fd, events[:])
-			p.tell(events[:max(n, 0)])
-			more = n == len(events) || errno == syscall.EINTR
+		n, errno := ready(fd, events[:])
+		p.tell(events[:max(n, 0)])
+		if n == batch || errno != 0 {
+			ring(bell)
 		}
 		return false
 	})
+}
+
+func (p *poller) watch(fd int) error {
+	event := syscall.EpollEvent{Events: inputEvents | unix.EPOLLOUT | unix.EPOLLET, Fd: int32(fd)}
+	return os.NewSyscallError("epoll_ctl", syscall.EpollCtl(p.fd, syscall.EPOLL_CTL_ADD, fd, &event))
 }
 
 // tell may pass a closed connection's event to the next with its descriptor. That
@@ -77,12 +90,11 @@ func (p *poller) add(c *polled) error {
 	p.conns[c.fd] = c
 	p.mu.Unlock()
 
-	event := syscall.EpollEvent{Events: inputEvents | unix.EPOLLOUT | unix.EPOLLET, Fd: int32(c.fd)}
-	err := syscall.EpollCtl(p.fd, syscall.EPOLL_CTL_ADD, c.fd, &event)
+	err := p.watch(c.fd)
 	if err != nil {
 		p.remove(c.fd)
 	}
-	return os.NewSyscallError("epoll_ctl", err)
+	return err
 }
 
 // remove comes before the descriptor is closed, which takes it out of the set.
