@@ -77,9 +77,9 @@ func (c *Call) Rewrite(args ...[]byte) {
 	c.Batch.Client.Resolve(c)
 }
 
-// TakeOver has h produce the reply. It runs on the client's goroutine, after the
-// calls before it are done. Those after it end as NotSent, and come again in the
-// next batch. In a transaction h runs just after EXEC, if that succeeded.
+// TakeOver has h produce the reply. It runs after the calls before it are done.
+// Those after it end as NotSent, and come again in the next batch.
+// In a transaction h runs just after EXEC, if that succeeded.
 func (c *Call) TakeOver(h Handler) { c.fate, c.handler = TakenOver, h }
 
 // SetReply replaces the reply of a call that is done. It is not copied.

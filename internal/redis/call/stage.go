@@ -54,9 +54,17 @@ type Batch struct {
 	Repeats int
 	// ReadsFrom is the index from which all calls are plain reads, and so can be repeated.
 	ReadsFrom int
+	// Awaited takes work that Admit starts and Settle needs. To wait there instead would cost a goroutine.
+	Awaited Work
 
 	repeat *Call
 	notes  []note
+}
+
+// Work counts what has yet to end, as a sync.WaitGroup does. Any goroutine may call Done.
+type Work interface {
+	Add(n int)
+	Done()
 }
 
 // A Client is the connection that a batch came from.

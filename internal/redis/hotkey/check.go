@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
+	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -25,7 +26,7 @@ type checks struct {
 
 // An audience is those whom one check serves.
 type audience struct {
-	batches []*sync.WaitGroup
+	batches []call.Work
 	// keys is the keys that they have read, in a Cluster.
 	keys map[*key]struct{}
 }
@@ -39,16 +40,16 @@ func (a *audience) dismiss() {
 	a.batches = a.batches[:0]
 }
 
-// check has n.checking wait for a check that has yet to be sent.
-func (t *tracker) check(n *notes) {
+// check has a batch wait for a check that has yet to be sent.
+func (t *tracker) check(n *notes, waiting call.Work) {
 	c := &t.checks
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return
 	}
-	n.checking.Add(1)
-	c.next.batches = append(c.next.batches, n.checking)
+	waiting.Add(1)
+	c.next.batches = append(c.next.batches, waiting)
 	if t.stage.backend.IsCluster() {
 		for i := range n.reads {
 			if n.reads[i].tracker == t {

@@ -45,10 +45,10 @@ func (n *notes) owe(rd *read) {
 }
 
 // askChecks asks for the checks that are late, or for those that are not.
-func (n *notes) askChecks(late bool) {
+func (n *notes) askChecks(late bool, waiting call.Work) {
 	for _, d := range n.dues {
 		if d.late == late {
-			d.tracker.check(n)
+			d.tracker.check(n, waiting)
 		}
 	}
 }
@@ -56,7 +56,7 @@ func (n *notes) askChecks(late bool) {
 // confirmEarly answers the hits that a write follows, or leaves them all to Redis.
 func (s *Stage) confirmEarly(b *call.Batch, n *notes) {
 	for _, d := range n.dues {
-		d.tracker.check(n)
+		d.tracker.check(n, n.checking)
 	}
 	n.checking.Wait()
 	b.Now = time.Now()
@@ -89,7 +89,7 @@ func (s *Stage) confirmEarly(b *call.Batch, n *notes) {
 
 // confirm repeats the batch from the first hit that does not stand.
 func (s *Stage) confirm(b *call.Batch, n *notes) {
-	n.askChecks(true)
+	n.askChecks(true, n.checking)
 	n.checking.Wait()
 	now, t := time.Now(), s.backend.Topology()
 	for i := range n.reads {

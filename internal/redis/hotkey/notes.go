@@ -29,7 +29,7 @@ type notes struct {
 	splicing int
 
 	dues     []due
-	checking *sync.WaitGroup // counts the checks that have been asked for
+	checking *sync.WaitGroup // counts the checks that Admit or Settle itself waits for
 	// early means that some call's note has early set.
 	early bool
 

@@ -27,7 +27,7 @@ func (s *Stage) Admit(_ context.Context, b *call.Batch) {
 	if n.early {
 		s.confirmEarly(b, n)
 	}
-	n.askChecks(false)
+	n.askChecks(false, b.Awaited)
 }
 
 // Done implements call.Stage.

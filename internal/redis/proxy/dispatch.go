@@ -123,30 +123,30 @@ func (s *session) depart(r *round) {
 		n += len(r.groups[i].requests)
 	}
 	r.blocks = n > 0 && r.groups[0].requests[0].Wait > 0
-	r.pending.Store(int32(n))
+	r.flight.Add(n)
 	s.sendGroups(r)
 }
 
 // await waits for the errands that have departed, and sends them again as often as it takes.
 func (s *session) await(ctx context.Context, r *round) {
-	for len(r.groups) > 0 {
-		switch {
-		case r.blocks:
+	for {
+		if r.blocks {
 			s.awaitBlocked(ctx, r)
-		case r.pending.Load() != parked:
-			<-r.done
+		} else {
+			r.flight.wait()
 		}
 		for i := range r.groups {
 			r.groups[i].giveBack()
 		}
 		r.groups = r.groups[:0]
-		if r.again.Load() {
-			r.again.Store(false)
-			if !s.followMove(ctx, r) {
-				s.reenlist(ctx, r)
-			}
-			s.depart(r)
+		if !r.again.Load() {
+			return
 		}
+		r.again.Store(false)
+		if !s.followMove(ctx, r) {
+			s.reenlist(ctx, r)
+		}
+		s.depart(r)
 	}
 }
 
@@ -243,9 +243,10 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 		s.conn.watchIfFull = true
 	}()
 
+	done := r.flight.ended()
 	for t := r.topology; ; {
 		select {
-		case <-r.done:
+		case <-done:
 			return
 		case <-t.Replaced:
 			old := t.Owner(max(e.Slot, 0))
@@ -262,11 +263,11 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 		}
 		switch {
 		case g.link == nil: // The shard was fenced, and the command never left.
-			<-r.done
+			<-done
 		case s.server.draining.Err() != nil:
-			g.link.Withdraw(r.done, drainPatience)
+			g.link.Withdraw(done, drainPatience)
 		default:
-			g.link.Withdraw(r.done, 0)
+			g.link.Withdraw(done, 0)
 		}
 		if ctx.Err() != nil && e.Outcome != backend.Replied && s.conn.ctx.Err() != nil {
 			// Say nothing, as Redis does when it stops: clients then reconnect.

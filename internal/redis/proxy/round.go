@@ -43,12 +43,10 @@ type round struct {
 	began        time.Time // unlike Now, no stage changes it
 
 	// live is the errands that run, which end with the first step that a stage has taken over.
-	live   []*errand
-	groups []group
-	blocks bool // the groups hold a command that may take for ever
-	// pending counts the requests that have yet to end, on top of parked if the session is.
-	pending  atomic.Int32
-	done     chan struct{}
+	live     []*errand
+	groups   []group
+	blocks   bool // the groups hold a command that may take for ever
+	flight   flight
 	again    atomic.Bool // some errand wants another try
 	giveUpAt time.Time
 	bytes    atomic.Int64 // of replies from links
@@ -113,7 +111,7 @@ type moving struct {
 }
 
 func newRound() *round {
-	return &round{done: make(chan struct{}, 1), multiKey: map[int]bool{}, pieces: map[place]*errand{}}
+	return &round{flight: flight{done: make(chan struct{}, 1)}, multiKey: map[int]bool{}, pieces: map[place]*errand{}}
 }
 
 func (s *session) newRound() *round {
@@ -212,7 +210,7 @@ func (s *session) execute(ctx context.Context, r *round) {
 // launch shows a round to the stages, and sends what they leave to Redis.
 func (s *session) launch(ctx context.Context, r *round) {
 	r.Client, r.Identity, r.Now, r.Repeats = s, s.identity, time.Now(), s.repeats
-	r.began = r.Now
+	r.began, r.Awaited = r.Now, &r.flight
 	r.Fresh = s.watch != nil || s.private.always || s.onlyListening()
 	if r.routedBy != nil && r.routedBy.Placement.Revision > 0 {
 		r.guardSignpost()
@@ -227,19 +225,8 @@ func (s *session) launch(ctx context.Context, r *round) {
 	s.depart(r)
 }
 
-// parked is far above any number of requests.
-const parked = 1 << 30
-
-// park has the session resumed when the replies are in. It reports false if it cannot, or they are.
-func (r *round) park() bool {
-	for len(r.groups) > 0 && !r.blocks {
-		pending := r.pending.Load()
-		if pending == 0 || r.pending.CompareAndSwap(pending, pending+parked) {
-			return pending > 0
-		}
-	}
-	return false
-}
+// park reports whether the session is to be resumed when the round's flight has ended.
+func (r *round) park() bool { return len(r.steps) > 0 && !r.blocks && r.flight.park(r.session.resume) }
 
 // land gets a launched round its final replies.
 func (s *session) land(ctx context.Context, r *round) {
@@ -293,12 +280,7 @@ func (e *errand) Finish(*backend.Request) {
 			e.weigh()
 		}
 	}
-	switch r.pending.Add(-1) {
-	case 0:
-		r.done <- struct{}{}
-	case parked:
-		r.session.resume()
-	}
+	r.flight.Done()
 }
 
 // weigh counts the reply towards what the round holds, and drops it if that is too much.

@@ -160,7 +160,8 @@ func (c *polled) Close() error {
 		return err
 	}
 	c.poller.remove(c.fd)
-	return os.NewSyscallError("close", syscall.Close(c.fd))
+	release(c.fd)
+	return nil
 }
 
 func (c *polled) RemoteAddr() net.Addr { return c.remote }
