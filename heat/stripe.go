@@ -181,7 +181,7 @@ func (s *stripe) drain(w *window) {
 		for _, k := range w.keys {
 			for _, c := range &s.buckets[k.hash%bucketCount] {
 				if c.tag == uint16(k.hash>>48) && c.entry == 0 {
-					k.add(w.slice, c.unlisted())
+					w.add(&k.series, c.unlisted())
 				}
 			}
 		}

@@ -2,6 +2,7 @@ package heat
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -13,24 +14,45 @@ const (
 	evictionSample = 8
 )
 
-// A series holds counts for each slice of the window, and for the slice that is
-// still filling.
+// A series is what one key or shard has had within the window.
 type series struct {
-	total  counts
-	slices [sliceCount + 1]counts
+	total counts
+	// life tells a series' gains from those of the key that had its place before.
+	life int
+	// latest is where its gain is among those of the slice that is filling, if it has one.
+	latest int
 }
 
-func (s *series) add(slice int64, c counts) {
-	at := &s.slices[slice%int64(len(s.slices))]
-	*at, s.total = at.plus(c), s.total.plus(c)
+// A gain is what a series got in one slice. They are kept by slice, so that
+// to expire one slice touches only the series that gained in it.
+type gain struct {
+	to   *series
+	life int
+	counts
 }
 
-// expire empties the places that the slices after from, up to to, will fill.
-func (s *series) expire(from, to int64) {
-	n := int64(len(s.slices))
-	for slice := from + 1; slice <= min(to, from+n) && s.total != (counts{}); slice++ {
-		s.total, s.slices[slice%n] = s.total.minus(s.slices[slice%n]), counts{}
+func (w *window) add(s *series, c counts) {
+	gains := &w.gains[w.slice%int64(len(w.gains))]
+	if s.latest >= len(*gains) || (*gains)[s.latest].to != s {
+		s.latest = len(*gains)
+		*gains = append(*gains, gain{to: s, life: s.life})
 	}
+	g := &(*gains)[s.latest]
+	if g.life != s.life {
+		*g = gain{to: s, life: s.life}
+	}
+	g.counts, s.total = g.plus(c), s.total.plus(c)
+}
+
+// expire empties the place that a slice will fill.
+func (w *window) expire(slice int64) {
+	gains := &w.gains[slice%int64(len(w.gains))]
+	for _, g := range *gains {
+		if g.life == g.to.life {
+			g.to.total = g.to.total.minus(g.counts)
+		}
+	}
+	*gains = (*gains)[:0]
 }
 
 // followed is a key in the window.
@@ -47,6 +69,7 @@ type followed struct {
 type window struct {
 	length time.Duration
 	slice  int64 // the number of the slice that is filling
+	gains  [sliceCount + 1][]gain
 
 	keys   []*followed
 	byHash map[uint64]*followed
@@ -71,7 +94,7 @@ func (w *window) addKey(e *entry) {
 		w.byHash[e.hash] = k
 	}
 	k.shard = cmp.Or(e.shard, k.shard)
-	k.add(w.slice, e.counts)
+	w.add(&k.series, e.counts)
 }
 
 // makeRoom returns a blank place for a key that gained weight in one slice, or
@@ -94,7 +117,8 @@ func (w *window) makeRoom(weight int64) *followed {
 	}
 	if victim != nil {
 		delete(w.byHash, victim.hash)
-		victim.series = series{}
+		victim.total = counts{}
+		victim.life++
 	}
 	return victim
 }
@@ -108,7 +132,7 @@ func (w *window) addShard(name string, c counts) {
 		s = new(series)
 		w.shards[name] = s
 	}
-	s.add(w.slice, c)
+	w.add(s, c)
 }
 
 // slide moves the window forward to the time at, never back, and returns when
@@ -116,15 +140,10 @@ func (w *window) addShard(name string, c counts) {
 func (w *window) slide(at time.Duration) time.Duration {
 	step := w.length / sliceCount
 	if to := int64(at / step); to > w.slice {
-		for _, k := range w.keys {
-			k.expire(w.slice, to)
+		for slice := w.slice + 1; slice <= min(to, w.slice+int64(len(w.gains))); slice++ {
+			w.expire(slice)
 		}
-		for name, s := range w.shards {
-			s.expire(w.slice, to)
-			if s.total == (counts{}) {
-				delete(w.shards, name)
-			}
-		}
+		maps.DeleteFunc(w.shards, func(_ string, s *series) bool { return s.total == counts{} })
 		w.slice = to
 	}
 	return time.Duration(w.slice+1) * step
