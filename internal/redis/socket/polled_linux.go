@@ -20,13 +20,15 @@ const (
 	inputEvents = unix.EPOLLIN | oddEvents
 )
 
-// A polled is a Conn that only a poller watches. It knows when it has no input,
+// A polled is a Conn that a poller watches. It knows when it has no input,
 // so it can park, and it spends no system call on a read that finds nothing.
 type polled struct {
 	poller *poller
 	fd     int
 	remote net.Addr
 	onFull func()
+	// watched owns fd, if the runtime watches it too.
+	watched *os.File
 
 	// mu is held during system calls, which never block. So none can meet a descriptor
 	// that has been closed and used again, and no event falls between a call and a wait.
@@ -160,6 +162,9 @@ func (c *polled) Close() error {
 		return err
 	}
 	c.poller.remove(c.fd)
+	if c.watched != nil {
+		return c.watched.Close()
+	}
 	release(c.fd)
 	return nil
 }
