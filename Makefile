@@ -20,6 +20,7 @@ build: ## Build ./heatsink
 # The slowest packages are named first, so that the others run beside them.
 test: setup build ## Install the servers that are missing, then run every test with the race detector
 	HEATSINK_REQUIRE_SERVERS=1 HEATSINK_BINARY="$(CURDIR)/heatsink" go test -race -timeout 15m ./test/... ./...
+	HEATSINK_REQUIRE_SERVERS=1 go test -race ./internal/redis/proxy -portable
 
 lint: ## Run golangci-lint on all code
 	$(GOLANGCI_LINT) run ./...

@@ -6,6 +6,8 @@ import "math/bits"
 type look struct {
 	used float64 // cores' worth of time
 	work float64 // requests a second
+	// late means that the look itself had to wait for a core, as requests do behind a long computation.
+	late bool
 }
 
 const (
@@ -27,23 +29,27 @@ const (
 type cores struct {
 	most, inUse int
 
-	age               int // looks since inUse changed
-	busyFor, slackFor int
-	rest              int     // the age that allows a rise
-	lastWork          float64 // at the last look
-	rose              bool    // the last change was a rise
-	workBefore        float64 // that rise
+	age                        int // looks since inUse changed
+	busyFor, lateFor, slackFor int
+	rest                       int     // the age that allows a rise
+	lastWork                   float64 // at the last look
+	rose                       bool    // the last change was a rise
+	workBefore                 float64 // that rise
+	relieved                   bool    // that rise ended a wait, which is gain enough
 }
 
 func (c *cores) adapt(l look) {
 	c.age++
 	c.busyFor = inARow(c.busyFor, l.used >= busy*float64(c.inUse))
+	c.lateFor = inARow(c.lateFor, l.late)
 	c.slackFor = inARow(c.slackFor, c.inUse > 1 && c.halfWouldDo(l))
 	switch {
 	case c.rose && c.age == 1 && c.slackFor > 0:
 		*c = cores{most: c.most, inUse: c.half(), rest: restLooks}
 	case c.slackFor >= slackLooks:
 		*c = cores{most: c.most, inUse: c.half()}
+	case c.lateFor >= busyLooks && c.inUse < c.most:
+		*c = cores{most: c.most, inUse: min(2*c.inUse, c.most), relieved: true}
 	case c.busyFor >= busyLooks && c.inUse < c.most && c.age >= c.rest:
 		*c = cores{most: c.most, inUse: min(2*c.inUse, c.most), rose: true, workBefore: max(l.work, c.lastWork)}
 	}
@@ -56,7 +62,7 @@ func (c *cores) half() int { return 1 << (bits.Len(uint(c.inUse-1)) - 1) }
 func (c *cores) halfWouldDo(l look) bool {
 	share := l.used / float64(c.half())
 	gained := c.rose && c.age <= proofLooks && l.work > worthwhile*c.workBefore
-	return share < busy || share < worthwhile && !gained
+	return !l.late && (share < busy || share < worthwhile && !gained && !c.relieved)
 }
 
 func inARow(count int, again bool) int {

@@ -45,3 +45,17 @@ func TestASecondCoreIsKeptOnlyIfItGetsMoreDone(t *testing.T) {
 		}
 	}
 }
+
+func TestRequestsDoNotQueueBehindALongComputation(t *testing.T) {
+	c := &cores{most: 8, inUse: 1}
+	spent := live(c, 1000, func(cores float64) look {
+		return look{used: min(1.05, cores), work: 100, late: cores == 1}
+	})
+	if spent[1] != 2 || spent[2] != 998 {
+		t.Errorf("spent %v", spent)
+	}
+	live(c, 3, func(float64) look { return look{used: 0.05, work: 100} })
+	if c.inUse != 1 {
+		t.Errorf("%d cores once it has ended", c.inUse)
+	}
+}

@@ -29,7 +29,11 @@ func Run(ctx context.Context, requests func() uint64) {
 	}
 }
 
-const lookEvery = 100 * time.Millisecond
+const (
+	lookEvery = 100 * time.Millisecond
+	// lateAfter is above a timer's own error, and well below the 10 ms for which Go lets a goroutine run.
+	lateAfter = 3 * time.Millisecond
+)
 
 func fitCores(ctx context.Context, requests func() uint64) {
 	c := cores{most: runtime.GOMAXPROCS(1), inUse: 1}
@@ -38,9 +42,13 @@ func fitCores(ctx context.Context, requests func() uint64) {
 	for clock.Sleep(ctx, lookEvery) == nil {
 		now, used, served := time.Now(), cpuTime(), requests()
 		seconds := now.Sub(then).Seconds()
-		c.adapt(look{used: (used - usedThen).Seconds() / seconds, work: float64(served-servedThen) / seconds})
+		c.adapt(look{
+			used: (used - usedThen).Seconds() / seconds,
+			work: float64(served-servedThen) / seconds,
+			late: now.Sub(then) > lookEvery+lateAfter,
+		})
 		runtime.GOMAXPROCS(c.inUse)
-		then, usedThen, servedThen = now, used, served
+		then, usedThen, servedThen = time.Now(), used, served
 	}
 }
 

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"context"
+	"flag"
 	"errors"
 	"net"
 	"strconv"
@@ -16,6 +17,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/proxy"
 	"github.com/heatsink/heatsink/test/testenv"
 )
+
+var portable = flag.Bool("portable", false, "serve clients as on a system other than Linux")
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -49,6 +52,9 @@ func newRigBehind(t *testing.T, shards int, front func(*testing.T, *testenv.Redi
 		t.Fatal(err)
 	}
 	r.server, r.addr = proxy.New(proxy.Options{Backend: b, Stages: stages}), ln.Addr().String()
+	if *portable {
+		ln = struct{ net.Listener }{ln}
+	}
 	served := make(chan error, 1)
 	go func() { served <- r.server.Serve(ln) }()
 	t.Cleanup(func() {
