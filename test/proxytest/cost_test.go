@@ -133,7 +133,7 @@ func TestABlockRefusesWholeCommandsAndTransactions(t *testing.T) {
 
 			for target, want := range map[string]string{
 				"": "needs a command", "KYES": "no Redis command", "EXEC": "cannot be blocked", "GET|X": "no subcommands",
-				"KEYS user:*": "names no key", "GET [": "[",
+				"KEYS user:*": "names no key", "GET [": "[", "CONFIG|SETT": `no subcommand "SETT"`,
 			} {
 				_, err := n.api().Intervene(t.Context(), heatsink.InterventionRequest{Kind: "block", Target: target})
 				if err == nil || !strings.Contains(err.Error(), want) {

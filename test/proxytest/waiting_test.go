@@ -239,6 +239,7 @@ func TestPausedCommandLeavesWithItsClient(t *testing.T) {
 		awaitHeld(t, redis, 1)
 		must(t, leaver.Close())
 		awaitHeld(t, redis, 0)
+		awaitHeld(t, redis, 0) // CLIENT UNBLOCK lets go of a paused command only until the end of Redis's turn.
 		redis.Do("CLIENT", "UNPAUSE")
 		c.want("SET other 1", "OK")
 		c.want("LLEN q", "1")

@@ -61,6 +61,8 @@ func (r Rule) Check(commands *command.Table) error {
 			strings.ToUpper(cmd.Name))
 	case r.subcommand != "" && !cmd.HasSubcommands():
 		return fmt.Errorf("%s has no subcommands", name)
+	case r.subcommand != "" && commands.Lacks(r.command, r.subcommand):
+		return fmt.Errorf("%s has no subcommand %.64q", name, strings.ToUpper(r.subcommand))
 	case r.keys == nil || cmd.HasKeys():
 		return nil
 	case cmd.HasSubcommands() && r.subcommand == "":

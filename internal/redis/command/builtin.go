@@ -10,7 +10,7 @@ import (
 // depend on the clock or which commands alter a connection.
 func NewTable() *Table {
 	stranger := &Info{Arity: -1, Flags: Unknown | Unplaced | Personal | Admin | Blocking | Write, mayBlock: true}
-	t := &Table{byName: map[string]*Info{}, unknown: stranger}
+	t := &Table{byName: map[string]*Info{}, unknown: stranger, listed: map[string][]string{}}
 	define := func(flags Flags, keys finder, list string) {
 		for entry := range strings.FieldsSeq(list) {
 			name, arity, _ := strings.Cut(entry, "/")

@@ -34,7 +34,7 @@ func serverTable(t *testing.T, redis *testenv.Redis) (*Table, resp.Raw) {
 			t.Fatal(err)
 		}
 	}
-	table := &Table{byName: map[string]*Info{}, unknown: NewTable().unknown}
+	table := &Table{byName: map[string]*Info{}, unknown: NewTable().unknown, listed: map[string][]string{}}
 	table.Learn(in.Bytes())
 	return table, in.Bytes()
 }

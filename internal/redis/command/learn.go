@@ -35,7 +35,9 @@ func (t *Table) Learn(reply resp.Raw) {
 		known.widen(c.Arity)
 		// A new subcommand without keys is best treated as its siblings are.
 		for entry := range entry.At(entrySubcommands).Values() {
-			if sub := describe(entry); sub.keys != nil {
+			sub := describe(entry)
+			t.listed[c.Name] = append(t.listed[c.Name], sub.Name)
+			if sub.keys != nil {
 				t.add(sub)
 			}
 		}
@@ -51,7 +53,7 @@ func (t *Table) With(entry resp.Raw) *Table {
 	if t.byName[name] != nil || strings.Contains(name, "|") {
 		return t
 	}
-	next := &Table{byName: maps.Clone(t.byName), unknown: t.unknown, learned: t.learned}
+	next := &Table{byName: maps.Clone(t.byName), unknown: t.unknown, learned: t.learned, listed: t.listed}
 	next.addWhole(entry)
 	return next
 }

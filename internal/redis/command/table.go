@@ -1,12 +1,17 @@
 package command
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // A Table finds commands by name. Once shared it is only read.
 type Table struct {
 	byName  map[string]*Info
 	unknown *Info
 	learned bool
+	// listed has the subcommands that servers have named, by command.
+	listed map[string][]string
 }
 
 // MaxName is the length of the longest name that a table can hold.
@@ -59,4 +64,10 @@ func (t *Table) add(c *Info) {
 	if m[name] == nil {
 		m[name] = c
 	}
+}
+
+// Lacks reports whether servers have listed a command's subcommands, and this is not among them.
+func (t *Table) Lacks(command, subcommand string) bool {
+	listed := t.listed[command]
+	return listed != nil && !slices.Contains(listed, command+"|"+subcommand)
 }
