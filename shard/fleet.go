@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -207,9 +208,6 @@ func (f *Fleet[DB]) shardOf(hashed []byte) int {
 }
 
 func (f *Fleet[DB]) place(shard int, pin string) Place[DB] {
-	store := pin
-	if store == "" {
-		store = f.shards[shard].store
-	}
+	store := cmp.Or(pin, f.shards[shard].store)
 	return Place[DB]{Store: store, DB: f.stores[store], Shard: shard}
 }

@@ -30,11 +30,8 @@ func (g *Generator) keepLease(ctx context.Context) {
 		g.mu.Lock()
 		until := g.lease.Until
 		g.mu.Unlock()
-		select {
-		case <-ctx.Done():
+		if err := clock.SleepOr(ctx, max(until.Sub(g.now())/2, retryEvery), g.wake); err != nil {
 			return
-		case <-g.wake:
-		case <-time.After(max(until.Sub(g.now())/2, retryEvery)):
 		}
 		attempt, cancel := context.WithTimeout(ctx, sourceTimeout)
 		err := g.renew(attempt)

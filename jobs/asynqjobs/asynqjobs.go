@@ -22,6 +22,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // ErrHeld is matched by what the middleware returns for a task that a rule has
@@ -108,10 +109,8 @@ func (g *gate) await(ctx context.Context, offer heatsink.JobOffer) (heatsink.Job
 		case !g.Wait:
 			return heatsink.JobVerdict{Verdict: "run"}, ctx.Err()
 		}
-		select {
-		case <-time.After(askEvery):
-		case <-ctx.Done():
-			return verdict, ctx.Err()
+		if err := clock.Sleep(ctx, askEvery); err != nil {
+			return verdict, err
 		}
 	}
 }
@@ -159,12 +158,7 @@ func (g *gate) keep(ctx context.Context, lease string) (release func()) {
 }
 
 func (g *gate) renew(ctx context.Context, lease string) {
-	for ticks := time.Tick(g.Lease / 4); ; {
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-			return
-		}
+	for range clock.Ticks(ctx, g.Lease/4) {
 		request, cancel := context.WithTimeout(ctx, g.Timeout)
 		lost, err := g.client.RenewJobLeases(request, g.Lease, lease)
 		cancel()

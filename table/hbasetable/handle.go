@@ -28,18 +28,24 @@ func (h *handle) Salt() string           { return h.schema.Salt }
 func (h *handle) Schema() *engine.Schema { return &h.schema.Schema }
 
 func (h *handle) Splits(ctx context.Context) (splits [][]byte, err error) {
+	regions, err := h.freshRegions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range regions[1:] {
+		splits = append(splits, r.Start)
+	}
+	return splits, nil
+}
+
+// freshRegions returns the table's regions as they are now, not as they were last seen.
+func (h *handle) freshRegions(ctx context.Context) (regions []hbase.Region, err error) {
 	h.client.Forget(h.name)
-	err = h.client.Retry(ctx, h.name, func() error {
-		regions, err := h.regions(ctx)
-		if err != nil {
-			return err
-		}
-		for _, r := range regions[1:] {
-			splits = append(splits, r.Start)
-		}
-		return nil
+	err = h.client.Retry(ctx, h.name, func() (err error) {
+		regions, err = h.regions(ctx)
+		return err
 	})
-	return splits, err
+	return regions, err
 }
 
 // SetSalt changes the table's descriptor, for which HBase reopens each region.

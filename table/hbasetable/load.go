@@ -93,12 +93,7 @@ type part struct {
 
 // plan cuts ranges at the bounds of the regions as they are now.
 func (l *loader) plan(ctx context.Context, ranges []*part) (parts []*part, err error) {
-	var regions []hbase.Region
-	l.client.Forget(l.name)
-	err = l.client.Retry(ctx, l.name, func() (err error) {
-		regions, err = l.regions(ctx)
-		return err
-	})
+	regions, err := l.freshRegions(ctx)
 	for _, whole := range ranges {
 		for _, r := range regions {
 			if span := (engine.Span{From: whole.from, To: whole.to}).Clip(r.Start, r.End); !span.Empty() {

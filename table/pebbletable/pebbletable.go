@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
@@ -57,14 +58,7 @@ type db struct {
 }
 
 func (d *db) keepUp(ctx context.Context) {
-	ticker := time.NewTicker(upkeepEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for range clock.Ticks(ctx, upkeepEvery) {
 		d.expire()
 		d.mu.Lock()
 		stores := slices.Collect(maps.Values(d.stores))

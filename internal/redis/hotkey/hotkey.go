@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/heat"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -140,14 +141,7 @@ func (s *Stage) rebuild(r *rules) *table {
 
 // tend lets keys cool and frees what has expired, also while there is no traffic.
 func (s *Stage) tend(ctx context.Context) {
-	tick := time.NewTicker(100 * time.Millisecond)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
+	for range clock.Ticks(ctx, 100*time.Millisecond) {
 		now := time.Now()
 		s.heat.Advance(now)
 		t := s.current()
