@@ -51,7 +51,9 @@ func TestALimitThatWorkersCannotReachStarvesNobody(t *testing.T) {
 	}
 }
 
-func (n *node) passes() int { return len(n.redis.Do("ZRANGE", "heatsink:v1:passes:slow-a/", "0", "-1").Elems) }
+func (n *node) passes() int {
+	return len(n.redis.Do("ZRANGE", "heatsink:v1:passes:slow-a/", "0", "-1").Elems)
+}
 
 func TestTurnsDoNotPileUpWhileASweepHasTheQueueAside(t *testing.T) {
 	const rate, ahead = 200, 50
