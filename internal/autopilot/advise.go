@@ -57,9 +57,10 @@ func (p *Policy) advise(in *apiv1.Incident, c *course) {
 	}
 }
 
-// tooWide reports whether a rule is for a whole class, though only one tenant is to blame.
+// tooWide reports whether a rule holds back a whole class, though only one tenant is to blame.
+// A fair rule names no tenant, but holds none back.
 func tooWide(rule *apiv1.JobRule, c apiv1.Culprit) bool {
-	return rule != nil && rule.Tenant == "" && c.Tenant != ""
+	return rule != nil && rule.Action != "fair" && rule.Tenant == "" && c.Tenant != ""
 }
 
 func sameRule(a, b apiv1.InterventionRequest) bool { return a.Kind == b.Kind && a.Target == b.Target }

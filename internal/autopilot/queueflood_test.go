@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
 // evenly is a kind of job that is spread over its queue.
@@ -67,6 +69,16 @@ func TestAQueueIsNotMadeFairUnaskedBehindTheAppsBack(t *testing.T) {
 		if len(alarms) != 1 || alarms[0].Culprit.Strong == direct {
 			t.Errorf("direct: %t, and the alarms are %+v", direct, alarms)
 		}
+	}
+}
+
+func TestAutopilotMayMakeAQueueFairAgainstOneTenant(t *testing.T) {
+	kinds := []Queued{evenly("SyncJob", "acme", 50_000, 0), evenly("SyncJob", "b", 10, 0)}
+	a := new(QueueFloods).Judge([]Queue{{Name: "q", Kinds: kinds}})[0]
+	in := apiv1.Incident{Kind: a.Kind, Culprit: &a.Culprit}
+	in.Suggestion = suggest("i1", finding{culprit: a.Culprit, remedy: a.Remedy}, time.Minute)
+	if why := newDesk(defaults()).policy.exemption(in); why != "" {
+		t.Errorf("autopilot declines: %s", why)
 	}
 }
 
