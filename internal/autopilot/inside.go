@@ -306,7 +306,7 @@ func (v *inside) holder(p party) (root sqlwatch.Session, ok bool) {
 			if s.TransactionAge >= holdsAfter { // Otherwise its loop lets go of each lock at once.
 				s = s.Overall()
 			}
-			if s.Blocks > root.Blocks && s.Age >= holdsAfter && p.has(v.keyOf(s.Who)) {
+			if s.Blocks > root.Blocks && s.Age-s.Waited >= holdsAfter && p.has(v.keyOf(s.Who)) {
 				root = s
 			}
 		}

@@ -91,3 +91,12 @@ func TestNoCancelIsOfferedByAQueryThatOthersRunToo(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobThatIsParkedForAMomentDoesNotKeepALimit(t *testing.T) {
+	for oldest, want := range map[time.Duration]bool{20 * time.Millisecond: false, time.Second: true} {
+		p := newDesk(defaults()).policy
+		if got := p.read(Limit{Held: 1, Oldest: oldest}, nil).held; got != want {
+			t.Errorf("parked for %s, it counts as held: %v", oldest, got)
+		}
+	}
+}

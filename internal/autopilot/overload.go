@@ -127,6 +127,11 @@ func (v *inside) standsOut(figure int) *overload {
 // A party that only shares the store with them cannot do that, unless it blocks them.
 func (v *inside) slowForAll(o *overload) bool {
 	kin := func(w sqlwatch.Who) bool { return accusedOf(o.Culprit).has(w) || w.Job != "" && w.Job == o.Class }
+	// Jobs that take turns at one row queue up as soon as the store slows. They run one at a time, and slow nobody.
+	_, holds := v.holder(accusedOf(o.Culprit).party)
+	if !holds && o.now[useLocked] >= o.now[useLoad]/2 && o.now[useActive] < notable && slowed(v.othersThan(kin)) {
+		return true
+	}
 	slow, age := v.slowKinds(kin, max(0.5, o.now[useAge]/3))
 	blocks := o.now[useActive]+o.now[useLooping] < o.now[useLoad]/2
 	return !blocks && (slow >= 2 || o.inStep && age >= max(0.3, o.now[useAge]/3))

@@ -470,3 +470,26 @@ func TestJobsThatCatchUpAfterTheWorkersWereDownAreNotBlamed(t *testing.T) {
 		tr.expect(t, len(tr.applied) == 0, "applied: %v", tr.applied)
 	}
 }
+
+func TestJobsThatQueueForOneRowAreNotBlamedForASlowStore(t *testing.T) {
+	orders, pages := sqlwatch.Who{Job: "OrderJob", Tenant: "globex"}, sqlwatch.Who{App: "shop", QueryID: "0000000a"}
+	for running, want := range map[float64]int{1: 0, 6: 1} {
+		d := newDesk(defaults())
+		for second := range 30 {
+			at, rows := d.now.Add(time.Second), []sqlwatch.Row{{Who: pages, Load: 0.2, Running: 0.2}}
+			if second >= 20 {
+				rows = []sqlwatch.Row{
+					{Who: orders, Load: 6, Running: running, Waiting: 6 - running, Blocking: 6 - running},
+					{Who: pages, Load: 3, Running: 3},
+				}
+			}
+			d.step(Sample{
+				At: at, Jobs: []Jobs{{Class: orders.Job, Tenant: orders.Tenant, Enqueued: 8, Started: 8}},
+				Stores: []sqlwatch.Second{{Store: "main", At: at, Rows: rows, Hosts: []sqlwatch.Sample{{At: at}}}},
+			})
+		}
+		if len(d.applied) != want {
+			t.Errorf("with %v of six running, want %d actions: %v", running, want, d.applied)
+		}
+	}
+}

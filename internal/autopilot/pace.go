@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/sqlwatch"
@@ -187,9 +188,11 @@ func (p *Policy) read(l Limit, open []apiv1.Incident) reading {
 	now, usual := v.sum(s.has)
 	_, watched := p.insides[l.Adapt]
 	r := reading{
-		guilty: v.burdens(s), unknown: l.Unknown || watched && (!v.known || v.learned < warmUp), held: l.Held > 0,
+		guilty: v.burdens(s), unknown: l.Unknown || watched && (!v.known || v.learned < warmUp),
 		busy: now[useLoad], usual: usual[useLoad], started: now[useStarts], age: now[useAge],
 		loops: now[useLooping] > 0,
+		// Of two jobs that come together one is parked for a moment, however high the rate.
+		held: l.Held > 0 && l.Oldest >= time.Second/2,
 	}
 	r.cancelled = slices.ContainsFunc(p.ledger.Active(), func(iv apiv1.Intervention) bool {
 		rule, err := sqlwatch.ParseRule(iv.Params)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	"reflect"
 	"strings"
@@ -15,16 +14,11 @@ import (
 	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/control/state"
+	"github.com/heatsink/heatsink/internal/refusal"
 )
 
 // ErrCannotApply is matched by each refusal to apply a suggestion.
-var ErrCannotApply = errors.New("the suggestion cannot be applied")
-
-type refusalError struct{ error }
-
-func (refusalError) Is(target error) bool { return target == ErrCannotApply }
-
-func refuse(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
+const ErrCannotApply refusal.Kind = "the suggestion cannot be applied"
 
 // Interventions is where remedies go: an [intervention.Registry].
 type Interventions interface {
@@ -204,7 +198,7 @@ func (p *Pilot) apply(ctx context.Context, actor string, in apiv1.Incident, last
 	}
 	iv, err := p.opts.Interventions.Add(ctx, actor, req)
 	if errors.Is(err, intervention.ErrOverrules) {
-		return in, refusalError{err}
+		return in, ErrCannotApply.Of(err)
 	}
 	if err != nil {
 		return in, err
@@ -226,13 +220,13 @@ func (p *Pilot) Apply(ctx context.Context, actor, id string) (apiv1.Incident, er
 	case err != nil:
 		return in, err
 	case in.State == apiv1.IncidentEnded:
-		return in, refuse("incident %s has ended", id)
+		return in, ErrCannotApply.Errorf("incident %s has ended", id)
 	case in.Suggestion == nil:
-		return in, refuse("incident %s has no suggestion", id)
+		return in, ErrCannotApply.Errorf("incident %s has no suggestion", id)
 	}
 	follows := func(iv apiv1.Intervention) bool { return madeFor(in, iv) && !iv.CreatedAt.Before(in.Suggestion.At) }
 	if iv, ok := find(p.opts.Interventions.Active(), follows); ok {
-		return in, refuse("intervention %s is in force for this incident already", iv.ID)
+		return in, ErrCannotApply.Errorf("intervention %s is in force for this incident already", iv.ID)
 	}
 	return p.apply(ctx, actor, in, false)
 }

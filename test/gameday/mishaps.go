@@ -22,6 +22,8 @@ type mishap struct {
 	// class is the culprit's, if it is a job, and limited says that there are many of those.
 	class             string
 	limited, harmless bool
+	// starves says that it would take the processors from the app and the node too, so the database is kept to one.
+	starves bool
 	// inject begins it. What the crew does stops with the cause.
 	inject func(*shop, *crew)
 }
@@ -42,7 +44,7 @@ func mishaps() []mishap {
 		reports("query-loop", "loop"),
 		{name: "waiting-alter", class: "YearEndJob", inject: alterBehindReport},
 		reports("connections", "connections"),
-		{name: "web-query", inject: badPage},
+		{name: "web-query", starves: true, inject: badPage},
 		{name: "backup-and-report", harmless: true, inject: backUp},
 	}
 }
@@ -86,7 +88,7 @@ type aftermath struct {
 }
 
 func (m mishap) run(t testenv.T, p plan, database string, g guard) (a aftermath) {
-	s := startShop(t, p, database, g)
+	s := startShop(t, p, m, database, g)
 	day, cause := s.trade(), newCrew(t)
 	time.Sleep(3 * time.Second) // for every worker to connect
 	s.awaitWorkers()

@@ -43,12 +43,15 @@ type shop struct {
 	pages    tally // that the web tier has served
 }
 
-func startShop(t testenv.T, p plan, database string, g guard) *shop {
+func startShop(t testenv.T, p plan, m mishap, database string, g guard) *shop {
 	r := &rig{T: t, jobsRedis: testenv.StartRedis(t), journal: testenv.NewJournal(t), flags: t.TempDir()}
 	r.speed.Store(1)
 	r.celery = p.celery
 	s := &shop{rig: r, postgres: database == "postgres"}
 	appURL := s.startDatabase()
+	if m.starves {
+		must(t, exec.Command(testenv.Binary(t, "taskset"), "-apc", "0", strconv.Itoa(s.server.PID())).Run())
+	}
 	s.web = s.openWeb()
 
 	jobs := testenv.Addr(t)
@@ -104,8 +107,6 @@ func (s *shop) startDatabase() string {
 			Args: []string{fmt.Sprint("--max-connections=", maxConnections), "--binlog-format=ROW"},
 		}).Primary
 	}
-	// As on a machine of its own, its queries take processor time from each other, and cannot starve its clients.
-	must(s, exec.Command(testenv.Binary(s, "taskset"), "-apc", "0", strconv.Itoa(s.server.PID())).Run())
 	s.server.Exec(
 		"CREATE TABLE stocks (id INT PRIMARY KEY, items INT)", "INSERT INTO stocks VALUES (1, 1000000), (2, 0)",
 		"CREATE TABLE orders (id "+key+", tenant VARCHAR(40))",
