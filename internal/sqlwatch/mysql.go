@@ -231,7 +231,7 @@ func (m *mysqlServer) recallStatements(ctx context.Context, sessions map[int64]*
 		WHERE sql_text IS NOT NULL AND processlist_id IN (%s)`, 1000*loopPause.Nanoseconds(), ids(idle))
 	err := m.each(ctx, query, []any{&id, &head, &recent}, func() {
 		s := idle[id]
-		s.justRan = recent
+		s.justRan, s.recalled = recent, true
 		if recent || s.State == IdleInTransaction {
 			s.text = text{head: head, cut: cutBySchema(len(head))}
 		}

@@ -58,6 +58,7 @@ type seen struct {
 	background bool  // it is of interest only when it blocks others
 	leader     int64 // the session whose statement it helps with
 	justRan    bool  // it is idle, and has been for less than loopPause
+	recalled   bool  // its last statement had to be looked up
 	wrote      bool  // its transaction has written an unknown amount
 	blockers   []int64
 	awaits     string // the lock, in the engine's terms
@@ -123,6 +124,9 @@ func (s *Server) Sample(ctx context.Context) Sample {
 		Warning: s.facts.warning, CannotCancel: s.facts.cannotCancel,
 	}
 	for _, session := range s.last {
+		if session.recalled {
+			sample.recalled++
+		}
 		if session.matters() {
 			sample.Sessions = append(sample.Sessions, session.Session)
 			s.userShared = s.userShared || session.User == s.facts.user && session.Protected == ""

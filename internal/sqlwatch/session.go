@@ -90,6 +90,8 @@ type Sample struct {
 	Warning string `json:"warning,omitempty"`
 	// CannotCancel says why no other user's statement can be cancelled, and how to allow it.
 	CannotCancel string `json:"cannot_cancel,omitempty"`
+
+	recalled int // the sessions whose last statements had to be looked up
 }
 
 // A Second is what was seen of a store in about one second, in several samples of each host.

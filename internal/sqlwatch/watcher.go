@@ -71,7 +71,7 @@ func Pause(s Sample) time.Duration {
 	if s.Error != "" {
 		return time.Second
 	}
-	cost := time.Duration(s.Connections.Used+2*len(s.Sessions)) * time.Millisecond
+	cost := time.Duration(s.Connections.Used+2*max(len(s.Sessions), s.recalled)) * time.Millisecond
 	return min(max(cost, least), most)
 }
 
