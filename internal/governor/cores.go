@@ -41,7 +41,7 @@ type cores struct {
 func (c *cores) adapt(l look) {
 	c.age++
 	c.busyFor = inARow(c.busyFor, l.used >= busy*float64(c.inUse))
-	c.lateFor = inARow(c.lateFor, l.late)
+	c.lateFor = inARow(c.lateFor, l.late && c.busyFor > 0) // Otherwise it is the host that is crowded.
 	c.slackFor = inARow(c.slackFor, c.inUse > 1 && c.halfWouldDo(l))
 	switch {
 	case c.rose && c.age == 1 && c.slackFor > 0:
@@ -62,7 +62,7 @@ func (c *cores) half() int { return 1 << (bits.Len(uint(c.inUse-1)) - 1) }
 func (c *cores) halfWouldDo(l look) bool {
 	share := l.used / float64(c.half())
 	gained := c.rose && c.age <= proofLooks && l.work > worthwhile*c.workBefore
-	return !l.late && (share < busy || share < worthwhile && !gained && !c.relieved)
+	return share < busy || share < worthwhile && !gained && !c.relieved
 }
 
 func inARow(count int, again bool) int {

@@ -59,3 +59,10 @@ func TestRequestsDoNotQueueBehindALongComputation(t *testing.T) {
 		t.Errorf("%d cores once it has ended", c.inUse)
 	}
 }
+
+func TestACrowdedHostAddsNoCores(t *testing.T) {
+	spent := live(&cores{most: 32, inUse: 1}, 100, func(float64) look { return look{used: 0.5, work: 100, late: true} })
+	if spent[1] != 100 {
+		t.Errorf("spent %v", spent)
+	}
+}

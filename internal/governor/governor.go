@@ -25,7 +25,7 @@ func Run(ctx context.Context, requests func() uint64) {
 	defer both.Wait()
 	both.Go(func() { returnMemory(ctx) })
 	if os.Getenv("GOMAXPROCS") == "" {
-		fitCores(ctx, requests)
+		fitCores(ctx, requests, cpuTime)
 	}
 }
 
@@ -35,7 +35,7 @@ const (
 	lateAfter = 3 * time.Millisecond
 )
 
-func fitCores(ctx context.Context, requests func() uint64) {
+func fitCores(ctx context.Context, requests func() uint64, cpuTime func() time.Duration) {
 	c := cores{most: runtime.GOMAXPROCS(1), inUse: 1}
 	defer runtime.SetDefaultGOMAXPROCS()
 	then, usedThen, servedThen := time.Now(), cpuTime(), requests()

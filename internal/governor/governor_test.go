@@ -1,11 +1,12 @@
 package governor
 
 import (
-	"context"
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/heatsink/heatsink/test/testenv"
 )
@@ -16,7 +17,10 @@ func TestTheProcessTakesCoresAndGivesThemBack(t *testing.T) {
 	}
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
-	running.Go(func() { fitCores(t.Context(), func() uint64 { return 0 }) })
+	// The real CPU time would depend on what else the machine runs.
+	var used, perLook atomic.Int64
+	cpuTime := func() time.Duration { return time.Duration(used.Add(perLook.Load())) }
+	running.Go(func() { fitCores(t.Context(), func() uint64 { return 0 }, cpuTime) })
 	await := func(what string, one bool) {
 		testenv.Eventually(t, what, func() error {
 			if n := runtime.GOMAXPROCS(0); (n == 1) != one {
@@ -26,13 +30,8 @@ func TestTheProcessTakesCoresAndGivesThemBack(t *testing.T) {
 		})
 	}
 	await("one core at rest", true)
-	computing, stop := context.WithCancel(t.Context())
-	running.Go(func() {
-		for n := 0; computing.Err() == nil; {
-			n++
-		}
-	})
+	perLook.Store(int64(2 * lookEvery))
 	await("more cores during a computation", false)
-	stop()
+	perLook.Store(0)
 	await("one core after it", true)
 }

@@ -179,7 +179,7 @@ func (e *Engine) mayMulti(c *call.Call) bool {
 	return w.multiAs == id
 }
 
-// A worker is what the engine remembers of a connection. That connection's goroutine owns it.
+// A worker is what the engine remembers of a connection. That connection's session owns it.
 type worker struct {
 	scriptsAs, dealsAs, multiAs backend.Identity // as whom it is known to be allowed those
 	polls                       []string         // the keys that it pops from without blocking

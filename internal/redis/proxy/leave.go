@@ -43,7 +43,7 @@ func (s *Server) lookOut(ctx context.Context) {
 		for _, c := range due {
 			if socket.Ended(c.conn) {
 				c.conn.cut()
-				s.forget(c) // Its goroutine may still be owed replies that were sent for.
+				s.forget(c) // The session may still be owed replies that were sent for.
 			}
 		}
 		clear(due)

@@ -114,9 +114,12 @@ func (s *session) serve() {
 			if r.park() {
 				return
 			}
-		case s.server.opts.TLS == nil && s.conn.park(s.resume): // TLS may hold input that the socket has given up.
-			return
 		default:
+			s.in.Rest()
+			// TLS may hold input that the socket has given up.
+			if s.server.opts.TLS == nil && s.conn.park(s.resume) {
+				return
+			}
 			s.read()
 		}
 	}

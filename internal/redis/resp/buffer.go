@@ -1,6 +1,9 @@
 package resp
 
-import "io"
+import (
+	"cmp"
+	"io"
+)
 
 // A Buffer holds input that has been read but not used up. It grows to hold the
 // longest message and with the rate of input, and shrinks again, so that an idle
@@ -8,6 +11,7 @@ import "io"
 type Buffer struct {
 	buf        []byte
 	start, end int
+	rested     int  // the size that it had before Rest
 	filled     bool // The last read left no room, so more was probably waiting.
 }
 
@@ -41,7 +45,7 @@ func (b *Buffer) Fill(r io.Reader) error { return b.FillTo(r, 0) }
 
 // FillTo is Fill for a message that is known to have at least n bytes.
 func (b *Buffer) FillTo(r io.Reader, n int) error {
-	held, size := b.end-b.start, max(len(b.buf), minBuffer)
+	held, size := b.end-b.start, cmp.Or(len(b.buf), b.rested, minBuffer)
 	switch {
 	case n > size:
 		size = max(n, 2*held)
@@ -69,6 +73,14 @@ func (b *Buffer) FillTo(r io.Reader, n int) error {
 func (b *Buffer) moveTo(buf []byte) {
 	buf = buf[:cap(buf)]
 	b.buf, b.start, b.end = buf, 0, copy(buf, b.Bytes())
+}
+
+// Rest lets another use the memory of an empty buffer until the next Fill.
+func (b *Buffer) Rest() {
+	if b.start == b.end && b.buf != nil {
+		Release(b.buf)
+		*b = Buffer{rested: min(len(b.buf), busyBuffer), filled: b.filled}
+	}
 }
 
 // Release empties the buffer, and lets another use its memory.

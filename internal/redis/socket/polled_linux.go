@@ -102,26 +102,36 @@ func (c *polled) Read(p []byte) (int, error) {
 	return 0, nil
 }
 
-func (c *polled) Write(p []byte) (written int, _ error) {
+// maxSend bounds how long a write holds c.mu, for which the poller, and so every other client, may be waiting.
+const maxSend = 512 << 10
+
+func (c *polled) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		var n int
+		n, err = c.writeSome(p[written:min(len(p), written+maxSend)])
+		written += n
+	}
+	return written, err
+}
+
+func (c *polled) writeSome(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for written < len(p) {
-		if err := c.barred(&c.writing); err != nil {
-			return written, err
-		}
-		n, errno := send(uintptr(c.fd), p[written:])
-		switch errno {
-		case 0:
-			written += n
-		case syscall.EAGAIN:
-			c.onFull()
-			c.changed.Wait()
-		case syscall.EINTR:
-		default:
-			return written, os.NewSyscallError("write", errno)
-		}
+	if err := c.barred(&c.writing); err != nil {
+		return 0, err
 	}
-	return written, nil
+	n, errno := send(uintptr(c.fd), p)
+	switch errno {
+	case 0:
+		return n, nil
+	case syscall.EAGAIN:
+		c.onFull()
+		c.changed.Wait()
+	case syscall.EINTR:
+	default:
+		return 0, os.NewSyscallError("write", errno)
+	}
+	return 0, nil
 }
 
 func (c *polled) barred(d *deadline) error {
