@@ -2,8 +2,8 @@ package proxy_test
 
 import (
 	"context"
-	"flag"
 	"errors"
+	"flag"
 	"net"
 	"strconv"
 	"strings"
