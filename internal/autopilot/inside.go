@@ -99,7 +99,7 @@ type inside struct {
 	seen       map[subject]time.Time  // each kind of job, when it was last met
 	taggedAt   time.Time
 
-	// recovering says that jobs have waited ever since an incident.
+	// recovering says that jobs have waited ever since an incident, or since their workers were down.
 	recovering bool
 	wary       bool // an incident has not been calm for long
 	// finding is who burdens the store now, and harms how the others pay for it.
@@ -264,15 +264,26 @@ func (v *inside) learn() {
 			v.usual[w] = usage{}
 		}
 	}
+	down := v.workersDown()
 	for w, u := range v.usual {
+		now := v.now[w]
+		if down {
+			now[useQueued] = u[useQueued]
+		}
 		for i := range u {
-			u[i] += weight * (v.now[w][i] - u[i])
+			u[i] += weight * (now[i] - u[i])
 		}
 		v.usual[w] = u
 		if slices.Max(u[:]) < 1e-4 {
 			delete(v.usual, w)
 		}
 	}
+}
+
+// workersDown reports whether jobs wait and none starts, though nothing burdens the store.
+func (v *inside) workersDown() bool {
+	now, _ := v.sum(everyone)
+	return now[useQueued] > 0 && now[useStarts] == 0 && v.rise() < 1
 }
 
 // sum adds up some work, now and usually.

@@ -41,7 +41,7 @@ func (v *inside) judge() {
 		return
 	}
 	now, usual := v.sum(everyone)
-	v.recovering = v.recovering && backedUp(now, usual)
+	v.recovering = (v.recovering || v.workersDown()) && backedUp(now, usual)
 	raised := v.rise() >= max(notable, 1.5*math.Sqrt(usual.sessions()))
 	if !raised {
 		v.evenFor = 0

@@ -471,6 +471,40 @@ func TestJobsThatCatchUpAfterTheWorkersWereDownAreNotBlamed(t *testing.T) {
 	}
 }
 
+// Their backlog is real load, and others wait for it. But it ends by itself, and a limit would only draw it out.
+func TestJobsThatCatchUpOnASmallServerAreNotLimitedUnlessTheyHaveTurnedSlow(t *testing.T) {
+	orders := sqlwatch.Who{Job: "OrderJob", Tenant: "globex"}
+	for _, ordinary := range []int{0, 120} {
+		for oldest, want := range map[time.Duration]int{0: 0, 3 * time.Second: 1} {
+			d, waiting := newDesk(defaults()), 0.0
+			for second := -ordinary; second < 38; second++ {
+				at, started, running := d.now.Add(time.Second), 8.0, 0.2
+				switch {
+				case second >= 30:
+					started, running = 20, 8
+				case second >= 0: // The workers are down.
+					started, running, waiting = 0, 0, waiting+8
+				}
+				rows := []sqlwatch.Row{{Who: orders, Load: running, Running: running}}
+				if second >= 30 {
+					rows[0].Oldest = oldest
+				}
+				d.step(Sample{
+					At: at,
+					Jobs: []Jobs{
+						{Class: orders.Job, Tenant: orders.Tenant, Enqueued: 8, Started: started, Running: running, Waiting: waiting},
+						{Class: "MailJob", Enqueued: 8, Started: min(started, 8), Waiting: 2 * waiting},
+					},
+					Stores: []sqlwatch.Second{{Store: "main", At: at, Rows: rows, Hosts: []sqlwatch.Sample{{At: at}}}},
+				})
+			}
+			if len(d.applied) != want {
+				t.Errorf("after %d ordinary seconds, with statements of %v: want %d actions: %v", ordinary, oldest, want, d.applied)
+			}
+		}
+	}
+}
+
 func TestJobsThatQueueForOneRowAreNotBlamedForASlowStore(t *testing.T) {
 	orders, pages := sqlwatch.Who{Job: "OrderJob", Tenant: "globex"}, sqlwatch.Who{App: "shop", QueryID: "0000000a"}
 	for running, want := range map[float64]int{1: 0, 6: 1} {

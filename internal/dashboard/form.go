@@ -144,7 +144,7 @@ func readCancel(form url.Values) (*apiv1.CancelRule, error) {
 	name := func(key string) string { return readName(form.Get(key)) }
 	rule := &apiv1.CancelRule{
 		Store: name("sql_store"), Job: name("job"), Tenant: name("tenant"), Query: name("query"),
-		Idle: form.Has("idle"),
+		Idle: form.Has("idle"), Loops: form.Has("loops"),
 	}
 	if strings.Trim(rule.Job, "*?")+rule.Tenant+rule.Query == "" && !rule.Idle {
 		return nil, refuse("the rule would match every statement: name a job, a tenant or a query")
