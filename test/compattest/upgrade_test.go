@@ -19,7 +19,13 @@ import (
 func (n *node) state() string {
 	ctx := n.t.Context()
 	moves := must(n.api.Moves(ctx))
-	all := []any{must(n.api.Active(ctx)), must(n.api.History(ctx)), moves.Placed}
+	history := must(n.api.History(ctx))
+	for i, e := range history {
+		if e.Reason == e.Intervention.Reason { // Only the current build repeats it in the event.
+			history[i].Reason = ""
+		}
+	}
+	all := []any{must(n.api.Active(ctx)), history, moves.Placed}
 	all = append(all, maps.Collect(must(n.api.Directory(ctx)).All()))
 	for _, m := range moves.Moves {
 		all = append(all, m.ID, m.State, m.Tenant, m.Keys)
