@@ -237,12 +237,7 @@ func (b *Backend) ask(ctx context.Context, e *endpoint, requests ...[]byte) ([]r
 }
 
 // Refresh asks for a prompt look at the topology, because it may have changed.
-func (b *Backend) Refresh() {
-	select {
-	case b.refresh <- struct{}{}:
-	default:
-	}
-}
+func (b *Backend) Refresh() { clock.Nudge(b.refresh) }
 
 // How often the topology is read: always, and while a shard is in trouble.
 const (

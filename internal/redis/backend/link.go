@@ -125,12 +125,7 @@ func anySum(requests []*Request) bool {
 	return slices.ContainsFunc(requests, func(r *Request) bool { return r.Merge.Kind > MergeRead })
 }
 
-func (l *Link) signal() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
+func (l *Link) signal() { clock.Nudge(l.wake) }
 
 // Do sends one request of Heatsink's own and returns the reply, which is an
 // error if the link fails.

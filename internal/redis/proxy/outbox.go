@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -53,10 +54,7 @@ func (o *outbox) add(frame resp.Raw, from *privateLink) {
 	}
 	o.pushes = append(o.pushes, push{slices.Clone(frame), int(from.after.Load())})
 	o.bytes += len(frame)
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
+	clock.Nudge(o.wake)
 }
 
 // take removes the pushes that may follow the given step. It needs o.mu.
