@@ -87,7 +87,8 @@ func (r *rules) current() []*rule {
 
 func (r *rules) enforce(ctx context.Context, stores []string, server *sqlwatch.Server, sample sqlwatch.Sample) {
 	for _, rule := range r.current() {
-		if !slices.Contains(stores, rule.Store) {
+		// It may have been undone while the rules before it were enforced.
+		if !slices.Contains(stores, rule.Store) || !slices.Contains(r.current(), rule) {
 			continue
 		}
 		var doomed []sqlwatch.Session
