@@ -228,7 +228,7 @@ func (b *Backend) clock() int64 { return int64(time.Since(b.started)) }
 func (b *Backend) ask(ctx context.Context, e *endpoint, requests ...[]byte) ([]resp.Raw, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout(), errTimeout)
 	defer cancel()
-	c, err := dial(ctx, e, Identity{Credentials: e.credentials}.handshake())
+	c, err := e.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -247,14 +247,9 @@ const (
 
 func (b *Backend) follow(find finder) {
 	var last error
-	for b.ctx.Err() == nil {
-		_ = clock.Sleep(b.ctx, troubledPoll)
+	for clock.Sleep(b.ctx, troubledPoll) == nil {
 		if !slices.ContainsFunc(b.Topology().Shards, func(s *Shard) bool { return s.suspected.Load() }) {
-			select {
-			case <-b.refresh:
-			case <-time.After(calmPoll - troubledPoll):
-			case <-b.ctx.Done():
-			}
+			_ = clock.SleepOr(b.ctx, calmPoll-troubledPoll, b.refresh)
 		}
 		err := find(b.ctx)
 		news := last == nil || isMistake(err) != isMistake(last)

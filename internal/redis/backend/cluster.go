@@ -135,7 +135,7 @@ func resolve(speaker, host, port string) string {
 // shardAt needs c.mu.
 func (c *cluster) shardAt(addr string) *Shard {
 	if t := c.backend.Topology(); t != nil {
-		if s := t.at(addr); s != nil {
+		if s := t.Named(addr); s != nil {
 			return s
 		}
 	}

@@ -50,13 +50,13 @@ var errHandshake = errors.New("handshake failed")
 // errNoPrimary is the failure to reach an endpoint that has no address.
 var errNoPrimary = errors.New("no Sentinel has named the primary yet")
 
-// dial connects and signs in. ctx bounds both.
-func dial(ctx context.Context, e *endpoint, handshake [][]byte) (*conn, error) {
+// dial connects, and signs in as the user in the URL. ctx bounds both.
+func (e *endpoint) dial(ctx context.Context) (*conn, error) {
 	sock, err := reach(ctx, e)
 	if err != nil {
 		return nil, err
 	}
-	return signIn(ctx, sock, e, handshake)
+	return signIn(ctx, sock, e, Identity{Credentials: e.credentials}.handshake())
 }
 
 // reach makes a connection, which needs the host's kernel and nothing of Redis.

@@ -22,7 +22,7 @@ func DialDirect(ctx context.Context, url, addr string) (*Direct, error) {
 	if addr != "" {
 		e = e.at(addr)
 	}
-	c, err := dial(ctx, e, Identity{Credentials: e.credentials}.handshake())
+	c, err := e.dial(ctx)
 	if err != nil {
 		return nil, err
 	}

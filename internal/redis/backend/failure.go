@@ -10,14 +10,23 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
+// A failure is requests that end without Redis's reply.
+type failure struct {
+	slots   []slot
+	outcome Outcome
+	why     Cause
+	reply   resp.Raw
+}
+
+func (f failure) tell() {
+	for i := range f.slots {
+		f.slots[i].each(func(r *Request) { r.Fail(f.outcome, f.why, f.reply) })
+	}
+}
+
 func (l *Link) fail(slots []slot, o Outcome) {
-	if len(slots) == 0 {
-		return
-	}
 	why, reply := l.explain(o)
-	for i := range slots {
-		slots[i].each(func(r *Request) { r.Fail(o, why, reply) })
-	}
+	failure{slots, o, why, reply}.tell()
 }
 
 // explain words the link's failure for a client.

@@ -135,7 +135,7 @@ const (
 func (s *Shard) kill(c *conn) killResult {
 	ctx, cancel := context.WithTimeout(s.ctx, s.backend.Timeout())
 	defer cancel()
-	other, err := dial(ctx, s.endpoint, s.Own(2, 0).handshake())
+	other, err := s.endpoint.dial(ctx)
 	refusal, refused := errors.AsType[*RefusalError](err)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):

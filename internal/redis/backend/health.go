@@ -86,21 +86,19 @@ const probeEvery = 250 * time.Millisecond
 
 // tend closes idle links, and probes the shards.
 func (b *Backend) tend(standalone bool) {
-	probe, sweep := time.NewTicker(probeEvery), time.NewTicker(idleAfter)
-	defer probe.Stop()
-	defer sweep.Stop()
+	probe, sweep := time.Tick(probeEvery), time.Tick(idleAfter)
 	for tick := 0; ; tick++ {
 		select {
 		case <-b.ctx.Done():
 			return
-		case <-sweep.C:
+		case <-sweep:
 			for _, s := range b.Topology().Shards {
 				s.closeIdle()
 			}
 			if b.cluster != nil {
 				b.cluster.closeIdleStrays()
 			}
-		case <-probe.C:
+		case <-probe:
 			for _, s := range b.Topology().Shards {
 				s.noteSilence()
 				if s.suspected.Load() || standalone && tick%2 == 1 {

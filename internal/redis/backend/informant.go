@@ -35,7 +35,7 @@ func (in *informant) ask(ctx context.Context, requests ...[]byte) ([]resp.Raw, e
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTimeout)
 	defer cancel()
 	if in.conn == nil {
-		c, err := dial(ctx, in.endpoint, Identity{Credentials: in.endpoint.credentials}.handshake())
+		c, err := in.endpoint.dial(ctx)
 		if err != nil {
 			return nil, err
 		}

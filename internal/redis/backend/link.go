@@ -85,7 +85,7 @@ func (s *Shard) Open(id Identity) *Link {
 	l.ctx, l.cancel = context.WithCancelCause(s.ctx)
 	l.protocol.Store(int32(id.Protocol))
 	l.watchdog = time.AfterFunc(time.Hour, l.watch)
-	s.links.add(l)
+	s.links.Store(l, nil)
 	s.backend.spawn(l.run)
 	return l
 }
@@ -201,7 +201,7 @@ func (l *Link) run() {
 	default:
 		c.close()
 	}
-	l.shard.links.remove(l)
+	l.shard.links.Delete(l)
 	l.fail(sent, Unknown)
 	l.fail(unsent, NotSent)
 	if to := l.listener.Load(); to != nil {
@@ -213,12 +213,7 @@ func (l *Link) run() {
 func (l *Link) unanswered() []slot { return slices.Concat(l.in.slots[l.in.next:], l.sent) }
 
 func anyWrite(slots []slot) bool {
-	for i := range slots {
-		if slots[i].first.Write {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(slots, func(s slot) bool { return s.first.Write })
 }
 
 // connect gives the link its connection.

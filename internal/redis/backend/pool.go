@@ -168,15 +168,11 @@ func (s *Shard) closeIdle() {
 		l.closeIfIdle()
 	}
 	for id, spare := range s.spare {
-		var kept []*Link
 		for _, l := range spare {
 			l.closeIfIdle()
-			if !l.Failed() {
-				kept = append(kept, l)
-			}
 		}
-		s.spare[id] = kept
-		if kept == nil {
+		s.spare[id] = slices.DeleteFunc(spare, (*Link).Failed)
+		if len(s.spare[id]) == 0 {
 			delete(s.spare, id)
 		}
 	}

@@ -74,7 +74,7 @@ func (s *Shard) look(pause time.Duration) {
 		ctx, cancel := context.WithTimeout(s.ctx, patience)
 		defer cancel()
 		// The links report a shard that cannot be reached.
-		c, err := dial(ctx, s.endpoint, s.Own(2, 0).handshake())
+		c, err := s.endpoint.dial(ctx)
 		if err == nil {
 			s.renew(ctx, c)
 			s.endLostLinks(ctx, c)
@@ -99,7 +99,7 @@ func (s *Shard) meet(ctx context.Context, c *conn) {
 func (s *Shard) renew(ctx context.Context, c *conn) {
 	var others []*Link
 	elsewhere := false
-	for _, l := range s.links.all() {
+	for _, l := range s.allLinks() {
 		old := l.conn.Load()
 		toReplica := l.toReplica.Swap(false)
 		if old == nil || l.Failed() || old.sameServer(c) {
@@ -150,7 +150,7 @@ func (l *Link) outdate() {
 // it, and goes on acknowledging its packets. Clients would cure either by connecting
 // again, but through a node they would get the same link.
 func (s *Shard) endLostLinks(ctx context.Context, c *conn) {
-	for _, l := range s.links.all() {
+	for _, l := range s.allLinks() {
 		heard := l.heard.Load()
 		if !l.stalled.Load() || !l.seemsLost(ctx, c) {
 			continue

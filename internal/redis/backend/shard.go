@@ -16,7 +16,7 @@ type Shard struct {
 	ctx      context.Context // ends when the shard leaves the topology
 	cancel   context.CancelCauseFunc
 
-	links    linkSet
+	links    sync.Map // of each *Link that has not ended
 	journal  journal
 	fence    fence
 	renewal  renewal

@@ -114,7 +114,7 @@ func (l *Link) hostIsDead() bool {
 // hostIsAlive reports whether any link has heard from the host's kernel of late.
 // The link that probes the shard sends too little ever to fill its buffer.
 func (s *Shard) hostIsAlive() bool {
-	return slices.ContainsFunc(s.links.all(), func(l *Link) bool {
+	return slices.ContainsFunc(s.allLinks(), func(l *Link) bool {
 		sock := l.socket.Load()
 		if sock == nil || l.Failed() {
 			return false

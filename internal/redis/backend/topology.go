@@ -99,15 +99,6 @@ func (t *Topology) Any() *Shard {
 	return t.Shards[0]
 }
 
-func (t *Topology) at(addr string) *Shard {
-	for _, s := range t.Shards {
-		if s.Addr() == addr {
-			return s
-		}
-	}
-	return nil
-}
-
 // placed returns the topology of standalone shards that follows old. Keys of a shard that is not
 // among them go to another, whose links decline them.
 func placed(old *Topology, shards []*Shard, p *placement.State) *Topology {

@@ -23,25 +23,12 @@ type Routed interface {
 	Declined()
 }
 
-// refused is the requests that a link will not send.
-type refused struct {
-	slots []slot
-	why   Cause
-	reply resp.Raw
-}
-
-func (f *refused) fail() {
-	for i := range f.slots {
-		f.slots[i].each(func(r *Request) { r.Fail(NotSent, f.why, f.reply) })
-	}
-}
-
 // vet takes the requests that must not be sent out of the queue. It needs l.mu,
 // and lets go of it to read the signpost.
 //
 // Deciding here, under the lock that Drain takes, is what makes a pause harmless:
 // a request is either judged by the newest topology or waited for.
-func (l *Link) vet() refused {
+func (l *Link) vet() failure {
 	var declined []slot
 	var reply resp.Raw
 	t := l.shard.backend.Topology()
@@ -82,9 +69,9 @@ func (l *Link) vet() refused {
 	}
 	l.written += int64(len(l.out.slots))
 	if reply != nil || declined == nil {
-		return refused{declined, Declined, reply}
+		return failure{declined, NotSent, Declined, reply}
 	}
-	return refused{declined, Moved, l.shard.errorReply("is handing the key over to another shard", NotSent)}
+	return failure{declined, NotSent, Moved, l.shard.errorReply("is handing the key over to another shard", NotSent)}
 }
 
 // admits keeps or declines a slot's members together.
@@ -114,7 +101,7 @@ func (l *Link) Vouch(t *Topology) {
 // have no further effect, apart from blocked ones that t allows.
 func (s *Shard) Drain(ctx context.Context, t *Topology) error {
 	owed := map[*Link]int64{}
-	for _, l := range s.links.all() {
+	for _, l := range s.allLinks() {
 		l.mu.Lock()
 		owed[l] = l.routed
 		l.mu.Unlock()
@@ -124,7 +111,8 @@ func (s *Shard) Drain(ctx context.Context, t *Topology) error {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			if l.failed {
-				return !s.links.has(l) // By then it is buried, if need be.
+				_, ending := s.links.Load(l)
+				return !ending // By then it is buried, if need be.
 			}
 			answered := l.written - (l.pending.Load() - int64(len(l.out.slots)))
 			return answered >= routed || l.wait > 0 && l.cleared >= t.Epoch
@@ -138,38 +126,13 @@ func (s *Shard) Drain(ctx context.Context, t *Topology) error {
 	}
 }
 
-// A linkSet is the links of a shard that have not ended.
-type linkSet struct {
-	mu  sync.Mutex
-	set map[*Link]struct{}
-}
-
-func (ls *linkSet) add(l *Link) {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	if ls.set == nil {
-		ls.set = map[*Link]struct{}{}
+// allLinks returns the shard's links that have not ended.
+func (s *Shard) allLinks() (all []*Link) {
+	for key := range s.links.Range {
+		l, _ := key.(*Link)
+		all = append(all, l)
 	}
-	ls.set[l] = struct{}{}
-}
-
-func (ls *linkSet) remove(l *Link) {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	delete(ls.set, l)
-}
-
-func (ls *linkSet) has(l *Link) bool {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	_, found := ls.set[l]
-	return found
-}
-
-func (ls *linkSet) all() []*Link {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	return slices.Collect(maps.Keys(ls.set))
+	return all
 }
 
 // A journal is the moving keys that this node has written on a shard.
@@ -228,7 +191,7 @@ func (s *Shard) placed(old, next *placement.State) {
 	if old.Switches == next.Switches {
 		return
 	}
-	for _, l := range s.links.all() {
+	for _, l := range s.allLinks() {
 		if to := l.listener.Load(); to != nil {
 			if c, ok := (*to).(Cacher); ok {
 				c.KeysMoved(int(l.protocol.Load()))

@@ -22,7 +22,7 @@ func (l *Link) write(c *conn) {
 			l.mu.Unlock()
 			continue
 		}
-		var declined refused
+		var declined failure
 		if l.shard.backend.linkName != "" {
 			declined = l.vet()
 		}
@@ -38,7 +38,7 @@ func (l *Link) write(c *conn) {
 		hungUp := l.hungUp
 		l.mu.Unlock()
 
-		declined.fail()
+		declined.tell()
 		l.shard.commands.Add(uint64(commands))
 		for rest := buf; len(rest) > 0; {
 			n, err := c.Write(rest[:min(len(rest), chunk)])

@@ -63,7 +63,7 @@ func (r Rule) Check(commands *command.Table) error {
 		return fmt.Errorf("%s has no subcommands", name)
 	case r.subcommand != "" && commands.Lacks(r.command, r.subcommand):
 		return fmt.Errorf("%s has no subcommand %.64q", name, strings.ToUpper(r.subcommand))
-	case r.keys == nil || cmd.HasKeys():
+	case r.keys == nil || cmd.TakesKeys():
 		return nil
 	case cmd.HasSubcommands() && r.subcommand == "":
 		return fmt.Errorf("%s names no key; a subcommand is written as in 'CONFIG|SET'", name)

@@ -59,6 +59,9 @@ func (c *Call) Handler() Handler { return c.handler }
 // Key returns the i-th key.
 func (c *Call) Key(i int) []byte { return c.Args[c.Keys[i]] }
 
+// NamesKeys reports whether the call has keys that hold data. A shard channel only places a call.
+func (c *Call) NamesKeys() bool { return len(c.Keys) > 0 && !c.Cmd.Is(command.Channel) }
+
 // Answer gives the call its reply, and keeps it from Redis. The reply is not
 // copied, and must not change.
 //

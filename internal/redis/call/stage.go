@@ -102,6 +102,14 @@ func (b *Batch) Repeat(c *Call) {
 // Repeated returns the first call that is to be repeated, or nil.
 func (b *Batch) Repeated() *Call { return b.repeat }
 
+// Final returns the calls whose replies stand: all but those that are to be repeated.
+func (b *Batch) Final() []*Call {
+	if b.repeat == nil {
+		return b.Calls
+	}
+	return b.Calls[:b.repeat.Index]
+}
+
 // Reset empties the batch for reuse.
 func (b *Batch) Reset() { *b = Batch{Calls: b.Calls[:0], notes: b.notes} }
 

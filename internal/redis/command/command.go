@@ -173,9 +173,6 @@ func tag(key []byte) []byte {
 	return nil
 }
 
-// HasKeys reports whether the command can name a key.
-func (c *Info) HasKeys() bool { return c.keys != nil }
-
 // HasSubcommands reports whether the command is a subcommand, or is made of them as CONFIG is.
 func (c *Info) HasSubcommands() bool {
 	switch c.Name {

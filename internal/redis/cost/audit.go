@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
 )
@@ -67,12 +68,7 @@ func (m *Meter) Run(ctx context.Context, audited func()) {
 	var audits sync.WaitGroup
 	defer audits.Wait()
 	m.due()
-	for tick := time.Tick(auditEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
+	for range clock.Ticks(ctx, auditEvery) {
 		m.adapt()
 		active, due := m.active.Swap(false), m.due()
 		done := make(chan struct{}, len(due))

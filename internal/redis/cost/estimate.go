@@ -1,6 +1,7 @@
 package cost
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -192,9 +193,5 @@ func keepHeaviest(leads map[uint64]lead) {
 	}
 	slices.Sort(weights)
 	tooLight := weights[len(weights)-1-maxLeads]
-	for hash, l := range leads {
-		if l.weight <= tooLight {
-			delete(leads, hash)
-		}
-	}
+	maps.DeleteFunc(leads, func(_ uint64, l lead) bool { return l.weight <= tooLight })
 }

@@ -63,12 +63,8 @@ func (m *Meter) Settle(_ context.Context, b *call.Batch) {
 	if !m.active.Load() {
 		m.active.Store(true)
 	}
-	calls := b.Calls
-	if c := b.Repeated(); c != nil {
-		calls = calls[:c.Index]
-	}
 	var exec *call.Call // whose request carried the transaction
-	for _, c := range slices.Backward(calls) {
+	for _, c := range slices.Backward(b.Final()) {
 		carrier := c
 		if c.InTx {
 			if c.Cmd.Name == "exec" {
@@ -199,7 +195,7 @@ func named(c *call.Call) bool {
 }
 
 func (m *Meter) tenantOf(c *call.Call) []byte {
-	if len(c.Keys) == 0 || c.Cmd.Is(command.Channel) {
+	if !c.NamesKeys() {
 		return nil
 	}
 	tenant, _ := m.Tenants.Split(c.Key(0))

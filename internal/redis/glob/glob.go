@@ -42,7 +42,7 @@ func Readings(pattern string) []string {
 	if plain := strings.ReplaceAll(pattern, `\`, `\\`); Check(plain) == nil {
 		readings = append(readings, plain)
 	}
-	return append(readings, strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(pattern))
+	return append(readings, Quote(pattern))
 }
 
 // Compile prepares patterns for matching.

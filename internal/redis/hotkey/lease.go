@@ -9,6 +9,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -37,10 +38,7 @@ func (s *Stage) lease(ctx context.Context, b *call.Batch, t *table) {
 			claims.Wait()
 		}
 	}()
-	for _, c := range b.Calls {
-		if c == b.Repeated() {
-			return
-		}
+	for _, c := range b.Final() {
 		switch name := c.Cmd.Name; {
 		case len(c.Keys) == 0 || c.Reply.IsError() || len(c.Reply) == 0:
 		case name != "get" && name != "hgetall":
@@ -61,7 +59,7 @@ func (s *Stage) lease(ctx context.Context, b *call.Batch, t *table) {
 				if claims == nil {
 					claims = new(sync.WaitGroup)
 				}
-				s.claimAside(claims, g, b, t)
+				claims.Go(func() { s.claim(g, b, t) }) // A pipeline's claims share round trips.
 				holding = true
 				continue
 			}
@@ -98,11 +96,6 @@ const (
 	leaseFilled                    // the key has a value now
 	leaseTaken                     // another caller holds the lease
 )
-
-// claimAside takes the lease if it is free. A pipeline's claims share round trips.
-func (s *Stage) claimAside(claims *sync.WaitGroup, g *gap, b *call.Batch, t *table) {
-	claims.Go(func() { s.claim(g, b, t) })
-}
 
 // await waits for the lease or the value.
 func (s *Stage) await(ctx context.Context, g *gap, b *call.Batch, t *table) leaseResult {
@@ -183,19 +176,16 @@ func (g gapKey) leaseKey() string { return leasePrefix + g.name }
 
 // ask runs a command with one key as Heatsink's own user. It gives up once a lease would
 // have lapsed, so that a Redis which has paused writes does not hold up reads.
-func (s *Stage) ask(db int, args ...string) resp.Raw {
+func (s *Stage) ask(db int, name, key string, more ...string) resp.Raw {
 	t := s.backend.Topology()
-	sh := t.Owner(t.Slot([]byte(args[1])))
+	sh := t.Owner(t.Slot([]byte(key)))
 	ctx, cancel := context.WithTimeout(context.Background(), max(s.table.Load().LeaseWait, time.Second))
 	defer cancel()
-	done := make(backend.Signal, 1)
-	sh.Send(sh.Own(2, db), backend.Chores, &backend.Request{Wire: resp.Command(args...), Owner: done, Wanted: ctx})
-	select {
-	case r := <-done:
-		return r.Reply
-	case <-ctx.Done():
-		return resp.Errorf("ERR timed out")
+	reply, err := client.OnShard(sh, db).Ask(ctx, name, key, more)
+	if reply == nil {
+		return resp.Errorf("ERR %v", err)
 	}
+	return reply
 }
 
 // closeGap notes that a key has a value.

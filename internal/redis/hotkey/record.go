@@ -21,10 +21,7 @@ type tally struct {
 
 // record measures a batch. That is done last because only then are the bytes known.
 func (s *Stage) record(b *call.Batch, n *notes) {
-	calls, now := b.Calls, b.Now
-	if c := b.Repeated(); c != nil {
-		calls = calls[:c.Index]
-	}
+	calls, now := b.Final(), b.Now
 	if len(calls) == 1 && calls[0].Wait > 0 {
 		now = time.Now()
 	}
@@ -33,7 +30,7 @@ func (s *Stage) record(b *call.Batch, n *notes) {
 		t.shadow = s.shadow.Begin(now)
 	}
 	for _, c := range calls {
-		if len(c.Keys) > 0 && !c.Cmd.Is(command.Channel) && c.Fate() != call.TakenOver && !refused(c) {
+		if c.NamesKeys() && c.Fate() != call.TakenOver && !refused(c) {
 			t.call(c, n)
 		}
 	}

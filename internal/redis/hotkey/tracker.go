@@ -213,14 +213,9 @@ func (t *tracker) watch() {
 // shardAnswers reports whether a new connection is answered or refused within a few seconds.
 func (t *tracker) shardAnswers() bool {
 	sh := t.where.shard
-	link, done := sh.Open(sh.Own(2, 0)), make(backend.Signal, 1)
-	defer link.Close()
-	link.SendOrFail(&backend.Request{Wire: ping, Owner: done})
-	select {
-	case r := <-done:
-		return r.Cause != backend.TimedOut
-	case <-t.ctx.Done():
-	case <-time.After(5 * time.Second):
-	}
-	return false
+	link := sh.Open(sh.Own(2, 0))
+	ctx, cancel := context.WithTimeout(t.ctx, 5*time.Second)
+	defer cancel()
+	context.AfterFunc(ctx, link.Close)
+	return link.Run(&backend.Request{Wire: ping}).Cause != backend.TimedOut && ctx.Err() == nil
 }

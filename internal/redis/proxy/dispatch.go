@@ -269,11 +269,18 @@ func (s *session) awaitBlocked(ctx context.Context, r *round) {
 		default:
 			g.link.Withdraw(done, 0)
 		}
-		if ctx.Err() != nil && e.Outcome != backend.Replied && s.conn.ctx.Err() != nil {
-			// Say nothing, as Redis does when it stops: clients then reconnect.
-			s.ending, r.muted = true, true
+		if ctx.Err() != nil && e.Outcome != backend.Replied {
+			r.hushIfEnding()
 		}
 		return
+	}
+}
+
+// hushIfEnding follows a blocked command that was given up. If the client has left or the proxy
+// drains, it says nothing, as Redis does when it stops: clients then reconnect.
+func (r *round) hushIfEnding() {
+	if r.session.conn.ctx.Err() != nil {
+		r.session.ending, r.muted = true, true
 	}
 }
 
@@ -286,8 +293,8 @@ func (s *session) handOver(ctx context.Context, e *errand) {
 		s.handing = nil
 		e.SetReply(reply)
 		e.Outcome = outcome
-		if outcome != backend.Replied && s.conn.ctx.Err() != nil {
-			s.ending, r.muted = true, true // as for a blocked command that was withdrawn
+		if outcome != backend.Replied {
+			r.hushIfEnding()
 		}
 	}
 	e.conclude()
@@ -347,6 +354,7 @@ func (s *session) Do(ctx context.Context, args ...[]byte) (resp.Raw, backend.Out
 	if r.kind == local {
 		return resp.Errorf("ERR heatsink: a stage may not send '%s'", e.Cmd.Name), backend.NotSent
 	}
-	s.execute(ctx, r)
+	s.launch(ctx, r)
+	s.land(ctx, r)
 	return slices.Clone(e.Reply), e.Outcome
 }

@@ -54,7 +54,7 @@ func (r *round) emit() {
 	}
 	for i := range steps {
 		if s.outbox != nil {
-			s.outbox.deliver(r, i-1)
+			r.send(s.outbox.due(i - 1))
 		}
 		r.emitStep(&steps[i])
 	}

@@ -160,7 +160,7 @@ func (s *session) plan(r *round, e *errand, end int) int {
 	if st.join == joinOne && s.sharded(r.topology) {
 		s.spread(r, e, &st)
 	}
-	st.last, st.end, r.kind = len(r.Calls)-1, end, kind
+	st.last, r.kind = len(r.Calls)-1, kind
 	if !e.Cmd.Is(command.Read) || kind != together {
 		r.ReadsFrom = len(r.Calls)
 	}

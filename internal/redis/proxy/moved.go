@@ -156,9 +156,7 @@ func (s *session) followMove(ctx context.Context, r *round) bool {
 		e.retry = false
 		switch {
 		case e.Wait > 0 && ctx.Err() != nil:
-			if s.conn.ctx.Err() != nil {
-				s.ending, r.muted = true, true // as in awaitBlocked
-			}
+			r.hushIfEnding()
 		case e.held(t):
 			e.abort(resp.Errorf("ERR heatsink: shard %s timed out handing the key over to another shard; "+
 				"the command was not run", e.Shard.Name()))

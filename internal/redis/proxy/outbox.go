@@ -75,8 +75,6 @@ func (o *outbox) due(step int) []byte {
 	return o.take(step)
 }
 
-func (o *outbox) deliver(r *round, step int) { r.send(o.due(step)) }
-
 // deliverAll ends a round.
 func (o *outbox) deliverAll(r *round) {
 	o.mu.Lock()

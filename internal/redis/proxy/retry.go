@@ -101,9 +101,7 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 			r.sendSingly(e, overtaken[e])
 		case e.sliced && e.Reply.IsNull():
 			e.tries = 0
-			if s.conn.ctx.Err() != nil {
-				s.ending, r.muted = true, true // as in awaitBlocked
-			}
+			r.hushIfEnding()
 			s.resend(e, ctx.Err() == nil)
 		case e.Outcome == backend.Replied && s.backend.IsCluster():
 			inTime := !late || e.tries <= promptTries || e.Wait > 0

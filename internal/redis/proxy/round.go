@@ -67,7 +67,7 @@ const (
 // A step is one command or transaction of the client's.
 type step struct {
 	first, last int // its errands, inclusive
-	start, end  int // its bytes in the input
+	start       int // where its bytes are in the input
 	join        join
 	order       int // for joinValues: where its keys start in round.order
 	scanned     int // for joinScan: the shard's position in the topology
@@ -199,12 +199,6 @@ func (e *errand) pausable() bool {
 	}
 	writes := !e.Cmd.Is(command.Read) || e.Cmd.Name == "pfcount" // PFCOUNT stores what it has counted.
 	return writes && e.Cmd.Accepts(len(e.Args))
-}
-
-// execute takes a round from admission to its final replies.
-func (s *session) execute(ctx context.Context, r *round) {
-	s.launch(ctx, r)
-	s.land(ctx, r)
 }
 
 // launch shows a round to the stages, and sends what they leave to Redis.

@@ -85,7 +85,7 @@ func (s *session) spread(r *round, e *errand, st *step) {
 	case name == "shutdown", name == "replicaof", name == "slaveof", name == "failover", name == "backup":
 		e.Answer(resp.Errorf("ERR heatsink: '%s' is for one server; connect to that shard itself", name))
 	case name == "client|caching" && s.private.tracking:
-		e.Answer(resp.Raw(resp.OK)) // See track.
+		e.Answer(ackOK) // See track.
 	case name == "sunsubscribe" && len(e.Args) == 1 && s.backend.IsCluster() && len(s.private.links) > 1:
 		st.join, e.Shard = joinLeft, s.private.links[0].shard
 		for _, p := range s.private.links[1:] {

@@ -195,7 +195,7 @@ func unknownCommand(args [][]byte) resp.Raw {
 func (s *session) endTransaction(r *round, e *errand, end int) {
 	tx := s.tx
 	defer s.dropTransaction()
-	st := step{start: r.parsed, end: end}
+	st := step{start: r.parsed}
 	r.parsed, r.used, r.commands, r.kind = end, end, 1, local
 	switch name := e.Cmd.Name; {
 	case name == "discard":

@@ -7,7 +7,6 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
-	"github.com/heatsink/heatsink/internal/redis/command"
 )
 
 // notes is what a batch has been charged.
@@ -52,7 +51,7 @@ func (s *Stage) appendCharges(charges []charge, whole []*call.Call, buckets map[
 	}
 	for _, c := range whole {
 		// A refused WATCH would let the transaction pipelined behind it run unguarded.
-		if !namesKeys(c) || c.Cmd.Name == "watch" {
+		if !c.NamesKeys() || c.Cmd.Name == "watch" {
 			continue
 		}
 		for _, at := range c.Keys {
@@ -89,8 +88,6 @@ func (s *Stage) pay(charges []charge, now time.Time) (wait time.Duration, short 
 	}
 	return wait, nil
 }
-
-func namesKeys(c *call.Call) bool { return len(c.Keys) > 0 && !c.Cmd.Is(command.Channel) }
 
 // neverRan reports whether a call got no reply from Redis or from a cache.
 func neverRan(c *call.Call) bool {

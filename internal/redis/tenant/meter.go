@@ -98,7 +98,7 @@ type tally struct {
 
 // count records a call's keys from first on, one in every stride, each as that many.
 func (t *tally) count(c *call.Call, first, stride int) {
-	if !namesKeys(c) {
+	if !c.NamesKeys() {
 		return
 	}
 	if t.keys == 0 {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
 )
@@ -59,12 +60,7 @@ func (s *Stage) Admit(ctx context.Context, b *call.Batch) {
 	}
 	wait := s.charge(b, n, caps.buckets)
 	if wait > 0 {
-		timer := time.NewTimer(wait)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-		}
+		_ = clock.Sleep(ctx, wait) // A drain lets the batch go on at once.
 		b.Now = time.Now()
 	}
 }
@@ -74,10 +70,7 @@ func (*Stage) Done(*call.Call) {}
 
 // Settle implements call.Stage.
 func (s *Stage) Settle(_ context.Context, b *call.Batch) {
-	calls := b.Calls
-	if c := b.Repeated(); c != nil {
-		calls = calls[:c.Index]
-	}
+	calls := b.Final()
 	for _, ch := range call.Notes[notes](b, s).charges {
 		// These come again in the next batch, or never reached a shard.
 		if ch.last >= len(calls) || neverRan(calls[ch.last]) {

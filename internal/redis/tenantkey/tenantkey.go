@@ -7,14 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
 const (
 	placeholder = "<tenant>"
 	// maxName is the directory's limit. A key with a longer name has no tenant.
 	maxName = 256
-	// globBytes have a meaning in Redis's patterns.
-	globBytes = `*?[]\`
 )
 
 // A Pattern is plain text, the tenant's name, more plain text that ends the
@@ -89,13 +89,4 @@ func (p Pattern) Check(tenant string) error {
 func (p Pattern) Prefix(tenant string) string { return string(p.before) + tenant + string(p.after) }
 
 // Glob returns the pattern with which SCAN finds just the keys of a tenant that passes Check.
-func (p Pattern) Glob(tenant string) string {
-	var glob []byte
-	for _, c := range []byte(p.Prefix(tenant)) {
-		if strings.IndexByte(globBytes, c) >= 0 {
-			glob = append(glob, '\\')
-		}
-		glob = append(glob, c)
-	}
-	return string(glob) + "*"
-}
+func (p Pattern) Glob(tenant string) string { return glob.Quote(p.Prefix(tenant)) + "*" }
