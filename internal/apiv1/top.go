@@ -14,6 +14,22 @@ type Load struct {
 	CostSaved float64 `json:"cost_saved,omitempty" doc:"What the requests that never reached Redis would have cost."`
 }
 
+// LoadOf returns the load of some traffic, with no costs.
+func LoadOf[T ~struct{ Reads, Writes, Bytes, Saved float64 }](traffic T) Load {
+	r := AppRates(traffic)
+	return Load{Requests: r.Reads + r.Writes, Reads: r.Reads, Writes: r.Writes, Bytes: r.Bytes, Saved: r.Saved}
+}
+
+// Add adds all of another load but its costs.
+func (l *Load) Add(more Load) {
+	l.Requests += more.Requests
+	l.Reads += more.Reads
+	l.Writes += more.Writes
+	l.Bytes += more.Bytes
+	l.Saved += more.Saved
+	l.WouldSave += more.WouldSave
+}
+
 // Spent returns the cost of what reaches Redis.
 func (l Load) Spent() float64 { return max(0, l.Cost-l.CostSaved) }
 

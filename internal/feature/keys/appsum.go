@@ -29,7 +29,7 @@ func sumApps(reports []apiv1.AppReport, by string, limit int) []apiv1.AppLoad {
 		}
 		var all heat.Summary
 		for _, s := range sources {
-			add(&app.Total, wire(heat.Load(s.Total), 0))
+			app.Total.Add(apiv1.LoadOf(heat.Load(s.Total)))
 			for _, k := range s.Keys {
 				all.Keys = append(all.Keys, heat.KeyLoad{
 					Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Load: heat.Load(k.AppRates),
@@ -41,12 +41,12 @@ func sumApps(reports []apiv1.AppReport, by string, limit int) []apiv1.AppLoad {
 		}
 		sum := heat.Merge(all)
 		for _, shard := range sum.Shards {
-			app.Shards = append(app.Shards, apiv1.ShardLoad{Name: shard.Name, Load: wire(shard.Load, 0)})
+			app.Shards = append(app.Shards, apiv1.ShardLoad{Name: shard.Name, Load: apiv1.LoadOf(shard.Load)})
 		}
 		for _, k := range best(sum.Keys, by, limit) {
 			app.Keys = append(app.Keys, apiv1.KeyLoad{
 				Key: k.Key, Truncated: k.Truncated, Shard: k.Shard, Hot: k.Hot, Actions: []string{},
-				Load: wire(k.Load, 0),
+				Load: apiv1.LoadOf(k.Load),
 			})
 		}
 		apps = append(apps, app)

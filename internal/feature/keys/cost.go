@@ -66,7 +66,8 @@ func (p *redisProxy) weighedTop(reports []Report, by string, limit int) apiv1.To
 	for _, u := range r.Keys {
 		if !slices.ContainsFunc(top.Keys, func(k apiv1.KeyLoad) bool { return k.Key == u.Name }) {
 			actions := append([]string{}, p.stage.Actions(apiv1.UnescapeKey(u.Name))...)
-			top.Keys = append(top.Keys, apiv1.KeyLoad{Key: u.Name, Shard: u.Shard, Actions: actions, Load: u.Wire()})
+			quiet := apiv1.KeyLoad{Key: u.Name, Shard: u.Shard, Actions: actions, Load: apiv1.LoadOf(u.Load)}
+			top.Keys = append(top.Keys, quiet)
 		}
 	}
 	top = p.weigh(top, r)

@@ -51,7 +51,8 @@ type redisProxy struct {
 // New adds the feature to a node.
 func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options) (_ *Feature, err error) {
 	f := &Feature{env: env, tenants: opts.Tenants, apps: newApps(env.State, env.ID)}
-	if f.moves, err = newMoves(ctx, env, cfg, opts.Redis); err != nil {
+	f.moves, err = newMoves(ctx, env, cfg, opts.Redis)
+	if err != nil {
 		return nil, err
 	}
 	if opts.Redis.Backend != nil {

@@ -36,14 +36,16 @@ func Connect(ctx context.Context, env feature.Env, cfg *config.Config) (r Redis,
 	if cfg.Redis == nil {
 		return r, nil
 	}
-	if r.port, err = env.Life.Listen(ctx, cfg, "listen", cfg.Listen); err != nil {
+	r.port, err = env.Life.Listen(ctx, cfg, "listen", cfg.Listen)
+	if err != nil {
 		return r, err
 	}
 	if err := r.openBackend(ctx, env, cfg); err != nil {
 		return r, err
 	}
 	env.Life.OnClose(r.Backend.Close)
-	if r.stage, err = hotkey.New(hotkey.Options{Backend: r.Backend}); err != nil {
+	r.stage, err = hotkey.New(hotkey.Options{Backend: r.Backend})
+	if err != nil {
 		return r, err
 	}
 	env.Life.OnClose(r.stage.Close)
@@ -70,7 +72,8 @@ func (r *Redis) openBackend(ctx context.Context, env feature.Env, cfg *config.Co
 	redis := cfg.Redis
 	opts := backend.Options{Cluster: revealAll(redis.Cluster), Timeout: redis.Timeout, Logger: env.Log}
 	var err error
-	if opts.TLS, err = cfg.TLS.Redis.Load(); err != nil {
+	opts.TLS, err = cfg.TLS.Redis.Load()
+	if err != nil {
 		return fmt.Errorf("tls.redis: %w", err)
 	}
 	if s := redis.Sentinel; s != nil {

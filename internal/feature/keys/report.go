@@ -93,9 +93,9 @@ func topOf(reports []Report, by string, limit int) apiv1.Top {
 			node.WouldSave += s.Saved
 		}
 		for _, s := range r.Load.Shards {
-			add(&node.Load, wire(s.Load, 0))
+			node.Add(apiv1.LoadOf(s.Load))
 		}
-		add(&top.Total, node.Load)
+		top.Total.Add(node.Load)
 		node.Notices = append([]string{}, node.Notices...)
 		top.Nodes, summaries = append(top.Nodes, node), append(summaries, r.Load)
 	}
@@ -125,18 +125,9 @@ func actionsOn(key string, reports []Report) []string {
 }
 
 func wire(l heat.Load, wouldSave float64) apiv1.Load {
-	return apiv1.Load{
-		Requests: l.Requests(), Reads: l.Reads, Writes: l.Writes, Bytes: l.Bytes, Saved: l.Saved, WouldSave: wouldSave,
-	}
-}
-
-func add(sum *apiv1.Load, l apiv1.Load) {
-	sum.Requests += l.Requests
-	sum.Reads += l.Reads
-	sum.Writes += l.Writes
-	sum.Bytes += l.Bytes
-	sum.Saved += l.Saved
-	sum.WouldSave += l.WouldSave
+	load := apiv1.LoadOf(l)
+	load.WouldSave = wouldSave
+	return load
 }
 
 // hotInSum returns the keys of the fleet's sum that reach the threshold, unescaped and sorted.

@@ -233,11 +233,11 @@ func weigh(list *apiv1.Tenants, r cost.Report, by string) {
 		if i < 0 {
 			i = len(list.Tenants)
 			all := cost.Total(r.Tenants, u.Name, "")
-			list.Tenants = append(list.Tenants, apiv1.TenantLoad{Tenant: u.Name, Load: all.Wire()})
+			list.Tenants = append(list.Tenants, apiv1.TenantLoad{Tenant: u.Name, Load: apiv1.LoadOf(all.Load)})
 		}
 		row := &list.Tenants[i]
 		if !slices.ContainsFunc(row.Shards, func(s apiv1.TenantShard) bool { return s.Name == u.Shard }) {
-			row.Shards = append(row.Shards, apiv1.TenantShard{Name: u.Shard, Load: u.Wire()})
+			row.Shards = append(row.Shards, apiv1.TenantShard{Name: u.Shard, Load: apiv1.LoadOf(u.Load)})
 		}
 	}
 	cost.Weigh(&list.Total, cost.Total(r.Shards, "", ""))

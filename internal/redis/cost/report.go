@@ -156,9 +156,3 @@ func Total(uses []Use, name, shard string) (sum Use) {
 	}
 	return sum
 }
-
-// Wire returns the noted calls as a load, for a key or a tenant that is too quiet to be counted otherwise.
-func (u Use) Wire() apiv1.Load {
-	l := u.Load
-	return apiv1.Load{Requests: l.Requests(), Reads: l.Reads, Writes: l.Writes, Bytes: l.Bytes, Saved: l.Saved}
-}

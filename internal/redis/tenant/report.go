@@ -97,27 +97,22 @@ func (r Report) InShell(shell string) (total float64, tenants map[string]float64
 // Rank lists the tenants that have load or a cap, by "requests", "reads", "writes", "bytes" or "share".
 func (r Report) Rank(caps []Cap, by string) apiv1.Tenants {
 	list := apiv1.Tenants{Shards: []apiv1.ShardLoad{}}
-	var total heat.Load
 	onShard := map[string]float64{}
 	for _, s := range r.Tenants.Shards {
-		list.Shards = append(list.Shards, apiv1.ShardLoad{Name: s.Name, Load: wire(s.Load)})
+		list.Shards = append(list.Shards, apiv1.ShardLoad{Name: s.Name, Load: apiv1.LoadOf(s.Load)})
 		onShard[s.Name] = s.Requests()
-		total.Reads += s.Reads
-		total.Writes += s.Writes
-		total.Bytes += s.Bytes
-		total.Saved += s.Saved
+		list.Total.Add(apiv1.LoadOf(s.Load))
 	}
-	list.Total = wire(total)
 
 	rows := map[string]apiv1.TenantLoad{}
 	for _, k := range r.Tenants.Keys {
-		rows[k.Key] = apiv1.TenantLoad{Load: wire(k.Load), Share: fraction(k.Requests(), total.Requests())}
+		rows[k.Key] = apiv1.TenantLoad{Load: apiv1.LoadOf(k.Load), Share: fraction(k.Requests(), list.Total.Requests)}
 	}
 	for _, k := range r.Parts.Keys {
 		shard, tenant, _ := strings.Cut(k.Key, " ")
 		if row, ok := rows[tenant]; ok {
 			part := fraction(k.Requests(), onShard[shard])
-			row.Shards = append(row.Shards, apiv1.TenantShard{Name: shard, Share: part, Load: wire(k.Load)})
+			row.Shards = append(row.Shards, apiv1.TenantShard{Name: shard, Share: part, Load: apiv1.LoadOf(k.Load)})
 			rows[tenant] = row
 		}
 	}
@@ -164,8 +159,4 @@ func fraction(part, whole float64) float64 {
 		return 0
 	}
 	return min(part/whole, 1)
-}
-
-func wire(l heat.Load) apiv1.Load {
-	return apiv1.Load{Requests: l.Requests(), Reads: l.Reads, Writes: l.Writes, Bytes: l.Bytes, Saved: l.Saved}
 }
