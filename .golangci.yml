@@ -40,6 +40,13 @@ linters:
       - std-error-handling
 
   settings:
+    errcheck:
+      # A console keeps its first error, and the command fails with it.
+      exclude-functions:
+        - (*github.com/heatsink/heatsink/internal/cli.console).linef
+        - (*github.com/heatsink/heatsink/internal/cli.console).lines
+        - (*github.com/heatsink/heatsink/internal/cli.console).section
+        - (*github.com/heatsink/heatsink/internal/cli.console).table
     gocognit:
       min-complexity: 40
     nolintlint:

@@ -30,6 +30,9 @@ func (l *Load) Add(more Load) {
 	l.WouldSave += more.WouldSave
 }
 
+// Reaching returns the requests that reach Redis.
+func (l Load) Reaching() float64 { return max(0, l.Requests-l.Saved) }
+
 // Spent returns the cost of what reaches Redis.
 func (l Load) Spent() float64 { return max(0, l.Cost-l.CostSaved) }
 

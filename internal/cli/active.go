@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
 
@@ -69,12 +68,21 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 	if err != nil || c.JSON {
 		return con.result(undone, err)
 	}
-	err = con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
+	con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))
 	if len(undone.Replaces) > 0 && c.Restore {
-		err = errors.Join(err, con.linef("Back in force: %s", human.Record(undone.Replaces[0])))
+		con.linef("Back in force: %s", human.Record(undone.Replaces[0]))
 	} else if len(undone.Replaces) > 0 {
 		const offer = "It had replaced %s. To bring that back: heatsink undo %s --restore"
 		con.notef(offer, human.Record(undone.Replaces[0]), id)
 	}
-	return errors.Join(err, con.lines(describeHeld(id, held)))
+	if n := held["parked"]; n > 0 {
+		con.linef("Returning as fast as the workers and their store allow: %s.", count(n, "parked job"))
+	}
+	if n := held["outbound"]; n > 0 {
+		con.linef("Returning: %s.", count(n, "outbound job"))
+	}
+	if n := held[quarantined]; n > 0 {
+		con.linef(`Waiting for "heatsink jobs replay --rule %s": %s.`, id, count(n, "quarantined job"))
+	}
+	return nil
 }

@@ -73,7 +73,7 @@ func (c *analyzeCmd) Run(ctx context.Context, con *console) error {
 	if c.JSON {
 		err = con.json(report)
 	} else {
-		err = printReport(con, report)
+		printReport(con, report)
 	}
 	if err != nil || c.SVG == "" {
 		return err
@@ -91,37 +91,35 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-func printReport(con *console, r analyze.Report) error {
+func printReport(con *console, r analyze.Report) {
 	const busiest = "busiest of %d regions gets %.2f times the mean"
-	var lines []string
 	if len(r.Findings) == 0 {
-		lines = append(lines, r.Headline())
+		con.linef("%s", r.Headline())
 		balance := fmt.Sprintf("Placed by hash, the "+busiest+".", r.Regions, r.HashedSkew)
 		if r.Verdict == analyze.Even && r.HashedSkew > 1.5 && r.TopKeys[0].Share*float64(r.Regions) > 0.5 {
 			balance += " The most popular keys cause that; a cache would even it out."
 		}
-		lines = append(lines, paragraph("Balance", balance)...)
-		lines = append(lines, paragraph("Cost", r.CostNote)...)
-		lines = append(lines, "")
+		con.paragraph("Balance", balance)
+		con.paragraph("Cost", r.CostNote)
+		con.linef("")
 	}
 	for _, f := range r.Findings {
-		lines = append(lines, f.Summary)
-		lines = append(lines, paragraph("Remedy", f.Remedy)...)
+		con.linef("%s", f.Summary)
+		con.paragraph("Remedy", f.Remedy)
 		if f.Kind != analyze.Costly {
 			balance := fmt.Sprintf("The "+busiest+" now, and would get %.2f (%s).",
 				r.Regions, f.SkewNow, f.SkewAfter, f.SkewMethod)
-			lines = append(lines, paragraph("Balance", balance)...)
+			con.paragraph("Balance", balance)
 		}
-		lines = append(lines, "")
+		con.linef("")
 	}
 	if r.Columns.Key != "" {
-		lines = append(lines, "Columns read: "+r.Columns.String()+".")
+		con.linef("Columns read: %s.", r.Columns)
 	}
 	if len(r.TopKeys) > 0 {
-		lines = append(lines, r.Extent()+". The busiest:")
+		con.linef("%s. The busiest:", r.Extent())
 	}
 	for _, top := range r.TopKeys {
-		lines = append(lines, fmt.Sprintf("  %6.2f%%  %s", 100*top.Share, top.Key))
+		con.linef("  %6.2f%%  %s", 100*top.Share, top.Key)
 	}
-	return con.lines(lines)
 }

@@ -8,6 +8,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/table"
 )
 
 const (
@@ -45,10 +47,14 @@ type commands struct {
 
 	Incidents incidentsCmd `cmd:"" help:"Show what is wrong, who is behind it, and what has been done."`
 	SQL       sqlCmd       `cmd:"" name:"sql" help:"See and cancel the queries of the SQL stores."`
+	Throttle  throttleCmd  `cmd:"" help:"Watch and steer the throttler."`
+	Jobs      jobsCmd      `cmd:"" help:"Find a runaway background job, stop it, and replay what was held."`
+	Tenant    tenantCmd    `cmd:"" help:"See and control tenants, and record where they live."`
 
-	throttleCommands
-	jobCommands
-	dataCommands
+	Table    tableCmd    `cmd:"" help:"Create, read, write and load salted tables."`
+	Snapshot snapshotCmd `cmd:"" help:"Create, list, measure and delete snapshots of tables."`
+	ID       idCmd       `cmd:"" name:"id" help:"Make and decode IDs that spread over regions."`
+	Analyze  analyzeCmd  `cmd:"" help:"Say why a log of requests would overload one shard or region."`
 
 	Completion completionCmd `cmd:"" help:"Print a script that completes commands in your shell."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
@@ -120,14 +126,22 @@ type remote interface {
 	client() (*heatsink.Client, error)
 }
 
-// runCommand gives a remote command its client, and runs any.
-func runCommand(parsed *kong.Context, con *console) (err error) {
-	if cmd, ok := reflect.TypeAssert[remote](parsed.Selected().Target); ok {
-		if con.node, err = cmd.client(); err != nil {
-			return err
+// runCommand checks the flags that are tagged positive, gives a remote command its client, and runs the command.
+// The tag's value goes on from the refusal.
+func runCommand(parsed *kong.Context, con *console) error {
+	for _, flag := range parsed.Flags() {
+		if flag.Set && flag.Tag.Has("positive") && flag.Target.Int() <= 0 {
+			return usagef("--%s must be above zero%s", flag.Name, flag.Tag.Get("positive"))
 		}
 	}
-	return parsed.Run()
+	if cmd, ok := reflect.TypeAssert[remote](parsed.Selected().Target); ok {
+		client, err := cmd.client()
+		if err != nil {
+			return err
+		}
+		con.node = client
+	}
+	return cmp.Or(parsed.Run(), con.failed)
 }
 
 // newParser returns a parser that calls exit once it has printed help.
@@ -138,9 +152,11 @@ func newParser(ctx context.Context, con *console, exit func(int)) *kong.Kong {
 		kong.Writers(con.out, con.err),
 		kong.Exit(exit),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
-		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
-		kong.TypeMapper(reflect.TypeFor[int](), kong.MapperFunc(decodeInt)),
-		kong.TypeMapper(reflect.TypeFor[int64](), kong.MapperFunc(decodeInt)),
+		// Kong's own mappers replace the bytes that are not UTF-8, and take 010 for 8.
+		kong.KindMapper(reflect.String, mapper(func(text string) (string, error) { return text, nil })),
+		kong.TypeMapper(reflect.TypeFor[int](), mapper(parseDecimal)),
+		kong.TypeMapper(reflect.TypeFor[int64](), mapper(parseDecimal)),
+		kong.TypeMapper(reflect.TypeFor[table.Salt](), mapper(table.ParseSalt)),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(con),
 	)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 
-	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/server"
 )
@@ -50,7 +49,7 @@ func (c *configCheckCmd) Run(con *console) error {
 		return errors.Join(err, con.json(result))
 	}
 	for _, m := range ignored {
-		err = cmp.Or(con.linef("%s", apiv1.Printable(m.In(c.TwemproxyConfig))), err)
+		con.linef("%s", m.In(c.TwemproxyConfig))
 	}
 	if err != nil {
 		return err

@@ -1,48 +1,66 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
+	"github.com/charmbracelet/x/ansi"
 	"github.com/charmbracelet/x/term"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
-// console is what a command works with. Results go to out; logs, progress
-// and remarks go to err.
+// console is what a command works with. Results go to out; logs, progress and remarks go to err.
+//
+// As with a bufio.Writer, once a write to out has failed, every later one returns that error. The command then fails,
+// so none needs checking unless it should stop the work.
 type console struct {
 	in       io.Reader
 	out, err io.Writer
 	node     *heatsink.Client // nil unless the command has serverFlags
+	failed   error
 }
 
 // linef prints one line of a result, with control characters escaped.
 func (c *console) linef(format string, args ...any) error {
-	_, err := fmt.Fprintln(c.out, apiv1.Printable(fmt.Sprintf(format, args...)))
-	return err
+	if c.failed == nil {
+		_, c.failed = fmt.Fprintln(c.out, apiv1.Printable(fmt.Sprintf(format, args...)))
+	}
+	return c.failed
 }
 
 // lines prints several.
 func (c *console) lines(lines []string) error {
 	for _, line := range lines {
-		if err := c.linef("%s", line); err != nil {
-			return err
-		}
+		c.linef("%s", line)
 	}
-	return nil
+	return c.failed
+}
+
+// heading prints a blank line, a heading, and the items indented below it.
+func (c *console) heading(text string, items ...string) {
+	c.linef("")
+	c.linef("%s", text)
+	for _, item := range items {
+		c.linef("  %s", item)
+	}
 }
 
 // notef prints one line for the person at the terminal, with control characters escaped.
 func (c *console) notef(format string, args ...any) {
 	_, _ = fmt.Fprintln(c.err, apiv1.Printable(fmt.Sprintf(format, args...)))
+}
+
+// notes prints one for each of the texts.
+func (c *console) notes(format string, texts []string) {
+	for _, text := range texts {
+		c.notef(format, text)
+	}
 }
 
 // json prints v on one line, so that repeated calls give JSON Lines.
@@ -60,22 +78,12 @@ func (c *console) result(v any, err error) error {
 	return c.json(v)
 }
 
-// table prints aligned columns, with control characters escaped. A nil header is left out.
+// table prints columns that are aligned to the left. A nil header is left out.
 func (c *console) table(header []string, rows [][]string) error {
-	w := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
 	if header != nil {
-		rows = append([][]string{header}, rows...)
+		rows = slices.Insert(rows, 0, header)
 	}
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = apiv1.Printable(cell)
-		}
-		if _, err := fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "\t"), "\t")); err != nil {
-			return err
-		}
-	}
-	return w.Flush()
+	return c.lines(grid(strings.Repeat("l", len(rows[0])), rows))
 }
 
 // list is table, or with no rows a note that says so.
@@ -92,7 +100,32 @@ func (c *console) section(header []string, rows [][]string) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	return cmp.Or(c.linef(""), c.table(header, rows))
+	c.linef("")
+	return c.table(header, rows)
+}
+
+// grid escapes the cells of rows, and aligns them. align has an l or an r for each column.
+func grid(align string, rows [][]string) []string {
+	widths := make([]int, len(align))
+	for _, row := range rows {
+		for i := range row {
+			row[i] = apiv1.Printable(row[i])
+			widths[i] = max(widths[i], ansi.StringWidth(row[i]))
+		}
+	}
+	lines := make([]string, len(rows))
+	for n, row := range rows {
+		for i, cell := range row {
+			padding := strings.Repeat(" ", widths[i]-ansi.StringWidth(cell))
+			if align[i] == 'r' {
+				row[i] = padding + cell
+			} else {
+				row[i] = cell + padding
+			}
+		}
+		lines[n] = strings.TrimRight(strings.Join(row, "  "), " ")
+	}
+	return lines
 }
 
 // withoutColumn deletes a column from rows.
@@ -110,14 +143,15 @@ func isTerminal(stream any) bool {
 }
 
 // paragraph wraps text in a column to the right of its label.
-func paragraph(label, text string) []string {
+func (c *console) paragraph(label, text string) {
 	const width = 96
-	lines := []string{fmt.Sprintf("  %-8s", label)}
+	line := fmt.Sprintf("  %-8s", label)
 	for word := range strings.FieldsSeq(text) {
-		if len(lines[len(lines)-1])+len(word) >= width {
-			lines = append(lines, fmt.Sprintf("  %-8s", ""))
+		if len(line)+len(word) >= width {
+			c.linef("%s", line)
+			line = fmt.Sprintf("  %-8s", "")
 		}
-		lines[len(lines)-1] += " " + word
+		line += " " + word
 	}
-	return lines
+	c.linef("%s", line)
 }

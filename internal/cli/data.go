@@ -10,14 +10,6 @@ import (
 	"github.com/heatsink/heatsink/internal/human"
 )
 
-// dataCommands are the commands for tables, snapshots, IDs and traces.
-type dataCommands struct {
-	Table    tableCmd    `cmd:"" help:"Create, read, write and load salted tables."`
-	Snapshot snapshotCmd `cmd:"" help:"Create, list, measure and delete snapshots of tables."`
-	ID       idCmd       `cmd:"" name:"id" help:"Make and decode IDs that spread over regions."`
-	Analyze  analyzeCmd  `cmd:"" help:"Say why a log of requests would overload one shard or region."`
-}
-
 // dialectFlag is embedded by every command that reads rows from a file.
 type dialectFlag struct {
 	Dialect string `enum:",csv,plain,postgres,mysql,sqlcmd" default:"" placeholder:"NAME" help:"What quotes, backslashes and NULL mean, if the file leaves a doubt: csv, plain, postgres (COPY), mysql (-B) or sqlcmd."`

@@ -35,7 +35,7 @@ func (c *demoCmd) Run(ctx context.Context, con *console) error {
 		Note: con.notef, Say: func(string, ...any) {},
 	}
 	if !c.JSON {
-		opts.Say = func(format string, args ...any) { _ = con.linef(format, args...) } // the show goes on
+		opts.Say = func(format string, args ...any) { con.linef(format, args...) }
 	}
 	result, err := demo.Run(ctx, opts)
 	switch {

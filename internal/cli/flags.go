@@ -18,27 +18,25 @@ import (
 	"github.com/heatsink/heatsink/internal/human"
 )
 
-// decodeString keeps an argument's bytes. Kong's own mapper replaces those that are not UTF-8.
-func decodeString(ctx *kong.DecodeContext, target reflect.Value) error {
-	token, err := ctx.Scan.PopValue("string")
-	if err == nil {
-		target.SetString(fmt.Sprint(token.Value))
-	}
-	return err
-}
-
-// decodeInt reads decimal. Kong's own mapper takes 010 for 8.
-func decodeInt(ctx *kong.DecodeContext, target reflect.Value) error {
-	token, err := ctx.Scan.PopValue("number")
-	if err != nil {
+// mapper decodes an argument with a parser.
+func mapper[T any](parse func(string) (T, error)) kong.MapperFunc {
+	return func(ctx *kong.DecodeContext, target reflect.Value) error {
+		token, err := ctx.Scan.PopValue(target.Type().Name())
+		if err != nil {
+			return err
+		}
+		value, err := parse(fmt.Sprint(token.Value))
+		target.Set(reflect.ValueOf(value).Convert(target.Type()))
 		return err
 	}
-	n, err := strconv.ParseInt(fmt.Sprint(token.Value), 10, target.Type().Bits())
+}
+
+func parseDecimal(text string) (int64, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil {
-		return fmt.Errorf("%q is not a whole number", token.Value)
+		return 0, fmt.Errorf("%q is not a whole number", text)
 	}
-	target.SetInt(n)
-	return nil
+	return n, nil
 }
 
 // jsonFlag is embedded by every command that prints.
@@ -107,29 +105,14 @@ func actor() string {
 
 // interventionFlags is embedded by every command that creates an intervention.
 type interventionFlags struct {
-	For *time.Duration `placeholder:"DURATION" help:"End it after this long, such as 10m; by default it lasts until undone."`
+	For time.Duration `positive:"; leave it out to last until undone" placeholder:"DURATION" help:"End it after this long, such as 10m; by default it lasts until undone."`
 	actFlags
 	jsonFlag
 }
 
-// lasts returns --for, or zero for until undone.
-func (f interventionFlags) lasts() (time.Duration, error) {
-	switch {
-	case f.For == nil:
-		return 0, nil
-	case *f.For <= 0:
-		return 0, usagef("--for must be above zero; leave it out to last until undone")
-	}
-	return *f.For, nil
-}
-
 // intervene creates the intervention and prints its id.
-func (f interventionFlags) intervene(ctx context.Context, con *console, req heatsink.InterventionRequest) (err error) {
-	req.For, err = f.lasts()
-	if err != nil {
-		return err
-	}
-	req.Reason = f.Reason
+func (f interventionFlags) intervene(ctx context.Context, con *console, req heatsink.InterventionRequest) error {
+	req.For, req.Reason = f.For, f.Reason
 	made, err := con.node.Intervene(ctx, req)
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ func (f layoutFlag) layout() (spreadid.Layout, error) {
 }
 
 type idNewCmd struct {
-	Count   int    `short:"n" default:"1" placeholder:"N" help:"How many; default ${default}."`
+	Count   int    `positive:"" short:"n" default:"1" placeholder:"N" help:"How many; default ${default}."`
 	Meta    uint32 `placeholder:"N" help:"The value for the layout's meta bits."`
 	Machine string `env:"HEATSINK_MACHINE_ID" placeholder:"N" help:"This host's machine ID. It takes precedence over --server."`
 	State   string `env:"HEATSINK_ID_STATE" placeholder:"DIR" help:"Where to keep the last time used, unless leasing; default ~/.local/state/heatsink."`
@@ -63,8 +63,6 @@ func (c *idNewCmd) Run(ctx context.Context, con *console) error {
 	switch {
 	case err != nil:
 		return err
-	case c.Count < 1:
-		return usagef("-n must be at least 1")
 	case uint64(c.Meta)>>layout.MetaBits != 0:
 		return usagef("--meta %d does not fit the layout's %d meta bits; make room with --layout",
 			c.Meta, layout.MetaBits)

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"strings"
 	"time"
 
@@ -45,7 +43,8 @@ func (c *incidentsCmd) Run(ctx context.Context, con *console) error {
 	if c.Apply {
 		return con.linef("%s", in.Action.Intervention)
 	}
-	return con.lines(describeIncident(in))
+	printIncident(con, in)
+	return nil
 }
 
 func (c *incidentsCmd) list(ctx context.Context, con *console) error {
@@ -72,24 +71,21 @@ func (c *incidentsCmd) list(ctx context.Context, con *console) error {
 		}
 	}
 	header := []string{"ID", "STATE", "OPENED", "LASTED", "KIND", "SUBJECT", "CULPRIT", "ACTION"}
-	return cmp.Or(con.table(header, rows), con.lines(advice))
+	con.table(header, rows)
+	return con.lines(advice)
 }
 
-func describeIncident(in heatsink.Incident) []string {
-	lines := []string{fmt.Sprintf("Incident %s is %s. %s", in.ID, in.State, in.Summary)}
+func printIncident(con *console, in heatsink.Incident) {
+	con.linef("Incident %s is %s. %s", in.ID, in.State, in.Summary)
 	if in.Now != nil {
-		lines = append(lines, "Now: "+in.Now.Text)
+		con.linef("Now: %s", in.Now.Text)
 	}
-	lines = append(lines, "", "Evidence, as of "+human.Measured(in).Local().Format(time.RFC3339))
-	for _, sentence := range in.Evidence {
-		lines = append(lines, "  "+sentence)
-	}
-	lines = append(lines, "", "Timeline")
+	con.heading("Evidence, as of "+human.Measured(in).Local().Format(time.RFC3339), in.Evidence...)
+	con.heading("Timeline")
 	for _, step := range in.Timeline {
-		lines = append(lines, "  "+step.At.Local().Format(time.RFC3339)+"  "+step.Text)
+		con.linef("  %s  %s", step.At.Local().Format(time.RFC3339), step.Text)
 	}
 	if human.AwaitsPerson(in) {
-		lines = append(lines, "", "Suggested", "  "+in.Suggestion.Command)
+		con.heading("Suggested", in.Suggestion.Command)
 	}
-	return lines
 }

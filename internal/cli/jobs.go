@@ -20,12 +20,6 @@ import (
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// jobCommands are the commands for jobs and tenants.
-type jobCommands struct {
-	Jobs   jobsCmd   `cmd:"" help:"Find a runaway background job, stop it, and replay what was held."`
-	Tenant tenantCmd `cmd:"" help:"See and control tenants, and record where they live."`
-}
-
 type jobsCmd struct {
 	Top      jobsTopCmd      `cmd:"" help:"Rank classes and tenants by enqueue rate, backlog and failures."`
 	Rule     jobsRuleCmd     `cmd:"" help:"Quarantine, reroute, postpone or limit jobs, or make a queue fair."`
@@ -93,7 +87,7 @@ func confirm(ctx context.Context, con *console, question string) error {
 type jobsTopCmd struct {
 	Class  selector `placeholder:"CLASS" help:"Only this class, or those that match a pattern such as 'Report*'."`
 	Tenant selector `placeholder:"TENANT" help:"Only this tenant."`
-	Limit  int      `default:"20" placeholder:"N" help:"Print at most this many lines; default ${default}."`
+	Limit  int      `positive:"" default:"20" placeholder:"N" help:"Print at most this many lines; default ${default}."`
 	serverFlags
 	jsonFlag
 }
@@ -109,9 +103,6 @@ Examples:
 }
 
 func (c *jobsTopCmd) Run(ctx context.Context, con *console) error {
-	if c.Limit < 1 {
-		return usagef("--limit must be above zero")
-	}
 	only := jobs.Rule{Action: jobs.Quarantine, All: true, Class: string(c.Class), Tenant: string(c.Tenant)}
 	if err := only.Validate(); err != nil {
 		return usageError{err}
@@ -130,10 +121,11 @@ func (c *jobsTopCmd) Run(ctx context.Context, con *console) error {
 		con.notef("No such job is queued, running or held, or was seen in the last minute.")
 		return nil
 	}
-	return printLoads(con, loads, c.Limit)
+	printLoads(con, loads, c.Limit)
+	return nil
 }
 
-func printLoads(con *console, loads []heatsink.JobLoad, limit int) error {
+func printLoads(con *console, loads []heatsink.JobLoad, limit int) {
 	var rows [][]string
 	for _, l := range loads[:min(len(loads), limit)] {
 		oldest := "-"
@@ -147,12 +139,11 @@ func printLoads(con *console, loads []heatsink.JobLoad, limit int) error {
 		})
 	}
 	header := []string{"CLASS", "TENANT", "ENQUEUED/S", "BACKLOG", "FAILED/MIN", "HELD", "RUNNING", "OLDEST", "WAIT"}
-	err := con.table(header, rows)
-	if len(loads) > 0 && loads[0].Estimated {
+	con.table(header, rows)
+	if loads[0].Estimated {
 		con.notef("A ~ marks an estimate. A long queue is still being counted: ask again in a few seconds.")
 	}
 	if len(loads) > limit {
 		con.notef("And %s more.", humanize.Comma(int64(len(loads)-limit)))
 	}
-	return err
 }

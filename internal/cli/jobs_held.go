@@ -154,17 +154,3 @@ func heldBy(ctx context.Context, client *heatsink.Client, id string) map[string]
 	}
 	return counts
 }
-
-// describeHeld says what becomes of the jobs of a rule that has been undone.
-func describeHeld(id string, held map[string]int64) (lines []string) {
-	if n := held["parked"]; n > 0 {
-		lines = append(lines, "Returning as fast as the workers and their store allow: "+count(n, "parked job")+".")
-	}
-	if n := held["outbound"]; n > 0 {
-		lines = append(lines, "Returning: "+count(n, "outbound job")+".")
-	}
-	if n := held[quarantined]; n > 0 {
-		lines = append(lines, "Waiting for \"heatsink jobs replay --rule "+id+"\": "+count(n, "quarantined job")+".")
-	}
-	return lines
-}

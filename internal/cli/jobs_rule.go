@@ -37,10 +37,6 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	if err := r.Validate(); err != nil {
 		return usageError{err}
 	}
-	lasts, err := f.lasts()
-	if err != nil {
-		return err
-	}
 	rule := jobrule.ToWire(r)
 	if f.DryRun || ask {
 		preview, err := scan(ctx, con, func(ctx context.Context) (heatsink.JobRulePreview, error) {
@@ -57,10 +53,8 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 			return err
 		}
 	}
-	made, err := con.node.AddJobRule(ctx, rule, f.Reason, lasts)
-	for _, caveat := range made.Caveats {
-		con.notef("%s", caveat)
-	}
+	made, err := con.node.AddJobRule(ctx, rule, f.Reason, f.For)
+	con.notes("%s", made.Caveats)
 	if err != nil {
 		return err
 	}
@@ -68,19 +62,14 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 }
 
 func (f ruleFlags) printDryRun(con *console, preview heatsink.JobRulePreview) error {
-	for _, caveat := range preview.Caveats {
-		con.notef("%s", caveat)
-	}
+	con.notes("%s", preview.Caveats)
 	if f.JSON {
 		return con.json(preview)
 	}
-	loads := preview.Jobs
-	if len(loads) > 0 {
-		if err := printLoads(con, loads, 20); err != nil {
-			return err
-		}
+	if len(preview.Jobs) > 0 {
+		printLoads(con, preview.Jobs, 20)
 	}
-	return con.linef("The rule would match %s. Nothing was changed.", human.Matches(loads))
+	return con.linef("The rule would match %s. Nothing was changed.", human.Matches(preview.Jobs))
 }
 
 type quarantineCmd struct {
@@ -145,7 +134,7 @@ func (c *postponeCmd) Run(ctx context.Context, con *console) error {
 
 type limitCmd struct {
 	Rate        config.Rate `placeholder:"10/s" help:"How many may start, over all nodes: 10/s, 600/m or 10/h."`
-	Concurrency *int        `placeholder:"N" help:"How many may run at once: exact with middleware, approximate without."`
+	Concurrency int         `positive:"; to stop the jobs, quarantine them" placeholder:"N" help:"How many may run at once: exact with middleware, approximate without."`
 	PerTenant   bool        `help:"Give each tenant the whole limit."`
 	Adapt       selector    `placeholder:"STORE" help:"Find the pace that this store can bear, up to any --rate and --concurrency."`
 	ruleFlags
@@ -162,15 +151,12 @@ Examples:
 }
 
 func (c *limitCmd) Run(ctx context.Context, con *console) error {
-	rule := jobs.Rule{Action: jobs.Limit, Rate: float64(c.Rate), PerTenant: c.PerTenant, Adapt: string(c.Adapt)}
-	switch {
-	case c.Concurrency == nil && c.Rate == 0 && c.Adapt == "":
+	if c.Concurrency == 0 && c.Rate == 0 && c.Adapt == "" {
 		return usagef("give --rate, --concurrency or --adapt")
-	case c.Concurrency == nil:
-	case *c.Concurrency < 1:
-		return usagef("--concurrency must be above zero; to stop the jobs, quarantine them")
-	default:
-		rule.Concurrency = *c.Concurrency
+	}
+	rule := jobs.Rule{
+		Action: jobs.Limit, Rate: float64(c.Rate), Concurrency: c.Concurrency,
+		PerTenant: c.PerTenant, Adapt: string(c.Adapt),
 	}
 	err := c.create(ctx, con, rule, false)
 	if err == nil && rule.Concurrency > 0 {

@@ -67,5 +67,6 @@ func (c *lookCmd) sql(ctx context.Context, con *console, storeType string, u con
 	if c.JSON {
 		return con.json(top)
 	}
-	return printSQLTop(con, top)
+	printSQLTop(con, top)
+	return nil
 }

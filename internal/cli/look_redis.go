@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -28,25 +27,26 @@ func (c *lookCmd) redis(ctx context.Context, con *console, u config.URL) error {
 	if c.JSON {
 		return con.json(report)
 	}
-	return con.lines(lookLines(report))
+	printLook(con, report)
+	return nil
 }
 
-func lookLines(r look.Report) []string {
-	var lines, remedies []string
+func printLook(con *console, r look.Report) {
 	// table leaves out its first column, the server, if there is only one.
 	table := func(align string, rows [][]string) {
 		if len(r.Servers) == 1 {
 			align, rows = align[1:], withoutColumn(rows, 0)
 		}
 		if len(rows) > 1 {
-			lines = append(append(lines, ""), topPage{width: 1 << 30}.grid(align, rows)...)
+			con.linef("")
+			con.lines(grid(align, rows))
 		}
 	}
-	given := map[string]bool{}
+	var remedies []string
+	subjects := map[string]string{} // of each remedy, the first that it is for
 	remedy := func(cost float64, subject, text string) {
-		if cost >= notableCost && !given[text] {
-			given[text] = true
-			remedies = append(append(remedies, "", subject), paragraph("Remedy", text)...)
+		if cost >= notableCost && subjects[text] == "" {
+			remedies, subjects[text] = append(remedies, text), subject
 		}
 	}
 	for _, s := range r.Servers {
@@ -54,8 +54,7 @@ func lookLines(r look.Report) []string {
 		if s.CPU != nil {
 			load = fmt.Sprintf("%s CPU, %s requests/s, ", human.Percent(*s.CPU, 1), human.Count(*s.Requests))
 		}
-		lines = append(lines, fmt.Sprintf("%s: %sseen for %gs through %s.",
-			s.Addr, load, r.Seconds, strings.Join(s.Sources, ", ")))
+		con.linef("%s: %sseen for %gs through %s.", s.Addr, load, r.Seconds, strings.Join(s.Sources, ", "))
 	}
 
 	rows := [][]string{{"SERVER", "COST", "REQ/S", "COMMAND", "SIZE", "KEY"}}
@@ -93,14 +92,16 @@ func lookLines(r look.Report) []string {
 	table("lrlll", rows)
 
 	if len(remedies) == 0 {
-		remedies = []string{"", "Of what could be seen, no key, command or client takes 5% of a server's time."}
+		con.heading("Of what could be seen, no key, command or client takes 5% of a server's time.")
 	}
-	lines = slices.Concat(lines, remedies)
+	for _, text := range remedies {
+		con.heading(subjects[text])
+		con.paragraph("Remedy", text)
+	}
 	if len(r.Unseen) > 0 {
-		lines = append(lines, "")
+		con.linef("")
 	}
 	for _, note := range r.Unseen {
-		lines = append(lines, paragraph("Not seen", note+".")...)
+		con.paragraph("Not seen", note+".")
 	}
-	return lines
 }

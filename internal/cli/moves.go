@@ -50,9 +50,8 @@ func (c *moveListCmd) Run(ctx context.Context, con *console) error {
 	for _, p := range list.Placed {
 		placed = append(placed, []string{p.Tenant, cmp.Or(p.Shard, "(spread)")})
 	}
-	return cmp.Or(
-		con.table([]string{"ID", "STARTED", "WHAT", "TO", "STATE", "KEYS", "NOTE"}, moves),
-		con.section([]string{"TENANT", "SHARD"}, placed))
+	con.table([]string{"ID", "STARTED", "WHAT", "TO", "STATE", "KEYS", "NOTE"}, moves)
+	return con.section([]string{"TENANT", "SHARD"}, placed)
 }
 
 // oneMove is embedded by the commands that take a move.
@@ -111,7 +110,8 @@ func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
 	}
 	want := apiv1.MoveAborted
 	if move.State == apiv1.MoveDeleting { // A target has lost its keys, and is filled again if others have not.
-		if move, err = followMove(ctx, con, move); err != nil {
+		move, err = followMove(ctx, con, move)
+		if err != nil {
 			return err
 		}
 		want = move.State
@@ -129,7 +129,7 @@ func (c *moveAbortCmd) force(ctx context.Context, con *console) error {
 		return con.result(move, err)
 	}
 	if move.Error != "" {
-		return con.linef("Move %s has ended: %s.", move.ID, apiv1.Printable(move.Error))
+		return con.linef("Move %s has ended: %s.", move.ID, move.Error)
 	}
 	return con.linef("Move %s is %s, and left no copies.", move.ID, move.State)
 }

@@ -39,7 +39,7 @@ func (c *shardListCmd) Run(ctx context.Context, con *console) error {
 		if s.Up {
 			state = "up"
 		}
-		all, reaching := human.Count(s.Requests), human.Count(max(s.Requests-s.Saved, 0))
+		all, reaching := human.Count(s.Requests), human.Count(s.Reaching())
 		rows = append(rows, []string{s.Name, s.Addr, strconv.Itoa(s.Slots), all, reaching, state})
 	}
 	return con.table([]string{"SHARD", "ADDRESS", "SLOTS", "REQ/S", "TO REDIS/S", "STATE"}, rows)

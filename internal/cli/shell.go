@@ -52,19 +52,17 @@ func (c *shellListCmd) Run(ctx context.Context, con *console) error {
 		tenants, shards := whole(float64(s.Tenants)), cmp.Or(strings.Join(s.Shards, ", "), "-")
 		rows = append(rows, []string{s.Name, tenants, whole(s.Load), whole(s.Capacity), used, jobs, shards})
 	}
-	err = con.table([]string{"SHELL", "TENANTS", "REQ/MIN", "CAPACITY", "USED", "JOBS", "SHARDS"}, rows)
-	err = cmp.Or(err, con.linef(""), con.linef("Home for a new tenant: %s", cmp.Or(list.NewTenants, "none has room")))
+	con.table([]string{"SHELL", "TENANTS", "REQ/MIN", "CAPACITY", "USED", "JOBS", "SHARDS"}, rows)
+	con.heading("Home for a new tenant: " + cmp.Or(list.NewTenants, "none has room"))
 	for _, m := range list.Moves {
 		if m.Shard != "" {
 			m.To += ", and its keys to shard " + m.Shard
 		}
-		err = cmp.Or(err, con.linef("To relieve %s: move tenant %s (%s requests a minute) to shell %s",
-			m.From, m.Tenant, whole(m.Load), m.To))
+		con.linef("To relieve %s: move tenant %s (%s requests a minute) to shell %s",
+			m.From, m.Tenant, whole(m.Load), m.To)
 	}
-	for _, notice := range list.Notices {
-		con.notef("! %s", notice)
-	}
-	return err
+	con.notes("! %s", list.Notices)
+	return nil
 }
 
 type shellMapCmd struct {

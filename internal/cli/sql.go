@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"time"
 
@@ -41,7 +40,8 @@ func (c *sqlTopCmd) Run(ctx context.Context, con *console) error {
 	if err != nil || c.JSON {
 		return con.result(top, err)
 	}
-	return printSQLTop(con, top)
+	printSQLTop(con, top)
+	return nil
 }
 
 type sqlCancelCmd struct {
@@ -89,10 +89,8 @@ func (c *sqlCancelCmd) Run(ctx context.Context, con *console) error {
 	return printTrial(con, trial)
 }
 
-func printTrial(con *console, trial apiv1.SQLTrial) (err error) {
-	for _, warning := range trial.Warnings {
-		con.notef("! %s", warning)
-	}
+func printTrial(con *console, trial apiv1.SQLTrial) error {
+	con.notes("! %s", trial.Warnings)
 	var rows [][]string
 	var stopped int64
 	for _, s := range trial.Sessions {
@@ -112,8 +110,8 @@ func printTrial(con *console, trial apiv1.SQLTrial) (err error) {
 		})
 	}
 	if len(rows) > 0 {
-		err = con.table([]string{"HOST", "SESSION", "WHO", "STATE", "WOULD", "QUERY"}, rows)
+		con.table([]string{"HOST", "SESSION", "WHO", "STATE", "WOULD", "QUERY"}, rows)
 	}
-	return errors.Join(err, con.linef("The rule matches %s now, and would stop %d. Nothing was changed.",
-		human.Plural(int64(len(rows)), "session"), stopped))
+	return con.linef("The rule matches %s now, and would stop %d. Nothing was changed.",
+		human.Plural(int64(len(rows)), "session"), stopped)
 }

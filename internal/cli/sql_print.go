@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -15,27 +14,18 @@ import (
 // maxSQLRows bounds each table. --json has the rest.
 const maxSQLRows = 20
 
-func printSQLTop(con *console, top apiv1.SQLTop) error {
-	var text bytes.Buffer
-	page := sqlPage{&console{out: &text}}
+func printSQLTop(con *console, top apiv1.SQLTop) {
 	for i, store := range top.Stores {
 		if i > 0 {
-			page.line("")
+			con.linef("")
 		}
 		rows := slices.DeleteFunc(slices.Clone(top.Rows), func(r apiv1.SQLRow) bool { return r.Store != store.Name })
-		page.store(store, rows, top.Seconds)
+		printSQLStore(con, store, rows, top.Seconds)
 	}
-	_, err := text.WriteTo(con.out)
-	return err
 }
 
-// A sqlPage writes to memory, which cannot fail.
-type sqlPage struct{ con *console }
-
-func (p sqlPage) line(format string, args ...any) { _ = p.con.linef(format, args...) }
-
-// table leaves out the columns that are empty, and all of itself if it has no rows.
-func (p sqlPage) table(header []string, rows [][]string) {
+// sparseSection is a section without its empty columns, and with a bound on its rows.
+func sparseSection(con *console, header []string, rows [][]string) {
 	if len(rows) == 0 {
 		return
 	}
@@ -49,49 +39,43 @@ func (p sqlPage) table(header []string, rows [][]string) {
 			row[column] = cmp.Or(row[column], "-")
 		}
 	}
-	p.line("")
-	_ = p.con.table(nil, shown)
+	con.section(nil, shown)
 	if len(rows) > maxSQLRows {
-		p.line("And %d more, which --json lists.", len(rows)-maxSQLRows)
+		con.linef("And %d more, which --json lists.", len(rows)-maxSQLRows)
 	}
 }
 
-func (p sqlPage) store(store apiv1.SQLStore, rows []apiv1.SQLRow, seconds float64) {
+func printSQLStore(con *console, store apiv1.SQLStore, rows []apiv1.SQLRow, seconds float64) {
 	name, sampled := cmp.Or(store.Name, store.Hosts[0].Host), store.Hosts[0]
 	if i := slices.IndexFunc(store.Hosts, func(h apiv1.SQLHost) bool { return h.Error == "" }); i < 0 {
-		p.line("%s: the load is not known.", name)
+		con.linef("%s: the load is not known.", name)
 	} else {
 		sampled = store.Hosts[i]
-		p.line("%s: a load of %.1f busy sessions over %gs. %s has %d of %d connections in use.",
+		con.linef("%s: a load of %.1f busy sessions over %gs. %s has %d of %d connections in use.",
 			name, store.Load, seconds, sampled.Host, sampled.Connections, sampled.MaxConnections)
 	}
 	for _, h := range store.Hosts {
 		if problem := cmp.Or(h.Error, h.Warning); problem != "" {
-			p.line("! %s: %s", h.Host, problem)
+			con.linef("! %s: %s", h.Host, problem)
 		}
 	}
-	p.load(rows)
-	p.sessions("LOCKS", store.Locks, len(store.Hosts) > 1)
-	p.sessions("TRANSACTIONS", store.Transactions, len(store.Hosts) > 1)
+	printSQLLoad(con, rows)
+	printSessions(con, "LOCKS", store.Locks, len(store.Hosts) > 1)
+	printSessions(con, "TRANSACTIONS", store.Transactions, len(store.Hosts) > 1)
 	var rules [][]string
 	for _, r := range store.Rules {
 		rules = append(rules, []string{r.ID, r.Target, strconv.FormatInt(r.Cancelled, 10), r.Error})
 	}
-	p.table([]string{"RULE", "TARGET", "CANCELLED", "ERROR"}, rules)
+	sparseSection(con, []string{"RULE", "TARGET", "CANCELLED", "ERROR"}, rules)
 	for _, advice := range store.Advice {
-		p.line("")
-		p.line("%s", advice.Text)
-		for _, command := range advice.Commands {
-			p.line("  %s", command)
-		}
+		con.heading(advice.Text, advice.Commands...)
 	}
 	if len(store.Advice) == 0 && sampled.Error == "" {
-		p.line("")
-		p.line("Nobody stands out.")
+		con.heading("Nobody stands out.")
 	}
 }
 
-func (p sqlPage) load(rows []apiv1.SQLRow) {
+func printSQLLoad(con *console, rows []apiv1.SQLRow) {
 	var table [][]string
 	for _, r := range rows {
 		waiting := ""
@@ -103,10 +87,10 @@ func (p sqlPage) load(rows []apiv1.SQLRow) {
 			r.Job, r.Tenant, r.App, r.ID, human.Brief(r.Query),
 		})
 	}
-	p.table([]string{"LOAD", "ON", "BLOCKED", "OLDEST", "JOB", "TENANT", "APP", "ID", "QUERY"}, table)
+	sparseSection(con, []string{"LOAD", "ON", "BLOCKED", "OLDEST", "JOB", "TENANT", "APP", "ID", "QUERY"}, table)
 }
 
-func (p sqlPage) sessions(title string, sessions []apiv1.SQLSession, withHosts bool) {
+func printSessions(con *console, title string, sessions []apiv1.SQLSession, withHosts bool) {
 	var table [][]string
 	for _, s := range sessions {
 		id, open := strconv.FormatInt(s.Session, 10), ""
@@ -128,5 +112,5 @@ func (p sqlPage) sessions(title string, sessions []apiv1.SQLSession, withHosts b
 		table = append(table,
 			[]string{id, s.Host, human.SQLWho(s.SQLWho), human.SQLState(s), open, human.Brief(s.Query)})
 	}
-	p.table([]string{title, "HOST", "WHO", "STATE", "OPEN", "QUERY"}, table)
+	sparseSection(con, []string{title, "HOST", "WHO", "STATE", "OPEN", "QUERY"}, table)
 }

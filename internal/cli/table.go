@@ -31,45 +31,35 @@ type tableCmd struct {
 // dbFlag is embedded by every command on tables or snapshots.
 type dbFlag struct {
 	DB string `name:"db" env:"HEATSINK_DB" default:"./heatsink-tables" placeholder:"DIR|URL" help:"A directory for the embedded store, or hbase://ZOOKEEPER_HOSTS; default ${default}."`
+
+	mayCreate bool // Otherwise it must exist: a mistyped --db must not look like an empty one.
 }
 
 func (f dbFlag) open() (*table.DB, error) {
-	if strings.HasPrefix(f.DB, "hbase://") {
+	switch {
+	case strings.HasPrefix(f.DB, "hbase://"):
 		db, err := hbasetable.Open(f.DB) // which only reads the URL
 		if err != nil {
 			return nil, usageError{err}
 		}
 		return db, nil
-	}
-	if hosts.MatchString(f.DB) {
+	case hosts.MatchString(f.DB):
 		return nil, usagef("--db looks like an address; write hbase://%s for HBase, or ./%s for a directory",
 			strings.Replace(f.DB, ":/", "/", 1), f.DB)
-	}
-	if !f.isDirectory() {
+	case f.DB == "" || strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:"):
 		return nil, usagef("--db must be a directory or hbase://ZOOKEEPER_HOSTS")
 	}
+	if _, err := os.Stat(f.DB); errors.Is(err, os.ErrNotExist) && !f.mayCreate {
+		return nil, fmt.Errorf(`there is no database at %s; "heatsink table create" makes one`, f.DB)
+	}
 	return pebbletable.Open(f.DB)
-}
-
-func (f dbFlag) isDirectory() bool {
-	url := strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:")
-	return f.DB != "" && !url && !hosts.MatchString(f.DB)
 }
 
 // hosts matches a list of hosts, a host with a port, or an IP address, where a path would begin.
 // HBase's own tools write a colon before the path: zk1:2181:/hbase.
 var hosts = regexp.MustCompile(`^([^/]*(:\d+:?|,[^/]+)|\d+(\.\d+){3}|localhost|\[[^/]*:[^/]*\])(/|$)`)
 
-// withDB runs use on a database that exists: a mistyped --db must not look like an empty one.
 func (f dbFlag) withDB(use func(*table.DB) error) error {
-	_, err := os.Stat(f.DB)
-	if errors.Is(err, os.ErrNotExist) && f.isDirectory() {
-		return fmt.Errorf(`there is no database at %s; "heatsink table create" makes one`, f.DB)
-	}
-	return f.withAnyDB(use)
-}
-
-func (f dbFlag) withAnyDB(use func(*table.DB) error) error {
 	db, err := f.open()
 	if err != nil {
 		return err
@@ -86,32 +76,30 @@ type tableArg struct {
 	notForIDs bool // the table is known not to be split for spreading IDs
 }
 
-// withTable opens the table with the salt that is stored with it.
-func (a *tableArg) withTable(ctx context.Context, use func(*table.Table) error) error {
+// withTable opens the table with the salt that is stored with it or, only to be read, with a given one.
+func (a *tableArg) withTable(ctx context.Context, given *table.Salt, use func(*table.Table) error) error {
 	return a.withDB(func(db *table.DB) error {
-		salt, err := db.Salt(ctx, a.Name)
+		open := db.OpenReadOnly
+		if given == nil {
+			stored, err := db.Salt(ctx, a.Name)
+			if err != nil {
+				return err
+			}
+			open, given = db.Open, &stored
+		}
+		t, err := open(ctx, a.Name, *given)
 		if err != nil {
 			return err
 		}
-		t, err := db.Open(ctx, a.Name, salt)
-		if err != nil {
-			return err
-		}
-		a.notForIDs = salt.String() != table.None().String()
+		a.notForIDs = isSalted(*given)
 		return use(t)
 	})
 }
 
-type saltFlag struct {
-	Salt string `required:"" placeholder:"SALT" help:"hash:N, hash:N:prefix=BYTES, mod:N, random:N or none, with N from 1 to 256."`
-}
+func isSalted(salt table.Salt) bool { return salt.String() != table.None().String() }
 
-func parseSalt(text string) (table.Salt, error) {
-	salt, err := table.ParseSalt(text)
-	if err != nil {
-		return salt, usageError{err}
-	}
-	return salt, nil
+type saltFlag struct {
+	Salt table.Salt `required:"" placeholder:"SALT" help:"hash:N, hash:N:prefix=BYTES, mod:N, random:N or none, with N from 1 to 256."`
 }
 
 // tableJSON describes a table. Salt is empty for one that is not adopted.
@@ -144,26 +132,23 @@ Examples:
 }
 
 func (c *tableCreateCmd) Run(ctx context.Context, con *console) error {
-	salt, err := parseSalt(c.Salt)
-	if err != nil {
-		return err
-	}
 	splits, err := c.splits()
 	if err != nil {
 		return usageError{err}
 	}
-	if len(splits) > 0 && c.Salt != table.None().String() {
+	if len(splits) > 0 && isSalted(c.Salt) {
 		return usagef("a salted table is split by bucket; --split and --id-regions need --salt none")
 	}
 	families, err := c.families()
 	if err != nil {
 		return err
 	}
-	err = c.withAnyDB(func(db *table.DB) error {
-		_, err := db.CreateWith(ctx, c.Name, salt, table.CreateOptions{Families: families, Splits: splits})
+	c.mayCreate = true
+	err = c.withDB(func(db *table.DB) error {
+		_, err := db.CreateWith(ctx, c.Name, c.Salt, table.CreateOptions{Families: families, Splits: splits})
 		return err
 	})
-	return c.done(con, err, tableJSON{c.Name, salt.String()}, "Created table %s with salt %s.", c.Name, salt)
+	return c.done(con, err, tableJSON{c.Name, c.Salt.String()}, "Created table %s with salt %s.", c.Name, c.Salt)
 }
 
 func (c *tableCreateCmd) splits() (keys [][]byte, err error) {
@@ -199,15 +184,11 @@ Examples:
 }
 
 func (c *tableAdoptCmd) Run(ctx context.Context, con *console) error {
-	salt, err := parseSalt(c.Salt)
-	if err != nil {
-		return err
-	}
-	err = c.withDB(func(db *table.DB) error {
-		_, err := db.Adopt(ctx, c.Name, salt)
+	err := c.withDB(func(db *table.DB) error {
+		_, err := db.Adopt(ctx, c.Name, c.Salt)
 		return err
 	})
-	return c.done(con, err, tableJSON{c.Name, salt.String()}, "Adopted table %s with salt %s.", c.Name, salt)
+	return c.done(con, err, tableJSON{c.Name, c.Salt.String()}, "Adopted table %s with salt %s.", c.Name, c.Salt)
 }
 
 type tableListCmd struct {

@@ -65,21 +65,16 @@ func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
 		return printHeat(con, result)
 	}
 	// Heat does not depend on the salt, and to check one against the keys would add reads to it.
-	if c.Salt != "" {
-		if _, err := parseSalt(c.Salt); err != nil {
-			return err
-		}
-	}
 	err := c.withDB(func(db *table.DB) error {
 		_, err := db.Salt(ctx, c.Name)
 		return err
 	})
 	if errors.Is(err, table.ErrNoSalt) {
-		return c.readTable(ctx, table.None().String(), show)
+		return c.withTable(ctx, new(table.None()), show)
 	} else if err != nil {
 		return err
 	}
-	return c.readTable(ctx, c.Salt, show)
+	return c.withTable(ctx, c.Salt, show)
 }
 
 func printHeat(con *console, heat heatJSON) error {
@@ -92,20 +87,18 @@ func printHeat(con *console, heat heatJSON) error {
 	var rows [][]string
 	for _, r := range heat.Regions {
 		bar := strings.Repeat("#", int(barCells*r.Requests/max(busiest, 1)))
-		share := strings.TrimRight(fmt.Sprintf("%5.1f%% %s", 100*float64(r.Requests)/float64(max(total, 1)), bar), " ")
+		share := fmt.Sprintf("%5.1f%% %s", 100*float64(r.Requests)/float64(max(total, 1)), bar)
 		from, server := cmp.Or(r.Start, "(first)"), cmp.Or(r.Server, "local")
 		rows = append(rows, []string{from, server, fmt.Sprint(r.Reads), fmt.Sprint(r.Writes), share})
 	}
-	if err := con.table([]string{"REGION FROM", "SERVER", "READS", "WRITES", "SHARE"}, rows); err != nil {
-		return err
-	}
+	con.table([]string{"REGION FROM", "SERVER", "READS", "WRITES", "SHARE"}, rows)
 	if total == 0 {
 		return con.linef("No requests, so no skew. The rows of bulk loads and snapshot scans do not count.")
 	}
 	regions := count(int64(len(rows)), "region")
-	err := con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, regions)
-	if err != nil || !writtenOnHBase {
-		return err
+	con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, regions)
+	if writtenOnHBase {
+		con.linef("READS includes the check that Heatsink makes of each row before it puts or deletes it.")
 	}
-	return con.linef("READS includes the check that Heatsink makes of each row before it puts or deletes it.")
+	return nil
 }

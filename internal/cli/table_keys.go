@@ -24,11 +24,12 @@ type keyedTableArg struct {
 func rowKey(text string) []byte { return []byte(apiv1.UnescapeKey(text)) }
 
 // key returns the bytes that an argument stands for in t.
-func (a *keyedTableArg) key(ctx context.Context, t *table.Table, text string) (string, error) {
+func (a *keyedTableArg) key(ctx context.Context, t *table.Table, text string) ([]byte, error) {
 	if !a.IDKeys && strings.Contains(text, `\x`) {
-		return apiv1.UnescapeKey(text), nil
+		return rowKey(text), nil
 	}
-	return a.textKey(ctx, t, text)
+	key, err := a.textKey(ctx, t, text)
+	return []byte(key), err
 }
 
 // textKey is key for text that has no escapes.
@@ -66,11 +67,11 @@ type rowArg struct {
 }
 
 func (a *rowArg) withRow(ctx context.Context, use func(t *table.Table, key []byte) error) error {
-	return a.withTable(ctx, func(t *table.Table) error {
+	return a.withTable(ctx, nil, func(t *table.Table) error {
 		key, err := a.key(ctx, t, a.Key)
 		if err != nil {
 			return err
 		}
-		return use(t, []byte(key))
+		return use(t, key)
 	})
 }

@@ -37,7 +37,7 @@ func (c *tableLoadCmd) Run(ctx context.Context, con *console) error {
 	defer in.close()
 	var stats table.LoadStats
 	source := &rowSource{in: in, idKeys: c.IDKeys}
-	err = c.withTable(ctx, func(t *table.Table) (err error) {
+	err = c.withTable(ctx, nil, func(t *table.Table) (err error) {
 		stats, err = c.load(ctx, con, t, source)
 		return err
 	})

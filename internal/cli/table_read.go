@@ -11,39 +11,29 @@ import (
 
 // readSaltFlag is embedded by the commands that can read a table that was never adopted.
 type readSaltFlag struct {
-	Salt string `placeholder:"SALT" help:"For a table that was never adopted: the salt that its keys have, or none."`
+	Salt *table.Salt `placeholder:"SALT" help:"For a table that was never adopted: the salt that its keys have, or none."`
 }
 
-// readTable opens the table without altering it. salt is as typed, or empty for the stored one.
-func (a *tableArg) readTable(ctx context.Context, salt string, use func(*table.Table) error) error {
-	if salt == "" {
-		err := a.withTable(ctx, use)
-		if errors.Is(err, table.ErrNoSalt) {
-			return fmt.Errorf("table %q has %w; "+
-				"give --salt with the salt that its keys have or none, or adopt it first",
-				a.Name, table.ErrNoSalt)
-		}
-		return err
+// readTable is withTable for a command that has a readSaltFlag.
+func (a *tableArg) readTable(ctx context.Context, given *table.Salt, use func(*table.Table) error) error {
+	err := a.withTable(ctx, given, use)
+	if errors.Is(err, table.ErrNoSalt) {
+		const advice = "give --salt with the salt that its keys have or none, or adopt it first"
+		return fmt.Errorf("table %q has %w; %s", a.Name, table.ErrNoSalt, advice)
 	}
-	given, err := parseSalt(salt)
-	if err != nil {
-		return err
-	}
-	return a.withDB(func(db *table.DB) error {
-		t, err := db.OpenReadOnly(ctx, a.Name, given)
-		if err != nil {
-			return err
-		}
-		a.notForIDs = given.String() != table.None().String()
-		return use(t)
-	})
+	return err
 }
 
 // readSnapshot is readTable for a snapshot of the table.
 func (a *tableArg) readSnapshot(
-	ctx context.Context, db *table.DB, name, salt string, use func(*table.Snapshot) error,
-) error {
-	s, err := openSnapshot(ctx, db, name, salt)
+	ctx context.Context, db *table.DB, name string, given *table.Salt, use func(*table.Snapshot) error,
+) (err error) {
+	var s *table.Snapshot
+	if given == nil {
+		s, err = db.OpenSnapshot(ctx, name)
+	} else {
+		s, err = db.OpenSnapshotAs(ctx, name, *given)
+	}
 	if err != nil {
 		return err
 	}
@@ -51,15 +41,4 @@ func (a *tableArg) readSnapshot(
 		return errors.Join(fmt.Errorf("snapshot %q is of table %q, not %q", name, of, a.Name), s.Close())
 	}
 	return errors.Join(use(s), s.Close())
-}
-
-func openSnapshot(ctx context.Context, db *table.DB, name, salt string) (*table.Snapshot, error) {
-	if salt == "" {
-		return db.OpenSnapshot(ctx, name)
-	}
-	given, err := parseSalt(salt)
-	if err != nil {
-		return nil, err
-	}
-	return db.OpenSnapshotAs(ctx, name, given)
 }

@@ -61,7 +61,7 @@ func (c *tableGetCmd) Run(ctx context.Context, con *console) error {
 		if err != nil {
 			return err
 		}
-		row, err := t.Get(ctx, []byte(key))
+		row, err := t.Get(ctx, key)
 		if err != nil {
 			return err
 		}
@@ -79,14 +79,14 @@ func (*tableDeleteCmd) Help() string {
 }
 
 func (c *tableDeleteCmd) Run(ctx context.Context, con *console) error {
-	err := c.withTable(ctx, func(t *table.Table) error {
+	err := c.withTable(ctx, nil, func(t *table.Table) error {
 		var keys [][]byte
 		for _, text := range c.Keys {
 			key, err := c.key(ctx, t, text)
 			if err != nil {
 				return err
 			}
-			keys = append(keys, []byte(key))
+			keys = append(keys, key)
 		}
 		return t.Delete(ctx, keys...)
 	})
@@ -122,7 +122,7 @@ type tableScanCmd struct {
 	From     string   `placeholder:"KEY" help:"The lowest key, included."`
 	To       string   `placeholder:"KEY" help:"The highest key, not included."`
 	Reverse  bool     `help:"Highest key first. --from is still the lower bound."`
-	Limit    *int     `placeholder:"N" help:"Stop after this many rows."`
+	Limit    int      `positive:"" placeholder:"N" help:"Stop after this many rows."`
 	Snapshot string   `placeholder:"NAME" help:"Read this snapshot's files instead of the live table."`
 	Family   []string `placeholder:"NAME" help:"Read only this family's columns; repeat it for more."`
 	Column   []string `placeholder:"[FAMILY:]NAME" help:"Read only this column; repeat it for more."`
@@ -141,13 +141,7 @@ Examples:
 
 func (c *tableScanCmd) Run(ctx context.Context, con *console) error {
 	q := table.Query{Prefix: rowKey(c.Prefix), From: rowKey(c.From), To: rowKey(c.To), Reverse: c.Reverse}
-	q.Families, q.Columns = c.Family, c.Column
-	if c.Limit != nil {
-		q.Limit = *c.Limit
-		if q.Limit < 1 {
-			return usagef("--limit must be at least 1")
-		}
-	}
+	q.Families, q.Columns, q.Limit = c.Family, c.Column, c.Limit
 	if c.To != "" && string(q.From) > string(q.To) {
 		return usagef("--from sorts after --to; it is the lower bound, with --reverse too")
 	}

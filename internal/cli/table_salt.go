@@ -15,9 +15,9 @@ type tableSaltCmd struct {
 	tableArg
 	Into string `arg:"" name:"new-name" help:"The table to create."`
 	saltFlag
-	Snapshot string `placeholder:"NAME" help:"Copy this snapshot of the table. By default one is taken, then deleted."`
-	FromSalt string `placeholder:"SALT" help:"The salt that the keys have already, if the table was never adopted."`
-	TempDir  string `type:"existingdir" placeholder:"DIR" help:"Where to sort; it needs room for all the rows."`
+	Snapshot string      `placeholder:"NAME" help:"Copy this snapshot of the table. By default one is taken, then deleted."`
+	FromSalt *table.Salt `placeholder:"SALT" help:"The salt that the keys have already, if the table was never adopted."`
+	TempDir  string      `type:"existingdir" placeholder:"DIR" help:"Where to sort; it needs room for all the rows."`
 }
 
 func (*tableSaltCmd) Help() string {
@@ -32,12 +32,8 @@ Examples:
 }
 
 func (c *tableSaltCmd) Run(ctx context.Context, con *console) error {
-	salt, err := parseSalt(c.Salt)
-	if err != nil {
-		return err
-	}
 	var stats table.LoadStats
-	err = c.withDB(func(db *table.DB) error {
+	err := c.withDB(func(db *table.DB) error {
 		snapshot := c.Snapshot
 		if snapshot == "" {
 			snapshot = "heatsink-salt-" + rand.Text()[:10]
@@ -51,24 +47,20 @@ func (c *tableSaltCmd) Run(ctx context.Context, con *console) error {
 			}()
 		}
 		return c.readSnapshot(ctx, db, snapshot, c.FromSalt, func(s *table.Snapshot) (err error) {
-			stats, err = c.copy(ctx, con, s, salt)
+			report, stop := track(con, stats, copyStep)
+			defer stop()
+			stats, err = s.CopyTo(ctx, c.Into, c.Salt, table.LoadOptions{TempDir: c.TempDir, Progress: report})
 			return err
 		})
 	})
-	result := map[string]any{"name": c.Into, "from": c.Name, "salt": salt.String(), "rows": stats.Loaded}
+	result := map[string]any{"name": c.Into, "from": c.Name, "salt": c.Salt.String(), "rows": stats.Loaded}
 	return c.done(con, err, result, "Copied %s of %s into %s with salt %s, and checked every cell.",
-		count(stats.Loaded, "row"), c.Name, c.Into, salt)
+		count(stats.Loaded, "row"), c.Name, c.Into, c.Salt)
 }
 
-func (c *tableSaltCmd) copy(
-	ctx context.Context, con *console, s *table.Snapshot, salt table.Salt,
-) (table.LoadStats, error) {
-	report, stop := track(con, table.LoadStats{}, func(stats table.LoadStats) step {
-		if stats.Loaded > 0 && stats.Loaded == stats.Written {
-			return step{"Checking", -1, count(stats.Loaded, "row")}
-		}
-		return loadStep(new(input), stats)
-	})
-	defer stop()
-	return s.CopyTo(ctx, c.Into, salt, table.LoadOptions{TempDir: c.TempDir, Progress: report})
+func copyStep(stats table.LoadStats) step {
+	if stats.Loaded > 0 && stats.Loaded == stats.Written {
+		return step{"Checking", -1, count(stats.Loaded, "row")}
+	}
+	return loadStep(new(input), stats)
 }

@@ -22,8 +22,8 @@ type tenantCutoverCmd struct {
 
 	Store        string        `required:"" placeholder:"NAME" help:"The store that is to hold its rows."`
 	From         string        `placeholder:"NAME" help:"The store that holds them now, if the directory does not say."`
-	Timeout      time.Duration `default:"5m" help:"How long the command may take."`
-	Wait         time.Duration `default:"10s" help:"How long apps may take to end the tenant's writes."`
+	Timeout      time.Duration `positive:"" default:"5m" help:"How long the command may take."`
+	Wait         time.Duration `positive:"" default:"10s" help:"How long apps may take to end the tenant's writes."`
 	Lease        time.Duration `default:"15s" help:"How long the hold outlives this program, if it is killed."`
 	ForgetSilent bool          `help:"Go on without the apps that do not answer. Only if you know that they are gone: one that is not would lose writes."`
 	actFlags
@@ -46,8 +46,6 @@ func (c *tenantCutoverCmd) Run(ctx context.Context, con *console) error {
 	switch err := shard.CheckTenant(c.Tenant); {
 	case err != nil:
 		return usageError{err}
-	case c.Timeout <= 0 || c.Wait <= 0:
-		return usagef("--timeout and --wait must be above zero")
 	case c.Lease < time.Second || c.Lease > 5*time.Minute:
 		return usagef("--lease must be from 1s to 5m")
 	}
@@ -92,9 +90,7 @@ func (r cutoverRun) copy(ctx context.Context) error {
 	} else {
 		r.con.notef("The writes of %s are held in %s.", r.co.Tenant, count(int64(held.Apps), "app"))
 	}
-	for _, notice := range held.Notices {
-		r.con.notef("! %s", notice)
-	}
+	r.con.notes("! %s", held.Notices)
 
 	late := fmt.Errorf("the command did not end within --timeout %s", r.Timeout)
 	limited, cancel := context.WithTimeoutCause(ctx, r.Timeout, late)

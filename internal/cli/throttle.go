@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -15,13 +14,10 @@ import (
 	"github.com/heatsink/heatsink/internal/throttler"
 )
 
-// throttleCommands are the throttler's commands.
-type throttleCommands struct {
-	Throttle struct {
-		Status throttleStatusCmd `cmd:"" help:"Show each store, its worst host, and who is waiting."`
-		Deny   throttleDenyCmd   `cmd:"" help:"Refuse an app's checks, or a share of them."`
-		Skip   throttleSkipCmd   `cmd:"" help:"Stop counting a host, such as one being rebuilt."`
-	} `cmd:"" help:"Watch and steer the throttler."`
+type throttleCmd struct {
+	Status throttleStatusCmd `cmd:"" help:"Show each store, its worst host, and who is waiting."`
+	Deny   throttleDenyCmd   `cmd:"" help:"Refuse an app's checks, or a share of them."`
+	Skip   throttleSkipCmd   `cmd:"" help:"Stop counting a host, such as one being rebuilt."`
 }
 
 type throttleDenyCmd struct {
@@ -132,11 +128,10 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 		}
 	}
 
-	return cmp.Or(
-		con.table([]string{"STORE", "SIGNAL", "STATE", "VALUE", "MAX", "LAST MINUTE", "WORST HOST"}, signals),
-		con.section([]string{"STORE", "SIGNAL", "PROBLEM"}, faults),
-		con.section([]string{"STORE", "SIGNAL", "HOST", "VALUE", "NOTE"}, hosts),
-		con.section([]string{"STORE", "APP", "ADMITTED", "REFUSED", "WAITING"}, apps))
+	con.table([]string{"STORE", "SIGNAL", "STATE", "VALUE", "MAX", "LAST MINUTE", "WORST HOST"}, signals)
+	con.section([]string{"STORE", "SIGNAL", "PROBLEM"}, faults)
+	con.section([]string{"STORE", "SIGNAL", "HOST", "VALUE", "NOTE"}, hosts)
+	return con.section([]string{"STORE", "APP", "ADMITTED", "REFUSED", "WAITING"}, apps)
 }
 
 func lagSparkline(s apiv1.Signal) string {

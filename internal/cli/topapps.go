@@ -6,18 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/charmbracelet/x/ansi"
-
 	"github.com/heatsink/heatsink"
-	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/human"
 )
 
 // apps returns a table of the Go packages that report, with at most maxRows of them.
 func (p topPage) apps(maxRows int) []string {
-	if len(p.top.Apps) == 0 {
-		return nil
-	}
 	rows := [][]string{{"PACKAGE", "NAME", "INSTANCES", "REQ/S", "SAVED/S", "SAVED", "BUSIEST SHARD"}}
 	for _, app := range p.top.Apps {
 		busiest := "-"
@@ -32,16 +26,7 @@ func (p topPage) apps(maxRows int) []string {
 			human.Count(app.Total.Saved), human.Percent(app.Total.Saved, app.Total.Requests), busiest,
 		})
 	}
-	return append(p.clippedGrid("llrrrrl", rows, maxRows), "")
-}
-
-// withoutProxy is the summary of a node that runs none.
-func (p topPage) withoutProxy(maxRows int) []string {
-	lines := []string{"This node runs no Redis proxy; only Go programs that report are shown."}
-	if p.top.Partial != "" {
-		lines = append(lines, strings.Split(ansi.Wordwrap("! "+apiv1.Printable(p.top.Partial), p.width, ""), "\n")...)
-	}
-	return append(append(lines, ""), p.apps(maxRows)...)
+	return p.section("llrrrrl", rows, maxRows)
 }
 
 // withAppKeys ranks the packages' keys among the proxy's, for display.

@@ -33,28 +33,22 @@ func (p topPage) commands(maxRows int) []string {
 			human.Cost(c.Cost), human.Count(c.Calls), c.Shard, strings.ToUpper(c.Command), client, key,
 		})
 	}
-	if len(rows) == 1 {
-		return nil
-	}
-	return append(p.grid("rrllll", rows), "")
+	return p.section("rrllll", rows, maxRows)
 }
 
 // slowCalls returns a table of who sent the latest slow commands. Only the view by cost has those over a minute old.
 func (p topPage) slowCalls(maxRows int) []string {
-	calls := slices.DeleteFunc(slices.Clone(p.top.Slow), func(c heatsink.SlowCall) bool {
-		return p.sort != "cost" && p.top.At.Sub(c.At) > time.Minute
-	})
-	if len(calls) == 0 {
-		return nil
-	}
 	rows := [][]string{{"SLOW", "AGO", "SHARD", "COMMAND", "CLIENT", "KEY"}}
-	for _, c := range calls[:min(len(calls), maxRows)] {
+	for _, c := range p.top.Slow {
+		if len(rows) > maxRows || p.sort != "cost" && p.top.At.Sub(c.At) > time.Minute {
+			continue
+		}
 		rows = append(rows, []string{
 			fmt.Sprintf("%.0fms", 1000*c.Seconds), human.Duration(p.top.At.Sub(c.At)), c.Shard,
 			strings.ToUpper(c.Command), c.Client.String(), cmp.Or(c.Key, "-"),
 		})
 	}
-	return append(p.grid("rrllll", rows), "")
+	return p.section("rrllll", rows, maxRows)
 }
 
 // showsCost reports whether keys and tenants have a column for it.

@@ -23,10 +23,7 @@ type topPage struct {
 
 // summary returns what stands above the keys, with at most maxRows nodes, notices and shards.
 func (p topPage) summary(maxRows int) []string {
-	if len(p.top.Nodes) == 0 {
-		return p.withoutProxy(maxRows)
-	}
-	lines := []string{p.style(ansi.Style{}.Bold(), p.headline())}
+	lines := []string{p.headline()}
 	notices := human.Notices(p.top.Nodes)
 	told := func(notice string) bool { return strings.Contains(notice, p.top.Partial) }
 	if p.top.Partial != "" && !slices.ContainsFunc(notices, told) {
@@ -37,15 +34,17 @@ func (p topPage) summary(maxRows int) []string {
 			lines = append(lines, p.style(ansi.Style{}.ForegroundColor(ansi.Yellow), line))
 		}
 	}
-	lines = append(append(lines, ""), p.apps(maxRows)...)
+	lines = slices.Concat(lines, []string{""}, p.apps(maxRows))
 	if len(p.top.Nodes) > 1 {
-		lines = append(append(lines, p.nodes(maxRows)...), "")
+		lines = append(lines, p.nodes(maxRows)...)
 	}
-	lines = append(append(lines, p.shards(maxRows)...), "")
-	return slices.Concat(lines, p.tenants(maxRows), p.commands(maxRows), p.slowCalls(maxRows))
+	return slices.Concat(lines, p.shards(maxRows), p.tenants(maxRows), p.commands(maxRows), p.slowCalls(maxRows))
 }
 
 func (p topPage) headline() string {
+	if len(p.top.Nodes) == 0 {
+		return "This node runs no Redis proxy; only Go programs that report are shown."
+	}
 	total := p.top.Total
 	var modes []string
 	var savedTotal uint64
@@ -70,7 +69,7 @@ func (p topPage) headline() string {
 	if len(p.top.Shards) > 1 && total.Spent() >= notableCost {
 		parts = append(parts, fmt.Sprintf("skew by cost %.1f", p.top.CostSkew))
 	}
-	return strings.Join(parts, "   ")
+	return p.style(ansi.Style{}.Bold(), strings.Join(parts, "   "))
 }
 
 func (p topPage) onlyObserves() bool {
@@ -84,14 +83,13 @@ func (p topPage) nodes(maxRows int) []string {
 		clients := fmt.Sprint(n.Clients)
 		rows = append(rows, []string{n.Name, n.Mode, clients, human.Count(n.Requests), human.Count(n.Saved)})
 	}
-	return p.clippedGrid("llrrr", rows, maxRows)
+	return p.section("llrrr", rows, maxRows)
 }
 
 func (p topPage) shards(maxRows int) []string {
-	reaching := func(s heatsink.ShardLoad) float64 { return max(s.Requests-s.Saved, 0) }
 	shards := slices.Clone(p.top.Shards)
 	if len(shards) > maxRows { // those left out must be the quiet ones
-		busiestFirst := func(a, b heatsink.ShardLoad) int { return cmp.Compare(reaching(b), reaching(a)) }
+		busiestFirst := func(a, b heatsink.ShardLoad) int { return cmp.Compare(b.Reaching(), a.Reaching()) }
 		slices.SortStableFunc(shards, busiestFirst)
 	}
 	most := 0.0
@@ -100,14 +98,13 @@ func (p topPage) shards(maxRows int) []string {
 	}
 	rows := [][]string{{"SHARD", "REQ/S", "TO REDIS/S", "█ to Redis  ░ saved"}}
 	for _, s := range shards {
-		bar := human.Bar(reaching(s), s.Requests, most)
+		reaching, bar := human.Count(s.Reaching()), human.Bar(s.Reaching(), s.Requests, most)
 		if s.Down {
-			rows = append(rows, []string{s.Name, human.Count(s.Requests), "0", "down"})
-			continue
+			reaching, bar = "0", "down"
 		}
-		rows = append(rows, []string{s.Name, human.Count(s.Requests), human.Count(reaching(s)), bar})
+		rows = append(rows, []string{s.Name, human.Count(s.Requests), reaching, bar})
 	}
-	return p.clippedGrid("lrrl", rows, maxRows)
+	return p.section("lrrl", rows, maxRows)
 }
 
 // keys returns a heading and a line for each key. The key comes last, so that a long one pushes nothing away.
@@ -178,35 +175,23 @@ func (p topPage) keyFigures() []keyFigure {
 	return figures
 }
 
-// grid aligns rows, the first being the heading. align has an l or an r for each column.
+// grid fits rows to the page. The first is the heading.
 func (p topPage) grid(align string, rows [][]string) []string {
-	widths := make([]int, len(align))
-	for _, row := range rows {
-		for i := range row {
-			row[i] = apiv1.Printable(row[i])
-			widths[i] = max(widths[i], ansi.StringWidth(row[i]))
-		}
-	}
-	lines := make([]string, len(rows))
-	for n, row := range rows {
-		for i, cell := range row {
-			padding := strings.Repeat(" ", widths[i]-ansi.StringWidth(cell))
-			if align[i] == 'r' {
-				row[i] = padding + cell
-			} else if i < len(row)-1 {
-				row[i] = cell + padding
-			}
-		}
-		lines[n] = ansi.Truncate(strings.TrimRight(strings.Join(row, "  "), " "), p.width, "…")
+	lines := grid(align, rows)
+	for i, line := range lines {
+		lines[i] = ansi.Truncate(line, p.width, "…")
 	}
 	lines[0] = p.style(ansi.Style{}.Faint(), lines[0])
 	return lines
 }
 
-// clippedGrid is grid with at most maxRows below the heading.
-func (p topPage) clippedGrid(align string, rows [][]string, maxRows int) []string {
+// section is a grid with at most maxRows below its heading, and a blank line. Without rows it is nothing.
+func (p topPage) section(align string, rows [][]string, maxRows int) []string {
+	if len(rows) == 1 {
+		return nil
+	}
 	lines := p.grid(align, rows)
-	return append(lines[:1], clipRows(lines[1:], maxRows)...)
+	return slices.Concat(lines[:1], clipRows(lines[1:], maxRows), []string{""})
 }
 
 func (p topPage) style(s ansi.Style, text string) string {
@@ -223,11 +208,7 @@ func clipRows(rows []string, limit int) []string {
 	return append(rows[:limit-1:limit-1], fmt.Sprintf("and %d more", len(rows)-limit+1))
 }
 
-// tenants returns top's section of tenants and a blank line, or nothing if there are none.
 func (p topPage) tenants(maxRows int) []string {
-	if len(p.top.Tenants) == 0 {
-		return nil
-	}
 	rows := [][]string{{"COST", "REQ/S", "BYTES/S", "OF ALL", "OF EACH SHARD", "CAP", "TENANT"}}
 	for _, t := range apiv1.FirstTenants(p.top.Tenants, maxRows) {
 		rows = append(rows, []string{
@@ -236,7 +217,7 @@ func (p topPage) tenants(maxRows int) []string {
 		})
 	}
 	if !p.showsCost() {
-		return append(p.grid("rrrlll", withoutColumn(rows, 0)), "")
+		return p.section("rrrlll", withoutColumn(rows, 0), maxRows)
 	}
-	return append(p.grid("rrrrlll", rows), "")
+	return p.section("rrrrlll", rows, maxRows)
 }

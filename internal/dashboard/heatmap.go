@@ -31,7 +31,7 @@ type heatHistory struct {
 func (h *heatHistory) add(shards []apiv1.ShardLoad) {
 	column := make(map[string]float64, len(shards))
 	for _, s := range shards {
-		column[s.Name] = max(s.Requests-s.Saved, 0)
+		column[s.Name] = s.Reaching()
 		if s.Down {
 			column[s.Name] = 0
 		}
