@@ -44,6 +44,7 @@ func functions() template.FuncMap {
 		"ends":         human.Ends,
 		"signal":       human.SignalValue,
 		"threshold":    func(s apiv1.Signal) string { return human.SignalValue(s, &s.Threshold) },
+		"chart":        signalChart,
 		"keyAction":    human.KeyAction,
 		"culprit":      human.Culprit,
 		"action":       human.Action,

@@ -41,8 +41,7 @@ func (h *heatHistory) add(shards []apiv1.ShardLoad) {
 	h.columns = append(h.columns[max(0, len(h.columns)+1-heatColumns):], column)
 }
 
-// A heatMap is drawn by a template and not by the chart library, so that it
-// stretches to any width, and shard names are escaped like all other text.
+// A heatMap has a row for each shard, and a column for each step.
 type heatMap struct {
 	Rows    []heatRow
 	Columns int

@@ -11,7 +11,7 @@ import (
 )
 
 // pagePolicy lets the page load only its own files, and keeps it out of frames.
-// Charts colour their shapes in attributes.
+// Attributes may carry a figure for the style sheet.
 const pagePolicy = "default-src 'self'; style-src-attr 'unsafe-inline'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 

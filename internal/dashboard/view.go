@@ -19,7 +19,6 @@ type feeds struct {
 	shells    feed[apiv1.Shells]
 	moves     feed[apiv1.Moves]
 	stores    feed[[]apiv1.Store]
-	plots     feed[[]plot]
 	jobs      feed[[]apiv1.JobLoad]
 	held      feed[apiv1.HeldJobs]
 	incidents feed[apiv1.Incidents]
@@ -102,9 +101,21 @@ func (v *view) Active() reading[[]apiv1.Intervention] {
 	})
 }
 
-func (v *view) Plots() reading[[]plot] {
-	stores := v.Stores().V
-	return v.feeds.plots.read(v, func(context.Context) ([]plot, error) { return plotSignals(stores) })
+// A storeSignal is a signal, and whose it is.
+type storeSignal struct {
+	Store string
+	apiv1.Signal
+}
+
+// Signals puts those in trouble first.
+func (v *view) Signals() (all []storeSignal) {
+	for _, store := range v.Stores().V {
+		for _, signal := range store.Signals {
+			all = append(all, storeSignal{store.Name, signal})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b storeSignal) int { return urgency(b.State) - urgency(a.State) })
+	return all
 }
 
 // overlookReplicas leaves out the lag of a store that has never had a replica, unless an app's checks fail for it.

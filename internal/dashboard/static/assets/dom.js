@@ -36,6 +36,14 @@ export function update(root, next) {
   }
 }
 
+/**
+ * Returns the names and values of a form's fields.
+ * @param {HTMLFormElement} form
+ */
+export function fieldsOf(form) {
+  return [...new FormData(form)].map(([name, value]) => [name, String(value)]);
+}
+
 /** @param {Date} date */
 export function localTime(date) {
   const today = date.toDateString() === new Date().toDateString();

@@ -1,6 +1,6 @@
 // The form that previews and creates an intervention.
 
-import {find} from "./dom.js";
+import {fieldsOf, find} from "./dom.js";
 import {changeTimeout, explain, fragment, Refusal, sign, within} from "./server.js";
 
 /** A preview counts every queued job, which may take this many milliseconds. */
@@ -61,7 +61,7 @@ export class InterventionForm {
     this.abandonPreview();
     this.creating = create;
     const previewing = (this.previewing = new AbortController());
-    const body = new URLSearchParams([...new FormData(this.form)].map(([name, value]) => [name, String(value)]));
+    const body = new URLSearchParams(fieldsOf(this.form));
     this.note(create ? "Creating…" : "Looking…", "");
     try {
       if (create) {

@@ -1,6 +1,6 @@
 // Keeping the chosen view up to date.
 
-import {find, localTime, say, update} from "./dom.js";
+import {fieldsOf, find, localTime, say, update} from "./dom.js";
 import {forgetToken, fragment, hasToken, Refusal, setToken} from "./server.js";
 import {keepPlace, keepRows} from "./steady.js";
 
@@ -43,8 +43,8 @@ export class LiveView {
     // A view's form filters it, through the address.
     this.main.addEventListener("submit", (event) => {
       event.preventDefault();
-      const fields = [...new FormData(/** @type {HTMLFormElement} */ (event.target))].filter(([, value]) => value !== "");
-      location.hash = `${location.hash.split("?")[0]}?${new URLSearchParams(fields.map(([name, value]) => [name, String(value)]))}`;
+      const fields = fieldsOf(/** @type {HTMLFormElement} */ (event.target)).filter(([, value]) => value !== "");
+      location.hash = `${location.hash.split("?")[0]}?${new URLSearchParams(fields)}`;
     });
     this.refresh();
   }
@@ -56,7 +56,7 @@ export class LiveView {
   freeze() {
     this.pause.ariaPressed = "true";
     this.stop();
-    this.steadily(() => this.warn("Paused."));
+    keepPlace(this.main, () => this.warn("Paused."));
   }
 
   /** @param {boolean} [fresh] whether it must show a change that was just made */
@@ -87,7 +87,7 @@ export class LiveView {
     try {
       const next = await fragment(`dashboard/${view}${fresh ? "&fresh" : ""}`, {signal: loading.signal});
       if (this.loading !== loading) return;
-      this.steadily(() => this.show(view, next, fresh));
+      keepPlace(this.main, () => this.show(view, next, fresh));
     } catch (error) {
       if (this.loading !== loading) return;
       if (error instanceof Refusal && error.status === 401) return this.askForToken();
@@ -96,11 +96,6 @@ export class LiveView {
     clearTimeout(this.timer);
     // A tab that nobody is looking at keeps only its title up to date.
     this.timer = setTimeout(() => this.refresh(), document.hidden ? 10000 : interval);
-  }
-
-  /** @param {() => void} change */
-  steadily(change) {
-    keepPlace(this.main, change);
   }
 
   /** @param {string} view @param {DocumentFragment} next @param {boolean} [fresh] */
@@ -135,7 +130,7 @@ export class LiveView {
 
   /** @param {string} why */
   lose(why) {
-    this.steadily(() => this.warn(why));
+    keepPlace(this.main, () => this.warn(why));
     document.title = "Disconnected · Heatsink";
   }
 

@@ -5,6 +5,7 @@ import {find, say} from "./dom.js";
 import {InterventionForm} from "./form.js";
 import {LiveView} from "./live.js";
 import {changeTimeout, explain, progress, request, within} from "./server.js";
+import {keepPlace} from "./steady.js";
 
 class Page {
   view = new LiveView();
@@ -70,7 +71,7 @@ class Page {
   /** @param {string} text @param {string} level */
   report(text, level) {
     clearTimeout(this.fading);
-    this.view.steadily(() => {
+    keepPlace(this.view.main, () => {
       this.outcome.className = `note ${level}`;
       say(this.outcome, text);
     });

@@ -20,6 +20,10 @@ export function forgetToken() {
   sessionStorage.removeItem(tokenKey);
 }
 
+export function hasToken() {
+  return sessionStorage.getItem(tokenKey) !== null;
+}
+
 const actorKey = "heatsink-actor";
 
 /**
@@ -42,10 +46,6 @@ export const changeTimeout = 5000;
 export function within(timeout, controller = new AbortController()) {
   setTimeout(() => controller.abort(), timeout);
   return controller.signal;
-}
-
-export function hasToken() {
-  return sessionStorage.getItem(tokenKey) !== null;
 }
 
 /**
