@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -75,15 +76,9 @@ func (c *Client) TopJobs(ctx context.Context) ([]JobLoad, error) {
 
 // HeldJobs counts the jobs that rules hold.
 func (c *Client) HeldJobs(ctx context.Context, f JobFilter) (HeldJobs, error) {
-	query := url.Values{}
-	all := map[string]string{"class": f.Class, "tenant": f.Tenant, "queue": f.Queue, "rule": f.Rule, "state": f.State}
-	for name, value := range all {
-		if value != "" {
-			query.Set(name, value)
-		}
-	}
-	if f.NoTenant {
-		query.Set("no_tenant", "true")
+	query := url.Values{
+		"class": {f.Class}, "tenant": {f.Tenant}, "queue": {f.Queue}, "rule": {f.Rule}, "state": {f.State},
+		"no_tenant": {strconv.FormatBool(f.NoTenant)},
 	}
 	return call[HeldJobs](ctx, c, http.MethodGet, "/v1/jobs/held?"+query.Encode(), nil)
 }

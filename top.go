@@ -53,10 +53,7 @@ func (c *Client) Top(ctx context.Context, opts TopOptions) (Top, error) {
 }
 
 func rankingQuery(sort string, limit int) string {
-	query := url.Values{}
-	if sort != "" {
-		query.Set("sort", sort)
-	}
+	query := url.Values{"sort": {sort}}
 	if limit != 0 {
 		query.Set("limit", strconv.Itoa(limit))
 	}

@@ -12,7 +12,6 @@ import (
 type activeCmd struct {
 	History bool `help:"List the whole history instead, as heatsink history does page by page."`
 	serverFlags
-	jsonFlag
 }
 
 func (*activeCmd) Help() string {
@@ -24,11 +23,11 @@ func (*activeCmd) Help() string {
 
 func (c *activeCmd) Run(ctx context.Context, con *console) error {
 	if c.History {
-		all := historyCmd{Limit: apiv1.MaxHistoryPage, jsonFlag: c.jsonFlag}
+		all := historyCmd{Limit: apiv1.MaxHistoryPage}
 		return all.Run(ctx, con)
 	}
 	active, err := con.node.Active(ctx)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(apiv1.Interventions{Interventions: active}, err)
 	}
 	var rows [][]string
@@ -44,7 +43,6 @@ type undoCmd struct {
 	ID      string `arg:"" help:"The id that active lists."`
 	Restore bool   `help:"Bring back the intervention that it replaced. That also works after a plain undo."`
 	actFlags
-	jsonFlag
 }
 
 func (*undoCmd) Help() string {
@@ -65,7 +63,7 @@ func (c *undoCmd) Run(ctx context.Context, con *console) error {
 		undo = con.node.Restore
 	}
 	undone, err := undo(ctx, id)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(undone, err)
 	}
 	con.linef("Undone: %s", strings.TrimSpace(undone.Kind+" "+undone.Target))

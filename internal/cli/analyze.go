@@ -70,7 +70,7 @@ func (c *analyzeCmd) Run(ctx context.Context, con *console) error {
 	for _, note := range report.Notes {
 		con.notef("%s: %s", in.name, note)
 	}
-	if c.JSON {
+	if con.asJSON {
 		err = con.json(report)
 	} else {
 		printReport(con, report)

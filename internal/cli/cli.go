@@ -4,7 +4,8 @@
 //
 //	Run(ctx context.Context, con *console) error
 //
-// and, for its examples, a method Help() string.
+// and, for its examples, a method Help() string. A flag that is tagged positive must be above zero if it is given. The
+// tag's value is added to the refusal.
 package cli
 
 import (
@@ -126,12 +127,14 @@ type remote interface {
 	client() (*heatsink.Client, error)
 }
 
-// runCommand checks the flags that are tagged positive, gives a remote command its client, and runs the command.
-// The tag's value goes on from the refusal.
+// runCommand does what the flags of many commands have in common, and then runs the one that was chosen.
 func runCommand(parsed *kong.Context, con *console) error {
 	for _, flag := range parsed.Flags() {
 		if flag.Set && flag.Tag.Has("positive") && flag.Target.Int() <= 0 {
 			return usagef("--%s must be above zero%s", flag.Name, flag.Tag.Get("positive"))
+		}
+		if flag.Name == "json" {
+			con.asJSON = flag.Target.Bool()
 		}
 	}
 	if cmd, ok := reflect.TypeAssert[remote](parsed.Selected().Target); ok {

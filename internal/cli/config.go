@@ -38,7 +38,7 @@ func (c *configCheckCmd) Run(con *console) error {
 	if err != nil && !hasMistakes {
 		return err
 	}
-	if c.JSON {
+	if con.asJSON {
 		result := map[string]any{"file": file, "valid": !hasMistakes, "mistakes": []config.Mistake{}}
 		if hasMistakes {
 			result["file"], result["mistakes"] = invalid.File, invalid.Mistakes

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -23,6 +24,7 @@ type console struct {
 	in       io.Reader
 	out, err io.Writer
 	node     *heatsink.Client // nil unless the command has serverFlags
+	asJSON   bool
 	failed   error
 }
 
@@ -67,7 +69,8 @@ func (c *console) notes(format string, texts []string) {
 func (c *console) json(v any) error {
 	enc := json.NewEncoder(c.out)
 	enc.SetEscapeHTML(false)
-	return enc.Encode(v)
+	c.failed = cmp.Or(c.failed, enc.Encode(v))
+	return c.failed
 }
 
 // result prints a request's answer as JSON, unless the request failed.
@@ -76,6 +79,14 @@ func (c *console) result(v any, err error) error {
 		return err
 	}
 	return c.json(v)
+}
+
+// done reports a change unless it failed: as result with --json, and otherwise as a sentence.
+func (c *console) done(err error, result any, format string, args ...any) error {
+	if err != nil || c.asJSON {
+		return c.result(result, err)
+	}
+	return c.linef(format, args...)
 }
 
 // table prints columns that are aligned to the left. A nil header is left out.

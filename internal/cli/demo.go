@@ -34,14 +34,14 @@ func (c *demoCmd) Run(ctx context.Context, con *console) error {
 		For: c.For, Listen: c.Listen, HTTP: c.HTTP, Version: version(), Logger: newLogger(con, "text", slog.LevelError),
 		Note: con.notef, Say: func(string, ...any) {},
 	}
-	if !c.JSON {
+	if !con.asJSON {
 		opts.Say = func(format string, args ...any) { con.linef(format, args...) }
 	}
 	result, err := demo.Run(ctx, opts)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return nil // interrupted, which is a normal way to leave
-	case err == nil && c.JSON:
+	case err == nil && con.asJSON:
 		return con.json(result)
 	}
 	return err

@@ -39,17 +39,9 @@ func parseDecimal(text string) (int64, error) {
 	return n, nil
 }
 
-// jsonFlag is embedded by every command that prints.
+// jsonFlag is embedded by every command that prints, also through serverFlags and dbFlag. It sets console.asJSON.
 type jsonFlag struct {
 	JSON bool `name:"json" help:"Print JSON."`
-}
-
-// done reports a change unless it failed: as result with --json, and otherwise as a sentence.
-func (f jsonFlag) done(con *console, err error, result any, format string, args ...any) error {
-	if err != nil || f.JSON {
-		return con.result(result, err)
-	}
-	return con.linef(format, args...)
 }
 
 // serverFlags is embedded by every command that talks to a server.
@@ -57,6 +49,7 @@ type serverFlags struct {
 	Server string `env:"HEATSINK_SERVER" default:"http://127.0.0.1:8087" placeholder:"URL" help:"The server's HTTP address; default ${default}."`
 	Token  string `env:"HEATSINK_TOKEN" placeholder:"TOKEN" help:"The server's API token, if it has one."`
 	CA     string `name:"ca" env:"HEATSINK_CA" placeholder:"FILE" help:"PEM certificates to trust for an https server."`
+	jsonFlag
 }
 
 // actFlags is embedded in place of serverFlags by every command whose act goes into the history.
@@ -107,23 +100,24 @@ func actor() string {
 type interventionFlags struct {
 	For time.Duration `positive:"; leave it out to last until undone" placeholder:"DURATION" help:"End it after this long, such as 10m; by default it lasts until undone."`
 	actFlags
-	jsonFlag
 }
 
+type params = map[string]string
+
 // intervene creates the intervention and prints its id.
-func (f interventionFlags) intervene(ctx context.Context, con *console, req heatsink.InterventionRequest) error {
-	req.For, req.Reason = f.For, f.Reason
+func (f interventionFlags) intervene(ctx context.Context, con *console, kind, target string, params params) error {
+	req := heatsink.InterventionRequest{Kind: kind, Target: target, Params: params, For: f.For, Reason: f.Reason}
 	made, err := con.node.Intervene(ctx, req)
 	if err != nil {
 		return err
 	}
-	return f.print(con, made)
+	return printMade(con, made)
 }
 
-// print gives a new intervention's id, and says what it replaces.
-func (f interventionFlags) print(con *console, made heatsink.Intervention) error {
+// printMade gives a new intervention's id, and says what it replaces.
+func printMade(con *console, made heatsink.Intervention) error {
 	if replaces := human.Replaces(made); replaces != "" {
 		con.notef("%s", replaces)
 	}
-	return f.done(con, nil, made, "%s", made.ID)
+	return con.done(nil, made, "%s", made.ID)
 }

@@ -20,7 +20,6 @@ type historyCmd struct {
 	Limit  int           `default:"50" placeholder:"N" help:"The length of a page; default ${default}."`
 	Before string        `placeholder:"MARK" help:"Go on from where a page ended."`
 	serverFlags
-	jsonFlag
 }
 
 func (*historyCmd) Help() string {
@@ -43,7 +42,7 @@ func (c *historyCmd) Run(ctx context.Context, con *console) error {
 		query.Since = time.Now().Add(-c.Since)
 	}
 	page, err := con.node.SearchHistory(ctx, query)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(page, err)
 	}
 	var rows [][]string

@@ -37,7 +37,7 @@ func (c *hotPinCmd) Run(ctx context.Context, con *console) error {
 		con.notef("A pin takes one key, not a pattern: the * is part of its name.")
 	}
 	key := apiv1.Printable(c.Key)
-	if err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindPin, Target: key}); err != nil {
+	if err := c.intervene(ctx, con, apiv1.KindPin, key, nil); err != nil {
 		return err
 	}
 	active, _ := con.node.Active(ctx) // The pin is made, whatever comes of this.
@@ -61,8 +61,7 @@ Examples:
 }
 
 func (c *hotExcludeCmd) Run(ctx context.Context, con *console) error {
-	target := apiv1.Printable(c.Pattern)
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindExclude, Target: target})
+	return c.intervene(ctx, con, apiv1.KindExclude, apiv1.Printable(c.Pattern), nil)
 }
 
 type hotBlockCmd struct {
@@ -89,7 +88,7 @@ func (c *hotBlockCmd) Run(ctx context.Context, con *console) error {
 	if c.Pattern != "" {
 		target += " " + c.Pattern
 	}
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindBlock, Target: apiv1.Printable(target)})
+	return c.intervene(ctx, con, apiv1.KindBlock, apiv1.Printable(target), nil)
 }
 
 type hotBypassCmd struct{ interventionFlags }
@@ -103,7 +102,7 @@ Examples:
 }
 
 func (c *hotBypassCmd) Run(ctx context.Context, con *console) error {
-	err := c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindBypass})
+	err := c.intervene(ctx, con, apiv1.KindBypass, "", nil)
 	if refusal, ok := errors.AsType[*heatsink.Error](err); ok && refusal.Status == http.StatusServiceUnavailable {
 		return fmt.Errorf("%w\nto switch protection off without etcd, set hot.mode to observe "+
 			"and send each node SIGHUP", err)

@@ -85,7 +85,7 @@ func (c *idNewCmd) Run(ctx context.Context, con *console) error {
 			con.notef("The clock is %s behind a time already used, so these IDs carry that later time.", ahead)
 		}
 		before, after := "", "\n"
-		if c.JSON {
+		if con.asJSON {
 			before, after = `{"id":"`, "\"}\n"
 		}
 		for _, id := range ids {
@@ -183,7 +183,7 @@ func (c *idExplainCmd) Run(con *console) error {
 	if p.Time.After(time.Now().Add(24 * time.Hour)) {
 		con.notef("Its time is in the future; was it made with another layout?")
 	}
-	if c.JSON {
+	if con.asJSON {
 		return con.json(map[string]any{
 			"id": id, "counter": p.Counter, "time": stamp, "machine": p.Machine,
 			"sequence": p.Sequence, "meta": p.Meta, "key": idKey(id),

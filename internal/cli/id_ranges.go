@@ -29,9 +29,7 @@ func (c *idSplitsCmd) Run(con *console) error {
 		return usageError{err}
 	}
 	for _, id := range splits {
-		if err := c.done(con, nil, map[string]any{"id": id, "key": idKey(id)}, "%d %s", id, idKey(id)); err != nil {
-			return err
-		}
+		_ = con.done(nil, map[string]any{"id": id, "key": idKey(id)}, "%d %s", id, idKey(id))
 	}
 	return nil
 }
@@ -71,9 +69,7 @@ func (c *idRangesCmd) Run(con *console) error {
 		return usagef("--from must be before --to")
 	}
 	for _, r := range layout.Ranges(span[0], span[1]) {
-		if err := c.done(con, nil, r, "%d %d", r.First, r.Last); err != nil {
-			return err
-		}
+		_ = con.done(nil, r, "%d %d", r.First, r.Last)
 	}
 	return nil
 }

@@ -13,7 +13,6 @@ type incidentsCmd struct {
 	ID    string `arg:"" optional:"" help:"Show this incident, with its evidence and timeline."`
 	Apply bool   `help:"Run the incident's suggestion, and print the intervention's id."`
 	serverFlags
-	jsonFlag
 }
 
 func (*incidentsCmd) Help() string {
@@ -30,14 +29,14 @@ func (c *incidentsCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--apply needs an incident's id")
 	}
 	if id == "" {
-		return c.list(ctx, con)
+		return listIncidents(ctx, con)
 	}
 	fetch := con.node.Incident
 	if c.Apply {
 		fetch = con.node.ApplySuggestion
 	}
 	in, err := fetch(ctx, id)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(in, err)
 	}
 	if c.Apply {
@@ -47,9 +46,9 @@ func (c *incidentsCmd) Run(ctx context.Context, con *console) error {
 	return nil
 }
 
-func (c *incidentsCmd) list(ctx context.Context, con *console) error {
+func listIncidents(ctx context.Context, con *console) error {
 	list, err := con.node.Incidents(ctx)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(list, err)
 	}
 	switch {

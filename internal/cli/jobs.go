@@ -89,7 +89,6 @@ type jobsTopCmd struct {
 	Tenant selector `placeholder:"TENANT" help:"Only this tenant."`
 	Limit  int      `positive:"" default:"20" placeholder:"N" help:"Print at most this many lines; default ${default}."`
 	serverFlags
-	jsonFlag
 }
 
 func (*jobsTopCmd) Help() string {
@@ -115,7 +114,7 @@ func (c *jobsTopCmd) Run(ctx context.Context, con *console) error {
 		return !only.Matches(jobs.Job{Class: l.Class, Tenant: l.Tenant})
 	})
 	switch {
-	case c.JSON:
+	case con.asJSON:
 		return con.json(apiv1.JobLoads{Jobs: loads[:min(len(loads), c.Limit)]})
 	case len(loads) == 0:
 		con.notef("No such job is queued, running or held, or was seen in the last minute.")

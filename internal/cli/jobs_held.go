@@ -19,7 +19,6 @@ const quarantined = "quarantined"
 type heldFlags struct {
 	matchFlags
 	Rule selector `placeholder:"ID" help:"Only jobs that this rule held."`
-	jsonFlag
 }
 
 func (f heldFlags) filter(state string) heatsink.JobFilter {
@@ -52,7 +51,7 @@ func (f heldFlags) held(ctx context.Context, con *console, state string) (heatsi
 
 func (f heldFlags) list(ctx context.Context, con *console, state string) error {
 	held, err := f.held(ctx, con, state)
-	if err != nil || f.JSON {
+	if err != nil || con.asJSON {
 		return con.result(held, err)
 	}
 	var rows [][]string
@@ -101,7 +100,6 @@ func (c *jobsHeldCmd) Run(ctx context.Context, con *console) error { return c.li
 type jobsFindCmd struct {
 	JID selector `arg:"" name:"jid" help:"The job's ID."`
 	serverFlags
-	jsonFlag
 }
 
 func (*jobsFindCmd) Help() string {
@@ -125,7 +123,7 @@ func (c *jobsFindCmd) Run(ctx context.Context, con *console) error {
 	case len(found.Locations) == 0:
 		return fmt.Errorf("no job with the ID %.100q was found; "+
 			"one that has finished, or was dropped or purged, leaves no trace", string(c.JID))
-	case c.JSON:
+	case con.asJSON:
 		return con.json(found)
 	}
 	var rows [][]string

@@ -13,9 +13,7 @@ import (
 )
 
 // work runs long work with a progress bar, and says how far it came, even if it failed.
-func (f jsonFlag) work(
-	ctx context.Context, con *console, doing, did string, run func(reporter) (jobProgress, error),
-) error {
+func work(ctx context.Context, con *console, doing, did string, run func(reporter) (jobProgress, error)) error {
 	report, stop := track(con, jobProgress{}, func(p jobProgress) step {
 		if p.Total == 0 {
 			return step{doing, -1, "jobs"}
@@ -35,7 +33,7 @@ func (f jsonFlag) work(
 	if err == nil && p.Skipped > 0 {
 		con.notef("Left in quarantine, because a rule in force still matches: %s.", count(p.Skipped, "job"))
 	}
-	return f.done(con, err, p, "%s %s.", did, count(p.Done, "job"))
+	return con.done(err, p, "%s %s.", did, count(p.Done, "job"))
 }
 
 type (
@@ -66,13 +64,13 @@ func (c *jobsReplayCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--stop has no dry run; jobs held lists the replays")
 	case c.Stop != "":
 		err := con.node.StopReplay(ctx, string(c.Stop))
-		return c.done(con, err, struct{}{}, "The replay is stopping. The rest stay held.")
+		return con.done(err, struct{}{}, "The replay is stopping. The rest stay held.")
 	case c.DryRun && c.Rule != "":
 		return c.list(ctx, con, "")
 	case c.DryRun:
 		return c.list(ctx, con, quarantined)
 	}
-	return c.work(ctx, con, "Replaying", "Replayed", func(report reporter) (jobProgress, error) {
+	return work(ctx, con, "Replaying", "Replayed", func(report reporter) (jobProgress, error) {
 		return con.node.ReplayJobs(ctx, c.filter(""), float64(c.Rate), report)
 	})
 }
@@ -106,13 +104,13 @@ func (c *jobsPurgeCmd) Run(ctx context.Context, con *console) error {
 			return err
 		}
 		if held.Total == 0 {
-			return c.done(con, nil, heatsink.JobProgress{Finished: true}, "No such job is %s.", c.State)
+			return con.done(nil, heatsink.JobProgress{Finished: true}, "No such job is %s.", c.State)
 		}
 		if err := confirm(ctx, con, "Delete "+count(held.Total, c.State+" job")+" for good?"); err != nil {
 			return err
 		}
 	}
-	return c.work(ctx, con, "Purging", "Purged", func(report reporter) (jobProgress, error) {
+	return work(ctx, con, "Purging", "Purged", func(report reporter) (jobProgress, error) {
 		return con.node.PurgeJobs(ctx, c.filter(c.State), c.All, report)
 	})
 }
@@ -122,7 +120,6 @@ type jobsEvacuateCmd struct {
 	UndoRules bool        `help:"Undo every job rule first."`
 	DryRun    bool        `help:"List the jobs that would go back, and change nothing."`
 	actFlags
-	jsonFlag
 }
 
 func (*jobsEvacuateCmd) Help() string {
@@ -136,14 +133,14 @@ Examples:
 
 func (c *jobsEvacuateCmd) Run(ctx context.Context, con *console) error {
 	if c.DryRun {
-		return heldFlags{jsonFlag: c.jsonFlag}.list(ctx, con, "")
+		return heldFlags{}.list(ctx, con, "")
 	}
 	if c.UndoRules {
 		if err := c.undoRules(ctx, con); err != nil {
 			return err
 		}
 	}
-	return c.work(ctx, con, "Returning", "Returned", func(report reporter) (jobProgress, error) {
+	return work(ctx, con, "Returning", "Returned", func(report reporter) (jobProgress, error) {
 		return con.node.EvacuateJobs(ctx, float64(c.Rate), report)
 	})
 }

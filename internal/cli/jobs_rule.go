@@ -46,7 +46,7 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 			return err
 		}
 		if f.DryRun {
-			return f.printDryRun(con, preview)
+			return printDryRun(con, preview)
 		}
 		const question = "Discard what is queued or parked, and all that follow, for good?"
 		if err := confirm(ctx, con, "The rule matches "+human.Matches(preview.Jobs)+". "+question); err != nil {
@@ -58,12 +58,12 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	if err != nil {
 		return err
 	}
-	return f.print(con, made)
+	return printMade(con, made)
 }
 
-func (f ruleFlags) printDryRun(con *console, preview heatsink.JobRulePreview) error {
+func printDryRun(con *console, preview heatsink.JobRulePreview) error {
 	con.notes("%s", preview.Caveats)
-	if f.JSON {
+	if con.asJSON {
 		return con.json(preview)
 	}
 	if len(preview.Jobs) > 0 {
@@ -167,10 +167,7 @@ func (c *limitCmd) Run(ctx context.Context, con *console) error {
 	return err
 }
 
-type ruleListCmd struct {
-	serverFlags
-	jsonFlag
-}
+type ruleListCmd struct{ serverFlags }
 
 func (*ruleListCmd) Help() string {
 	return `heatsink active says who made each rule and when it ends, and heatsink undo removes one.
@@ -182,7 +179,7 @@ Examples:
 
 func (c *ruleListCmd) Run(ctx context.Context, con *console) error {
 	rules, err := con.node.CountedJobRules(ctx)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(apiv1.JobRules{Rules: rules}, err)
 	}
 	if len(rules) == 0 {

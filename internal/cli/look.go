@@ -64,7 +64,7 @@ func (c *lookCmd) sql(ctx context.Context, con *console, storeType string, u con
 	}
 	seconds := look.Took.Round(time.Second / 10).Seconds()
 	top := apiv1.SQLTop{Seconds: seconds, Rows: rows, Stores: []apiv1.SQLStore{store}}
-	if c.JSON {
+	if con.asJSON {
 		return con.json(top)
 	}
 	printSQLTop(con, top)

@@ -24,7 +24,7 @@ func (c *lookCmd) redis(ctx context.Context, con *console, u config.URL) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", u, err)
 	}
-	if c.JSON {
+	if con.asJSON {
 		return con.json(report)
 	}
 	printLook(con, report)

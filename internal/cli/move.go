@@ -25,7 +25,6 @@ type moveFlags struct {
 	DeleteStrays     bool        `help:"Delete the keys that its shards hold but do not serve."`
 	DryRun           bool        `help:"Check and count, and move nothing."`
 	actFlags
-	jsonFlag
 }
 
 type tenantMoveCmd struct {
@@ -124,9 +123,9 @@ func (f moveFlags) move(ctx context.Context, con *console, req heatsink.MoveRequ
 	}
 	if !f.DryRun {
 		con.notef("Move %s: %s. To undo it before it switches: heatsink move abort %[1]s", move.ID, describePlan(move))
-		return awaitMove(ctx, con, move, f.JSON, apiv1.MoveDone)
+		return awaitMove(ctx, con, move, apiv1.MoveDone)
 	}
-	return f.done(con, nil, move, "Would move %s. Nothing was changed.", describePlan(move))
+	return con.done(nil, move, "Would move %s. Nothing was changed.", describePlan(move))
 }
 
 func describePlan(m heatsink.Move) string {
@@ -160,13 +159,13 @@ func followMove(ctx context.Context, con *console, move heatsink.Move) (_ heatsi
 }
 
 // awaitMove follows a move, and fails unless it ends as wanted.
-func awaitMove(ctx context.Context, con *console, move heatsink.Move, json bool, want string) error {
+func awaitMove(ctx context.Context, con *console, move heatsink.Move, want string) error {
 	move, err := followMove(ctx, con, move)
 	if err != nil {
 		return err
 	}
 	id := move.ID
-	if json {
+	if con.asJSON {
 		err = con.json(move)
 	}
 	switch {
@@ -174,7 +173,7 @@ func awaitMove(ctx context.Context, con *console, move heatsink.Move, json bool,
 		return fmt.Errorf("move %s failed: %s", id, move.Error)
 	case move.State != want:
 		return errors.New("move " + id + " was " + move.State)
-	case json:
+	case con.asJSON:
 		return err
 	case move.State == apiv1.MoveAborted:
 		return con.linef("Aborted move %s. The keys are where they were.", id)

@@ -18,10 +18,7 @@ type moveCmd struct {
 	Forget moveForgetCmd `cmd:"" help:"Stop moves from waiting for a node that is gone for good."`
 }
 
-type moveListCmd struct {
-	serverFlags
-	jsonFlag
-}
+type moveListCmd struct{ serverFlags }
 
 func (*moveListCmd) Help() string {
 	return `Moves are started by tenant move, tenant spread and shard rebalance.
@@ -33,7 +30,7 @@ Examples:
 
 func (c *moveListCmd) Run(ctx context.Context, con *console) error {
 	list, err := con.node.Moves(ctx)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(list, err)
 	}
 	if len(list.Moves) == 0 && len(list.Placed) == 0 {
@@ -54,14 +51,8 @@ func (c *moveListCmd) Run(ctx context.Context, con *console) error {
 	return con.section([]string{"TENANT", "SHARD"}, placed)
 }
 
-// oneMove is embedded by the commands that take a move.
-type oneMove struct {
-	ID string `arg:"" help:"The move, as move list shows it."`
-	jsonFlag
-}
-
 type moveWaitCmd struct {
-	oneMove
+	ID string `arg:"" help:"The move, as move list shows it."`
 	serverFlags
 }
 
@@ -78,12 +69,12 @@ func (c *moveWaitCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	return awaitMove(ctx, con, move, c.JSON, apiv1.MoveDone)
+	return awaitMove(ctx, con, move, apiv1.MoveDone)
 }
 
 type moveAbortCmd struct {
-	oneMove
-	Force bool `help:"End the move even if a shard is gone, and name the shards that may still hold copies."`
+	ID    string `arg:"" help:"The move, as move list shows it."`
+	Force bool   `help:"End the move even if a shard is gone, and name the shards that may still hold copies."`
 	actFlags
 }
 
@@ -116,7 +107,7 @@ func (c *moveAbortCmd) Run(ctx context.Context, con *console) error {
 		}
 		want = move.State
 	}
-	return awaitMove(ctx, con, move, c.JSON, want)
+	return awaitMove(ctx, con, move, want)
 }
 
 // force succeeds however the move ends.
@@ -125,7 +116,7 @@ func (c *moveAbortCmd) force(ctx context.Context, con *console) error {
 	if err == nil {
 		move, err = followMove(ctx, con, move)
 	}
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(move, err)
 	}
 	if move.Error != "" {
@@ -149,5 +140,5 @@ Examples:
 }
 
 func (c *moveForgetCmd) Run(ctx context.Context, con *console) error {
-	return con.node.ForgetNode(ctx, c.Node)
+	return con.done(con.node.ForgetNode(ctx, c.Node), struct{}{}, "Moves no longer wait for %s.", c.Node)
 }

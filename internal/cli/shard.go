@@ -12,10 +12,7 @@ type shardCmd struct {
 	Rebalance shardRebalanceCmd `cmd:"" help:"Even out the slots after adding a shard, or drain one, while traffic goes on."`
 }
 
-type shardListCmd struct {
-	serverFlags
-	jsonFlag
-}
+type shardListCmd struct{ serverFlags }
 
 func (*shardListCmd) Help() string {
 	return `A shard added after the first start owns no slot, until shard rebalance gives it some.
@@ -27,7 +24,7 @@ Examples:
 
 func (c *shardListCmd) Run(ctx context.Context, con *console) error {
 	list, err := con.node.Shards(ctx)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(list, err)
 	}
 	if list.Twemproxy {

@@ -16,10 +16,7 @@ type shellCmd struct {
 	Map  shellMapCmd  `cmd:"" help:"Print each tenant's shell, as an HAProxy map file."`
 }
 
-type shellListCmd struct {
-	serverFlags
-	jsonFlag
-}
+type shellListCmd struct{ serverFlags }
 
 func (*shellListCmd) Help() string {
 	return `Load is requests through the proxy, at the pace of the last ten seconds.
@@ -32,7 +29,7 @@ Examples:
 
 func (c *shellListCmd) Run(ctx context.Context, con *console) error {
 	list, err := con.node.Shells(ctx)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(list, err)
 	}
 	if len(list.Shells) == 0 {
@@ -65,10 +62,7 @@ func (c *shellListCmd) Run(ctx context.Context, con *console) error {
 	return nil
 }
 
-type shellMapCmd struct {
-	serverFlags
-	jsonFlag
-}
+type shellMapCmd struct{ serverFlags }
 
 func (*shellMapCmd) Help() string {
 	return `Names are percent-encoded, as by HAProxy's url_enc. A node with a haproxy section keeps the map up to
@@ -84,7 +78,7 @@ func (c *shellMapCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	if !c.JSON {
+	if !con.asJSON {
 		_, err := con.out.Write(shell.NewMap(homes).Text())
 		return err
 	}

@@ -24,7 +24,6 @@ type snapshotCmd struct {
 type snapshotArg struct {
 	Name string `arg:"" help:"The snapshot."`
 	dbFlag
-	jsonFlag
 }
 
 type snapshotJSON struct {
@@ -70,7 +69,7 @@ func (c *snapshotCreateCmd) Run(ctx context.Context, con *console) error {
 	}
 	made := snapshotJSON{Name: c.Name, Table: c.Table}
 	err = c.withDB(func(db *table.DB) error {
-		if err := db.CreateSnapshot(ctx, c.Name, c.Table, ttl); err != nil || !c.JSON {
+		if err := db.CreateSnapshot(ctx, c.Name, c.Table, ttl); err != nil || !con.asJSON {
 			return err
 		}
 		all, err := db.Snapshots(ctx)
@@ -81,7 +80,7 @@ func (c *snapshotCreateCmd) Run(ctx context.Context, con *console) error {
 		}
 		return err
 	})
-	return c.done(con, err, made, "Created snapshot %s of table %s.", c.Name, c.Table)
+	return con.done(err, made, "Created snapshot %s of table %s.", c.Name, c.Table)
 }
 
 // parseTTL takes days too, since snapshots and cells often live that long.
@@ -98,10 +97,7 @@ func parseTTL(text string) (time.Duration, error) {
 	return ttl, nil
 }
 
-type snapshotListCmd struct {
-	dbFlag
-	jsonFlag
-}
+type snapshotListCmd struct{ dbFlag }
 
 func (*snapshotListCmd) Help() string { return "Examples:\n\n  heatsink snapshot list --db ./db" }
 
@@ -116,7 +112,7 @@ func (c *snapshotListCmd) Run(ctx context.Context, con *console) error {
 			s := describeSnapshot(info)
 			snapshots, rows = append(snapshots, s), append(rows, []string{s.Name, s.Table, s.created(), s.expires()})
 		}
-		if c.JSON {
+		if con.asJSON {
 			return con.json(map[string]any{"snapshots": snapshots})
 		}
 		return con.table([]string{"SNAPSHOT", "TABLE", "CREATED", "EXPIRES"}, rows)
@@ -162,7 +158,7 @@ func (c *snapshotStatsCmd) Run(ctx context.Context, con *console) error {
 		if s.Warning != "" {
 			con.notef("Warning: %s.", s.Warning)
 		}
-		if c.JSON {
+		if con.asJSON {
 			return con.json(s)
 		}
 		size := func(n int64) string { return humanize.IBytes(uint64(n)) }
@@ -186,5 +182,5 @@ func (*snapshotDeleteCmd) Help() string {
 
 func (c *snapshotDeleteCmd) Run(ctx context.Context, con *console) error {
 	err := c.withDB(func(db *table.DB) error { return db.DeleteSnapshot(ctx, c.Name) })
-	return c.done(con, err, map[string]string{"name": c.Name}, "Deleted snapshot %s.", c.Name)
+	return con.done(err, map[string]string{"name": c.Name}, "Deleted snapshot %s.", c.Name)
 }

@@ -22,7 +22,6 @@ type sqlTopCmd struct {
 	Store selector `placeholder:"NAME" help:"Only this store."`
 	By    string   `enum:"job,tenant,query," default:"" placeholder:"job|tenant|query" help:"Add up the load by this alone."`
 	serverFlags
-	jsonFlag
 }
 
 func (*sqlTopCmd) Help() string {
@@ -37,7 +36,7 @@ Examples:
 
 func (c *sqlTopCmd) Run(ctx context.Context, con *console) error {
 	top, err := con.node.SQLTop(ctx, string(c.Store), c.By)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(top, err)
 	}
 	printSQLTop(con, top)
@@ -79,11 +78,10 @@ func (c *sqlCancelCmd) Run(ctx context.Context, con *console) error {
 		return usageError{err}
 	}
 	if !c.DryRun {
-		return c.intervene(ctx, con,
-			heatsink.InterventionRequest{Kind: req.Kind, Target: req.Target, Params: req.Params})
+		return c.intervene(ctx, con, req.Kind, req.Target, req.Params)
 	}
 	trial, err := con.node.TryCancelRule(ctx, rule)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(trial, err)
 	}
 	return printTrial(con, trial)

@@ -31,6 +31,7 @@ type tableCmd struct {
 // dbFlag is embedded by every command on tables or snapshots.
 type dbFlag struct {
 	DB string `name:"db" env:"HEATSINK_DB" default:"./heatsink-tables" placeholder:"DIR|URL" help:"A directory for the embedded store, or hbase://ZOOKEEPER_HOSTS; default ${default}."`
+	jsonFlag
 
 	mayCreate bool // Otherwise it must exist: a mistyped --db must not look like an empty one.
 }
@@ -71,7 +72,6 @@ func (f dbFlag) withDB(use func(*table.DB) error) error {
 type tableArg struct {
 	Name string `arg:"" help:"The table."`
 	dbFlag
-	jsonFlag
 
 	notForIDs bool // the table is known not to be split for spreading IDs
 }
@@ -148,7 +148,7 @@ func (c *tableCreateCmd) Run(ctx context.Context, con *console) error {
 		_, err := db.CreateWith(ctx, c.Name, c.Salt, table.CreateOptions{Families: families, Splits: splits})
 		return err
 	})
-	return c.done(con, err, tableJSON{c.Name, c.Salt.String()}, "Created table %s with salt %s.", c.Name, c.Salt)
+	return con.done(err, tableJSON{c.Name, c.Salt.String()}, "Created table %s with salt %s.", c.Name, c.Salt)
 }
 
 func (c *tableCreateCmd) splits() (keys [][]byte, err error) {
@@ -188,13 +188,10 @@ func (c *tableAdoptCmd) Run(ctx context.Context, con *console) error {
 		_, err := db.Adopt(ctx, c.Name, c.Salt)
 		return err
 	})
-	return c.done(con, err, tableJSON{c.Name, c.Salt.String()}, "Adopted table %s with salt %s.", c.Name, c.Salt)
+	return con.done(err, tableJSON{c.Name, c.Salt.String()}, "Adopted table %s with salt %s.", c.Name, c.Salt)
 }
 
-type tableListCmd struct {
-	dbFlag
-	jsonFlag
-}
+type tableListCmd struct{ dbFlag }
 
 func (*tableListCmd) Help() string { return "Examples:\n\n  heatsink table list --db ./db" }
 
@@ -214,7 +211,7 @@ func (c *tableListCmd) Run(ctx context.Context, con *console) error {
 			}
 			tables, rows = append(tables, tableJSON{name, stored}), append(rows, []string{name, shown})
 		}
-		if c.JSON {
+		if con.asJSON {
 			return con.json(map[string]any{"tables": tables})
 		}
 		return con.table([]string{"TABLE", "SALT"}, rows)
@@ -235,5 +232,5 @@ func (c *tableDropCmd) Run(ctx context.Context, con *console) error {
 		return usagef("confirm with --yes")
 	}
 	err := c.withDB(func(db *table.DB) error { return db.Drop(ctx, c.Name) })
-	return c.done(con, err, map[string]string{"name": c.Name}, "Dropped table %s.", c.Name)
+	return con.done(err, map[string]string{"name": c.Name}, "Dropped table %s.", c.Name)
 }

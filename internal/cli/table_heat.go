@@ -59,7 +59,7 @@ func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
 				Server: r.Server, Reads: r.Reads, Writes: r.Writes, Requests: r.Reads + r.Writes,
 			})
 		}
-		if c.JSON {
+		if con.asJSON {
 			return con.json(result)
 		}
 		return printHeat(con, result)

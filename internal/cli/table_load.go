@@ -60,7 +60,7 @@ func (c *tableLoadCmd) Run(ctx context.Context, con *console) error {
 		"table": c.Name, "seconds": took.Seconds(),
 		"rows_read": stats.Read + source.skipped, "rows_loaded": stats.Loaded, "rows_skipped": source.skipped,
 	}
-	return c.done(con, nil, result, "Loaded %s into %s in %s.", count(stats.Loaded, "row"), c.Name, took)
+	return con.done(nil, result, "Loaded %s into %s in %s.", count(stats.Loaded, "row"), c.Name, took)
 }
 
 func (c *tableLoadCmd) load(

@@ -40,10 +40,10 @@ func (c *tablePutCmd) Run(ctx context.Context, con *console) error {
 		row.Key = key
 		return t.Put(ctx, row)
 	})
-	if err != nil || !c.JSON {
+	if err != nil || !con.asJSON {
 		return err
 	}
-	return printRow(con, row, true)
+	return printRow(con, row)
 }
 
 type tableGetCmd struct {
@@ -65,7 +65,7 @@ func (c *tableGetCmd) Run(ctx context.Context, con *console) error {
 		if err != nil {
 			return err
 		}
-		return printRow(con, row, c.JSON)
+		return printRow(con, row)
 	})
 }
 
@@ -90,7 +90,7 @@ func (c *tableDeleteCmd) Run(ctx context.Context, con *console) error {
 		}
 		return t.Delete(ctx, keys...)
 	})
-	if err != nil || !c.JSON {
+	if err != nil || !con.asJSON {
 		return err
 	}
 	return con.json(map[string]any{"keys": c.Keys})
@@ -113,7 +113,7 @@ func (c *tableIncrementCmd) Run(ctx context.Context, con *console) error {
 		sum, err = t.Increment(ctx, key, c.Column, c.By)
 		return err
 	})
-	return c.done(con, err, map[string]int64{"value": sum}, "%d", sum)
+	return con.done(err, map[string]int64{"value": sum}, "%d", sum)
 }
 
 type tableScanCmd struct {
@@ -146,21 +146,21 @@ func (c *tableScanCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--from sorts after --to; it is the lower bound, with --reverse too")
 	}
 	if c.Snapshot == "" {
-		return c.readTable(ctx, c.Salt, func(t *table.Table) error { return c.print(con, t.Scan(ctx, q)) })
+		return c.readTable(ctx, c.Salt, func(t *table.Table) error { return printRows(con, t.Scan(ctx, q)) })
 	}
 	return c.withDB(func(db *table.DB) error {
 		return c.readSnapshot(ctx, db, c.Snapshot, c.Salt, func(s *table.Snapshot) error {
-			return c.print(con, s.Scan(ctx, q))
+			return printRows(con, s.Scan(ctx, q))
 		})
 	})
 }
 
-func (c *tableScanCmd) print(con *console, rows iter.Seq2[table.Row, error]) error {
+func printRows(con *console, rows iter.Seq2[table.Row, error]) error {
 	out := bufio.NewWriterSize(con.out, 64<<10)
-	buffered := &console{out: out, err: con.err}
+	buffered := &console{out: out, asJSON: con.asJSON}
 	for row, err := range rows {
 		if err == nil {
-			err = printRow(buffered, row, c.JSON)
+			err = printRow(buffered, row)
 		}
 		if err != nil {
 			return errors.Join(err, out.Flush())
@@ -195,8 +195,8 @@ func newRowJSON(row table.Row) rowJSON {
 }
 
 // printRow prints a row on one line: its key, then each cell as column=value.
-func printRow(con *console, row table.Row, asJSON bool) error {
-	if asJSON {
+func printRow(con *console, row table.Row) error {
+	if con.asJSON {
 		return con.json(newRowJSON(row))
 	}
 	var line strings.Builder

@@ -54,7 +54,7 @@ func (c *tableSaltCmd) Run(ctx context.Context, con *console) error {
 		})
 	})
 	result := map[string]any{"name": c.Into, "from": c.Name, "salt": c.Salt.String(), "rows": stats.Loaded}
-	return c.done(con, err, result, "Copied %s of %s into %s with salt %s, and checked every cell.",
+	return con.done(err, result, "Copied %s of %s into %s with salt %s, and checked every cell.",
 		count(stats.Loaded, "row"), c.Name, c.Into, c.Salt)
 }
 

@@ -33,7 +33,6 @@ type tenantAssignCmd struct {
 	Shell  *string `placeholder:"SHELL" help:"Its shell; empty for none."`
 	Store  *string `placeholder:"NAME" help:"The store that holds its rows; empty for none."`
 	actFlags
-	jsonFlag
 }
 
 func (*tenantAssignCmd) Help() string {
@@ -57,7 +56,7 @@ func (c *tenantAssignCmd) Run(ctx context.Context, con *console) error {
 	outcome := map[heatsink.Assigned]string{
 		{Added: 1}: "Added", {Changed: 1}: "Changed", {Removed: 1}: "Removed", {Unchanged: 1}: "No change to",
 	}
-	return c.done(con, err, counts, "%s tenant %s.", outcome[warnOfShells(con, counts)], tenant)
+	return con.done(err, counts, "%s tenant %s.", outcome[warnOfShells(con, counts)], tenant)
 }
 
 // warnOfShells prints the warning, and returns the counts alone.
@@ -73,7 +72,6 @@ type tenantImportCmd struct {
 	File string `arg:"" help:"A table with the column tenant, and shell, store or both; - is standard input."`
 	actFlags
 	dialectFlag
-	jsonFlag
 }
 
 func (*tenantImportCmd) Help() string {
@@ -111,7 +109,7 @@ func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
 		return in.blame(err)
 	}
 	warnOfShells(con, counts)
-	return c.done(con, err, counts, "Imported %s: %s added, %s changed, %s unchanged.", tenants,
+	return con.done(err, counts, "Imported %s: %s added, %s changed, %s unchanged.", tenants,
 		humanize.Comma(int64(counts.Added)), humanize.Comma(int64(counts.Changed)),
 		humanize.Comma(int64(counts.Unchanged)))
 }
@@ -119,7 +117,6 @@ func (c *tenantImportCmd) Run(ctx context.Context, con *console) error {
 type tenantShowCmd struct {
 	Tenant string `arg:"" optional:"" help:"Show only this tenant."`
 	serverFlags
-	jsonFlag
 }
 
 func (*tenantShowCmd) Help() string {
@@ -142,7 +139,7 @@ func (c *tenantShowCmd) Run(ctx context.Context, con *console) error {
 	switch {
 	case len(rows) == 0 && c.Tenant != "":
 		return fmt.Errorf("the tenant %q is not in the directory", c.Tenant)
-	case c.JSON:
+	case con.asJSON:
 		return con.json(list)
 	}
 	const empty = "The directory is empty; tenant assign and tenant import fill it."

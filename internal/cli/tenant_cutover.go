@@ -27,7 +27,6 @@ type tenantCutoverCmd struct {
 	Lease        time.Duration `default:"15s" help:"How long the hold outlives this program, if it is killed."`
 	ForgetSilent bool          `help:"Go on without the apps that do not answer. Only if you know that they are gone: one that is not would lose writes."`
 	actFlags
-	jsonFlag
 }
 
 func (*tenantCutoverCmd) Help() string {
@@ -68,7 +67,7 @@ func (c *tenantCutoverCmd) Run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	return c.done(con, nil, co, "Tenant %s is in store %s; its writes were held for %s. Its old rows are still in %s.",
+	return con.done(nil, co, "Tenant %s is in store %s; its writes were held for %s. Its old rows are still in %s.",
 		co.Tenant, co.To, time.Since(start).Round(time.Millisecond), co.From)
 }
 
@@ -99,7 +98,7 @@ func (r cutoverRun) copy(ctx context.Context) error {
 	var renewing sync.WaitGroup
 	renewing.Go(func() { stop(r.renew(copying)) })
 	out := r.con.out
-	if r.JSON {
+	if r.con.asJSON {
 		out = r.con.err
 	}
 	env := append(os.Environ(), "HEATSINK_TENANT="+r.co.Tenant, "HEATSINK_FROM="+r.co.From, "HEATSINK_TO="+r.co.To)

@@ -17,7 +17,6 @@ type tenantListCmd struct {
 	Sort  string `enum:"requests,reads,writes,bytes,cost,share" default:"requests" help:"Rank by requests, reads, writes, bytes, cost or share, a tenant's largest share of a shard."`
 	Limit int    `default:"100" help:"How many tenants to list, up to 1000."`
 	serverFlags
-	jsonFlag
 }
 
 func (*tenantListCmd) Help() string {
@@ -34,7 +33,7 @@ func (c *tenantListCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--limit must be from 1 to 1000")
 	}
 	list, err := con.node.Tenants(ctx, heatsink.TenantOptions{Sort: c.Sort, Limit: c.Limit})
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(list, err)
 	}
 	switch {
@@ -111,8 +110,7 @@ func (c *tenantCapCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	req := heatsink.InterventionRequest{Kind: apiv1.KindCap, Target: tenant, Params: map[string]string{"rate": c.Rate}}
-	if err := c.intervene(ctx, con, req); err != nil {
+	if err := c.intervene(ctx, con, apiv1.KindCap, tenant, params{"rate": c.Rate}); err != nil {
 		return err
 	}
 	// A tenant may be capped ahead of its traffic, but a slip of the finger should not go unnoticed.

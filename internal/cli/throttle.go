@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/internal/throttler"
@@ -43,10 +42,8 @@ func (c *throttleDenyCmd) Run(ctx context.Context, con *console) error {
 	if !(c.Ratio >= 0 && c.Ratio <= 1) {
 		return usagef("--ratio must be from 0 to 1; 0.9 refuses nine checks in ten")
 	}
-	return c.intervene(ctx, con, heatsink.InterventionRequest{
-		Kind: apiv1.KindDeny, Target: strings.TrimSuffix(c.App+"/"+c.Store, "/"),
-		Params: map[string]string{"ratio": strconv.FormatFloat(c.Ratio, 'f', -1, 64)},
-	})
+	target := strings.TrimSuffix(c.App+"/"+c.Store, "/")
+	return c.intervene(ctx, con, apiv1.KindDeny, target, params{"ratio": strconv.FormatFloat(c.Ratio, 'f', -1, 64)})
 }
 
 type throttleSkipCmd struct {
@@ -63,13 +60,12 @@ Examples:
 }
 
 func (c *throttleSkipCmd) Run(ctx context.Context, con *console) error {
-	return c.intervene(ctx, con, heatsink.InterventionRequest{Kind: apiv1.KindSkipHost, Target: c.Host})
+	return c.intervene(ctx, con, apiv1.KindSkipHost, c.Host, nil)
 }
 
 type throttleStatusCmd struct {
 	Hosts bool `help:"Also list every host."`
 	serverFlags
-	jsonFlag
 }
 
 func (*throttleStatusCmd) Help() string {
@@ -84,7 +80,7 @@ Examples:
 
 func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 	stores, err := con.node.Stores(ctx)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(apiv1.Stores{Stores: stores}, err)
 	}
 	switch {

@@ -14,7 +14,6 @@ type topCmd struct {
 	Sort  string `enum:"requests,reads,writes,bytes,cost" default:"requests" help:"Rank keys by requests, reads, writes, bytes or cost."`
 	Limit int    `default:"100" help:"How many keys to list, up to 200."`
 	serverFlags
-	jsonFlag
 }
 
 func (*topCmd) Help() string {
@@ -35,7 +34,7 @@ func (c *topCmd) Run(ctx context.Context, con *console) error {
 	}
 	opts := heatsink.TopOptions{Sort: c.Sort, Limit: c.Limit}
 	top, err := con.node.Top(ctx, opts)
-	if err != nil || c.JSON {
+	if err != nil || con.asJSON {
 		return con.result(top, err)
 	}
 	if c.Once || !isTerminal(con.out) || !isTerminal(con.in) {

@@ -10,7 +10,7 @@ type versionCmd struct{ jsonFlag }
 func (c *versionCmd) Run(con *console) error {
 	platform := runtime.GOOS + "/" + runtime.GOARCH
 	result := map[string]string{"version": version(), "go": runtime.Version(), "platform": platform}
-	return c.done(con, nil, result, "heatsink %s (%s, %s)", version(), runtime.Version(), platform)
+	return con.done(nil, result, "heatsink %s (%s, %s)", version(), runtime.Version(), platform)
 }
 
 // version is the module version that the go command stamped into the binary.

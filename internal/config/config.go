@@ -43,8 +43,14 @@ type Config struct {
 	Autopilot string    `yaml:"autopilot" reload:"live"`
 	Incidents Incidents `yaml:"incidents" reload:"live"`
 
-	Throttler  `yaml:",inline"`
-	JobControl `yaml:",inline"`
+	Stores map[string]Store `yaml:"stores" reload:"live"`
+	Freno  Freno            `yaml:"freno"`
+	Jobs   *Jobs            `yaml:"jobs"`
+	Shells map[string]Shell `yaml:"shells"`
+
+	// FrenoFile is the contents of --freno-config, and FrenoStores are the names of its clusters.
+	FrenoFile   []byte
+	FrenoStores []string
 
 	lines      map[string]int // of each key that the file gave
 	jobSystems map[string]jobengine.Opener
@@ -84,6 +90,7 @@ func (c *Config) check(p *problems) {
 		p.checkName("node", c.Node)
 	}
 	c.checkEtcd(p)
+	c.checkStoreNames(p)
 	c.checkJobs(p)
 	p.oneOf("autopilot", c.Autopilot, apiv1.AutopilotSuggest, apiv1.AutopilotAct, apiv1.AutopilotOff)
 	if c.Redis != nil && c.TLS.Redis != nil && !c.Redis.usesTLS() && !c.jobsUseTLS() {

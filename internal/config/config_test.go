@@ -66,7 +66,7 @@ func TestValuesAndDefaults(t *testing.T) {
 
 func TestMergeKeys(t *testing.T) {
 	cfg := mustParse(t, "drain: &d {timeout: 3s}\nredis: {<<: *d, cluster: [a:1]}\nhot: &h {<<: [*h, {max_stale: 9s, mode: observe}], max_stale: 4s}", nil)
-	if cfg.Redis.Timeout != 3*time.Second || cfg.Hot.MaxStale != 4*time.Second || cfg.Hot.Mode != ModeObserve {
+	if cfg.Redis.Timeout != 3*time.Second || cfg.Hot.MaxStale != 4*time.Second || cfg.Hot.Mode != "observe" {
 		t.Errorf("got %v and %v", cfg.Redis, cfg.Hot)
 	}
 }

@@ -173,7 +173,9 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, key string) {
 	text, err := expand(n.Value, isURL, d.lookup)
 	if err != nil {
 		d.addAt(n.Line, key, err.Error())
-	} else if err := setScalar(v, text); err != nil && (isURL || mayHoldPassword(n.Value)) {
+		return
+	}
+	if err := setScalar(v, text); err != nil && (isURL || mayHoldPassword(n.Value)) {
 		d.addAt(n.Line, key, err.Error())
 	} else if err != nil {
 		d.addAt(n.Line, key, fmt.Sprintf("%.80q %v", n.Value, err))
@@ -200,26 +202,18 @@ func setScalar(v reflect.Value, text string) error {
 			return errors.New("must be true or false")
 		}
 		*target = at%2 == 1
-	default:
-		return setPlain(v, text)
-	}
-	return nil
-}
-
-func setPlain(v reflect.Value, text string) error {
-	switch {
-	case v.CanInt():
+	case *int, *int32:
 		n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, v.Type().Bits())
 		if err != nil {
 			return errors.New("must be a whole number")
 		}
 		v.SetInt(n)
-	case v.CanFloat():
+	case *float64:
 		n, err := strconv.ParseFloat(text, 64)
 		if err != nil || math.IsNaN(n) || math.IsInf(n, 0) {
 			return errors.New("must be a number")
 		}
-		v.SetFloat(n)
+		*target = n
 	default:
 		v.SetString(text)
 	}

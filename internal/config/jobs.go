@@ -11,12 +11,6 @@ import (
 	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
-// JobControl holds the top-level sections of job control.
-type JobControl struct {
-	Jobs   *Jobs            `yaml:"jobs"`
-	Shells map[string]Shell `yaml:"shells"`
-}
-
 // DefaultJobSystem is the value of jobs.system that is assumed.
 const DefaultJobSystem = "sidekiq"
 
@@ -132,11 +126,11 @@ func (c *Config) checkJobs(p *problems) {
 		addr string
 		db   int
 	}
-	owners := map[place]string{{RedisAddr(source), j.Database}: "the jobs' own Redis"}
+	owners := map[place]string{{redisAddr(source), j.Database}: "the jobs' own Redis"}
 	urls := c.jobDestinations()
 	for _, key := range slices.Sorted(maps.Keys(urls)) {
 		db, _ := database(urls[key])
-		at := place{RedisAddr(urls[key]), db}
+		at := place{redisAddr(urls[key]), db}
 		if other, taken := owners[at]; taken {
 			p.add(key, "is the same server and database as %s", other)
 		}

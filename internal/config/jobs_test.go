@@ -30,7 +30,7 @@ shells:
   buffer: {redis: "redis://127.0.0.1:7009/1"}
 `, nil)
 	if j := cfg.Jobs; j.MinPostpone != time.Minute || j.TenantWeights["42"] != 0.5 || j.Tenant["Billing::ReportJob"] != "cattr.tenant_id" || cfg.Shells["buffer"].Redis.IsZero() {
-		t.Errorf("%+v", cfg.JobControl)
+		t.Errorf("%+v", []any{cfg.Jobs, cfg.Shells})
 	}
 	mustParse(t, "redis: {shards: {a: 'h:1'}}\njobs: {quarantine: 'rediss://q'}\ntls: {redis: {server_name: q}}", nil)
 	mustParse(t, "redis: {sentinel: {name: m, addrs: ['h:1']}}\njobs: {system: sidekiq}", nil)

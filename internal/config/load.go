@@ -48,13 +48,13 @@ func ReadFile(what, path string, limit int64) (data []byte, _ error) {
 
 // parse is Load for a file's contents, with lookup as the environment.
 func parse(name string, data []byte, lookup func(string) (string, bool), adjust func(*Config) error) (*Config, error) {
-	root, mistake := readDocument(data)
-	// Reloading a file that a failed deploy left empty would turn observe into protect.
-	if mistake == nil && root == nil && name != "" {
-		mistake = &Mistake{Message: "the file holds no setting; write {} to mean the defaults"}
+	root, err := readDocument(name, data)
+	if err != nil {
+		return nil, err
 	}
-	if mistake != nil {
-		return nil, &Error{name, []Mistake{*mistake}}
+	// Reloading a file that a failed deploy left empty would turn observe into protect.
+	if root == nil && name != "" {
+		return nil, fileError(name, 0, "the file holds no setting; write {} to mean the defaults")
 	}
 	found := newFindings()
 	cfg := &Config{lines: found.lines}
@@ -80,9 +80,9 @@ func parse(name string, data []byte, lookup func(string) (string, bool), adjust 
 }
 
 // readDocument returns the root of the file's one document, or nil if it is empty.
-func readDocument(data []byte) (*yaml.Node, *Mistake) {
+func readDocument(name string, data []byte) (*yaml.Node, error) {
 	if len(data) > maxFile {
-		return nil, &Mistake{Message: "the file is over the limit of 1 MB"}
+		return nil, fileError(name, 0, "the file is over the limit of 1 MB")
 	}
 	var root *yaml.Node
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -91,10 +91,10 @@ func readDocument(data []byte) (*yaml.Node, *Mistake) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxMistake(err)
+			return nil, explainSyntax(name, err)
 		case doc.Content[0].ShortTag() == "!!null":
 		case root != nil:
-			return nil, &Mistake{Line: doc.Line, Message: "a second YAML document starts here; the file must hold one"}
+			return nil, fileError(name, doc.Line, "a second YAML document starts here; the file must hold one")
 		default:
 			root = doc.Content[0]
 		}
@@ -103,8 +103,8 @@ func readDocument(data []byte) (*yaml.Node, *Mistake) {
 
 var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 
-// syntaxMistake adds the usual cause to the parser's account.
-func syntaxMistake(err error) *Mistake {
+// explainSyntax adds the usual cause to the parser's account.
+func explainSyntax(name string, err error) error {
 	parts := syntaxError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
 	message := parts[2]
@@ -123,5 +123,5 @@ func syntaxMistake(err error) *Mistake {
 	case strings.Contains(message, "UTF-8"):
 		message += "; save the file as UTF-8"
 	}
-	return &Mistake{Line: line, Message: "not valid YAML: " + message}
+	return fileError(name, line, "not valid YAML: %s", message)
 }

@@ -46,6 +46,11 @@ func (e *Error) Error() string {
 	return strings.Join(lines, "\n")
 }
 
+// fileError is one mistake that is of no key. Its line may be 0.
+func fileError(file string, line int, format string, args ...any) error {
+	return &Error{file, []Mistake{{Line: line, Message: fmt.Sprintf(format, args...)}}}
+}
+
 // findings is what is known about one file.
 type findings struct {
 	lines    map[string]int

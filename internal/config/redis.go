@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/twemproxy"
 )
 
@@ -23,9 +24,9 @@ type Redis struct {
 	// Database is the one that clients start in.
 	Database int `yaml:"database"`
 	// Ring is that of --twemproxy-config.
-	Ring *twemproxy.Ring `yaml:"-"`
+	Ring *twemproxy.Ring
 	// PoolDatabase is that pool's redis_db, unless the file gives Database. twemproxy does not always use it.
-	PoolDatabase int `yaml:"-"`
+	PoolDatabase int
 	// Timeout is 0 for none.
 	Timeout time.Duration `yaml:"timeout"`
 }
@@ -54,8 +55,8 @@ func (r *Redis) usesTLS() bool {
 	return slices.ContainsFunc(urls, isRediss)
 }
 
-// RedisAddr returns the host and port of a Redis URL, in one spelling, or the path of its socket.
-func RedisAddr(u URL) string {
+// redisAddr returns the host and port of a Redis URL, in one spelling, or the path of its socket.
+func redisAddr(u URL) string {
 	parsed := u.Parsed()
 	if isSocket(u) {
 		return parsed.Path
@@ -68,14 +69,9 @@ func isSocket(u URL) bool { return u.Scheme() == "unix" && u.Parsed().Host == ""
 func isRediss(u URL) bool { return u.Scheme() == "rediss" }
 
 func (r *Redis) check(p *problems) {
-	var given []string
 	kinds := map[string]bool{"shards": len(r.Shards) > 0, "cluster": len(r.Cluster) > 0, "sentinel": r.Sentinel != nil}
-	for kind, set := range kinds {
-		if set || p.failed(kind) {
-			given = append(given, kind)
-		}
-	}
-	slices.Sort(given)
+	maps.DeleteFunc(kinds, func(kind string, set bool) bool { return !set && !p.failed(kind) })
+	given := slices.Sorted(maps.Keys(kinds))
 	if len(given) == 0 {
 		p.add("", "needs one of shards, cluster and sentinel")
 	} else if len(given) > 1 {
@@ -103,10 +99,10 @@ func (r *Redis) check(p *problems) {
 		if !isSocket(u) && !p.checkRedisURL(key, u) {
 			continue
 		}
-		if other, taken := owners[RedisAddr(u)]; taken {
+		if other, taken := owners[redisAddr(u)]; taken {
 			p.add(key, "is the same server as shard %s", other)
 		}
-		owners[RedisAddr(u)] = name
+		owners[redisAddr(u)] = name
 	}
 	for i, u := range r.Cluster {
 		p.checkRedisURL(item("cluster", i), u)
@@ -156,12 +152,6 @@ func (s *Sentinel) check(p *problems) {
 	}
 }
 
-// The values of hot.mode.
-const (
-	ModeProtect = "protect"
-	ModeObserve = "observe"
-)
-
 // Hot says which keys are hot and what is done about them.
 type Hot struct {
 	Mode      string        `yaml:"mode"`
@@ -177,11 +167,12 @@ type Hot struct {
 }
 
 func (h *Hot) setDefaults() {
-	*h = Hot{Mode: ModeProtect, Threshold: 1000, MaxStale: time.Second, CacheSize: 64 << 20, LeaseWait: time.Second}
+	h.Mode, h.Threshold, h.CacheSize = apiv1.ModeProtect, 1000, 64<<20
+	h.MaxStale, h.LeaseWait = time.Second, time.Second
 }
 
 func (h *Hot) check(p *problems) {
-	p.oneOf("mode", h.Mode, ModeProtect, ModeObserve)
+	p.oneOf("mode", h.Mode, apiv1.ModeProtect, apiv1.ModeObserve)
 	p.positive("max_stale", h.MaxStale)
 	p.positive("lease_wait", h.LeaseWait)
 	// Removing the last pattern to back out must not switch everything on.

@@ -54,7 +54,7 @@ func (c *Config) checkShells(p *problems) {
 		for i, shard := range c.Shells[name].Shards {
 			switch key := item(join("shells", name)+".shards", i); {
 			case p.failed("redis"):
-			case !c.hasShard(shard):
+			case c.Redis == nil || c.Redis.Standalone()[shard].IsZero():
 				p.add(key, "is not the name of a shard in the redis section")
 			case owners[shard] != "":
 				p.add(key, "is already in shell %s", owners[shard])
@@ -63,10 +63,6 @@ func (c *Config) checkShells(p *problems) {
 			}
 		}
 	}
-}
-
-func (c *Config) hasShard(name string) bool {
-	return c.Redis != nil && !c.Redis.Standalone()[name].IsZero()
 }
 
 // HAProxy says where the tenant-to-shell map goes.

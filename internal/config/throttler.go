@@ -10,20 +10,10 @@ import (
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
-// Throttler holds the throttler's top-level sections.
-type Throttler struct {
-	Stores map[string]Store `yaml:"stores" reload:"live"`
-	Freno  Freno            `yaml:"freno"`
-
-	// FrenoFile is the contents of --freno-config, and FrenoStores are the names of its clusters.
-	FrenoFile   []byte   `yaml:"-"`
-	FrenoStores []string `yaml:"-"`
-}
-
-func (t *Throttler) check(p *problems) {
-	for name := range t.Stores {
+func (c *Config) checkStoreNames(p *problems) {
+	for name := range c.Stores {
 		p.checkName(join("stores", name), name)
-		if slices.Contains(t.FrenoStores, name) {
+		if slices.Contains(c.FrenoStores, name) {
 			p.add(join("stores", name), "is also a cluster in Freno's configuration")
 		}
 	}

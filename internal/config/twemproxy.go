@@ -194,12 +194,12 @@ func ReadTwemproxy(path string, unsignedChar bool) (*Twemproxy, error) {
 }
 
 func parseTwemproxy(name string, data []byte, unsignedChar bool) (*Twemproxy, error) {
-	root, mistake := readDocument(data)
-	if mistake == nil && (root == nil || root.Kind != yaml.MappingNode || len(root.Content) == 0) {
-		mistake = &Mistake{Message: "the file holds no pool of twemproxy's"}
+	root, err := readDocument(name, data)
+	if err != nil {
+		return nil, err
 	}
-	if mistake != nil {
-		return nil, &Error{name, []Mistake{*mistake}}
+	if root == nil || root.Kind != yaml.MappingNode || len(root.Content) == 0 {
+		return nil, fileError(name, 0, "the file holds no pool of twemproxy's")
 	}
 	top := newFindings()
 	d := &decoder{findings: top}
@@ -211,7 +211,7 @@ func parseTwemproxy(name string, data []byte, unsignedChar bool) (*Twemproxy, er
 		return nil, &Error{name, top.sorted()}
 	}
 	if d.values >= maxValues {
-		return nil, &Error{name, []Mistake{{Message: fmt.Sprintf("the file has over %d values", maxValues)}}}
+		return nil, fileError(name, 0, "the file has over %d values", maxValues)
 	}
 	return file, nil
 }
@@ -295,7 +295,8 @@ func (t *Twemproxy) Choose(name string) (*Pool, error) {
 		return nil, err
 	}
 	if len(pools) > 1 {
-		return nil, t.errorf("the file has several pools; pick one of %s with --twemproxy-pool", namesOf(pools))
+		const several = "the file has several pools; pick one of %s with --twemproxy-pool"
+		return nil, fileError(t.File, 0, several, namesOf(pools))
 	}
 	if mistakes := pools[0].Mistakes; len(mistakes) > 0 {
 		return nil, &Error{t.File, mistakes}
@@ -312,17 +313,13 @@ func (t *Twemproxy) Candidates(name string) ([]*Pool, error) {
 	case len(pools) > 0:
 		return pools, nil
 	case name != "":
-		return nil, t.errorf("there is no pool %q; the file has %s", name, namesOf(t.Pools))
+		return nil, fileError(t.File, 0, "there is no pool %q; the file has %s", name, namesOf(t.Pools))
 	}
 	refused := &Error{File: t.File}
 	for _, pool := range t.Pools {
 		refused.Mistakes = append(refused.Mistakes, pool.Mistakes...)
 	}
 	return nil, refused
-}
-
-func (t *Twemproxy) errorf(format string, args ...any) error {
-	return &Error{t.File, []Mistake{{Message: fmt.Sprintf(format, args...)}}}
 }
 
 func namesOf(pools []*Pool) string {
@@ -361,7 +358,7 @@ func (c *Config) UsePool(pool *Pool) {
 // IsTwemproxy reports whether a file looks like twemproxy's: some section of it has servers, as none of Heatsink's has.
 func IsTwemproxy(path string) bool {
 	data, _ := readFile(path) // Whoever reads it next reports what is wrong.
-	root, _ := readDocument(data)
+	root, _ := readDocument(path, data)
 	if root == nil {
 		return false
 	}

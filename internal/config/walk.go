@@ -18,7 +18,7 @@ func settingsOf(section reflect.Value) map[string]setting {
 	settings := map[string]setting{}
 	for field, value := range section.Fields() {
 		switch key := field.Tag.Get("yaml"); key {
-		case "", "-":
+		case "":
 		case ",inline":
 			maps.Copy(settings, settingsOf(value))
 		default:
@@ -74,7 +74,7 @@ func checkAll(f *findings, v reflect.Value, key string) {
 		for field, value := range v.Fields() {
 			if name := field.Tag.Get("yaml"); name == ",inline" {
 				checkAll(f, value, key)
-			} else if name != "" && name != "-" {
+			} else if name != "" {
 				checkAll(f, value, join(key, name))
 			}
 		}

@@ -46,7 +46,11 @@ type Node struct {
 		TryJobRule(context.Context, apiv1.JobRule) ([]apiv1.JobLoad, error)
 		AddJobRule(ctx context.Context, actor string, req apiv1.JobRuleRequest) (apiv1.Intervention, error)
 	}
-	Queries   Queries
+	Queries interface {
+		SQLTop(ctx context.Context, store, by string) (apiv1.SQLTop, error)
+		SQLLoad(ctx context.Context, store, by string) (apiv1.SQLLoad, error)
+		TryCancelRule(context.Context, apiv1.CancelRule) (apiv1.SQLTrial, error)
+	}
 	Incidents interface {
 		Incidents(context.Context) (apiv1.Incidents, error)
 	}

@@ -1,18 +1,10 @@
 package dashboard
 
 import (
-	"context"
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
-
-// Queries is what the page can ask about the SQL stores.
-type Queries interface {
-	SQLTop(ctx context.Context, store, by string) (apiv1.SQLTop, error)
-	SQLLoad(ctx context.Context, store, by string) (apiv1.SQLLoad, error)
-	TryCancelRule(context.Context, apiv1.CancelRule) (apiv1.SQLTrial, error)
-}
 
 // A queriesPage is one SQL store.
 type queriesPage struct {

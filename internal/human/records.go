@@ -123,12 +123,8 @@ func Matches(loads []apiv1.JobLoad) string {
 		}
 		backlog, recent, held = backlog+l.Backlog, recent+l.Enqueued, held+l.Held
 	}
-	noun := "jobs"
-	if backlog == 1 {
-		noun = "job"
-	}
-	return fmt.Sprintf("%s%s %s in the queues now, %s held, and %s enqueued in the last minute",
-		about, humanize.Comma(backlog), noun, humanize.Comma(held), humanize.Comma(recent))
+	return fmt.Sprintf("%s%s in the queues now, %s held, and %s enqueued in the last minute",
+		about, Plural(backlog, "job"), humanize.Comma(held), humanize.Comma(recent))
 }
 
 // Wait words how long a load's oldest queued job has waited.

@@ -43,34 +43,31 @@ type Result struct {
 // A show is one run of the demo.
 type show struct {
 	Options
-	*stage
+	stage
 	end    time.Time
 	result Result
 
-	shortener *shortener
-	tenants   *tenants
-	workers   *workers
+	shortener shortener
+	tenants   tenants
+	workers   workers
 }
 
 // Run plays the demo for as long as opts says.
 func Run(ctx context.Context, opts Options) (Result, error) {
-	st, err := newStage(ctx, opts)
-	if err != nil {
+	s := &show{Options: opts}
+	defer s.close()
+	if err := s.set(ctx, opts); err != nil {
 		return Result{}, err
 	}
-	defer st.close()
-	s := &show{
-		Options: opts, stage: st,
-		shortener: &shortener{redis: st.dial(st.node.RedisAddr())},
-		tenants:   &tenants{redis: st.dial(st.node.RedisAddr())},
-		workers:   &workers{redis: st.dial(st.node.JobsAddr()), database: st.database},
-	}
+	s.shortener.redis = s.dial(s.node.RedisAddr())
+	s.tenants.redis = s.dial(s.node.RedisAddr())
+	s.workers.redis, s.workers.database = s.dial(s.node.JobsAddr()), s.database
 
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var node errgroup.Group
-	node.Go(func() error { return st.node.Run(serving) })
+	node.Go(func() error { return s.node.Run(serving) })
 	s.introduce()
-	err = s.play(ctx)
+	err := s.play(ctx)
 	stop()
 	if err := errors.Join(err, node.Wait()); err != nil {
 		return Result{}, err

@@ -51,17 +51,12 @@ type shard struct {
 	*miniredis.Miniredis
 }
 
-// newStage leaves it to the caller to run the node.
-func newStage(ctx context.Context, opts Options) (_ *stage, err error) {
-	s := &stage{database: &database{}}
-	defer func() {
-		if err != nil {
-			s.close()
-		}
-	}()
+// set leaves it to the caller to run the node, and to close the stage even if it fails.
+func (s *stage) set(ctx context.Context, opts Options) error {
+	s.database = &database{}
 	dir, err := os.MkdirTemp("", "heatsink-demo-")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	metrics := httptest.NewServer(s.database)
 	s.closers = append(s.closers, func() { _ = os.RemoveAll(dir) }, metrics.Close)
@@ -70,17 +65,18 @@ func newStage(ctx context.Context, opts Options) (_ *stage, err error) {
 	for _, name := range []string{"a", "b", "c", "d"} {
 		started, err := s.startRedis()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		s.shards, values = append(s.shards, shard{name, started}), append(values, started.Addr())
 	}
-	if s.queues, err = s.startRedis(); err != nil {
-		return nil, err
+	s.queues, err = s.startRedis()
+	if err != nil {
+		return err
 	}
 	file := filepath.Join(dir, "heatsink.yaml")
 	values = append(values, hotThreshold, metrics.URL, s.queues.Addr())
 	if err := os.WriteFile(file, fmt.Appendf(nil, settings, values...), 0o600); err != nil {
-		return nil, err
+		return err
 	}
 	cfg, err := config.Load(file, func(cfg *config.Config) error {
 		cfg.Listen = cmp.Or(opts.Listen, freeOrAny(cfg.Listen))
@@ -89,13 +85,14 @@ func newStage(ctx context.Context, opts Options) (_ *stage, err error) {
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if s.node, err = server.New(ctx, server.Options{Config: cfg, Logger: opts.Logger, Version: opts.Version}); err != nil {
-		return nil, err
+	s.node, err = server.New(ctx, server.Options{Config: cfg, Logger: opts.Logger, Version: opts.Version})
+	if err != nil {
+		return err
 	}
 	s.api, err = heatsink.NewClient(s.node.URL(), heatsink.Options{Token: cfg.Token.Reveal(), Actor: "demo"})
-	return s, err
+	return err
 }
 
 func (s *stage) startRedis() (*miniredis.Miniredis, error) {

@@ -77,7 +77,7 @@ func (h *hotPolicy) update(change func()) {
 
 	s := h.settings
 	policy := hotkey.Policy{
-		Observe: s.Mode == config.ModeObserve, Threshold: float64(s.Threshold),
+		Observe: s.Mode == apiv1.ModeObserve, Threshold: float64(s.Threshold),
 		MaxStale: s.MaxStale, CacheBytes: int64(s.CacheSize), LeaseWait: s.LeaseWait,
 		Allow: globs(s.Allow), Exclude: globs(s.Exclude), Strict: globs(s.Strict), Lease: globs(s.Lease),
 		Stale: globs(s.Stale), HotElsewhere: h.fleetKeys, Costly: h.costlyKeys,
