@@ -18,20 +18,13 @@ func (p *Policy) followAction(in *apiv1.Incident) {
 			link(in, e.Intervention)
 		}
 	}
-	a := in.Action
-	isAction := func(iv apiv1.Intervention) bool { return iv.ID == a.Intervention }
-	if a.InForce() && !slices.ContainsFunc(active, isAction) {
-		// An expiry may not have reached the history yet.
-		event, removed := find(p.ledger.History(), func(e apiv1.Event) bool {
-			return isAction(e.Intervention) && (e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced)
-		})
+	if a := in.Action; a.InForce() && !isAmong(*a, active) {
+		removal, removed := p.markEnded(a)
 		held := in.State == apiv1.IncidentContained
-		in.State, a.EndedAt, a.EndedBy = apiv1.IncidentOpen, p.sample.At, event.Actor
+		in.State = apiv1.IncidentOpen
 		switch {
 		case removed:
-			note(in, a.EndedAt, apiv1.StepUndone,
-				fmt.Sprintf("Intervention %s was %s by %s. Autopilot will not act again in this incident.",
-					a.Intervention, event.Action, event.Actor))
+			noteUndone(in, a.EndedAt, removal)
 		case held:
 			note(in, a.EndedAt, apiv1.StepExpired, fmt.Sprintf("Intervention %s expired.", a.Intervention))
 			p.end(in, "If the trouble returns, that is a new incident.")
@@ -46,6 +39,26 @@ func (p *Policy) followAction(in *apiv1.Incident) {
 	if ok && !in.Action.InForce() {
 		link(in, iv)
 	}
+}
+
+func isAmong(a apiv1.Action, active []apiv1.Intervention) bool {
+	return slices.ContainsFunc(active, func(iv apiv1.Intervention) bool { return iv.ID == a.Intervention })
+}
+
+// markEnded ends an action whose intervention has gone, and returns its removal unless it expired.
+func (p *Policy) markEnded(a *apiv1.Action) (removal apiv1.Event, removed bool) {
+	// An expiry may not have reached the history yet.
+	removal, removed = find(p.ledger.History(), func(e apiv1.Event) bool {
+		removes := e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced
+		return removes && e.Intervention.ID == a.Intervention
+	})
+	a.EndedAt, a.EndedBy = p.sample.At, removal.Actor
+	return removal, removed
+}
+
+func noteUndone(in *apiv1.Incident, at time.Time, removal apiv1.Event) {
+	const text = "Intervention %s was %s by %s. Autopilot will not act again in this incident."
+	note(in, at, apiv1.StepUndone, fmt.Sprintf(text, removal.Intervention.ID, removal.Action, removal.Actor))
 }
 
 func link(in *apiv1.Incident, iv apiv1.Intervention) {

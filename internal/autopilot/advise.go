@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/internal/jobrule"
 	"github.com/heatsink/heatsink/internal/sqlwatch"
 	"github.com/heatsink/heatsink/jobs"
@@ -90,7 +90,7 @@ func (p *Policy) adaptiveLimit(in apiv1.Incident) *Remedy {
 	if !hasTenants {
 		c.Tenant = ""
 	}
-	rule := jobs.Rule{Action: jobs.Limit, Class: exactly(c.Class), Tenant: c.Tenant, Adapt: in.Subject}
+	rule := jobs.Rule{Action: jobs.Limit, Class: apiv1.ExactClass(c.Class), Tenant: c.Tenant, Adapt: in.Subject}
 	for _, l := range p.sample.Limits {
 		shared := jobs.Job{Class: cmp.Or(c.Class, l.Class), Tenant: cmp.Or(c.Tenant, l.Tenant), Queue: l.Queue}
 		switch {
@@ -103,20 +103,11 @@ func (p *Policy) adaptiveLimit(in apiv1.Incident) *Remedy {
 	if p.inForce(jobrule.Request(rule)) {
 		return nil
 	}
-	flags := []Flag{{"class", rule.Class}, {"tenant", rule.Tenant}, {"adapt", rule.Adapt}}
-	if rule.Rate > 0 {
-		flags = append(flags, Flag{"rate", jobrule.Request(rule).Params["rate"]})
-	}
-	if rule.Concurrency > 0 {
-		flags = append(flags, Flag{"concurrency", strconv.Itoa(rule.Concurrency)})
-	}
 	whose := blame(subject{c.Class, c.Tenant}).culprit.Text
-	return &Remedy{
-		Request: jobrule.Request(rule), rule: new(jobrule.ToWire(rule)), lasting: true,
-		Text:    fmt.Sprintf("Limit %s to what store %s can bear", whose, in.Subject),
-		Effect:  "The rest are parked, and run later.",
-		Command: "heatsink jobs rule limit", Flags: flags,
-	}
+	r := jobRemedy(rule, fmt.Sprintf("Limit %s to what store %s can bear", whose, in.Subject), restParked)
+	r.flags += human.Flags("rate", r.Request.Params["rate"], "concurrency", r.Request.Params["concurrency"])
+	r.lasting = true
+	return r
 }
 
 // cancel returns the rule that ends what a party has begun, or nil if none would.
@@ -148,9 +139,8 @@ func (v *inside) cancel(c apiv1.Culprit, p party) *Remedy {
 	r := &Remedy{
 		Request: rule.Request(), Command: "heatsink sql rule cancel",
 		Text: fmt.Sprintf("Cancel the statements of %s once they have run for %s", v.describe(itself), after),
-		Flags: []Flag{
-			{"store", rule.Store}, {"job", rule.Job}, {"tenant", rule.Tenant}, {"query", rule.Query}, {"after", after},
-		},
+		flags: human.Flags(
+			"store", rule.Store, "job", rule.Job, "tenant", rule.Tenant, "query", rule.Query, "after", after),
 	}
 	if rule.Loops {
 		r.Command += " --loops"

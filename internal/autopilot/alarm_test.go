@@ -16,7 +16,7 @@ func TestASourcesOwnAlarmIsContainedByAnyKindOfIntervention(t *testing.T) {
 		Culprit: apiv1.Culprit{Text: "app backfill", Strong: true},
 		Remedy: &Remedy{
 			Request: apiv1.InterventionRequest{Kind: "deny", Target: "backfill"},
-			Text:    "Deny backfill", Command: "heatsink throttle deny", Arg: "backfill",
+			Text:    "Deny backfill", Command: "heatsink throttle deny", Args: []string{"backfill"},
 		},
 	}
 	play := func(seconds int, alarms ...Alarm) apiv1.Incident {

@@ -2,7 +2,6 @@ package autopilot
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,14 +32,7 @@ func keyOf(in apiv1.Incident) string {
 }
 
 // A book is the fleet's incidents.
-type book struct {
-	store *state.Store
-	table state.Table[entry]
-}
-
-func newBook(store *state.Store) book {
-	return book{store, state.NewTable[entry](store, "incidents", 1)}
-}
+type book struct{ table state.Table[entry] }
 
 // put returns the writes that store e in place of old, which is zero for a new incident.
 func (b book) put(old state.Record[entry], e entry) []state.Op {
@@ -67,27 +59,19 @@ func (b book) get(id string) (state.Record[entry], error) {
 	return state.Record[entry]{}, fmt.Errorf("%w %.64q", ErrNotFound, id)
 }
 
-// amend changes the latest version of an entry.
-func (b book) amend(ctx context.Context, id string, change func(*entry)) (e entry, err error) {
-	err = b.store.Update(ctx, func() ([]state.Op, error) {
-		old, err := b.get(id)
-		if err != nil {
-			return nil, err
-		}
-		e = old.Value
-		change(&e)
-		return b.put(old, e), nil
-	})
-	return e, err
-}
-
-// list returns the incidents that have not ended and then the others, each newest first.
-func (b book) list() []apiv1.Incident {
-	records, _ := b.table.List("") // those of a later version are left out
+// under returns the incidents whose keys have a prefix. Those of a later version are left out.
+func (b book) under(prefix string) []apiv1.Incident {
+	records, _ := b.table.List(prefix)
 	incidents := make([]apiv1.Incident, len(records))
 	for i, r := range records {
 		incidents[i] = r.Value.Incident
 	}
+	return incidents
+}
+
+// list returns the incidents that have not ended and then the others, each newest first.
+func (b book) list() []apiv1.Incident {
+	incidents := b.under("")
 	slices.SortFunc(incidents, func(a, b apiv1.Incident) int {
 		if a.EndedAt.IsZero() != b.EndedAt.IsZero() {
 			return a.EndedAt.Compare(b.EndedAt)

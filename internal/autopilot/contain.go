@@ -113,8 +113,7 @@ func (p *Policy) hurts(in apiv1.Incident) bool {
 		return true
 	}
 	if in.Kind == apiv1.IncidentStore {
-		_, over := p.gauge(in)
-		return over || in.Culprit != nil && in.Culprit.Strong && len(v.harms) > 0
+		return p.gauge(in).bad || in.Culprit != nil && in.Culprit.Strong && len(v.harms) > 0
 	}
 	return len(v.harms) > 0 ||
 		slices.ContainsFunc(p.sample.Signals, func(sig Signal) bool { return sig.Store == in.Subject && sig.Over() })
@@ -219,7 +218,7 @@ func (p *Policy) bestFinding(in apiv1.Incident) (f finding, found bool) {
 	}
 	// Lag comes of writes, which need not be the heaviest load.
 	innocent := func(s subject) bool {
-		now, _ := v.sum(party{class: exactly(s.class), tenant: s.tenant}.has)
+		now, _ := v.sum(party{class: apiv1.ExactClass(s.class), tenant: s.tenant}.has)
 		return cleared(in, s) || v.known && v.tagged() && now[useLoad] == 0
 	}
 	timely, ok := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, innocent)

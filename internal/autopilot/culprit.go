@@ -31,6 +31,14 @@ func noCulprit(why string) (f finding, found bool) {
 	return finding{evidence: []string{"No culprit: " + why}}, false
 }
 
+func (k Key) blame(evidence ...string) finding {
+	return finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name}, evidence: evidence}
+}
+
+func (t Tenant) blame(evidence ...string) finding {
+	return finding{culprit: apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name}, evidence: evidence}
+}
+
 // doubt keeps a finding from being acted on, unless the reason is empty.
 func (f *finding) doubt(reason string) {
 	if reason != "" {

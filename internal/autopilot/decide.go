@@ -21,7 +21,7 @@ func (p *Policy) decide(d *Decision, all []Decision) {
 		}
 		return
 	}
-	if _, bad := p.gauge(*in); !bad || !p.mayAct(*in) {
+	if !p.mayAct(*in) || !p.gauge(*in).bad {
 		return
 	}
 	objection := p.exemption(*in)

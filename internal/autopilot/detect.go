@@ -9,9 +9,6 @@ import (
 	"github.com/heatsink/heatsink/internal/apiv1"
 )
 
-// A shard is skewed from skewOpens times the median of the others, until it is under skewEnds times.
-const skewOpens, skewEnds = 3, 2
-
 func some(known []Decision, fits func(apiv1.Incident) bool) bool {
 	return slices.ContainsFunc(known, func(d Decision) bool { return fits(d.Incident) })
 }
@@ -73,13 +70,16 @@ func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 		}
 		if f, ok := p.tenants.findFlood(tenant, p.MinRate); ok {
 			in := p.open(t, f.summary, f.signal)
-			in.StartedAt = f.began()
+			in.StartedAt = f.began
 			p.name(&in, f.finding, true)
 			opened = append(opened, in)
 		}
 	}
 	return opened
 }
+
+// costlyKey is the cost from which the proxy takes a key for hot.
+const costlyKey = 0.05
 
 func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 	for _, k := range p.sample.HotKeys[:min(len(p.sample.HotKeys), maxOpen)] {
@@ -89,60 +89,24 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 		}
 		summary := fmt.Sprintf("Key %s on shard %s turned hot, with %s requests a second.",
 			k.Name, k.Shard, figure(k.Requests))
-		signal := apiv1.IncidentSignal{
-			Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2,
+		signal := apiv1.IncidentSignal{Name: "requests", Value: new(k.Requests), Threshold: k.Threshold / 2}
+		reaching := figure(k.Requests - k.Saved)
+		f := k.blame(fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reached Redis.",
+			figure(k.Threshold), reaching))
+		if k.Requests < k.Threshold && k.Cost >= costlyKey/2 {
+			const text = "Key %s on shard %s turned hot: its %s requests a second needed about %s of the time."
+			summary = fmt.Sprintf(text, k.Name, k.Shard, figure(k.Requests), percent(k.Cost))
+			signal = apiv1.IncidentSignal{Name: CostSignal, Value: new(k.Cost), Threshold: costlyKey / 2}
+			f = k.blame("A key is also hot if its reads are costly. " +
+				"Of this one's, " + reaching + " a second reached Redis.")
 		}
-		byCost := k.Requests < k.Threshold && k.Cost >= costlyKey/2
-		if byCost {
-			summary, signal = costlyKeyTrouble(k)
-		}
-		in := p.open(t, summary, signal)
-		f := finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name, Strong: true}}
-		f.evidence = []string{fmt.Sprintf("A key is hot from %s requests a second. Of this one's, %s reached Redis.",
-			figure(k.Threshold), figure(k.Requests-k.Saved))}
-		if byCost {
-			f.evidence[0] = fmt.Sprintf(
-				"A key is also hot if its reads are costly. Of this one's, %s a second reached Redis.",
-				figure(k.Requests-k.Saved))
-		}
+		f.culprit.Strong = true
 		if len(k.Actions) > 0 {
 			f.evidence = append(f.evidence, "At the proxy: "+strings.Join(k.Actions, ", ")+".")
 		}
+		in := p.open(t, summary, signal)
 		p.name(&in, f, true)
 		p.followHotKey(&in)
-		opened = append(opened, in)
-	}
-	return opened
-}
-
-func (p *Policy) skewedByRequests(shard string) bool {
-	load, median := skew(p.sample.Shards, shard)
-	return load >= max(p.MinRate, skewOpens*median)
-}
-
-func (p *Policy) skews(known []Decision) (opened []apiv1.Incident) {
-	for _, shard := range p.sample.Shards {
-		t := trouble{kind: apiv1.IncidentSkew, subject: shard.Name}
-		if !p.fresh(t, sustainedLonger, known) {
-			continue
-		}
-		load, median := skew(p.sample.Shards, shard.Name)
-		f, found := blameSkew(p.sample, shard.Name, load)
-		summary := fmt.Sprintf("Shard %s took %s requests a second, and the median of the others %s.",
-			shard.Name, figure(load), figure(median))
-		endsAt := max(p.MinRate/2, skewEnds*median)
-		signal := apiv1.IncidentSignal{Name: "requests", Value: new(load), Threshold: endsAt}
-		if !p.skewedByRequests(shard.Name) {
-			summary, signal, f, found = costlySkew(p.sample, shard.Name)
-		}
-		// One cause makes one incident.
-		if found && some(known, func(in apiv1.Incident) bool {
-			return in.Kind != apiv1.IncidentStore && in.Culprit != nil && in.Culprit.Text == f.culprit.Text
-		}) {
-			continue
-		}
-		in := p.open(t, summary, signal)
-		p.name(&in, f, found)
 		opened = append(opened, in)
 	}
 	return opened

@@ -17,12 +17,25 @@ const slowWait, slowTimes = 0.02, 5
 // waitSignal is what the incident of a flood that saturates a shard is watched by.
 const waitSignal = "shard_wait"
 
+// CostSignal is the signal of an incident that is about a share of a shard's time.
+const CostSignal = "cost"
+
+// minCost is the share of a shard's time under which no tenant floods and no shard is skewed, by cost.
+const minCost = 0.25
+
 // A flood is a tenant's surge that has taken over a shard.
 type flood struct {
 	finding
-	surge
+	began   time.Time
 	summary string
 	signal  apiv1.IncidentSignal
+}
+
+// newFlood begins a strong finding against a tenant, whose remedy is a cap.
+func newFlood(t Tenant, u surge, limit float64, unit string) flood {
+	f := flood{finding: t.blame(u.evidence(unit, "Everyone else")...), began: u.began()}
+	f.culprit.Strong, f.remedy = true, capOn(f.culprit, limit)
+	return f
 }
 
 // findFlood judges one tenant of the latest sample, by its requests and then by their cost.
@@ -74,69 +87,65 @@ func (h history) findRequestFlood(t Tenant, minRate float64) (flood, bool) {
 		return flood{}, false
 	}
 
-	f := flood{surge: u}
-	f.summary = fmt.Sprintf("Tenant %s flooded Redis with %s requests a second.", t.Name, figure(u.now))
-	f.culprit = apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name, Strong: true}
 	// Twice its usual rate leaves the tenant's ordinary traffic alone.
 	limit := round(max(2*u.usual, minRate/10))
-	f.remedy = capOn(f.culprit, limit)
+	f := newFlood(t, u, limit, "Requests")
+	f.summary = fmt.Sprintf("Tenant %s flooded Redis with %s requests a second.", t.Name, figure(u.now))
 	// It has ended at a rate above the cap, and well below the flood.
 	f.signal = apiv1.IncidentSignal{Name: "requests", Value: new(u.now), Threshold: round(max(1.4*limit, u.now/4))}
-	f.finding.evidence = append(u.evidence("Requests", "Everyone else"), fmt.Sprintf(
+	f.evidence = append(f.evidence, fmt.Sprintf(
 		"It has %s of shard %s, which takes %s requests a second, against %s usually.",
 		percent(t.Share), t.Shard, figure(latest.mean(shardRequests)), figure(baseline.mean(shardRequests))))
 
-	f.finding.doubt(u.doubt())
-	f.finding.doubt(baseline.doubt())
+	f.doubt(u.doubt())
+	f.doubt(baseline.doubt())
 	before := h.until(u.began()).baseline(s) // unlike the baseline, it has a rise in all traffic that came just before
 	asBefore := func(of func(frame) float64) bool { return latest.mean(of) < 1.5*before.peak(of) }
 	if saturated {
 		f.signal = apiv1.IncidentSignal{Name: waitSignal, Value: new(latest.mean(shardWait)), Threshold: slow}
-		f.finding.evidence = append(f.finding.evidence, fmt.Sprintf(
+		f.evidence = append(f.evidence, fmt.Sprintf(
 			"The shard is saturated: requests wait about %s ms, against %.0f usually.",
 			figure(1000*latest.mean(shardWait)), 1000*baseline.mean(shardWait)))
 	} else if asBefore(shardRequests) && asBefore(shardBytes) {
-		f.finding.doubt("The shard has done about as much before, without harm.")
+		f.doubt("The shard has done about as much before, without harm.")
 	}
 	if u.othersUsual == 0 {
-		f.finding.doubt("It has no neighbours to protect.")
+		f.doubt("It has no neighbours to protect.")
 	}
 	return f, true
 }
 
-// skew returns a shard's load over the median of the other shards'.
-func skew(shards []Shard, name string) (load, median float64) {
-	var rest []float64
-	for _, s := range shards {
-		if s.Name == name {
-			load = s.Requests
-		} else {
-			rest = append(rest, s.Requests)
-		}
+// findCostlyFlood judges one tenant of the latest sample by the time that its requests take, however few they are.
+func (h history) findCostlyFlood(t Tenant) (flood, bool) {
+	if t.Name == "" || t.CostlyShard == "" || t.Cost < minCost {
+		return flood{}, false
 	}
-	if len(rest) == 0 {
-		return load, load
-	}
-	slices.Sort(rest)
-	return load, rest[len(rest)/2]
-}
-
-// blameSkew names the key or tenant that is most of a shard's load. Moving it is for a person to decide.
-func blameSkew(s Sample, shard string, load float64) (finding, bool) {
-	if k, ok := find(s.HotKeys, func(k Key) bool { return k.Shard == shard && k.Requests-k.Saved >= load/2 }); ok {
-		return finding{
-			culprit:  apiv1.Culprit{Key: k.Name, Text: "key " + k.Name},
-			evidence: []string{fmt.Sprintf("It is %s of the shard's requests.", percent((k.Requests-k.Saved)/load))},
-		}, true
-	}
-	t, ok := find(s.Tenants, func(t Tenant) bool { return t.Name != "" && t.Shard == shard && t.Share >= 0.5 })
+	s := subject{tenant: t.Name}
+	u, baseline, ok := h.lastingSurge(s, busyMillis)
 	if !ok {
-		return noCulprit("no key or tenant is half of the shard's requests.")
+		return flood{}, false
 	}
-	return finding{
-		culprit: apiv1.Culprit{Tenant: t.Name, Text: "tenant " + t.Name},
-		evidence: []string{fmt.Sprintf(
-			"It is %s of the shard's requests. If that lasts, consider tenant move or tenant spread.",
-			percent(t.Share))},
-	}, true
+	under := func(f frame) bool { return own(s, busyMillis)(f) < max(1000*minCost, timesUsual*u.usual) }
+	if slices.ContainsFunc(u.frames[len(u.frames)-sustained:], under) {
+		return flood{}, false
+	}
+
+	// A cap counts requests, so it is the rate at which those of now would cost what is allowed.
+	allowed := max(2*u.usual/1000, minCost/4)
+	limit := round(max(1, t.Requests*allowed/t.Cost))
+	f := newFlood(t, u, limit, "Milliseconds of Redis's time")
+	f.summary = fmt.Sprintf("Tenant %s took about %s of the time of shard %s, with %s requests a second.",
+		t.Name, percent(t.Cost), t.CostlyShard, figure(t.Requests))
+	f.signal = apiv1.IncidentSignal{Name: CostSignal, Value: new(t.Cost), Threshold: round(max(2*allowed, t.Cost/4))}
+	f.doubt(baseline.doubt())
+	if u.growth(u.othersNow) >= 2 {
+		f.doubt(u.doubt())
+	}
+	if limit < baseline.mean(own(s, requests)) {
+		f.doubt("A cap would refuse its usual requests too. Blocking the costly command may be better.")
+	}
+	if u.othersUsual == 0 {
+		f.doubt("It has no neighbours to protect.")
+	}
+	return f, true
 }

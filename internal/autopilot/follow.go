@@ -1,9 +1,7 @@
 package autopilot
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -38,63 +36,31 @@ type course struct {
 	sinceCancel  int              // samples
 }
 
-// gauge returns an incident's signal now, and whether its trouble goes on.
-func (p *Policy) gauge(in apiv1.Incident) (value float64, bad bool) {
-	s := p.sample
-	if in.Signal.Name == CostSignal {
-		return gaugeCost(s, in)
-	}
-	switch in.Kind {
-	case apiv1.IncidentHotKey:
-		k, hot := find(s.HotKeys, func(k Key) bool { return k.Name == in.Subject })
-		// A remedy leaves the key hot, and keeps it from Redis.
-		return k.Requests, hot && (!in.Action.InForce() || k.Saved < enoughSaved*k.Requests)
-	case apiv1.IncidentSkew:
-		load, median := skew(s.Shards, in.Subject)
-		return load, load >= max(p.MinRate/2, skewEnds*median)
-	case apiv1.IncidentFlood:
-		// A cap always lowers the tenant's rate. Whether it helps shows in the shards.
-		if in.Signal.Name == waitSignal {
-			for _, shard := range s.Shards {
-				value = max(value, shard.Wait)
-			}
-			return value, value > in.Signal.Threshold
-		}
-		t, _ := find(s.Tenants, func(t Tenant) bool { return t.Name == in.Subject })
-		return t.Requests, t.Requests > in.Signal.Threshold
-	case apiv1.IncidentStore:
-		sig, _ := find(s.Signals, func(s Signal) bool { return s.Store == in.Subject && s.Name == in.Signal.Name })
-		return sig.Value, slices.ContainsFunc(s.Signals, func(sig Signal) bool { return covers(in, sig) })
-	}
-	a, raised := find(s.Alarms, func(a Alarm) bool { return a.trouble() == troubleOf(in) })
-	return *cmp.Or(a.Signal.Value, new(0.0)), raised
-}
-
 // follow brings an incident up to date with the sample.
 func (p *Policy) follow(in apiv1.Incident, c *course) apiv1.Incident {
 	p.gather(&in)
-	value, bad := p.gauge(in)
-	if bad {
+	now := p.gauge(in)
+	if now.bad {
 		c.calm, c.bad = 0, c.bad+1
 	} else {
 		c.calm, c.bad = c.calm+1, 0
 	}
-	c.peak = max(c.peak, value)
+	c.peak = max(c.peak, now.value)
 	p.followAction(&in)
 	switch {
 	case in.State == apiv1.IncidentEnded:
 	case heldByPerson(in) && p.sample.At.Sub(in.Action.At) >= longest:
 		p.end(&in, fmt.Sprintf("Intervention %s has lasted an hour, and stays in force.", in.Action.Intervention))
 	case in.Action.InForce():
-		p.watch(&in, c, value)
+		p.watch(&in, c, now.value)
 	case in.Action != nil && p.sample.At.Sub(in.Action.EndedAt) < afterUndo:
 	case c.calm >= calmToEnd:
 		p.end(&in, "It is over.")
 	case p.usualByNow(in):
 		p.end(&in, "It has lasted an hour, and is now taken as usual.")
-	case bad && in.Kind == apiv1.IncidentHotKey:
+	case now.bad && in.Kind == apiv1.IncidentHotKey:
 		p.followHotKey(&in)
-	case bad && in.Action == nil && (in.Culprit == nil || !in.Culprit.Strong):
+	case now.bad && in.Action == nil && (in.Culprit == nil || !in.Culprit.Strong):
 		p.lookAgain(&in)
 	}
 	return in

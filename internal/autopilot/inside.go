@@ -66,7 +66,7 @@ func (s accused) has(w sqlwatch.Who) bool {
 }
 
 func accusedOf(c apiv1.Culprit) accused {
-	itsJobs := party{class: exactly(c.Class), tenant: c.Tenant}
+	itsJobs := party{class: apiv1.ExactClass(c.Class), tenant: c.Tenant}
 	switch {
 	case c.App == "" && c.Query == "":
 		return accused{party: itsJobs}

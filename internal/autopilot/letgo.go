@@ -38,7 +38,7 @@ func (p *Policy) followActions(in *apiv1.Incident, c *course) {
 	active := p.ledger.Active()
 	var kept []apiv1.Action
 	for _, a := range actionsOf(*in) {
-		if slices.ContainsFunc(active, func(iv apiv1.Intervention) bool { return iv.ID == a.Intervention }) {
+		if isAmong(a, active) {
 			kept = append(kept, a)
 			continue
 		}
@@ -67,21 +67,14 @@ func (p *Policy) followActions(in *apiv1.Incident, c *course) {
 }
 
 func (p *Policy) noteEnd(in *apiv1.Incident, a *apiv1.Action) {
-	// An expiry may not have reached the history yet.
-	event, removed := find(p.ledger.History(), func(e apiv1.Event) bool {
-		removal := e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced
-		return removal && e.Intervention.ID == a.Intervention
-	})
-	a.EndedAt, a.EndedBy = p.sample.At, event.Actor
+	removal, removed := p.markEnded(a)
 	switch {
 	case !removed:
 		note(in, a.EndedAt, apiv1.StepExpired, fmt.Sprintf("Intervention %s expired.", a.Intervention))
-	case event.Actor == apiv1.AutopilotActor:
+	case removal.Actor == apiv1.AutopilotActor:
 		note(in, a.EndedAt, apiv1.StepReleased, fmt.Sprintf("Autopilot has let go of intervention %s.", a.Intervention))
 	default:
-		note(in, a.EndedAt, apiv1.StepUndone,
-			fmt.Sprintf("Intervention %s was %s by %s. Autopilot will not act again in this incident.",
-				a.Intervention, event.Action, event.Actor))
+		noteUndone(in, a.EndedAt, removal)
 	}
 }
 
@@ -153,7 +146,7 @@ func (p *Policy) disproved(in apiv1.Incident, c *course) bool {
 		return false
 	}
 	// Lag goes on rising while a replica works through what it already has, so a fall is help too.
-	value, _ := p.gauge(in)
+	value := p.gauge(in).value
 	c.peak = max(c.peak, value)
 	patience := p.Watch
 	if value < 0.8*c.peak {
@@ -166,7 +159,7 @@ func (p *Policy) disproved(in apiv1.Incident, c *course) bool {
 func (p *Policy) releasable(in apiv1.Incident, c *course) (ids []string) {
 	actions := actionsOf(in)
 	limited := in.Culprit != nil && slices.ContainsFunc(p.sample.Limits, func(l Limit) bool {
-		return l.Adapt != "" && l.Class == exactly(in.Culprit.Class) && p.sample.Matched[l.ID] > 0
+		return l.Adapt != "" && l.Class == apiv1.ExactClass(in.Culprit.Class) && p.sample.Matched[l.ID] > 0
 	})
 	// A node that has just begun to follow the incident does not know when the last cancel was.
 	retried := c.sinceCancel >= retriesReturn || c.cancelled == nil && !noted(in, apiv1.StepReleased)
@@ -215,7 +208,7 @@ func (p *Policy) warnIfBehind(in *apiv1.Incident) {
 		if min(l.Oldest, p.sample.At.Sub(a.At)) >= due {
 			note(in, p.sample.At, apiv1.StepBehind, fmt.Sprintf(
 				"Intervention %s holds %d jobs, the oldest for %s, and lets them run %s. Their cause needs a person.",
-				l.ID, l.Held, span(l.Oldest.Round(time.Second)), l.Pace))
+				l.ID, l.Held, span(l.Oldest.Round(time.Second)), PaceText(l.Pace)))
 		}
 	}
 }

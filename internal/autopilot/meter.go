@@ -49,63 +49,44 @@ func (m *Meter) Observe(j jobs.Job, started bool) {
 
 // SumJobs adds up several nodes' counts. It tells the busiest tenants apart, and leaves the rest to their classes.
 func SumJobs(nodes [][]Jobs) []Jobs {
-	sums := jobSums{}
-	sums.add(slices.Concat(nodes...)...)
-	rows := sums.list()
+	rows := MergeJobs(nodes...)
 	slices.SortStableFunc(rows, func(a, b Jobs) int { return cmp.Compare(b.Enqueued+b.Started, a.Enqueued+a.Started) })
-	clear(sums)
-	for i, row := range rows {
-		if i >= maxListed {
-			row.Tenant = ""
-		}
-		sums.add(row)
+	for i := maxListed; i < len(rows); i++ {
+		rows[i].Tenant = ""
 	}
-	return sums.list()
+	return MergeJobs(rows)
 }
 
-// MergeJobs adds up the rows of each class and tenant.
+// MergeJobs adds up the rows of each class and tenant. It leaves out what is no more than an error of rounding.
 func MergeJobs(lists ...[]Jobs) []Jobs {
-	sums := jobSums{}
+	sums := map[subject]Jobs{}
 	for _, j := range slices.Concat(lists...) {
-		j.Class, j.Tenant = clip(j.Class), clip(j.Tenant)
-		sums.add(j)
-	}
-	return sums.list()
-}
-
-// Read returns the counts of the last second.
-func (m *Meter) Read() []Jobs {
-	summary, sums := m.tracker.Summary(time.Now()), jobSums{}
-	for _, class := range summary.Shards {
-		sums.add(Jobs{Class: class.Name, Started: class.Reads, Enqueued: class.Writes})
-	}
-	for _, k := range summary.Keys[:min(len(summary.Keys), maxListed)] {
-		if tenant := strings.TrimPrefix(k.Key, k.Shard+"\x00"); tenant != "" {
-			sums.add(Jobs{Class: k.Shard, Tenant: tenant, Started: k.Reads, Enqueued: k.Writes})
-			sums.add(Jobs{Class: k.Shard, Started: -k.Reads, Enqueued: -k.Writes})
-		}
-	}
-	return sums.list()
-}
-
-type jobSums map[subject]Jobs
-
-func (sums jobSums) add(all ...Jobs) {
-	for _, j := range all {
 		// Names cross to other nodes as JSON, which would do this to only some of them.
-		s := subject{strings.ToValidUTF8(j.Class, "\uFFFD"), strings.ToValidUTF8(j.Tenant, "\uFFFD")}
+		s := subject{strings.ToValidUTF8(clip(j.Class), "\uFFFD"), strings.ToValidUTF8(clip(j.Tenant), "\uFFFD")}
 		sum := sums[s]
 		sums[s] = Jobs{
 			Class: s.class, Tenant: s.tenant, Waiting: sum.Waiting + j.Waiting,
 			Enqueued: sum.Enqueued + j.Enqueued, Started: sum.Started + j.Started, Running: sum.Running + j.Running,
 		}
 	}
-}
-
-// list leaves out what is no more than an error of rounding.
-func (sums jobSums) list() []Jobs {
-	list := slices.SortedFunc(maps.Values(sums), func(a, b Jobs) int {
+	rows := slices.SortedFunc(maps.Values(sums), func(a, b Jobs) int {
 		return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant))
 	})
-	return slices.DeleteFunc(list, func(j Jobs) bool { return j.Enqueued+j.Started+j.Running+j.Waiting < 0.01 })
+	return slices.DeleteFunc(rows, func(j Jobs) bool { return j.Enqueued+j.Started+j.Running+j.Waiting < 0.01 })
+}
+
+// Read returns the counts of the last second.
+func (m *Meter) Read() []Jobs {
+	var rows []Jobs
+	summary := m.tracker.Summary(time.Now())
+	for _, class := range summary.Shards {
+		rows = append(rows, Jobs{Class: class.Name, Started: class.Reads, Enqueued: class.Writes})
+	}
+	for _, k := range summary.Keys[:min(len(summary.Keys), maxListed)] {
+		if tenant := strings.TrimPrefix(k.Key, k.Shard+"\x00"); tenant != "" {
+			rows = append(rows, Jobs{Class: k.Shard, Tenant: tenant, Started: k.Reads, Enqueued: k.Writes})
+			rows = append(rows, Jobs{Class: k.Shard, Started: -k.Reads, Enqueued: -k.Writes})
+		}
+	}
+	return MergeJobs(rows)
 }

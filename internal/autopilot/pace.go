@@ -101,7 +101,7 @@ func (g *governor) next(pace Pace, r reading) Pace {
 	if g.long > 0 {
 		pace.Concurrency = int(g.budget)
 	}
-	return Pace{max(pace.Rate, slowest), pace.Concurrency}
+	return Pace{Rate: max(pace.Rate, slowest), Concurrency: pace.Concurrency}
 }
 
 func (g *governor) cut(r reading) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/control/state"
@@ -53,7 +54,8 @@ type Pilot struct {
 func New(opts Options) *Pilot {
 	newID := func() string { return strings.ToLower(rand.Text()[:8]) }
 	return &Pilot{
-		opts: opts, book: newBook(opts.Store), lease: fleet.NewLease(opts.Store, "live/autopilot", opts.Node),
+		opts: opts, book: book{state.NewTable[entry](opts.Store, "incidents", 1)},
+		lease:  fleet.NewLease(opts.Store, "live/autopilot", opts.Node),
 		policy: NewPolicy(Settings{}, opts.Interventions, newID),
 	}
 }
@@ -66,17 +68,12 @@ func (p *Pilot) Leads() bool { return p.lease.Held() }
 
 // Run takes a sample each second, until ctx ends.
 func (p *Pilot) Run(ctx context.Context) {
-	for tick := time.Tick(time.Second); ; {
-		select {
-		case <-tick:
-			p.step(ctx)
-		case <-ctx.Done():
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-			defer cancel()
-			p.lease.Resign(ctx)
-			return
-		}
+	for range clock.Ticks(ctx, time.Second) {
+		p.step(ctx)
 	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	p.lease.Resign(ctx)
 }
 
 func (p *Pilot) step(ctx context.Context) {
@@ -177,16 +174,22 @@ func (p *Pilot) log(in apiv1.Incident, from int) {
 	}
 }
 
-func (p *Pilot) amend(ctx context.Context, id string, change func(*apiv1.Incident)) (apiv1.Incident, error) {
+// amend changes the latest version of an incident.
+func (p *Pilot) amend(ctx context.Context, id string, change func(*apiv1.Incident)) (in apiv1.Incident, _ error) {
 	var before int
-	e, err := p.book.amend(ctx, id, func(e *entry) {
-		before = len(e.Incident.Timeline)
-		change(&e.Incident)
+	err := p.opts.Store.Update(ctx, func() ([]state.Op, error) {
+		old, err := p.book.get(id)
+		if err != nil {
+			return nil, err
+		}
+		in, before = old.Value.Incident, len(old.Value.Incident.Timeline)
+		change(&in)
+		return p.book.put(old, entry{in}), nil
 	})
 	if err == nil {
-		p.log(e.Incident, before)
+		p.log(in, before)
 	}
-	return e.Incident, err
+	return in, err
 }
 
 // apply acts first and records second. If the node dies in between, the policy finds the intervention.
@@ -269,11 +272,4 @@ func (p *Pilot) Incidents() apiv1.Incidents {
 }
 
 // Current returns the incidents that have not ended.
-func (p *Pilot) Current() []apiv1.Incident {
-	var current []apiv1.Incident
-	records, _ := p.book.table.List(openKeys) // step reports those that cannot be read
-	for _, r := range records {
-		current = append(current, r.Value.Incident)
-	}
-	return current
-}
+func (p *Pilot) Current() []apiv1.Incident { return p.book.under(openKeys) }

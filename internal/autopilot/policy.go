@@ -141,8 +141,7 @@ func (p *Policy) learn(s Sample, open []apiv1.Incident) {
 		mark(trouble{kind: apiv1.IncidentHotKey, subject: k.Name})
 	}
 	for _, shard := range s.Shards {
-		cost, usual := costSkew(s.Shards, shard.Name)
-		if p.skewedByRequests(shard.Name) || cost >= max(minCost, skewOpens*usual) {
+		if p.skewOf(shard.Name, false).opens() || p.skewOf(shard.Name, true).opens() {
 			mark(trouble{kind: apiv1.IncidentSkew, subject: shard.Name})
 		}
 	}

@@ -10,27 +10,16 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/jobengine"
+	"github.com/heatsink/heatsink/jobs"
 )
 
-// A Queue is a list of jobs that workers take in order, and in which jobs linger.
-type Queue struct {
-	Name  string
-	Fair  bool    // a fair rule is in force, and has yet to take these jobs in
-	Drain float64 // jobs that leave it in a second
-	Kinds []Queued
-}
-
-// Queued is the jobs of one class and tenant in a Queue.
-type Queued struct {
-	Class, Tenant string
-	// Count is how many there are, and Older how many of them are in the queue's older half.
-	Count, Older float64
-	// Usual is how many were enqueued in a time before jobs began to linger, the same time for each kind.
-	Usual float64
-	// The first of them has waited this long, and has so many jobs ahead of it.
-	Waited time.Duration
-	Ahead  float64
-}
+type (
+	// A Queue is a list of jobs that workers take in order.
+	Queue = jobengine.QueueState
+	// Queued is the jobs of one class and tenant in a Queue.
+	Queued = jobengine.Waiting
+)
 
 const (
 	// Others suffer once one of their jobs has waited for waitedLong, and will have for floodWait by its turn.
@@ -67,7 +56,7 @@ func (f *QueueFloods) Judge(queues []Queue) (alarms []Alarm) {
 			continue
 		}
 		for _, byClass := range []bool{false, true} {
-			s := q.suspect(byClass)
+			s := suspectIn(q, byClass)
 			if s.floods(goesOn && s.subject == before) {
 				blamed[q.Name], alarms = s.subject, append(alarms, s.alarm(q.Name, f.Direct))
 				break
@@ -88,20 +77,14 @@ type suspect struct {
 	waited, wait time.Duration
 }
 
-// lane is who takes turns under a fair rule.
-func (k Queued) lane() subject {
-	if k.Tenant != "" {
-		return subject{tenant: k.Tenant}
-	}
-	return subject{class: k.Class}
+// laneOf is who takes turns under a fair rule.
+func laneOf(k Queued) subject {
+	lane := jobengine.LaneOf(jobs.Job{Class: k.Class, Tenant: k.Tenant})
+	return subject{lane.Class, lane.Tenant}
 }
 
-func (k *Queued) add(more Queued) {
-	k.Count, k.Older, k.Usual = k.Count+more.Count, k.Older+more.Older, k.Usual+more.Usual
-}
-
-func (q Queue) suspect(byClass bool) suspect {
-	s, of := suspect{least: floodShare}, Queued.lane
+func suspectIn(q Queue, byClass bool) suspect {
+	s, of := suspect{least: floodShare}, laneOf
 	if byClass {
 		s.least, of = classShare, func(k Queued) subject { return subject{class: k.Class} }
 	}
@@ -116,15 +99,14 @@ func (q Queue) suspect(byClass bool) suspect {
 	s.subject, s.next = ranked[0], counts[ranked[1]]
 	flooded := map[subject]bool{}
 	for _, k := range q.Kinds {
+		sum := &s.rest
 		if of(k) == s.subject {
-			s.own.add(k)
-			flooded[k.lane()] = true
-		} else {
-			s.rest.add(k)
+			sum, flooded[laneOf(k)] = &s.own, true
 		}
+		sum.Count, sum.Older, sum.Usual = sum.Count+k.Count, sum.Older+k.Older, sum.Usual+k.Usual
 	}
 	for _, k := range q.Kinds {
-		if !flooded[k.lane()] {
+		if !flooded[laneOf(k)] {
 			const slowest = 0.01 // jobs a second
 			remains := time.Duration(min(k.Ahead/max(q.Drain, slowest), 1e6) * float64(time.Second))
 			s.waited, s.wait = max(s.waited, k.Waited), max(s.wait, k.Waited+remains)
@@ -150,7 +132,6 @@ func (s suspect) alarm(queue string, direct bool) Alarm {
 		c.Class, c.Text = s.class, "class "+s.class
 	}
 	count := humanize.Comma(int64(round(s.own.Count)))
-	rule := &apiv1.JobRule{Action: "fair", Queue: queue}
 	a := Alarm{
 		Kind: apiv1.IncidentQueueFlood, Subject: queue, Culprit: c,
 		Summary: fmt.Sprintf("Others' jobs in queue %s waited behind about %s of %s.", queue, count, c.Text),
@@ -162,12 +143,8 @@ func (s suspect) alarm(queue string, direct bool) Alarm {
 			fmt.Sprintf("Another's job has waited %s. At the workers' pace, others will wait up to %s.",
 				span(s.waited.Round(time.Second)), span(s.wait.Round(time.Second))),
 		},
-		Remedy: &Remedy{
-			Request: requestOf(apiv1.Suggestion{JobRule: rule}), rule: rule,
-			Text:    fmt.Sprintf("Share the workers of queue %s fairly", queue),
-			Effect:  "Tenants take turns, and no worker is left idle.",
-			Command: "heatsink jobs rule fair", Flags: []Flag{{"queue", queue}},
-		},
+		Remedy: jobRemedy(jobs.Rule{Action: jobs.Fair, Queue: queue},
+			"Share the workers of queue "+queue+" fairly", "Tenants take turns, and no worker is left idle."),
 	}
 	if direct {
 		a.Evidence = append(a.Evidence, "This is left to a person, because jobs do not pass through Heatsink: "+

@@ -6,7 +6,9 @@ import (
 	"strconv"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/human"
 	"github.com/heatsink/heatsink/internal/jobrule"
+	"github.com/heatsink/heatsink/jobs"
 )
 
 // A Remedy is any intervention request, with the words to suggest it in. Autopilot adds its length and its incident.
@@ -14,9 +16,10 @@ type Remedy struct {
 	Request apiv1.InterventionRequest
 	// Text is the start of a sentence, such as "Cap tenant acme at 200 requests a second". Effect may follow it.
 	Text, Effect string
-	// The command that makes the same request. Arguments and flags that are empty are left out.
-	Command, Arg, SecondArg string
-	Flags                   []Flag
+	// The command that makes the same request. Its flags are as [human.Flags] writes them.
+	Command string
+	Args    []string
+	flags   string
 
 	// lasting leaves out the expiry, which would let all that is held go at once.
 	lasting bool
@@ -26,32 +29,38 @@ type Remedy struct {
 	cap  *apiv1.SuggestedCap
 }
 
-// Flag is one flag of a command, without its dashes.
-type Flag struct{ Name, Value string }
-
 func capOn(c apiv1.Culprit, rate float64) *Remedy {
 	capped := &apiv1.SuggestedCap{Tenant: c.Tenant, Rate: rate}
 	return &Remedy{
 		Request: requestOf(apiv1.Suggestion{Cap: capped}), cap: capped,
 		Text:    fmt.Sprintf("Cap %s at %s requests a second", c.Text, figure(rate)),
-		Command: "heatsink tenant cap", Arg: c.Tenant, Flags: []Flag{{"rate", figure(rate) + "/s"}},
+		Command: "heatsink tenant cap", Args: []string{c.Tenant}, flags: human.Flags("rate", figure(rate)+"/s"),
 	}
 }
 
+// jobRemedy puts a rule in force. The flags for a limit's rate and concurrency are the caller's to add.
+func jobRemedy(rule jobs.Rule, text, effect string) *Remedy {
+	return &Remedy{
+		Request: jobrule.Request(rule), rule: new(jobrule.ToWire(rule)), Text: text, Effect: effect,
+		Command: "heatsink jobs rule " + string(rule.Action),
+		flags:   human.Flags("class", rule.Class, "tenant", rule.Tenant, "queue", rule.Queue, "adapt", rule.Adapt),
+	}
+}
+
+const restParked = "The rest are parked, and run later."
+
 // limitOn takes a rate or a concurrency.
 func limitOn(c apiv1.Culprit, rate float64, concurrency int) *Remedy {
-	rule := &apiv1.JobRule{
-		Action: "limit", Class: exactly(c.Class), Tenant: c.Tenant, Rate: rate, Concurrency: concurrency,
+	rule := jobs.Rule{
+		Action: jobs.Limit, Class: apiv1.ExactClass(c.Class), Tenant: c.Tenant, Rate: rate, Concurrency: concurrency,
 	}
-	limit, flag := figure(rate)+" a second", Flag{"rate", figure(rate) + "/s"}
+	limit, flag := figure(rate)+" a second", human.Flags("rate", figure(rate)+"/s")
 	if concurrency > 0 {
-		limit, flag = fmt.Sprint(concurrency, " at a time"), Flag{"concurrency", strconv.Itoa(concurrency)}
+		limit, flag = fmt.Sprint(concurrency, " at a time"), human.Flags("concurrency", strconv.Itoa(concurrency))
 	}
-	return &Remedy{
-		Request: requestOf(apiv1.Suggestion{JobRule: rule}), rule: rule,
-		Text: fmt.Sprintf("Limit %s to %s", c.Text, limit), Effect: "The rest are parked, and run later.",
-		Command: "heatsink jobs rule limit", Flags: []Flag{{"class", rule.Class}, {"tenant", rule.Tenant}, flag},
-	}
+	r := jobRemedy(rule, fmt.Sprintf("Limit %s to %s", c.Text, limit), restParked)
+	r.flags += flag
+	return r
 }
 
 // requestOf returns a suggestion's request. One in the first stored format has only its cap or its rule.

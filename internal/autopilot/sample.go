@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/sqlwatch"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -116,12 +117,10 @@ type Limit struct {
 }
 
 // A Pace is what an adaptive limit allows for now: a rate, and for long jobs a concurrency too.
-type Pace struct {
-	Rate        float64 `json:"rate"`
-	Concurrency int     `json:"concurrency,omitempty"`
-}
+type Pace = jobengine.Pace
 
-func (p Pace) String() string {
+// PaceText words a pace, and is empty for none.
+func PaceText(p Pace) string {
 	switch {
 	case p.Concurrency > 0:
 		return fmt.Sprint(p.Concurrency, " at a time")

@@ -2,7 +2,6 @@ package autopilot
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,39 +68,22 @@ func suggest(id string, f finding, lasts time.Duration) *apiv1.Suggestion {
 	req.Incident, req.Reason, req.ForSeconds = id, reason(id), lasts.Seconds()
 	return &apiv1.Suggestion{
 		Text:    strings.TrimSpace(text + ". " + strings.TrimSpace(r.Effect)),
-		Command: r.commandLine(Flag{"for", expiry}, Flag{"reason", req.Reason}),
+		Command: r.commandLine(human.Flags("for", expiry, "reason", req.Reason)),
 		Request: &req, JobRule: r.rule, Cap: r.cap, ForSeconds: req.ForSeconds,
 	}
 }
 
-// commandLine is the remedy for a shell. A value that starts with a dash must not be taken for a flag.
-func (r *Remedy) commandLine(more ...Flag) string {
-	var flags []string
-	for _, flag := range slices.Concat(r.Flags, more) {
-		if strings.HasPrefix(flag.Value, "-") {
-			flags = append(flags, "--"+flag.Name+"="+human.ShellWord(flag.Value))
-		} else if flag.Value != "" {
-			flags = append(flags, "--"+flag.Name, human.ShellWord(flag.Value))
-		}
+// commandLine is the remedy for a shell. An argument that starts with a dash must not be taken for a flag.
+func (r *Remedy) commandLine(moreFlags string) string {
+	var args string
+	for _, arg := range r.Args {
+		args += " " + human.ShellWord(arg)
 	}
-	var args []string
-	for _, arg := range []string{r.Arg, r.SecondArg} {
-		if arg != "" {
-			args = append(args, human.ShellWord(arg))
-		}
+	if slices.ContainsFunc(r.Args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
+		return r.Command + r.flags + moreFlags + " --" + args
 	}
-	if strings.HasPrefix(r.Arg, "-") || strings.HasPrefix(r.SecondArg, "-") {
-		flags = slices.Concat(flags, []string{"--"}, args)
-	} else {
-		flags = append(args, flags...)
-	}
-	return r.Command + " " + strings.Join(flags, " ")
+	return r.Command + args + r.flags + moreFlags
 }
-
-var patternByte = regexp.MustCompile(`[*?[\\]`)
-
-// exactly returns the pattern that matches one class.
-func exactly(class string) string { return patternByte.ReplaceAllString(class, `\$0`) }
 
 // round keeps two significant digits.
 func round(x float64) float64 {

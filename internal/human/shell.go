@@ -3,6 +3,7 @@ package human
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -28,4 +29,17 @@ func ShellWord(s string) string {
 		}
 	}
 	return "$'" + word.String() + "'"
+}
+
+// Flags writes pairs of a name and a value for a shell, each after a space. It leaves out those with no value.
+func Flags(pairs ...string) (text string) {
+	for pair := range slices.Chunk(pairs, 2) {
+		switch name, value := pair[0], pair[1]; {
+		case strings.HasPrefix(value, "-"): // It must not be taken for a flag itself.
+			text += " --" + name + "=" + ShellWord(value)
+		case value != "":
+			text += " --" + name + " " + ShellWord(value)
+		}
+	}
+	return text
 }

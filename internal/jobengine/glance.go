@@ -126,7 +126,7 @@ func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
 		if err != nil {
 			return nil, err
 		}
-		t.addTo(all, l.Queue, time.Time{})
+		t.addTo(all, l.Name, time.Time{})
 	}
 	err = e.glanceLanes(ctx, all)
 	loads := make([]Load, 0, len(all))

@@ -17,7 +17,7 @@ var watchLua string
 
 // A QueueState is one list of a queue, as of the last second.
 type QueueState struct {
-	Queue string
+	Name string // the queue's
 	// Depth counts the jobs that wait, and Wait is how long the oldest has.
 	Depth int
 	Wait  time.Duration
@@ -28,18 +28,18 @@ type QueueState struct {
 	Drain float64 // jobs that leave it in a second
 	// Kinds are those that it has, as estimated from a sample.
 	Kinds []Waiting
-	// Usual counts the enqueues of the minute before jobs began to linger, by class and tenant.
-	Usual map[jobs.Job]float64
 }
 
 // Waiting is the jobs of one class and tenant in a list.
 type Waiting struct {
-	Job jobs.Job
+	Class, Tenant string
 	// Count is how many there are, and Older how many of them are in the list's older half.
 	Count, Older float64
+	// Usual is how many were enqueued in the minute before jobs began to linger.
+	Usual float64
 	// The first that is known has been seen to wait this long, and has so many jobs ahead of it.
 	Waited time.Duration
-	Ahead  int
+	Ahead  float64
 }
 
 // A watcher looks at each queue once a second. It reads only the ends of those that move.
@@ -63,6 +63,7 @@ type watched struct {
 	// alive is when it last showed that it has workers, and asked when they were last looked for.
 	alive, asked time.Time
 	firsts       map[jobs.Job]int // the number of the first known job of each kind
+	usual        map[jobs.Job]float64
 }
 
 const (
@@ -171,7 +172,7 @@ func (w *watcher) follow(list string, was *watched, ends resp.Raw, now time.Time
 	gained = max(gained, length-was.length)
 	l := &watched{length: length, newest: slices.Clone(ends.At(4).Bytes()), alive: was.alive, asked: was.asked}
 	l.arrivals = was.arrivals.after(now, gained, length)
-	l.Queue, _ = SplitList(list)
+	l.Name, _ = SplitList(list)
 	l.Depth, l.Fair = length+elsewhere, w.rules.Load().fairRule(list) != nil
 	if left := was.length + gained - length; left > 0 {
 		l.alive, l.Drain = now, float64(left)/elapsed.Seconds()
@@ -197,9 +198,9 @@ func (w *watcher) examine(ctx context.Context, list string, was, l *watched) (er
 	if l.length < 2 || time.Since(l.arrivals.timeOf(oldest)) < lingering {
 		return nil
 	}
-	l.Usual = was.Usual
-	if l.Usual == nil {
-		l.Usual, err = w.usual(ctx, l.Queue)
+	l.usual = was.usual
+	if l.usual == nil {
+		l.usual, err = w.usual(ctx, l.Name)
 	}
 	if err != nil || !w.served(ctx, l) {
 		return err
@@ -212,7 +213,7 @@ func (w *watcher) examine(ctx context.Context, list string, was, l *watched) (er
 			l.firsts[kind] = number
 		}
 		if kinds[kind] == nil {
-			kinds[kind] = &Waiting{Job: kind}
+			kinds[kind] = &Waiting{Class: kind.Class, Tenant: kind.Tenant, Usual: l.usual[kind]}
 		}
 	}
 	for kind, number := range was.firsts {
@@ -249,7 +250,7 @@ func (w *watcher) examine(ctx context.Context, list string, was, l *watched) (er
 		})
 	}
 	for kind, k := range kinds {
-		k.Waited, k.Ahead = time.Since(l.arrivals.timeOf(l.firsts[kind])), max(0, l.firsts[kind]-oldest)
+		k.Waited, k.Ahead = time.Since(l.arrivals.timeOf(l.firsts[kind])), float64(max(0, l.firsts[kind]-oldest))
 		l.Kinds = append(l.Kinds, *k)
 	}
 	return err
@@ -260,7 +261,7 @@ func (w *watcher) served(ctx context.Context, l *watched) bool {
 	const trusted, askEvery = time.Minute, 10 * time.Second
 	if time.Since(l.alive) > trusted && time.Since(l.asked) > askEvery {
 		l.asked = time.Now()
-		if w.CheckServed(ctx, "", l.Queue) == nil {
+		if w.CheckServed(ctx, "", l.Name) == nil {
 			l.alive = l.asked
 		}
 	}

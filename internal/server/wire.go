@@ -66,7 +66,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	if err != nil {
 		return err
 	}
-	incidents := incidents.New(env, cfg, stores, queries, keys, tenants, jobs, jobs.Floods())
+	incidents := incidents.New(env, cfg, stores, queries, keys, tenants, jobs)
 
 	page := dashboard.New(dashboard.Node{
 		Fleet: env.Roster, Keys: keys, Tenants: tenants, Stores: stores, Jobs: jobs,

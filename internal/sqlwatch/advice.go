@@ -61,8 +61,8 @@ func adviseOnLoops(now Second) (a apiv1.SQLAdvice, found bool) {
 }
 
 func limitCommand(w Who, store string) string {
-	return "heatsink jobs rule limit" + flag("class", jobPattern(w.Job)) + flag("tenant", w.Tenant) +
-		cmp.Or(flag("adapt", store), " --concurrency 1") + " --for 30m"
+	return "heatsink jobs rule limit" + human.Flags("class", jobPattern(w.Job), "tenant", w.Tenant) +
+		cmp.Or(human.Flags("adapt", store), " --concurrency 1") + " --for 30m"
 }
 
 func adviseOnRoot(now Second, h Sample, s Session) apiv1.SQLAdvice {
@@ -184,16 +184,6 @@ func (r Rule) command() string {
 	} else if r.Loops {
 		kind = " --loops"
 	}
-	return "heatsink sql rule cancel" + flag("store", r.Store) + flag("job", r.Job) + flag("tenant", r.Tenant) +
-		flag("query", r.Query) + kind + " --for 10m"
-}
-
-func flag(name, value string) string {
-	switch {
-	case value == "":
-		return ""
-	case strings.HasPrefix(value, "-"):
-		return " --" + name + "=" + human.ShellWord(value)
-	}
-	return " --" + name + " " + human.ShellWord(value)
+	flags := human.Flags("store", r.Store, "job", r.Job, "tenant", r.Tenant, "query", r.Query)
+	return "heatsink sql rule cancel" + flags + kind + " --for 10m"
 }

@@ -26,6 +26,7 @@ const (
 type evidence struct {
 	meter  *autopilot.Meter
 	board  *fleet.Board[[]autopilot.Jobs]
+	floods autopilot.QueueFloods
 	wanted atomic.Bool // whether there is a store to blame jobs for
 
 	running, waiting     []autopilot.Jobs
@@ -44,9 +45,15 @@ func (e *evidence) start(env feature.Env) {
 
 // Measure adds the jobs to autopilot's sample, which must have the stores' signals and sessions already.
 func (j *Feature) Measure(ctx context.Context, s *autopilot.Sample) {
+	if !j.Controlled() {
+		return
+	}
 	e := &j.evidence
-	e.wanted.Store(len(s.Signals)+len(s.Stores) > 0) // jobs are blamed only for a store's trouble
-	if !j.Controlled() || !e.wanted.Load() {
+	queues, _ := j.engine.Queues() // Nobody is blamed for what is not known.
+	s.Alarms = append(s.Alarms, e.floods.Judge(queues)...)
+
+	e.wanted.Store(len(s.Signals)+len(s.Stores) > 0) // the rest is only for a store's trouble
+	if !e.wanted.Load() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
@@ -99,7 +106,7 @@ func (j *Feature) limits(ctx context.Context, matched map[string]int64) (limits 
 	maps.Copy(matched, counts)
 	for _, rule := range rules {
 		if rule.Action == jobs.Limit {
-			limits = append(limits, autopilot.Limit{Rule: rule, Pace: autopilot.Pace(j.engine.Pace(rule.ID))})
+			limits = append(limits, autopilot.Limit{Rule: rule, Pace: j.engine.Pace(rule.ID)})
 		}
 	}
 	if !slices.ContainsFunc(limits, func(l autopilot.Limit) bool { return l.Adapt != "" }) {
@@ -120,34 +127,5 @@ func (j *Feature) limits(ctx context.Context, matched map[string]int64) (limits 
 
 // SetPace implements [autopilot.Pacer].
 func (j *Feature) SetPace(ctx context.Context, rule string, pace autopilot.Pace) error {
-	return j.engine.SetPace(ctx, rule, jobengine.Pace(pace))
-}
-
-// Floods returns the source of queue_flood incidents.
-func (j *Feature) Floods() autopilot.Source {
-	return &floods{j.engine, autopilot.QueueFloods{Direct: j.Controlled() && !j.onWire()}}
-}
-
-type floods struct {
-	engine *jobengine.Engine // nil if jobs are not configured
-	judge  autopilot.QueueFloods
-}
-
-func (f *floods) Measure(_ context.Context, s *autopilot.Sample) {
-	if f.engine == nil {
-		return
-	}
-	states, _ := f.engine.Queues() // Nobody is blamed for what is not known.
-	var queues []autopilot.Queue
-	for _, state := range states {
-		q := autopilot.Queue{Name: state.Queue, Fair: state.Fair, Drain: state.Drain}
-		for _, k := range state.Kinds {
-			q.Kinds = append(q.Kinds, autopilot.Queued{
-				Class: k.Job.Class, Tenant: k.Job.Tenant, Count: k.Count, Older: k.Older,
-				Usual: state.Usual[k.Job], Waited: k.Waited, Ahead: float64(k.Ahead),
-			})
-		}
-		queues = append(queues, q)
-	}
-	s.Alarms = append(s.Alarms, f.judge.Judge(queues)...)
+	return j.engine.SetPace(ctx, rule, pace)
 }

@@ -69,6 +69,7 @@ func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options)
 	}
 
 	j.evidence.start(env)
+	j.evidence.floods.Direct = !j.onWire()
 	j.findsTenants.Store(len(cfg.Jobs.Tenant) > 0)
 	j.ledger = newLedger(env)
 	if err := j.open(ctx, cfg); err != nil {

@@ -90,7 +90,7 @@ func (j *Feature) collectQueues(s feature.Scrape) {
 	s.Flag("jobs_queues_known", "0 if the queues could not be read, and otherwise 1.", known)
 	queues := seriesByLabel{}
 	for _, q := range states {
-		queues.add(q.Queue, series{queued: float64(q.Depth), wait: q.Wait.Seconds(), fair: q.Fair})
+		queues.add(q.Name, series{queued: float64(q.Depth), wait: q.Wait.Seconds(), fair: q.Fair})
 	}
 	for _, name := range queues.largest(mostQueues) {
 		q := queues[name]

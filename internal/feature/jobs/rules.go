@@ -146,7 +146,7 @@ func (j *Feature) listRules(ctx context.Context, in *listRulesInput) (_ apiv1.Jo
 	for _, rule := range j.rules.Load().Rules() {
 		list = append(list, apiv1.ActiveJobRule{
 			ID: rule.ID, JobRule: jobrule.ToWire(rule), Matched: matched[rule.ID],
-			Pace: autopilot.Pace(j.engine.Pace(rule.ID)).String(),
+			Pace: autopilot.PaceText(j.engine.Pace(rule.ID)),
 		})
 	}
 	return apiv1.JobRules{Rules: list}, err

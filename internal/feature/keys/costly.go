@@ -51,13 +51,14 @@ func costlyAlarm(c apiv1.CommandLoad, cmd *command.Info) autopilot.Alarm {
 	remedy := &autopilot.Remedy{
 		Request: apiv1.InterventionRequest{Kind: apiv1.KindBlock, Target: name},
 		Text:    "Block " + name, Effect: "Every client that sends it gets an error.",
-		Command: "heatsink hot block", Arg: name,
+		Command: "heatsink hot block", Args: []string{name},
 	}
 	switch key := cmp.Or(c.Keys[:min(1, len(c.Keys))]...); {
 	case key.Cost >= mostOf*c.Traced:
 		pattern := apiv1.EscapeKey(glob.Quote(apiv1.UnescapeKey(key.Key)))
 		a.Culprit.Key, a.Culprit.Text = key.Key, name+" of key "+key.Key
-		remedy.Request.Target, remedy.Text, remedy.SecondArg = name+" "+pattern, "Block "+a.Culprit.Text, pattern
+		remedy.Request.Target, remedy.Args = name+" "+pattern, []string{name, pattern}
+		remedy.Text = "Block " + a.Culprit.Text
 		a.Remedy = remedy
 	case cmd.Reach == command.Keyspace || c.TracedCalls >= mostOf*c.Calls:
 		a.Remedy = remedy
