@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// KindCancel is the kind of intervention that cancels a store's statements. Its params are those of [CancelRule.Request].
+// KindCancel is the kind that cancels a store's statements. Its params are those of [CancelRule.Request].
 const KindCancel = "cancel"
 
 // CancelRule cancels the statements of a store that match all of its fields, once they are past an age.

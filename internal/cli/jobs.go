@@ -92,8 +92,8 @@ type jobsTopCmd struct {
 }
 
 func (*jobsTopCmd) Help() string {
-	return `The first line is the likeliest culprit: jobs are ranked by the workers that they hold, and then by their number.
-Figures are summed over all nodes. RUNNING is as of the workers' last heartbeats.
+	return `The first line is the likeliest culprit: jobs are ranked by the workers that they hold, and then by
+their number. Figures are summed over all nodes. RUNNING is as of the workers' last heartbeats.
 
 Examples:
 

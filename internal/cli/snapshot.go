@@ -69,7 +69,8 @@ func (c *snapshotCreateCmd) Run(ctx context.Context, con *console) error {
 	}
 	made := snapshotJSON{Name: c.Name, Table: c.Table}
 	err = c.withDB(func(db *table.DB) error {
-		if err := db.CreateSnapshot(ctx, c.Name, c.Table, ttl); err != nil || !con.asJSON {
+		err := db.CreateSnapshot(ctx, c.Name, c.Table, ttl)
+		if err != nil || !con.asJSON {
 			return err
 		}
 		all, err := db.Snapshots(ctx)

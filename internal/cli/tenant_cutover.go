@@ -176,7 +176,8 @@ func refusedWith(err error) int {
 
 // giveUp releases the tenant, for which no switch has been made.
 func (r cutoverRun) giveUp(ctx context.Context, cause error) error {
-	if err := r.con.node.AbortCutover(ctx, r.co.ID); err != nil && refusedWith(err) != http.StatusNotFound {
+	err := r.con.node.AbortCutover(ctx, r.co.ID)
+	if err != nil && refusedWith(err) != http.StatusNotFound {
 		cause = fmt.Errorf("%w\nthe hold ends by itself within about %s, since it could not be released: %w",
 			cause, r.Lease, err)
 	}

@@ -107,9 +107,8 @@ func (c *throttleStatusCmd) Run(ctx context.Context, con *console) error {
 			}
 			for _, h := range s.Hosts {
 				if c.Hosts || h.Ignored != "" {
-					hosts = append(hosts, []string{
-						store.Name, s.Name, h.Addr, human.SignalValue(s, h.Value), strings.Trim(h.Ignored+"; "+h.Error, "; "),
-					})
+					note := strings.Trim(h.Ignored+"; "+h.Error, "; ")
+					hosts = append(hosts, []string{store.Name, s.Name, h.Addr, human.SignalValue(s, h.Value), note})
 				}
 			}
 		}

@@ -175,7 +175,8 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, key string) {
 		d.addAt(n.Line, key, err.Error())
 		return
 	}
-	if err := setScalar(v, text); err != nil && (isURL || mayHoldPassword(n.Value)) {
+	err = setScalar(v, text)
+	if err != nil && (isURL || mayHoldPassword(n.Value)) {
 		d.addAt(n.Line, key, err.Error())
 	} else if err != nil {
 		d.addAt(n.Line, key, fmt.Sprintf("%.80q %v", n.Value, err))

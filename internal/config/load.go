@@ -87,7 +87,8 @@ func readDocument(name string, data []byte) (*yaml.Node, error) {
 	var root *yaml.Node
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
-		switch err := documents.Decode(&doc); {
+		err := documents.Decode(&doc)
+		switch {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:

@@ -37,7 +37,8 @@ type Capacity float64
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (c *Capacity) UnmarshalText(text []byte) error {
 	n, ok := parseQuantity(string(text), map[string]float64{"": 1})
-	if rate := Rate(0); !ok && rate.UnmarshalText(text) == nil {
+	var rate Rate
+	if !ok && rate.UnmarshalText(text) == nil {
 		n, ok = math.Round(float64(rate)*60*1e3)/1e3, true
 	}
 	if !ok || n < 1 {

@@ -54,10 +54,11 @@ func (l *Life) Start(ctx context.Context, group *errgroup.Group) {
 func (l *Life) Reload(next *config.Config) error {
 	applies := make([]func(), len(l.reloaders))
 	for i, check := range l.reloaders {
-		var err error
-		if applies[i], err = check(next); err != nil {
+		apply, err := check(next)
+		if err != nil {
 			return err
 		}
+		applies[i] = apply
 	}
 	for _, apply := range applies {
 		apply()

@@ -72,7 +72,8 @@ func New(ctx context.Context, opts Options) (*Server, error) {
 // build completes the environment, and then builds the features in it.
 func (s *Server) build(ctx context.Context, cfg *config.Config) (err error) {
 	env := &s.env
-	if env.State, err = openState(ctx, cfg, env.Log); err != nil {
+	env.State, err = openState(ctx, cfg, env.Log)
+	if err != nil {
 		return err
 	}
 	env.Life.OnClose(func() {
@@ -80,10 +81,12 @@ func (s *Server) build(ctx context.Context, cfg *config.Config) (err error) {
 			env.Log.Error("closing the state", "error", err)
 		}
 	})
-	if s.port, err = env.Life.Listen(ctx, cfg, "http", cfg.HTTP); err != nil {
+	s.port, err = env.Life.Listen(ctx, cfg, "http", cfg.HTTP)
+	if err != nil {
 		return err
 	}
-	if env.Routes, err = web.NewRouter(cfg); err != nil {
+	env.Routes, err = web.NewRouter(cfg)
+	if err != nil {
 		return err
 	}
 	env.Life.OnReload(env.Routes.Reload)

@@ -28,7 +28,8 @@ func openState(ctx context.Context, cfg *config.Config, log *slog.Logger) (*stat
 		etcd.KeepHistory, etcd.CompactShared = etcdHistory, cfg.Given("etcd_compact")
 	}
 	var err error
-	if etcd.TLS, err = cfg.TLS.Etcd.Load(); err != nil {
+	etcd.TLS, err = cfg.TLS.Etcd.Load()
+	if err != nil {
 		return nil, fmt.Errorf("tls.etcd: %w", err)
 	}
 	return state.Open(ctx, state.Options{Dir: cfg.Data, Etcd: etcd, Agreed: keys.AgreedTables(), Logger: log})

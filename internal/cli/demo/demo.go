@@ -80,7 +80,8 @@ func Run(ctx context.Context, opts Options) (Result, error) {
 func (s *show) introduce() {
 	host, port, _ := net.SplitHostPort(s.node.RedisAddr())
 	s.Note("Real: the proxy, job control, the throttler, autopilot and the dashboard.")
-	s.Note("Simulated: four Redis shards and a jobs' Redis (all in this process), the database and its lag, the apps and the workers.")
+	s.Note("Simulated: four Redis shards and a jobs' Redis (all in this process), " +
+		"the database and its lag, the apps and the workers.")
 	s.Note("")
 	s.Note("The dashboard is at %s for the next %s; --for 10m gives you longer. Or try:", s.node.URL(), s.For)
 	s.Note("")

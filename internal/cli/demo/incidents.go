@@ -17,10 +17,12 @@ const shortestWhole = 25 * time.Second
 func (s *show) incidents(ctx context.Context) error {
 	s.result.Incidents = []heatsink.Incident{}
 	if s.For < shortestWhole {
-		s.Note("The flooding tenant and the runaway job need --for %s or more, as autopilot must first learn what is usual.", shortestWhole)
+		s.Note("The flooding tenant and the runaway job need --for %s or more, "+
+			"as autopilot must first learn what is usual.", shortestWhole)
 		return nil
 	}
-	s.Say("4. Tenant %s floods Redis, and %s's %s runs away and makes a replica lag. Nobody is watching but autopilot.", floodingTenant, runawayTenant, runawayClass)
+	s.Say("4. Tenant %s floods Redis, and %s's %s runs away and makes a replica lag. Nobody is watching but autopilot.",
+		floodingTenant, runawayTenant, runawayClass)
 	s.tenants.flooding.Store(true)
 	s.workers.runaway.Store(true)
 

@@ -106,5 +106,6 @@ func (d *database) lag() time.Duration {
 
 // ServeHTTP gives the lag as Prometheus would.
 func (d *database) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	_, _ = fmt.Fprintf(w, `{"data": {"resultType": "vector", "result": [{"metric": {"instance": "replica-1"}, "value": [0, "%f"]}]}}`, d.lag().Seconds())
+	const sample = `{"metric": {"instance": "replica-1"}, "value": [0, "%f"]}`
+	_, _ = fmt.Fprintf(w, `{"data": {"resultType": "vector", "result": [`+sample+`]}}`, d.lag().Seconds())
 }

@@ -28,7 +28,8 @@ func (s *show) viralKey(ctx context.Context) (err error) {
 	each := min(s.For/3, 4*time.Second)
 
 	s.Say("1. An ordinary day: visits are spread over %d links.", linkCount)
-	if s.result.Ordinary, err = s.measure(ctx, each); err != nil {
+	s.result.Ordinary, err = s.measure(ctx, each)
+	if err != nil {
 		return err
 	}
 
@@ -40,15 +41,16 @@ func (s *show) viralKey(ctx context.Context) (err error) {
 		return err
 	}
 	s.shortener.viral.Store(true)
-	if s.result.Unprotected, err = s.measure(ctx, each); err != nil {
+	s.result.Unprotected, err = s.measure(ctx, each)
+	if err != nil {
 		return err
 	}
 
 	s.Say("3. The same traffic, with protection on (heatsink undo %s).", bypass.ID)
-	if _, err := s.api.Undo(ctx, bypass.ID); err != nil {
-		if refusal, ok := errors.AsType[*heatsink.Error](err); !ok || refusal.Status != http.StatusNotFound { // the viewer was quicker
-			return err
-		}
+	_, err = s.api.Undo(ctx, bypass.ID)
+	refusal, refused := errors.AsType[*heatsink.Error](err)
+	if err != nil && (!refused || refusal.Status != http.StatusNotFound) { // The viewer may have been quicker.
+		return err
 	}
 	s.result.Protected, err = s.measure(ctx, each)
 	return err
@@ -89,8 +91,10 @@ func (s *show) countClicks() {
 	for _, shard := range s.shards {
 		if stored, err := shard.Get(clicksKey(viralLink)); err == nil {
 			r.ClicksStored, _ = strconv.ParseInt(stored, 10, 64)
-			s.Say("Shard %s went from %s commands a second to %s. The app sent %d clicks on the link, and the shard holds %d.", shard.name,
-				human.Count(r.Unprotected.Shards[shard.name]), human.Count(r.Protected.Shards[shard.name]), r.ClicksSent, r.ClicksStored)
+			before, after := r.Unprotected.Shards[shard.name], r.Protected.Shards[shard.name]
+			s.Say("Shard %s went from %s commands a second to %s. "+
+				"The app sent %d clicks on the link, and the shard holds %d.",
+				shard.name, human.Count(before), human.Count(after), r.ClicksSent, r.ClicksStored)
 		}
 	}
 }

@@ -74,13 +74,15 @@ export class InterventionForm {
       }
     } catch (error) {
       const unanswered = !create && !(error instanceof Refusal);
-      if (create || this.previewing === previewing) this.note(unanswered ? "The server did not answer. You can try again." : explain(error), "bad");
+      const why = unanswered ? "The server did not answer. You can try again." : explain(error);
+      if (create || this.previewing === previewing) this.note(why, "bad");
     }
     this.creating &&= !create;
   }
 
   /** @param {string} text @param {string} level */
   note(text, level) {
-    this.preview.replaceChildren(Object.assign(document.createElement("p"), {className: `note ${level}`, textContent: text}));
+    const note = Object.assign(document.createElement("p"), {className: `note ${level}`, textContent: text});
+    this.preview.replaceChildren(note);
   }
 }

@@ -91,7 +91,7 @@ export class LiveView {
     } catch (error) {
       if (this.loading !== loading) return;
       if (error instanceof Refusal && error.status === 401) return this.askForToken();
-      this.lose(error instanceof Refusal ? `Disconnected: ${error.message}. Trying again.` : "Disconnected from the server. Trying again.");
+      this.lose(`Disconnected${error instanceof Refusal ? `: ${error.message}` : " from the server"}. Trying again.`);
     }
     clearTimeout(this.timer);
     // A tab that nobody is looking at keeps only its title up to date.

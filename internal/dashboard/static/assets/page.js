@@ -19,7 +19,8 @@ class Page {
     this.view.start();
     addEventListener("hashchange", () => this.outcome.matches(".bad, .warn") && say(this.outcome, ""));
     document.addEventListener("click", ({target}) => {
-      if (target instanceof HTMLButtonElement) this.act({...target.dataset}).catch((error) => this.done(explain(error), "bad"));
+      if (!(target instanceof HTMLButtonElement)) return;
+      this.act({...target.dataset}).catch((error) => this.done(explain(error), "bad"));
     });
   }
 
@@ -55,7 +56,8 @@ class Page {
     this.replaying++;
     this.report("Replaying. Closing this page stops it, and the rest stay held.", "");
     try {
-      for await (const p of progress(await request("v1/jobs/replay", {method: "POST", json: {...filter, rate}, reason}))) {
+      const response = await request("v1/jobs/replay", {method: "POST", json: {...filter, rate}, reason});
+      for await (const p of progress(response)) {
         if (p.finished || p.error) return this.done(...replayed(p));
         if (done === 0) this.view.resume(true);
         done = p.done;

@@ -86,7 +86,10 @@ export async function fragment(path, init) {
   return template.content;
 }
 
-/** @typedef {{done: number, total: number, skipped: number, finished?: boolean, stopped?: boolean, error?: string}} Progress */
+/**
+ * @typedef {{done: number, total: number, skipped: number, finished?: boolean, stopped?: boolean, error?: string}}
+ *   Progress
+ */
 
 /**
  * Reads the lines of progress of long work.
@@ -95,7 +98,8 @@ export async function fragment(path, init) {
  */
 export async function* progress(response) {
   const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
+  let rest = "";
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop() ?? "";
     for (const line of lines) yield JSON.parse(line);
