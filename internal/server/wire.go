@@ -54,7 +54,7 @@ func (s *Server) wire(ctx context.Context, env feature.Env, cfg *config.Config) 
 	if err != nil {
 		return err
 	}
-	tenants, err := tenants.New(ctx, env, cfg, tenants.Options{
+	tenants, err := tenants.New(env, cfg, tenants.Options{
 		Backend: redis.Backend, Directory: homes, Stores: stores.Names, Jobs: jobs, Costs: redis.Costs,
 	})
 	if err != nil {

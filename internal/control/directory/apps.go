@@ -33,8 +33,8 @@ type app struct {
 }
 
 // poll finds how far the apps are with a cutover's hold. It fails if one of them rules the cutover out.
-func (c *Cutovers) poll(co cutover) (status apiv1.CutoverStatus, silent []state.Record[app], err error) {
-	apps, err := c.apps.List("")
+func (d *Directory) poll(co cutover) (status apiv1.CutoverStatus, silent []state.Record[app], err error) {
+	apps, err := d.apps.List("")
 	if err != nil {
 		return status, nil, err
 	}
@@ -64,16 +64,16 @@ func (c *Cutovers) poll(co cutover) (status apiv1.CutoverStatus, silent []state.
 
 // Follow records what an app has, and waits a while for it to be out of date.
 // It stops waiting when hurry is closed.
-func (c *Cutovers) Follow(
+func (d *Directory) Follow(
 	ctx context.Context, id string, f apiv1.Follower, hurry <-chan struct{},
 ) (apiv1.FollowerUpdate, error) {
-	if err := c.register(ctx, id, f); err != nil {
+	if err := d.register(ctx, id, f); err != nil {
 		return apiv1.FollowerUpdate{}, err
 	}
 	lasts := pollLasts
 	if len(f.Holds) > 0 {
 		// The app goes on reading the old store for as long as it is told that its holds stand.
-		if err := c.directory.store.Sync(ctx); err != nil {
+		if err := d.store.Sync(ctx); err != nil {
 			return apiv1.FollowerUpdate{}, err
 		}
 		lasts = heldPollLasts
@@ -83,12 +83,12 @@ func (c *Cutovers) Follow(
 	if slices.ContainsFunc(f.Holds, func(ack apiv1.HoldAck) bool { return ack.Writing }) {
 		stop() // The app will soon have more to say.
 	}
-	for changed := c.Watch(watching); ; {
-		view := c.viewer.Latest()
-		cutovers, _ := c.List() // catchUp has the error
+	for changed := d.WatchCutovers(watching); ; {
+		view := d.Latest()
+		cutovers, _ := d.Cutovers() // catchUp has the error
 		same := func(co apiv1.Cutover, ack apiv1.HoldAck) bool { return co.ID == ack.ID }
 		if f.Version == "" || view.Version != f.Version || !slices.EqualFunc(cutovers, f.Holds, same) {
-			return c.catchUp(ctx, f)
+			return d.catchUp(ctx, f)
 		}
 		select {
 		case <-changed:
@@ -103,16 +103,16 @@ func (c *Cutovers) Follow(
 
 // catchUp returns what is true of the fleet, and not just of this node: one
 // that lags could otherwise lift a hold that the app has promised to keep.
-func (c *Cutovers) catchUp(ctx context.Context, f apiv1.Follower) (apiv1.FollowerUpdate, error) {
-	if err := c.directory.store.Sync(ctx); err != nil {
+func (d *Directory) catchUp(ctx context.Context, f apiv1.Follower) (apiv1.FollowerUpdate, error) {
+	if err := d.store.Sync(ctx); err != nil {
 		return apiv1.FollowerUpdate{}, err
 	}
 	// In this order, a cutover that is seen to be over has its switch in the view.
-	cutovers, err := c.List()
+	cutovers, err := d.Cutovers()
 	if err != nil {
 		return apiv1.FollowerUpdate{}, err
 	}
-	view, err := c.viewer.Current()
+	view, err := d.Current()
 	homes, whole := view.Since(f.Version)
 	update := apiv1.FollowerUpdate{Changed: true, Version: view.Version, Whole: whole, Cutovers: cutovers}
 	for tenant, home := range homes {
@@ -123,36 +123,36 @@ func (c *Cutovers) catchUp(ctx context.Context, f apiv1.Follower) (apiv1.Followe
 
 // register comes before the app's first view. A cutover that begins at the
 // same time therefore sees the app, or else the app sees the cutover.
-func (c *Cutovers) register(ctx context.Context, id string, f apiv1.Follower) error {
-	return c.directory.store.Update(ctx, func() ([]state.Op, error) {
-		old, err := c.apps.Get(id)
+func (d *Directory) register(ctx context.Context, id string, f apiv1.Follower) error {
+	return d.store.Update(ctx, func() ([]state.Op, error) {
+		old, err := d.apps.Get(id)
 		now := time.Now().UTC()
 		switch {
 		case err != nil:
 			return nil, err
 		case old.Value.Left:
 			return nil, ErrBlocked.Errorf("the app %s has left; to follow again, take a new ID", id)
-		case old.Rev == 0 && len(c.apps.Keys("")) >= maxApps:
+		case old.Rev == 0 && len(d.apps.Keys("")) >= maxApps:
 			return nil, ErrInvalid.Errorf("%d apps follow the directory, which is the limit; "+
 				"tenant cutover --forget-silent drops those that are gone", maxApps)
 		case now.Sub(old.Value.Seen) < refreshEvery && slices.Equal(old.Value.Holds, f.Holds):
 			return nil, nil
 		}
-		return []state.Op{c.apps.Put(id, app{Name: f.Name, Seen: now, Holds: f.Holds}).IfRev(old.Rev)}, nil
+		return []state.Op{d.apps.Put(id, app{Name: f.Name, Seen: now, Holds: f.Holds}).IfRev(old.Rev)}, nil
 	})
 }
 
 // Unfollow removes an app that will write no more.
-func (c *Cutovers) Unfollow(ctx context.Context, id string) error {
-	return c.directory.store.Commit(ctx, c.apps.Put(id, app{Seen: time.Now().UTC(), Left: true}).WithTTL(leftFor))
+func (d *Directory) Unfollow(ctx context.Context, id string) error {
+	return d.store.Commit(ctx, d.apps.Put(id, app{Seen: time.Now().UTC(), Left: true}).WithTTL(leftFor))
 }
 
 // Prune removes the apps that have been silent for a week.
-func (c *Cutovers) Prune(ctx context.Context, now time.Time) error {
-	apps, err := c.apps.List("")
+func (d *Directory) Prune(ctx context.Context, now time.Time) error {
+	apps, err := d.apps.List("")
 	for _, r := range apps {
 		if err == nil && now.Sub(r.Value.Seen) > lostAfter {
-			err = c.directory.store.Commit(ctx, c.apps.Delete(r.Key).IfRev(r.Rev))
+			err = d.store.Commit(ctx, d.apps.Delete(r.Key).IfRev(r.Rev))
 		}
 	}
 	return err

@@ -29,20 +29,13 @@ var (
 	ErrBlocked = refusal.Kind("blocked")
 )
 
-// Cutovers moves tenants between stores. It is safe for concurrent use.
+// A cutover moves a tenant between stores.
 //
 // No clock decides whether an app is writing. An app is registered until it
 // leaves, a cutover waits for each one's promise to hold, and an app keeps its
 // promise until it hears that the cutover is over. So a paused app blocks the
 // cutover or stays held. The lease only ends a cutover whose driver has died,
 // and the switch commits only together with the deletion of the leased record.
-type Cutovers struct {
-	directory *Directory
-	viewer    *Viewer
-	active    state.Table[cutover] // by tenant
-	apps      state.Table[app]
-}
-
 type cutover struct {
 	apiv1.Cutover
 	Lease time.Duration `json:"lease"`
@@ -52,15 +45,9 @@ type cutover struct {
 	Forgot []string `json:"forgot,omitempty"`
 }
 
-// NewCutovers returns the cutovers of the viewer's directory.
-func NewCutovers(v *Viewer) *Cutovers {
-	d := v.directory
-	return &Cutovers{d, v, d.cutovers, state.NewTable[app](d.store, "apps", 1)}
-}
-
-// List returns the cutovers under way, by tenant.
-func (c *Cutovers) List() ([]apiv1.Cutover, error) {
-	records, err := c.active.List("")
+// Cutovers returns the cutovers under way, by tenant.
+func (d *Directory) Cutovers() ([]apiv1.Cutover, error) {
+	records, err := d.cutovers.List("")
 	list := make([]apiv1.Cutover, len(records))
 	for i, r := range records {
 		list[i] = r.Value.Cutover
@@ -68,18 +55,18 @@ func (c *Cutovers) List() ([]apiv1.Cutover, error) {
 	return list, err
 }
 
-// Watch returns a channel that receives after List may have changed, until ctx ends.
-func (c *Cutovers) Watch(ctx context.Context) <-chan struct{} { return c.active.Watch(ctx) }
+// WatchCutovers returns a channel that receives after they may have changed, until ctx ends.
+func (d *Directory) WatchCutovers(ctx context.Context) <-chan struct{} { return d.cutovers.Watch(ctx) }
 
 // Begin asks every app to hold a tenant's writes. Stores are the names that it may use, sorted.
-func (c *Cutovers) Begin(
+func (d *Directory) Begin(
 	ctx context.Context, actor string, req apiv1.CutoverRequest, stores []string,
 ) (apiv1.Cutover, error) {
 	badStore := cmp.Or(CheckPlace("store", &req.To, stores), CheckPlace("store", &req.From, stores))
 	if err := cmp.Or(shard.CheckTenant(req.Tenant), badStore); err != nil {
 		return apiv1.Cutover{}, ErrInvalid.Of(err)
 	}
-	if err := c.directory.store.Sync(ctx); err != nil {
+	if err := d.store.Sync(ctx); err != nil {
 		return apiv1.Cutover{}, err
 	}
 	made := cutover{
@@ -90,9 +77,9 @@ func (c *Cutovers) Begin(
 		Lease: cmp.Or(time.Duration(req.LeaseSeconds*float64(time.Second)), defaultLease),
 	}
 	key := url.PathEscape(req.Tenant)
-	err := c.directory.store.Update(ctx, func() ([]state.Op, error) {
-		home, err := c.directory.Lookup(req.Tenant)
-		other, unreadable := c.active.Get(key)
+	err := d.store.Update(ctx, func() ([]state.Op, error) {
+		home, err := d.Lookup(req.Tenant)
+		other, unreadable := d.cutovers.Get(key)
 		made.Pin, made.From = home.Store, cmp.Or(req.From, home.Store)
 		switch {
 		case err != nil || unreadable != nil:
@@ -109,22 +96,22 @@ func (c *Cutovers) Begin(
 			return nil, ErrBlocked.Errorf("%s is already cutting the tenant %q over to %s; "+
 				"if that command was killed, this ends within about %s",
 				other.Value.Actor, req.Tenant, other.Value.To, other.Value.Lease)
-		case len(c.active.Keys("")) >= maxCutovers:
+		case len(d.cutovers.Keys("")) >= maxCutovers:
 			return nil, ErrBlocked.Errorf("%d cutovers are under way, which is the limit", maxCutovers)
 		}
-		return []state.Op{c.active.Put(key, made).IfRev(0).WithTTL(made.Lease)}, nil
+		return []state.Op{d.cutovers.Put(key, made).IfRev(0).WithTTL(made.Lease)}, nil
 	})
 	return made.Cutover, err
 }
 
 // update commits what plan makes of a cutover that is still under way.
-func (c *Cutovers) update(ctx context.Context, id string, plan func(state.Record[cutover]) ([]state.Op, error)) error {
+func (d *Directory) update(ctx context.Context, id string, plan func(state.Record[cutover]) ([]state.Op, error)) error {
 	// It may have begun through another node.
-	if err := c.directory.store.Sync(ctx); err != nil {
+	if err := d.store.Sync(ctx); err != nil {
 		return err
 	}
-	return c.directory.store.Update(ctx, func() ([]state.Op, error) {
-		records, err := c.active.List("")
+	return d.store.Update(ctx, func() ([]state.Op, error) {
+		records, err := d.cutovers.List("")
 		if i := slices.IndexFunc(records, func(r state.Record[cutover]) bool { return r.Value.ID == id }); i >= 0 {
 			return plan(records[i])
 		}
@@ -133,31 +120,32 @@ func (c *Cutovers) update(ctx context.Context, id string, plan func(state.Record
 }
 
 // Renew extends a cutover's lease, and says which apps it waits for.
-func (c *Cutovers) Renew(
+func (d *Directory) Renew(
 	ctx context.Context, id string, req apiv1.CutoverRenewal,
 ) (status apiv1.CutoverStatus, err error) {
-	err = c.update(ctx, id, func(r state.Record[cutover]) (ops []state.Op, err error) {
+	err = d.update(ctx, id, func(r state.Record[cutover]) (ops []state.Op, err error) {
 		var silent []state.Record[app]
-		if status, silent, err = c.poll(r.Value); err != nil {
+		status, silent, err = d.poll(r.Value)
+		if err != nil {
 			return nil, err
 		}
 		if req.ForgetSilent {
 			for _, gone := range silent[:min(len(silent), state.MaxOps-1)] {
-				ops = append(ops, c.apps.Delete(gone.Key).IfRev(gone.Rev))
+				ops = append(ops, d.apps.Delete(gone.Key).IfRev(gone.Rev))
 				r.Value.Forgot = append(r.Value.Forgot, gone.Key)
 			}
 		}
-		return append(ops, c.active.Put(r.Key, r.Value).IfRev(r.Rev).WithTTL(r.Value.Lease)), nil
+		return append(ops, d.cutovers.Put(r.Key, r.Value).IfRev(r.Rev).WithTTL(r.Value.Lease)), nil
 	})
 	return status, err
 }
 
 // Finish gives the tenant its new store and ends the cutover, in one commit.
-func (c *Cutovers) Finish(ctx context.Context, id string) (done apiv1.Cutover, err error) {
-	err = c.update(ctx, id, func(r state.Record[cutover]) ([]state.Op, error) {
+func (d *Directory) Finish(ctx context.Context, id string) (done apiv1.Cutover, err error) {
+	err = d.update(ctx, id, func(r state.Record[cutover]) ([]state.Op, error) {
 		done = r.Value.Cutover
-		status, _, err := c.poll(r.Value)
-		home, unreadable := c.directory.homes.Get(r.Key)
+		status, _, err := d.poll(r.Value)
+		home, unreadable := d.homes.Get(r.Key)
 		switch {
 		case err != nil || unreadable != nil:
 			return nil, errors.Join(err, unreadable)
@@ -165,22 +153,23 @@ func (c *Cutovers) Finish(ctx context.Context, id string) (done apiv1.Cutover, e
 			return nil, ErrBlocked.Errorf("some apps do not hold the tenant's writes: %.500s",
 				strings.Join(append(status.Silent, status.Writing...), ", "))
 		case home.Value.Store != r.Value.Pin:
-			return nil, ErrBlocked.Errorf("the tenant was assigned to the store %q during the cutover", home.Value.Store)
+			return nil, ErrBlocked.Errorf("the tenant was assigned to the store %q during the cutover",
+				home.Value.Store)
 		}
 		home.Value.Store = done.To
 		return []state.Op{
-			c.directory.homes.Put(r.Key, home.Value).IfRev(home.Rev),
-			c.active.Delete(r.Key).IfRev(r.Rev),
+			d.homes.Put(r.Key, home.Value).IfRev(home.Rev),
+			d.cutovers.Delete(r.Key).IfRev(r.Rev),
 		}, nil
 	})
 	return done, err
 }
 
 // Abort ends a cutover, and leaves its tenant where it was.
-func (c *Cutovers) Abort(ctx context.Context, id string) (aborted apiv1.Cutover, err error) {
-	err = c.update(ctx, id, func(r state.Record[cutover]) ([]state.Op, error) {
+func (d *Directory) Abort(ctx context.Context, id string) (aborted apiv1.Cutover, err error) {
+	err = d.update(ctx, id, func(r state.Record[cutover]) ([]state.Op, error) {
 		aborted = r.Value.Cutover
-		return []state.Op{c.active.Delete(r.Key).IfRev(r.Rev)}, nil
+		return []state.Op{d.cutovers.Delete(r.Key).IfRev(r.Rev)}, nil
 	})
 	return aborted, err
 }

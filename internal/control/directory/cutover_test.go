@@ -10,27 +10,26 @@ import (
 )
 
 // begin starts acme's cutover from main to big.
-func begin(t *testing.T) (*Directory, *Cutovers, string) {
+func begin(t *testing.T) (*Directory, string) {
 	d, _ := open(t)
 	_, err1 := load(t, d, "tenant,store\nacme,main\n")
-	viewer, err2 := d.NewViewer(t.Context())
-	c := NewCutovers(viewer)
-	co, err3 := c.Begin(t.Context(), "ana", apiv1.CutoverRequest{Tenant: "acme", To: "big", LeaseSeconds: 300}, []string{"big", "main"})
+	_, err2 := d.Current()
+	co, err3 := d.Begin(t.Context(), "ana", apiv1.CutoverRequest{Tenant: "acme", To: "big", LeaseSeconds: 300}, []string{"big", "main"})
 	if err := errors.Join(err1, err2, err3); err != nil {
 		t.Fatal(err)
 	}
-	return d, c, co.ID
+	return d, co.ID
 }
 
 func TestAStoreCannotBeAssignedDuringACutover(t *testing.T) {
-	d, c, id := begin(t)
+	d, id := begin(t)
 	if _, err := load(t, d, "tenant,store\nacme,big\n"); !strings.Contains(fmt.Sprint(err), `line 2: ana is cutting the tenant "acme" over to big`) {
 		t.Errorf("got %v", err)
 	}
 	if _, err := load(t, d, "tenant,shell,store\nacme,eu,main\nacme2,,big\n"); err != nil {
 		t.Errorf("a shell, and another tenant: %v", err)
 	}
-	if _, err := c.Finish(t.Context(), id); err != nil {
+	if _, err := d.Finish(t.Context(), id); err != nil {
 		t.Fatal(err)
 	}
 	if home := homesOf(t, d)["acme"]; home.Shell != "eu" || home.Store != "big" {
@@ -39,15 +38,15 @@ func TestAStoreCannotBeAssignedDuringACutover(t *testing.T) {
 }
 
 func TestALateRequestDoesNotBringBackAnAppThatLeft(t *testing.T) {
-	_, c, id := begin(t)
-	_, err := c.Follow(t.Context(), "cron", apiv1.Follower{Name: "cron"}, nil)
-	if err := errors.Join(err, c.Unfollow(t.Context(), "cron")); err != nil {
+	d, id := begin(t)
+	_, err := d.Follow(t.Context(), "cron", apiv1.Follower{Name: "cron"}, nil)
+	if err := errors.Join(err, d.Unfollow(t.Context(), "cron")); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := c.Follow(t.Context(), "cron", apiv1.Follower{Name: "cron"}, nil); !errors.Is(err, ErrBlocked) {
+	if _, err := d.Follow(t.Context(), "cron", apiv1.Follower{Name: "cron"}, nil); !errors.Is(err, ErrBlocked) {
 		t.Errorf("got %v", err)
 	}
-	if status, err := c.Renew(t.Context(), id, apiv1.CutoverRenewal{}); err != nil || !status.Held || status.Apps != 0 {
+	if status, err := d.Renew(t.Context(), id, apiv1.CutoverRenewal{}); err != nil || !status.Held || status.Apps != 0 {
 		t.Errorf("got %+v, %v", status, err)
 	}
 }

@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/control/state"
@@ -21,21 +22,31 @@ const MaxTenants = 500_000
 // ErrInvalid is matched by every refusal of assignments for what they hold.
 var ErrInvalid = refusal.Kind("invalid assignment")
 
-// Directory is the stored directory. It is safe for concurrent use.
+// Directory is the stored directory, with its cutovers and the apps that follow it. It is safe for concurrent use.
 type Directory struct {
 	store *state.Store
 	// A record for each tenant lets two nodes change different tenants without a conflict.
 	homes    state.Table[shard.Home]
 	cutovers state.Table[cutover] // by tenant
+	apps     state.Table[app]
+	latest   atomic.Pointer[View]
+
+	mu      sync.Mutex // is held while a view is built
+	viewed  int64      // the writes to homes before the last attempt
+	viewErr error      // of that attempt
 }
 
-// New returns the directory in store.
+// New returns the directory in store. Its view is empty until [Directory.Current] or [Directory.Run] is called.
 func New(store *state.Store) *Directory {
-	return &Directory{
+	d := &Directory{
 		store:    store,
 		homes:    state.NewTable[shard.Home](store, "tenants", 1),
 		cutovers: state.NewTable[cutover](store, "cutovers", 1),
+		apps:     state.NewTable[app](store, "apps", 1),
+		viewed:   -1,
 	}
+	d.latest.Store(&View{Homes: new(shard.Directory), Replaced: make(chan struct{})})
+	return d
 }
 
 // Lookup returns a tenant's home, which is empty if it has none. It never waits.
@@ -176,8 +187,5 @@ func CheckPlace(kind string, name *string, names []string) error {
 	if _, found := slices.BinarySearch(names, *name); found {
 		return nil
 	}
-	if len(names) == 0 {
-		return fmt.Errorf("there is no %s %.100q; this server has none configured", kind, *name)
-	}
-	return fmt.Errorf("there is no %s %.100q; this server has %.300s", kind, *name, strings.Join(names, ", "))
+	return refusal.NoSuch(kind, *name, names)
 }

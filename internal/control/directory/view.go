@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
@@ -53,49 +51,24 @@ func (v *View) Since(version string) (homes map[string]shard.Home, whole bool) {
 	return homes, false
 }
 
-// A Viewer keeps a View of the directory. It is safe for concurrent use.
-type Viewer struct {
-	directory *Directory
-	latest    atomic.Pointer[View]
-
-	mu      sync.Mutex
-	changed <-chan struct{}
-	err     error // of the last attempt
-}
-
-// NewViewer returns a viewer that works until ctx ends.
-func (d *Directory) NewViewer(ctx context.Context) (*Viewer, error) {
-	v := &Viewer{directory: d, changed: d.homes.Watch(ctx)}
-	v.latest.Store(&View{Homes: new(shard.Directory), Replaced: make(chan struct{})})
-	return v, v.rebuild()
-}
-
 // Latest returns a view that may be a little old. It never waits.
-func (v *Viewer) Latest() *View { return v.latest.Load() }
+func (d *Directory) Latest() *View { return d.latest.Load() }
 
 // Current returns a view with every change that this node knows of.
-func (v *Viewer) Current() (*View, error) { return v.refresh(false) }
-
-func (v *Viewer) refresh(stale bool) (*View, error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	select {
-	case <-v.changed:
-		stale = true
-	default:
+func (d *Directory) Current() (*View, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if writes := d.homes.Writes(); writes != d.viewed {
+		d.viewed, d.viewErr = writes, d.rebuild()
 	}
-	if stale {
-		v.err = v.rebuild()
-	}
-	return v.Latest(), v.err
+	return d.Latest(), d.viewErr
 }
 
 // Run keeps Latest up to date until ctx ends.
-func (v *Viewer) Run(ctx context.Context) {
-	for changed := v.directory.homes.Watch(ctx); ; {
+func (d *Directory) Run(ctx context.Context) {
+	for changed := d.homes.Watch(ctx); ; {
 		start := time.Now()
-		// Watchers are signalled one by one, so v.changed may not show yet the change that woke us.
-		_, _ = v.refresh(true) // whoever must be current gets the error
+		_, _ = d.Current() // whoever must be current gets the error
 		// During a large import, rebuilding takes a fifth of a core at most.
 		_ = clock.Sleep(ctx, 4*time.Since(start))
 		select {
@@ -106,12 +79,12 @@ func (v *Viewer) Run(ctx context.Context) {
 	}
 }
 
-func (v *Viewer) rebuild() error {
-	homes, err := v.directory.Snapshot()
+func (d *Directory) rebuild() error {
+	homes, err := d.Snapshot()
 	if err != nil {
 		return err
 	}
-	old, sum, changes := v.Latest(), sha256.New(), map[string]shard.Home{}
+	old, sum, changes := d.Latest(), sha256.New(), map[string]shard.Home{}
 	kept := 0
 	for tenant, home := range homes.All() {
 		_, _ = fmt.Fprintln(sum, tenant, "\x00", home.Shell, "\x00", home.Store)
@@ -137,7 +110,7 @@ func (v *Viewer) rebuild() error {
 	if old.Version != "" && len(changes) <= maxStepSize {
 		next.steps = append(slices.Clone(old.steps[max(0, len(old.steps)+1-maxSteps):]), step{old.Version, changes})
 	}
-	v.latest.Store(next)
+	d.latest.Store(next)
 	close(old.Replaced)
 	return nil
 }

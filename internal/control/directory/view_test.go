@@ -13,21 +13,20 @@ import (
 func TestLatestFollowsEveryChangeUnasked(t *testing.T) {
 	d, _ := open(t)
 	ctx, stop := context.WithCancel(t.Context())
-	viewer, err := d.NewViewer(ctx)
-	if err != nil {
+	if _, err := d.Current(); err != nil {
 		t.Fatal(err)
 	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	running.Go(func() { viewer.Run(ctx) })
-	for range 5000 { // other watchers widen the gap between the viewer's two signals
+	running.Go(func() { d.Run(ctx) })
+	for range 5000 { // other watchers widen the gap between a signal and the end of its change
 		d.homes.Watch(ctx)
 	}
 
 	places := Places{Shells: []string{"one", "two"}}
 	for i := range 200 {
-		before := viewer.Latest()
+		before := d.Latest()
 		if _, err := d.Assign(ctx, []apiv1.Assignment{{Tenant: "acme", Shell: &places.Shells[i%2]}}, places); err != nil {
 			t.Fatal(err)
 		}

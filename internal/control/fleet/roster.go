@@ -20,21 +20,18 @@ const (
 
 // A Roster knows which nodes have gone silent. One that stops in good order signs off, and is not missed.
 // Each node reports the time under its name, so one that starts again takes its own place.
-type Roster struct{ board *Board[time.Time] }
+type Roster struct{ *Board[time.Time] }
 
-// NewRoster returns the roster of the node with this name. It needs [Roster.Run].
+// NewRoster returns the roster of the node with this name. It needs [Board.Run].
 func NewRoster(store *state.Store, name string) *Roster {
 	return &Roster{NewBoard(store, name, Reports[time.Time]{
 		Name: "roster", Linger: missedFor, Own: func() (time.Time, bool) { return time.Now(), true },
 	})}
 }
 
-// Run reports this node's presence until ctx ends.
-func (r *Roster) Run(ctx context.Context) { r.board.Run(ctx) }
-
 // Partial says why figures are not the whole fleet's, or returns "". Like [Board.Others], it is for when a person asks.
 func (r *Roster) Partial(ctx context.Context) string {
-	others, err := r.board.Others(ctx)
+	others, err := r.Others(ctx)
 	if err != nil {
 		return Note(err)
 	}

@@ -104,7 +104,8 @@ func (p *Pools) choose(req apiv1.MachineLeaseRequest, now time.Time) (int, state
 	}
 	var soonest time.Time
 	for machine := range req.Machines {
-		if r, err = p.records.Get(key(req.Pool, machine)); err != nil {
+		r, err = p.records.Get(key(req.Pool, machine))
+		if err != nil {
 			return 0, r, err
 		}
 		if r.Rev == 0 && len(p.records.Keys("")) >= maxRecords {

@@ -40,10 +40,11 @@ func (r *Registry) Adopt(ctx context.Context, iv apiv1.Intervention) error {
 // Drop removes an intervention that has ended in another state store, if it is in force in this one.
 // What it replaced returns: if that has ended too, it will be dropped in its turn.
 func (r *Registry) Drop(ctx context.Context, id string) error {
-	if _, err := r.end(ctx, Ending{ID: id, Actor: apiv1.SystemActor, Restore: true}); !errors.Is(err, ErrNotFound) {
-		return err
+	_, err := r.end(ctx, Ending{ID: id, Actor: apiv1.SystemActor, Restore: true})
+	if errors.Is(err, ErrNotFound) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // Ended returns the IDs of the interventions whose end is in the history, and that have not returned.

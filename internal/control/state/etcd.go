@@ -61,7 +61,7 @@ func openEtcd(ctx context.Context, opts Options, f *file, m *mirror, fleet strin
 	e.history = newHistory(e.opts, e.log)
 
 	client, err := e.connect(ctx)
-	if _, refused := errors.AsType[refusal](err); refused {
+	if errors.Is(err, errRefused) {
 		return nil, err
 	}
 	if err != nil && fleet == "" {

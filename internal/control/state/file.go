@@ -42,9 +42,8 @@ type fileRecord struct {
 type file struct{ db *bbolt.DB }
 
 type fileContents struct {
+	fileHeader
 	entries []entry
-	rev     int64
-	fleet   string
 }
 
 func openFile(dir string) (_ *file, saved fileContents, err error) {
@@ -77,19 +76,17 @@ func (c *fileContents) read(tx *bbolt.Tx) error {
 	if first, _ := tx.Cursor().First(); first == nil {
 		return nil // nothing has been saved yet
 	}
-	var header fileHeader
 	var stored []byte
 	if meta := tx.Bucket([]byte(metaBucket)); meta != nil {
 		stored = meta.Get([]byte(headerKey))
 	}
-	if err := json.Unmarshal(stored, &header); err != nil {
+	if err := json.Unmarshal(stored, &c.fileHeader); err != nil {
 		return errors.New("it was not written by Heatsink")
 	}
-	if header.Format > fileFormat {
+	if c.Format > fileFormat {
 		return fmt.Errorf("it was written by a later Heatsink (format %d; this one reads up to %d)",
-			header.Format, fileFormat)
+			c.Format, fileFormat)
 	}
-	c.rev, c.fleet = header.Rev, header.Fleet
 	records := tx.Bucket([]byte(recordsBucket))
 	if records == nil {
 		return errors.New("its records are missing")
@@ -143,5 +140,3 @@ func putJSON(b *bbolt.Bucket, key string, v any) error {
 	}
 	return b.Put([]byte(key), data)
 }
-
-func (f *file) close() error { return f.db.Close() }

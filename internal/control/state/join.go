@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -19,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	"github.com/heatsink/heatsink/internal/refusal"
 )
 
 // fleetKey holds a fleetRecord. It tells a node whether etcd has the state that its file copies.
@@ -33,8 +33,8 @@ type fleetRecord struct {
 	ID     string `json:"id"`
 }
 
-// refusal is a reason not to join that waiting will not cure.
-type refusal struct{ error }
+// errRefused is matched by a reason not to join that waiting will not cure.
+const errRefused = refusal.Kind("cannot join the fleet")
 
 // connect returns a client once the mirror equals etcd.
 func (e *etcd) connect(ctx context.Context) (*clientv3.Client, error) {
@@ -127,13 +127,12 @@ func (e *etcd) readFleet(ctx context.Context, client *clientv3.Client) (string, 
 	if len(resp.Kvs) > 0 {
 		err := json.Unmarshal(resp.Kvs[0].Value, &fleet)
 		if err != nil || fleet.ID == "" && fleet.Format <= fleetFormat {
-			why := fmt.Errorf("etcd key %s was not written by Heatsink: choose another etcd_prefix", key)
-			return "", 0, refusal{why}
+			return "", 0, errRefused.Errorf("etcd key %s was not written by Heatsink: choose another etcd_prefix", key)
 		}
 	}
 	if fleet.Format > fleetFormat {
-		return "", 0, refusal{fmt.Errorf("the state in etcd was written by a later Heatsink "+
-			"(format %d; this one reads up to %d)", fleet.Format, fleetFormat)}
+		return "", 0, errRefused.Errorf("the state in etcd was written by a later Heatsink "+
+			"(format %d; this one reads up to %d)", fleet.Format, fleetFormat)
 	}
 	return fleet.ID, resp.Header.Revision, nil
 }
@@ -170,8 +169,8 @@ func (e *etcd) join(ctx context.Context, client *clientv3.Client) (fleet string,
 	for _, ours := range e.mirror.list("") {
 		other, exists := theirs[ours.key]
 		if exists && slices.Contains(e.agreed, groupOf(ours.key)) && !bytes.Equal(other.value, ours.value) {
-			return "", refusal{fmt.Errorf("this node brings a different %s than the fleet in etcd has (%s): "+
-				"to join that fleet as it is, start with an empty --data", groupOf(ours.key), e.opts.Prefix+ours.key)}
+			return "", errRefused.Errorf("this node brings a different %s than the fleet in etcd has (%s): "+
+				"to join that fleet as it is, start with an empty --data", groupOf(ours.key), e.opts.Prefix+ours.key)
 		}
 		if !exists && durable(ours.key) && ours.key != fleetKey && ours.key < inboxPrefix {
 			offers = append(offers, Op{key: ours.key, value: ours.value, ttl: ours.ttl}.IfRev(0))

@@ -24,6 +24,7 @@ type mirror struct {
 	mu sync.RWMutex
 	// Entries are grouped by the first part of their key, so that listing a small table does not walk a large one.
 	groups   map[string]map[string]entry
+	writes   map[string]int64 // by group
 	rev      int64
 	advanced chan struct{}            // closed and replaced by each apply
 	watchers map[chan struct{}]string // to the prefix watched
@@ -31,7 +32,8 @@ type mirror struct {
 
 func newMirror(entries []entry, rev int64) *mirror {
 	m := &mirror{
-		groups: map[string]map[string]entry{}, advanced: make(chan struct{}), watchers: map[chan struct{}]string{},
+		groups: map[string]map[string]entry{}, writes: map[string]int64{},
+		advanced: make(chan struct{}), watchers: map[chan struct{}]string{},
 	}
 	m.apply(entries, rev)
 	return m
@@ -91,6 +93,7 @@ func (m *mirror) apply(changes []entry, rev int64) {
 	defer m.mu.Unlock()
 	for _, e := range changes {
 		group := groupOf(e.key)
+		m.writes[group]++
 		if m.groups[group] == nil {
 			m.groups[group] = map[string]entry{}
 		}

@@ -89,14 +89,14 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{file: f, mirror: newMirror(saved.entries, saved.rev), shared: len(opts.Etcd.Endpoints) > 0}
+	s := &Store{file: f, mirror: newMirror(saved.entries, saved.Rev), shared: len(opts.Etcd.Endpoints) > 0}
 	if s.shared {
-		s.engine, err = openEtcd(ctx, opts, f, s.mirror, saved.fleet)
+		s.engine, err = openEtcd(ctx, opts, f, s.mirror, saved.Fleet)
 	} else {
 		s.engine = openLocal(f, s.mirror, opts.Logger)
 	}
 	if err != nil {
-		return nil, errors.Join(err, f.close())
+		return nil, errors.Join(err, f.db.Close())
 	}
 	return s, nil
 }
@@ -104,7 +104,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 // Close stops following the state and frees the directory.
 func (s *Store) Close() error {
 	s.engine.close()
-	return s.file.close()
+	return s.file.db.Close()
 }
 
 // Shared reports whether the state is in etcd.

@@ -86,6 +86,13 @@ func (t Table[T]) Watch(ctx context.Context) <-chan struct{} {
 	return t.mirror.watch(ctx, t.prefix)
 }
 
+// Writes returns a number that grows whenever the table changes.
+func (t Table[T]) Writes() int64 {
+	t.mirror.mu.RLock()
+	defer t.mirror.mu.RUnlock()
+	return t.mirror.writes[groupOf(t.prefix)]
+}
+
 func (t Table[T]) decode(e entry) (Record[T], error) {
 	r := Record[T]{Key: strings.TrimPrefix(e.key, t.prefix), Rev: e.rev, Seen: e.seen}
 	var stored envelope[T]

@@ -62,7 +62,8 @@ func newLoad(s *site) (_ *load, err error) {
 	if s.Backend == nil || opts.Key.IsZero() && opts.Shell == nil {
 		return t, nil
 	}
-	if t.stage, err = tenant.New(opts); err != nil {
+	t.stage, err = tenant.New(opts)
+	if err != nil {
 		return nil, err
 	}
 	s.Interventions.Follow(t.setCaps, apiv1.KindCap)
@@ -170,7 +171,7 @@ func (t *load) ranking(sort string, limit int) apiv1.Tenants {
 	weigh(&list, t.Costs(), sort)
 	list.At, list.Key, list.Partial = time.Now().UTC(), t.cfg.Tenants.Key.String(), partial
 	list.Tenants = apiv1.FirstTenants(list.Tenants, limit)
-	homes := t.homes.Latest().Homes
+	homes := t.Directory.Latest().Homes
 	for i, row := range list.Tenants {
 		home, _ := homes.Lookup(apiv1.UnescapeKey(row.Tenant))
 		list.Tenants[i].Shell, list.Tenants[i].Store = home.Shell, home.Store
@@ -185,7 +186,7 @@ func (t *load) Busiest(sort string) []apiv1.TenantLoad {
 
 // Tenants ranks the tenants, and fills the list up from the directory.
 func (t *load) Tenants(ctx context.Context, sort string, limit int) (apiv1.Tenants, error) {
-	view, _ := t.homes.Current() // a damaged directory must not hide the load
+	view, _ := t.Directory.Current() // a damaged directory must not hide the load
 	list := t.ranking(sort, limit)
 	list.Partial = cmp.Or(list.Partial, t.Roster.Partial(ctx))
 	if len(list.Tenants) == limit {

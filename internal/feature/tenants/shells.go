@@ -52,7 +52,7 @@ func newShells(site *site, l *load) *shells {
 
 	op = web.Op("GET /v1/shells/map", "get-shell-map", "Get each tenant's shell, as an HAProxy map file")
 	huma.Register(s.Routes.API, op, func(context.Context, *web.None) (*textOutput, error) {
-		view, err := s.homes.Current()
+		view, err := s.Directory.Current()
 		if err != nil {
 			return nil, web.Problem(err)
 		}
@@ -96,7 +96,7 @@ func (s *shells) confirm(ctx context.Context, m shell.Map) error {
 	if err := s.State.Sync(ctx); err != nil {
 		return err
 	}
-	view, err := s.homes.Current()
+	view, err := s.Directory.Current()
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (s *shells) confirm(ctx context.Context, m shell.Map) error {
 }
 
 func (s *shells) list(context.Context, *web.None) (apiv1.Shells, error) {
-	view, err := s.homes.Current()
+	view, err := s.Directory.Current()
 	return s.advise(view), err
 }
 
@@ -124,7 +124,7 @@ func (s *site) shellOfRequest() func(tenant []byte, shard string) string {
 		return nil
 	}
 	return func(tenant []byte, shard string) string {
-		if home, _ := s.homes.Latest().Homes.Lookup(string(tenant)); home.Shell != "" {
+		if home, _ := s.Directory.Latest().Homes.Lookup(string(tenant)); home.Shell != "" {
 			return home.Shell
 		}
 		return owners[shard]
@@ -193,7 +193,7 @@ func (s *shells) advise(view *directory.View) apiv1.Shells {
 // publish keeps one target up to date. It looks again even without a change, since HAProxy may have restarted.
 func (s *shells) publish(ctx context.Context, target string, update mapTarget) {
 	for {
-		view := s.homes.Latest()
+		view := s.Directory.Latest()
 		lines, _ := s.digest(view)
 		start := time.Now()
 		// A node on its last known state would undo the work of those that are current.

@@ -48,19 +48,16 @@ type Feature struct {
 type site struct {
 	feature.Env
 	Options
-	cfg   *config.Config // as at the start: shells and tenants.key change only at a restart
-	homes *directory.Viewer
+	cfg *config.Config // as at the start: shells and tenants.key change only at a restart
 }
 
 // New adds the feature to a node.
-func New(ctx context.Context, env feature.Env, cfg *config.Config, opts Options) (_ *Feature, err error) {
+func New(env feature.Env, cfg *config.Config, opts Options) (*Feature, error) {
 	s := &site{Env: env, Options: opts, cfg: cfg}
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	env.Life.OnClose(end)
-	if s.homes, err = opts.Directory.NewViewer(life); err != nil {
+	if _, err := s.Directory.Current(); err != nil {
 		env.Log.Error("cannot read the tenant directory", "error", err)
 	}
-	env.Life.Go(s.homes.Run)
+	env.Life.Go(s.Directory.Run)
 	s.routeDirectory()
 	serveCutovers(s)
 	l, err := newLoad(s)
