@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/refusal"
 	"github.com/heatsink/heatsink/internal/throttler/pace"
 )
 
@@ -83,14 +84,10 @@ func figure(value float64) string {
 }
 
 // ErrNoStore is matched by the error of a check on a store that is not configured.
-var ErrNoStore = errors.New("there is no store")
+const ErrNoStore = refusal.Kind("there is no store")
 
 func (t *Throttler) noSuchStore(name string) error {
-	names := t.Names()
-	if len(names) == 0 {
-		return fmt.Errorf("%w %.100q; this server has none configured", ErrNoStore, name)
-	}
-	return fmt.Errorf("%w %.100q; this server has %.300s", ErrNoStore, name, strings.Join(names, ", "))
+	return ErrNoStore.Of(refusal.NoSuch("store", name, t.Names()))
 }
 
 const (

@@ -2,30 +2,27 @@ package throttler
 
 import (
 	"context"
+	"iter"
 	"sync"
 )
 
 // crew runs one goroutine for each of a changing set of keys. Only its owner's
 // goroutine may use it.
 type crew[K comparable] struct {
+	sync.WaitGroup
 	stops map[K]context.CancelFunc
-	wg    sync.WaitGroup
 }
 
 // keep starts the work for each key that is new, and stops that of each key that
 // has gone. All work stops when ctx ends.
-func (c *crew[K]) keep(ctx context.Context, keys []K, work func(K) func(context.Context)) {
-	next := make(map[K]context.CancelFunc, len(keys))
-	for _, key := range keys {
-		if next[key] != nil {
-			continue
-		}
+func (c *crew[K]) keep(ctx context.Context, keys iter.Seq[K], work func(K, context.Context)) {
+	next := make(map[K]context.CancelFunc, len(c.stops))
+	for key := range keys {
 		next[key] = c.stops[key]
 		if next[key] == nil {
 			ctx, stop := context.WithCancel(ctx)
 			next[key] = stop
-			run := work(key)
-			c.wg.Go(func() { run(ctx) })
+			c.Go(func() { work(key, ctx) })
 		}
 		delete(c.stops, key)
 	}
@@ -34,5 +31,3 @@ func (c *crew[K]) keep(ctx context.Context, keys []K, work func(K) func(context.
 	}
 	c.stops = next
 }
-
-func (c *crew[K]) wait() { c.wg.Wait() }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	nodestate "github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/throttler/inventory"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
@@ -113,24 +114,23 @@ func (g *group) run(ctx context.Context) {
 
 // recall gives a finder the replicas that the last run knew, and returns what keeps them for the next.
 func (g *group) recall(finder *inventory.Finder) (remember func(context.Context, []string), known []string) {
-	memory := g.store.throttler.Memory
-	if memory == nil || g.Discover.Primary == nil {
+	kept := g.store.throttler.State
+	if kept == nil || g.Discover.Primary == nil {
 		return func(context.Context, []string) {}, nil
 	}
-	list := path.Join(g.store.name, g.name, g.store.options.Primary.Host)
-	known = memory.Recall(list)
-	finder.Recall(known, time.Now())
+	lists := nodestate.NewTable[[]string](kept, "replicas", 1)
+	list, _ := lists.Get(path.Join(g.store.name, g.name, g.store.options.Primary.Host)) // or else it is replaced
+	finder.Recall(list.Value, time.Now())
 	return func(ctx context.Context, found []string) {
 		ctx, cancel := context.WithTimeout(ctx, refreshEvery)
 		defer cancel()
-		if slices.Equal(found, known) {
+		if slices.Equal(found, list.Value) {
 			return
 		}
-		err := memory.Remember(ctx, list, found)
-		if err == nil { // or else at the next refresh
-			known = found
+		if err := kept.Commit(ctx, lists.Put(list.Key, found)); err == nil { // or else at the next refresh
+			list.Value = found
 		}
-	}, known
+	}, list.Value
 }
 
 func (g *group) withdrawn(ctx context.Context, hosts map[string]*url.URL) map[string]bool {

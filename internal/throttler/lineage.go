@@ -51,7 +51,7 @@ func (sig *signal) sourceOf(link probe.Link) target {
 
 // refusal returns why a source has never answered, once it has been tried.
 func (sig *signal) refusal(t target) error {
-	if w := sig.currentWatchers()[t]; w != nil && w.latest.Load() == nil && w.unanswered.Load() != nil {
+	if w := sig.watcherOf(t); w != nil && w.latest.Load() == nil && w.unanswered.Load() != nil {
 		return w.unanswered.Load().err
 	}
 	return nil
@@ -135,7 +135,7 @@ func (l *line) climb(sig *signal, now time.Time, r probe.Reading) (behind float6
 			l.unread = fmt.Errorf("its source %s leads from here to another server than it copies", from.addr)
 			continue
 		}
-		st := sig.currentWatchers()[from].read(now)
+		st := sig.watcherOf(from).read(now)
 		l.servers[from] = st
 		if st.err != nil {
 			l.broken = true

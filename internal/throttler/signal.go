@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math"
 	"net/url"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -46,16 +45,11 @@ const historyLength = 60
 
 func (sig *signal) isLag() bool { return sig.kind() != pace.Load }
 
-func (sig *signal) currentWatchers() map[target]*watcher {
-	if watchers := sig.watchers.Load(); watchers != nil {
-		return *watchers
-	}
-	return nil
-}
+func (sig *signal) watcherOf(t target) *watcher { return (*sig.watchers.Load())[t] }
 
 // latest returns the latest sample of a host, or nil.
 func (sig *signal) latest(t target) *sample {
-	if w := sig.currentWatchers()[t]; w != nil {
+	if w := sig.watcherOf(t); w != nil {
 		return w.latest.Load()
 	}
 	return nil
@@ -87,13 +81,16 @@ func (sig *signal) targets(replicas map[string]*url.URL, writer *url.URL, rules 
 
 // writer returns the URL of the primary, if the signal reads one.
 func (sig *signal) writer() (*url.URL, error) {
+	configured, found := sig.store.options.Primary, sig.store.located.Load()
 	switch {
 	case sig.Measure == Lag:
-		return sig.store.options.Primary, nil // and its lineage leads on from there
-	case sig.readsWriter():
-		return sig.store.writer()
+		return configured, nil // and its lineage leads on from there
+	case configured == nil || !sig.readsWriter():
+		return nil, nil
+	case found == nil:
+		return nil, errMeasuring
 	}
-	return nil, nil
+	return found.url, found.err
 }
 
 // gather keeps a watcher on each host, and folds their samples into one state.
@@ -112,11 +109,10 @@ func (sig *signal) gather(ctx context.Context, rules *rules) state {
 
 	watchers := make(map[target]*watcher)
 	for t, u := range sig.targets(list.hosts, writer, rules) {
-		watchers[t] = cmp.Or(sig.currentWatchers()[t], &watcher{target: t, signal: sig, url: u})
+		watchers[t] = cmp.Or(sig.watcherOf(t), &watcher{target: t, signal: sig, url: u})
 	}
 	sig.watchers.Store(&watchers)
-	run := func(w *watcher) func(context.Context) { return w.run }
-	sig.running.keep(ctx, slices.Collect(maps.Values(watchers)), run)
+	sig.running.keep(ctx, maps.Values(watchers), (*watcher).run)
 
 	now := time.Now()
 	var hosts []hostState

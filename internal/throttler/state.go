@@ -98,7 +98,8 @@ func worst(hosts []hostState, ignore Ignore) state {
 	}
 
 	var st state
-	found := false
+	var expires time.Time
+	found, atLeast := false, false
 	for _, h := range counted {
 		excusable := h.role == measured && (h.err != nil || ignore.Above <= 0 || h.value > ignore.Above)
 		switch {
@@ -108,15 +109,13 @@ func worst(hosts []hostState, ignore Ignore) state {
 			replicas--
 			continue
 		case !found && (h.role == measured || h.err != nil || h.value > 0):
-			expires, atLeast := st.expires, st.atLeast
 			st, found = h.state, true
-			st.expires, st.atLeast = expires, atLeast
 		}
-		st.atLeast = st.atLeast || h.atLeast
-		if st.expires.IsZero() || h.expires.Before(st.expires) {
-			st.expires = h.expires
+		atLeast = atLeast || h.atLeast
+		if expires.IsZero() || h.expires.Before(expires) {
+			expires = h.expires
 		}
 	}
-	st.hosts = hosts
+	st.hosts, st.atLeast, st.expires = hosts, atLeast, expires
 	return st
 }

@@ -61,6 +61,7 @@ func newStore(t *Throttler, name string, o StoreOptions) (*store, error) {
 
 	for _, options := range o.Signals {
 		sig := &signal{Signal: options, store: s, state: state{err: errMeasuring}}
+		sig.watchers.Store(new(map[target]*watcher))
 		if !o.OnOff && sig.Max > 0 {
 			sig.pacer = pace.New(sig.kind(), sig.Max, time.Now())
 		}
@@ -87,16 +88,16 @@ func (s *store) open(u *url.URL) (probe.Server, error) {
 func (s *store) run(ctx context.Context) {
 	var groups sync.WaitGroup
 	defer groups.Wait()
-	if s.needsWriter() {
+	if s.options.Primary != nil && slices.ContainsFunc(s.options.Signals, Signal.readsWriter) {
 		groups.Go(func() { s.followWriter(ctx) })
 	}
 	for _, g := range s.groups {
 		groups.Go(func() { g.run(ctx) })
 	}
 	for _, sig := range s.signals {
-		defer sig.running.wait()
+		defer sig.running.Wait()
 	}
-	for ok := true; ok; ok = clock.Sleep(ctx, tick) == nil {
+	for wait := time.Duration(0); clock.Sleep(ctx, wait) == nil; wait = tick {
 		s.tick(ctx)
 	}
 }

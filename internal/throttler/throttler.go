@@ -19,18 +19,13 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
+	nodestate "github.com/heatsink/heatsink/internal/control/state"
 )
-
-// Memory keeps the lists of replicas that were found attached to a primary.
-type Memory interface {
-	Recall(list string) []string
-	Remember(ctx context.Context, list string, replicas []string) error
-}
 
 // Throttler watches stores and answers checks. It is safe for concurrent use.
 type Throttler struct {
-	// Memory, if set before Run, keeps a replica that has detached on its list through a restart.
-	Memory Memory
+	// State, if set before Run, keeps a replica that has detached on its list through a restart.
+	State *nodestate.Store
 
 	log     *slog.Logger
 	client  *http.Client
@@ -81,9 +76,9 @@ func (t *Throttler) Configure(options map[string]StoreOptions) (apply func(), er
 func (t *Throttler) Run(ctx context.Context) {
 	defer t.client.CloseIdleConnections()
 	var running crew[*store]
-	defer running.wait()
+	defer running.Wait()
 	for {
-		running.keep(ctx, t.sortedStores(), func(s *store) func(context.Context) { return s.run })
+		running.keep(ctx, maps.Values(*t.stores.Load()), (*store).run)
 		select {
 		case <-ctx.Done():
 			return
@@ -96,5 +91,6 @@ func (t *Throttler) Run(ctx context.Context) {
 func (t *Throttler) Names() []string { return *t.names.Load() }
 
 func (t *Throttler) sortedStores() []*store {
-	return slices.SortedFunc(maps.Values(*t.stores.Load()), func(a, b *store) int { return cmp.Compare(a.name, b.name) })
+	byName := func(a, b *store) int { return cmp.Compare(a.name, b.name) }
+	return slices.SortedFunc(maps.Values(*t.stores.Load()), byName)
 }

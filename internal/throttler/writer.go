@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
@@ -19,21 +18,6 @@ const maxHops = 8
 type location struct {
 	url *url.URL
 	err error
-}
-
-func (s *store) needsWriter() bool {
-	return s.options.Primary != nil && slices.ContainsFunc(s.options.Signals, Signal.readsWriter)
-}
-
-// writer returns the server that takes the store's writes, or nil if it has no configured primary.
-func (s *store) writer() (*url.URL, error) {
-	if s.options.Primary == nil {
-		return nil, nil
-	}
-	if at := s.located.Load(); at != nil {
-		return at.url, at.err
-	}
-	return nil, errMeasuring
 }
 
 func (s *store) followWriter(ctx context.Context) {

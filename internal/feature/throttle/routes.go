@@ -29,7 +29,7 @@ func (f *Feature) routeFreno(env feature.Env, cfg *config.Config) {
 	}
 	env.Routes.Intercept(func(next http.Handler) http.Handler {
 		return freno.NewHandler(freno.Options{
-			Throttler: f.throttler, Interventions: env.Interventions, Sync: env.State.Sync, Node: env.Name, Next: next,
+			Throttler: f.Throttler, Interventions: env.Interventions, Sync: env.State.Sync, Node: env.Name, Next: next,
 			TokenName:    func(r *http.Request) string { return web.HolderOf(r.Context()).Name },
 			GuardReads:   func(h http.Handler) http.Handler { return env.Routes.Protect(toRead, h) },
 			GuardChanges: func(h http.Handler) http.Handler { return env.Routes.Protect(toChange, h) },
@@ -65,7 +65,7 @@ func (in *checkInput) Resolve(ctx huma.Context) []error {
 }
 
 func (f *Feature) check(_ context.Context, in *checkInput) (apiv1.Verdict, error) {
-	v, err := f.throttler.Check(throttler.Request{
+	v, err := f.Check(throttler.Request{
 		App: in.App, Store: in.Store, From: in.from, Low: in.Low, Read: in.Read,
 	})
 	switch {

@@ -25,7 +25,7 @@ func start(t *testing.T, id string, opts state.Options, primary *testenv.Redis) 
 	login := &url.URL{Scheme: "redis", Host: primary.Addr}
 	discover := inventory.Options{Primary: &inventory.Primary{ForgetAfter: time.Hour}}
 	th := throttler.New(slog.New(slog.DiscardHandler))
-	th.Memory = newMemory(store)
+	th.State = store
 	apply, err := th.Configure(map[string]throttler.StoreOptions{"main": {
 		Type: "redis", Primary: login, Signals: []throttler.Signal{{Name: "lag", Group: "replicas", Max: 1}},
 		Groups: map[string]throttler.Group{"replicas": {Login: login, Discover: discover}},
@@ -50,7 +50,7 @@ func TestAReplicaThatDetachedCountsAfterARestart(t *testing.T) {
 	broken := testenv.StartRedis(t, testenv.RedisOptions{ReplicaOf: primary})
 	th, stop := start(t, "a", opts, primary)
 	testenv.Eventually(t, "both replicas to be remembered", func() error {
-		if known := th.Memory.Recall("main/replicas/" + primary.Addr); len(known) != 2 {
+		if known, _ := state.NewTable[[]string](th.State, "replicas", 1).Get("main/replicas/" + primary.Addr); len(known.Value) != 2 {
 			return fmt.Errorf("it knows %v", known)
 		}
 		return nil

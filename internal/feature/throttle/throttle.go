@@ -23,16 +23,16 @@ const ballast = 32 << 20
 
 // Feature is a node's throttler.
 type Feature struct {
-	throttler *throttler.Throttler
-	board     *fleet.Board[throttler.Reports]
-	roster    *fleet.Roster
+	*throttler.Throttler
+	board  *fleet.Board[throttler.Reports]
+	roster *fleet.Roster
 }
 
 // New adds the feature to a node.
 func New(env feature.Env, cfg *config.Config) (*Feature, error) {
 	t := throttler.New(env.Log)
-	t.Memory = newMemory(env.State)
-	f := &Feature{throttler: t, board: newBoard(env, t), roster: env.Roster}
+	t.State = env.State
+	f := &Feature{Throttler: t, board: newBoard(env, t), roster: env.Roster}
 	apply, err := f.reload(cfg)
 	if err != nil {
 		return nil, err
@@ -51,27 +51,41 @@ func New(env feature.Env, cfg *config.Config) (*Feature, error) {
 	return f, nil
 }
 
+// newBoard carries the throttler's reports. Losing them costs some fairness between nodes, and nothing else.
+func newBoard(env feature.Env, t *throttler.Throttler) *fleet.Board[throttler.Reports] {
+	return fleet.NewBoard(env.State, env.ID, fleet.Reports[throttler.Reports]{
+		Name: "pace", Sum: throttler.Sum,
+		Own: func() (throttler.Reports, bool) {
+			own := t.Reports()
+			return own, len(own) > 0
+		},
+		Hear: func(v fleet.View[throttler.Reports]) {
+			if !v.Recent {
+				v.Sum, v.Own = nil, nil
+			}
+			t.SetFleet(v.Sum, *cmp.Or(v.Own, new(throttler.Reports)))
+		},
+	})
+}
+
 func (f *Feature) reload(cfg *config.Config) (apply func(), err error) {
 	stores, err := storesOf(cfg)
 	if err != nil {
 		return nil, err
 	}
-	return f.throttler.Configure(stores)
+	return f.Configure(stores)
 }
 
 func (f *Feature) run(ctx context.Context) {
 	if len(f.Names()) > 0 {
 		defer runtime.KeepAlive(make([]byte, ballast))
 	}
-	f.throttler.Run(ctx)
+	f.Run(ctx)
 }
-
-// Names returns the stores' names, in order.
-func (f *Feature) Names() []string { return f.throttler.Names() }
 
 // Stores returns how each store is, and who waits for it.
 func (f *Feature) Stores(ctx context.Context) ([]apiv1.Store, error) {
-	stores, partial := f.throttler.Status(), fleet.Note(f.board.View().Partial)
+	stores, partial := f.Status(), fleet.Note(f.board.View().Partial)
 	if partial == "" && len(stores) > 0 {
 		partial = f.roster.Partial(ctx)
 	}
@@ -81,18 +95,15 @@ func (f *Feature) Stores(ctx context.Context) ([]apiv1.Store, error) {
 	return stores, nil
 }
 
-// Hosts returns each store's hosts, as far as they are known now.
-func (f *Feature) Hosts() []throttler.Hosts { return f.throttler.Hosts() }
-
 // Health reports whether a store may be written to, and its lag.
 func (f *Feature) Health(store string) (lag time.Duration, healthy bool) {
-	verdict, lag, err := f.throttler.Health(store)
+	verdict, lag, err := f.Throttler.Health(store)
 	return lag, err == nil && verdict.Outcome == throttler.OK
 }
 
 // Measure adds the stores' signals to autopilot's sample.
 func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
-	for _, store := range f.throttler.Status() {
+	for _, store := range f.Status() {
 		for _, sig := range store.Signals {
 			if sig.NoReplicas {
 				continue
@@ -106,7 +117,7 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 }
 
 func (f *Feature) collect(s feature.Scrape) {
-	for _, store := range f.throttler.Status() {
+	for _, store := range f.Status() {
 		for _, signal := range store.Signals {
 			if signal.NoReplicas {
 				continue // or an alert on an unknown signal would never end
@@ -126,11 +137,11 @@ func (f *Feature) collect(s feature.Scrape) {
 			}
 		}
 	}
-	for _, c := range f.throttler.Counts() {
+	for _, c := range f.Counts() {
 		s.Counter("throttle_checks_total", "Checks answered by this node.", float64(c.Checks),
 			"store", c.Store, "app", c.App, "outcome", c.Outcome.String())
 	}
-	total, failed := f.throttler.Probes()
+	total, failed := f.Probes()
 	s.Counter("throttle_probes_total", "Probes of hosts.", float64(total))
 	s.Counter("throttle_probe_failures_total", "Probes that gave no value.", float64(failed))
 }

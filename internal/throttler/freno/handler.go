@@ -10,21 +10,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/control/intervention"
 	"github.com/heatsink/heatsink/internal/throttler"
 )
-
-// Interventions is where denies and skipped hosts are kept.
-type Interventions interface {
-	Overwrite(ctx context.Context, actor string, req apiv1.InterventionRequest) (apiv1.Intervention, error)
-	Undo(ctx context.Context, actor, id string) (apiv1.Intervention, error)
-	Active(kinds ...string) []apiv1.Intervention
-}
 
 // Options are what the routes are served from.
 type Options struct {
 	Throttler     *throttler.Throttler
-	Interventions Interventions
+	Interventions *intervention.Registry
 	// Sync waits until Interventions shows all that other nodes have done.
 	Sync func(context.Context) error
 	// Node names this node, which always calls itself the leader.

@@ -52,10 +52,6 @@ type law struct {
 	trippedAt, calmSince float64
 }
 
-func newLaw(kind Kind, threshold float64) law {
-	return law{kind: kind, threshold: threshold, patience: 1, last: point{at: math.Inf(-1)}}
-}
-
 // timeScale returns the seconds over which a signal can move through its range.
 func timeScale(kind Kind, threshold float64) float64 {
 	if kind == Load {

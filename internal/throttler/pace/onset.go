@@ -24,10 +24,6 @@ type onset struct {
 	run       int
 }
 
-func newOnset(kind Kind, threshold float64) onset {
-	return onset{kind: kind, threshold: threshold, span: timeScale(kind, threshold)}
-}
-
 // observe adds a sample and reports whether the signal is climbing.
 func (o *onset) observe(at, value float64) bool {
 	o.run++

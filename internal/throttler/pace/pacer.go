@@ -13,7 +13,10 @@
 // There is no I/O here and no clock. A Pacer is not safe for concurrent use.
 package pace
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // Kind says how a signal responds to work.
 type Kind uint8
@@ -46,9 +49,8 @@ const (
 
 // Pacer paces the checks that are subject to one signal.
 type Pacer struct {
-	threshold float64
-	origin    time.Time // times below are seconds since origin
-	now       float64
+	origin time.Time // times below are seconds since origin
+	now    float64
 
 	admitted float64 // grants ever
 	asked    bool    // since the last tick
@@ -69,11 +71,10 @@ type Pacer struct {
 // admitted work. The threshold must be positive.
 func New(kind Kind, threshold float64, now time.Time) *Pacer {
 	return &Pacer{
-		threshold: threshold,
-		origin:    now,
-		lastAsk:   -crowdSpell,
-		onset:     newOnset(kind, threshold),
-		law:       newLaw(kind, threshold),
+		origin:  now,
+		lastAsk: -crowdSpell,
+		onset:   onset{kind: kind, threshold: threshold, span: timeScale(kind, threshold)},
+		law:     law{kind: kind, threshold: threshold, patience: 1, last: point{at: math.Inf(-1)}},
 	}
 }
 
@@ -129,7 +130,7 @@ func (p *Pacer) Tick(now time.Time, s Sample) {
 		rose = p.onset.observe(at, value) && p.law.recentWork(t)
 	}
 
-	crowd := (s.Failed || value > p.threshold) && t-p.lastAsk < crowdSpell
+	crowd := (s.Failed || value > p.law.threshold) && t-p.lastAsk < crowdSpell
 	if rose || crowd || p.others() > 0 && p.fleet.anyHeld() {
 		p.lastHeld = t
 		if !p.paced {

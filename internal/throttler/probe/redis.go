@@ -11,6 +11,9 @@ import (
 	"time"
 
 	"github.com/redis/rueidis"
+
+	"github.com/heatsink/heatsink/internal/redis/client"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 type redisServer struct {
@@ -36,10 +39,10 @@ func (s *redisServer) Close() {
 	}
 }
 
-func (s *redisServer) info(ctx context.Context, section string) (map[string]string, error) {
+func (s *redisServer) info(ctx context.Context, section string) (client.Info, error) {
 	if s.client == nil {
-		client, err := rueidis.NewClient(s.options)
-		s.client = client
+		var err error
+		s.client, err = rueidis.NewClient(s.options)
 		if err != nil {
 			s.Close()
 			return nil, err
@@ -49,20 +52,12 @@ func (s *redisServer) info(ctx context.Context, section string) (map[string]stri
 	if err != nil && strings.HasPrefix(err.Error(), "NOPERM") {
 		return nil, fmt.Errorf("a privilege is missing; run ACL SETUSER %s +info", s.options.Username)
 	}
-	return pairs(text, "\n", ":"), err
+	fields := client.Info{}
+	fields.Add(resp.AppendBulk(nil, text))
+	return fields, err
 }
 
-func pairs(text, between, within string) map[string]string {
-	all := make(map[string]string)
-	for pair := range strings.SplitSeq(text, between) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(pair), within); ok {
-			all[name] = value
-		}
-	}
-	return all
-}
-
-func offset(info map[string]string, field string) (uint64, error) {
+func offset(info client.Info, field string) (uint64, error) {
 	n, err := strconv.ParseUint(info[field], 10, 64)
 	if err != nil {
 		return 0, fmt.Errorf("INFO gives no %s", field)
@@ -107,7 +102,7 @@ func (s *redisServer) Replicas(ctx context.Context) ([]string, error) {
 	info, err := s.info(ctx, "replication")
 	var addrs []string
 	for i := 0; info[fmt.Sprint("slave", i)] != ""; i++ {
-		replica := pairs(info[fmt.Sprint("slave", i)], ",", "=")
+		replica := info.Parts(fmt.Sprint("slave", i))
 		if replica["port"] != "0" { // a backup, such as redis-cli --rdb, listens nowhere
 			addrs = append(addrs, net.JoinHostPort(replica["ip"], replica["port"]))
 		}
