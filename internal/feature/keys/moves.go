@@ -162,8 +162,8 @@ func cannotMove(b *backend.Backend) error {
 }
 
 func moveProblem(err error) error {
-	if _, refused := errors.AsType[*mover.RefusalError](err); refused {
-		return huma.Error422UnprocessableEntity(err.Error())
-	}
-	return web.Statuses{mover.ErrNotFound: http.StatusNotFound}.Of(err)
+	return web.Statuses{
+		mover.ErrRefused:  http.StatusUnprocessableEntity,
+		mover.ErrNotFound: http.StatusNotFound,
+	}.Of(err)
 }

@@ -101,13 +101,15 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 		s.Phase, s.Journal = placement.Copying, journal
 		return nil
 	}
-	if a.state, err = a.commit(ctx, a.move.ID, begin); err != nil {
+	a.state, err = a.commit(ctx, a.move.ID, begin)
+	if err != nil {
 		return err
 	}
 	if err := a.awaitExcused(ctx); err != nil {
 		return err
 	}
-	if a.conns, err = a.dial(ctx, a.change.Shards()); err != nil {
+	a.conns, err = a.dial(ctx, a.change.Shards())
+	if err != nil {
 		return err
 	}
 	for _, name := range a.change.Sources() {
@@ -121,7 +123,8 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 		a.sources, journal = append(a.sources, s), journal || !s.tracked
 	}
 	if journal {
-		if a.state, err = a.commit(ctx, a.move.ID, begin); err != nil {
+		a.state, err = a.commit(ctx, a.move.ID, begin)
+		if err != nil {
 			return err
 		}
 		last, _ := a.store.turnover.Get(only) // If it is behind, the roll call starts another attempt.
@@ -133,11 +136,12 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 	if err := a.rollCall(ctx, a.backend.Timeout()/2); err != nil {
 		return err
 	}
-	if a.before, err = a.vitals(); err != nil {
+	a.before, err = a.vitals()
+	if err != nil {
 		return err
 	}
 	a.update(func(p *progress) { p.Copied = 0 })
-	for _, name := range a.change.Reverse().Sources() {
+	for _, name := range a.change.Targets() {
 		if err := a.purge(a.conns[name], a.state, func() error { return nil }); err != nil {
 			return err
 		}
@@ -189,7 +193,7 @@ func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) 
 	if !limit.Stop() {
 		err = errSlowSwitch
 	}
-	if err = cmp.Or(err, a.opts.State.Trouble()); err != nil {
+	if err := cmp.Or(err, a.opts.State.Trouble()); err != nil {
 		// No switch was asked for, so the hold can end without the shared state.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
@@ -252,10 +256,11 @@ func (a *attempt) mark(mark string, targets []string) (*placement.Arrival, error
 func (a *attempt) vitals() (map[string]client.Info, error) {
 	all := map[string]client.Info{}
 	for name, c := range a.conns {
-		var err error
-		if all[name], err = c.info("server", "stats", "commandstats"); err != nil {
+		about, err := c.info("server", "stats", "commandstats")
+		if err != nil {
 			return nil, err
 		}
+		all[name] = about
 	}
 	return all, nil
 }

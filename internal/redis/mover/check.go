@@ -141,9 +141,7 @@ func (c *conn) checkRights() error {
 
 // mayUnblock tries what backend.Link.Withdraw needs.
 func (c *conn) mayUnblock() bool {
-	_, err1 := c.do("CLIENT", "INFO")
-	_, err2 := c.do("CLIENT", "UNBLOCK", noClient)
-	return !isRefusal(err1) && !isRefusal(err2)
+	return !c.forbids("CLIENT", "INFO") && !c.forbids("CLIENT", "UNBLOCK", noClient)
 }
 
 // knows refuses a tenant that has no keys, neither to move nor in place.

@@ -23,7 +23,7 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 	if move.Forced {
 		failure = m.clearByForce(ctx, now, move)
 	} else {
-		err := m.clearShards(ctx, now, move, now.Change().Shards(), now.Change().Reverse().Sources())
+		err := m.clearShards(ctx, now, move, now.Change().Shards(), now.Change().Targets())
 		if lost, is := errors.AsType[*lostError](err); is {
 			return m.recover(ctx, now, move, lost.shards)
 		}
@@ -77,7 +77,7 @@ func (m *Mover) clearShards(ctx context.Context, now *placement.State, move *ent
 	}
 	// A full shard cannot take the signpost until the copies are gone. Its old one
 	// lets no node use them, and a node that reads it learns more from another shard.
-	if err := raise(ctx, conns, now); err != nil && !isFull(err) {
+	if err := raise(ctx, conns, now); err != nil && !errors.Is(err, errFull) {
 		return err
 	}
 	kept := func() error { return m.kept(ctx, now, move) }
@@ -125,7 +125,7 @@ func (m *Mover) secureTargets(
 // Old copies still go only if the new ones are known to be there.
 func (m *Mover) clearByForce(ctx context.Context, now *placement.State, move *entry) error {
 	var left []string
-	for _, name := range now.Change().Reverse().Sources() {
+	for _, name := range now.Change().Targets() {
 		needed := slices.AppendSeq([]string{name}, maps.Keys(arrival(now, move).Runs))
 		if err := m.clearShards(ctx, now, move, needed, []string{name}); err != nil {
 			left = append(left, fmt.Sprintf("shard %s may still hold copies, which are not served (%v)", name, err))
@@ -183,7 +183,7 @@ func (c *conn) unlink(now placement.Revision, db int, keys []string) error {
 		return nil
 	}
 	err := c.write(now.Term(), db, client.NewPipeline("UNLINK", keys))
-	if !isFull(err) && !errors.Is(err, errSignpostBehind) {
+	if !errors.Is(err, errFull) && !errors.Is(err, errSignpostBehind) {
 		return err
 	}
 	reply, scriptErr := c.do("EVAL", unlinkWhenFull, 1, placement.SignpostKey, now.NextTerm(), db, keys)

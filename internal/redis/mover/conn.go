@@ -114,6 +114,12 @@ func (c *conn) doIn(db int, command string, args ...any) (resp.Raw, error) {
 	return replies[0], c.verdict(command, replies[0])
 }
 
+// forbids runs a harmless command, and reports whether Redis refuses it.
+func (c *conn) forbids(command string, args ...any) bool {
+	_, err := c.do(command, args...)
+	return isRefusal(err)
+}
+
 func (c *conn) info(sections ...string) (about client.Info, err error) {
 	err = c.bounded(c.ctx, func(ctx context.Context) (err error) {
 		about, err = c.client.Info(ctx, sections...)
@@ -125,14 +131,15 @@ func (c *conn) info(sections ...string) (about client.Info, err error) {
 // verdict turns an error reply into an error: a refusal, unless it will pass.
 func (c *conn) verdict(what string, reply resp.Raw) error { return judge(c.client.Check(what, reply)) }
 
+var errFull = refusef("is full and takes no writes; raise its maxmemory, or delete some keys")
+
 func judge(err error) error {
 	reply, replied := errors.AsType[*client.ServerError](err)
 	switch {
 	case !replied || reply.Passing():
 		return err
 	case reply.Code() == "OOM":
-		const advice = " is full and takes no writes; raise its maxmemory, or delete some keys"
-		return &RefusalError{reason: reply.Server + advice, full: true}
+		return fmt.Errorf("%s %w", reply.Server, errFull)
 	}
 	return refusef("%s refused %s: %s", reply.Server, reply.Command, reply.Text)
 }

@@ -48,5 +48,3 @@ func (m *Mover) awaitExcused(ctx context.Context) error {
 		}
 	}
 }
-
-func (m *Mover) note(text string) { m.update(func(p *progress) { p.Note = text }) }

@@ -38,20 +38,12 @@ func (m *Mover) lease() fleet.Lease[ledger] {
 // lead works on moves whenever there are some and nobody else does.
 func (m *Mover) lead(ctx context.Context) {
 	for changed := m.store.ledger.Watch(ctx); ctx.Err() == nil; {
-		if err := m.claim(ctx); err == nil {
+		record, err := m.store.ledger.Get(only)
+		if err == nil && m.hasWork(&record.Value, m.backend.Topology().Placement) {
 			m.work(ctx)
 		}
 		_ = clock.SleepOr(ctx, beatEvery, changed)
 	}
-}
-
-// claim makes this node the runner, if there is work that has none.
-func (m *Mover) claim(ctx context.Context) error {
-	record, err := m.store.ledger.Get(only)
-	if err != nil || !m.hasWork(&record.Value, m.backend.Topology().Placement) {
-		return fleet.ErrNotLeader
-	}
-	return m.lease().Take(ctx, fleet.LeaseLife)
 }
 
 // hasWork reports whether there is a step that this node could take.
@@ -71,8 +63,11 @@ func (m *Mover) cannotClear(l *ledger, s *placement.State) error {
 	return m.lacks(s.Change().Shards())
 }
 
-// work takes steps until there are none left, or they are another node's to take.
+// work makes this node the runner, unless another is. It takes steps until none are left for it.
 func (m *Mover) work(ctx context.Context) {
+	if err := m.lease().Take(ctx, fleet.LeaseLife); err != nil {
+		return
+	}
 	ctx, stop := context.WithCancel(ctx)
 	var beating sync.WaitGroup
 	defer beating.Wait()
@@ -202,6 +197,8 @@ func (m *Mover) update(edit func(*progress)) {
 	defer m.mu.Unlock()
 	edit(&m.progress)
 }
+
+func (m *Mover) note(text string) { m.update(func(p *progress) { p.Note = text }) }
 
 func (m *Mover) report() progress {
 	m.mu.Lock()

@@ -101,7 +101,8 @@ func (m *Mover) refill(ctx context.Context, move *entry, lost []string) error {
 	before := *now
 	before.Layout, before.Copies, before.Phase = now.Copies, now.Layout, placement.Copying
 	a := &attempt{Mover: m, move: move, state: &before, change: before.Change()}
-	if a.conns, err = m.dial(ctx, a.change.Shards()); err != nil {
+	a.conns, err = m.dial(ctx, a.change.Shards())
+	if err != nil {
 		return err
 	}
 	if err := raise(ctx, a.conns, now); err != nil {
@@ -126,7 +127,8 @@ func (m *Mover) refill(ctx context.Context, move *entry, lost []string) error {
 			return err
 		}
 	}
-	if a.before, err = a.vitals(); err != nil {
+	a.before, err = a.vitals()
+	if err != nil {
 		return err
 	}
 	arrived, err := a.mark(arrival(now, move).Mark, lost)

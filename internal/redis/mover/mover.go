@@ -30,6 +30,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/shardset"
 	"github.com/heatsink/heatsink/internal/redis/tenantkey"
+	"github.com/heatsink/heatsink/internal/refusal"
 )
 
 // Options configure a Mover.
@@ -63,27 +64,12 @@ type Mover struct {
 // ErrNotFound means that no move or node has the given name.
 var ErrNotFound = errors.New("not found")
 
-// A RefusalError is a reason not to move that trying again will not cure.
-type RefusalError struct {
-	reason string
-	full   bool // a shard is out of memory
-}
+// ErrRefused is matched by a reason not to move that trying again will not cure.
+const ErrRefused = refusal.Kind("cannot move the keys")
 
-func (e *RefusalError) Error() string { return e.reason }
+func refusef(format string, args ...any) error { return ErrRefused.Errorf(format, args...) }
 
-func refusef(format string, args ...any) error {
-	return &RefusalError{reason: fmt.Sprintf(format, args...)}
-}
-
-func isFull(err error) bool {
-	refusal, is := errors.AsType[*RefusalError](err)
-	return is && refusal.full
-}
-
-func isRefusal(err error) bool {
-	_, is := errors.AsType[*RefusalError](err)
-	return is
-}
+func isRefusal(err error) bool { return errors.Is(err, ErrRefused) }
 
 // New returns a Mover, having made the node known to the fleet if it could.
 func New(ctx context.Context, opts Options) *Mover {

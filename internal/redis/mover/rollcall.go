@@ -49,12 +49,14 @@ func (a *attempt) callRoll(ctx context.Context, c *conn, deadline time.Time) err
 	for {
 		var err error
 		if time.Since(listed) > listEvery {
-			if links, err = c.links(); err != nil {
+			links, err = c.links()
+			if err != nil {
 				return err
 			}
 			mayKill = mayKill && len(links[a.opts.ID]) > 0 && c.mayKill()
 			if !mayKill {
-				if members, err = a.members(ctx, c.shard); err != nil {
+				members, err = a.members(ctx, c.shard)
+				if err != nil {
 					return err
 				}
 				if last, _ := a.store.turnover.Get(only); a.state.Journal && last.Rev != a.turnover {

@@ -1,7 +1,7 @@
 package mover
 
 import (
-	"context"
+	"cmp"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,58 +26,35 @@ func (m *Mover) strays(c *conn, change placement.Change, visit func(db int, keys
 	}, visit)
 }
 
-// A page is the keys that one SCAN has found.
-type page struct {
-	db   int
-	keys []string
-}
-
 // scan reads a page ahead, so that Redis is not idle during a visit.
 func (c *conn) scan(glob string, match func(db int, key []byte) bool, visit func(db int, keys []string) error) error {
 	keyspace, err := c.info("keyspace")
 	if err != nil {
 		return err
 	}
-	pages := make(chan page)
-	both, ctx := errgroup.WithContext(c.ctx)
-	both.Go(func() error {
-		defer close(pages)
-		for _, db := range keyspace.Databases() {
-			if err := c.scanInto(ctx, pages, db, glob, match); err != nil {
+	var visiting errgroup.Group
+	for _, db := range keyspace.Databases() {
+		next := func(cursor string) (resp.Raw, error) {
+			return c.doIn(db, "SCAN", cursor, "MATCH", glob, "COUNT", pageKeys)
+		}
+		err := client.Scan(next, func(found client.Args) error {
+			keys := make([]string, 0, len(found))
+			for _, key := range found {
+				if match(db, key) {
+					keys = append(keys, string(key))
+				}
+			}
+			if err := visiting.Wait(); err != nil {
 				return err
 			}
-		}
-		return nil
-	})
-	both.Go(func() error {
-		for p := range pages {
-			if err := visit(p.db, p.keys); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return both.Wait()
-}
-
-func (c *conn) scanInto(ctx context.Context, to chan<- page, db int, glob string, match func(int, []byte) bool) error {
-	next := func(cursor string) (resp.Raw, error) {
-		return c.doIn(db, "SCAN", cursor, "MATCH", glob, "COUNT", pageKeys)
-	}
-	return client.Scan(next, func(found client.Args) error {
-		p := page{db, make([]string, 0, len(found))}
-		for _, key := range found {
-			if match(db, key) {
-				p.keys = append(p.keys, string(key))
-			}
-		}
-		select {
-		case to <- p:
+			visiting.Go(func() error { return visit(db, keys) })
 			return nil
-		case <-ctx.Done():
-			return ctx.Err()
+		})
+		if err != nil {
+			return cmp.Or(visiting.Wait(), err)
 		}
-	})
+	}
+	return visiting.Wait()
 }
 
 // sizes returns what keys take in memory, with 0 where Redis will not tell.

@@ -61,7 +61,8 @@ func (a *attempt) watch(ctx context.Context, s *source) (err error) {
 		return err
 	}
 	// The nodes report what they write, and MONITOR what they cannot know of.
-	if s.lookout, err = a.newLookout(s.conn, s.change, s.noteKey); err != nil {
+	s.lookout, err = a.newLookout(s.conn, s.change, s.noteKey)
+	if err != nil {
 		return err
 	}
 	s.tracker = s.lookout.watcher
@@ -73,7 +74,7 @@ func (a *attempt) watch(ctx context.Context, s *source) (err error) {
 
 // track has Redis report changes until ctx ends, if it will.
 func (s *source) track(ctx context.Context) error {
-	if _, err := s.do("HELLO", "2"); isRefusal(err) {
+	if s.forbids("HELLO", "2") {
 		return nil // It has no RESP3 either.
 	}
 	link := s.shard.Open(s.shard.Own(3, 0))

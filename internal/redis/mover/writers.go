@@ -62,7 +62,7 @@ func (l *lookout) checkBlind(move *apiv1.Move) error {
 	case l.watcher == nil && l.recent:
 		return refusef("a program at %s writes straight to shard %s, which forbids MONITOR and so will not show "+
 			"to which keys"+trustAdvice, l.outsider, l.source.name)
-	case l.watcher == nil && !l.source.mayTrack():
+	case l.watcher == nil && l.source.forbids("CLIENT", "TRACKING", "OFF"):
 		return errUnwatched(l.source.name)
 	case l.watcher == nil:
 		warn("MONITOR, so scripts that build key names, and programs that bypass Heatsink, could not be looked for")
@@ -75,11 +75,6 @@ func (l *lookout) checkBlind(move *apiv1.Move) error {
 func errUnwatched(shard string) error {
 	return refusef("shard %s forbids both CLIENT TRACKING and MONITOR, so a write that Heatsink does not see "+
 		"would be lost"+trustAdvice, shard)
-}
-
-func (c *conn) mayTrack() bool {
-	_, err := c.do("CLIENT", "TRACKING", "OFF")
-	return !isRefusal(err)
 }
 
 // A connection is a line of CLIENT LIST.

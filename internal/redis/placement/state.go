@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/heatsink/heatsink/internal/redis/tenantkey"
 	"github.com/heatsink/heatsink/internal/redis/twemproxy"
 	"github.com/heatsink/heatsink/shard"
 )
@@ -182,7 +181,7 @@ func (l *Layout) UnmarshalJSON(data []byte) (err error) {
 	}
 	l.Tenants, l.Ring, l.Tag = stored.Tenants, stored.Ring, stored.Tag
 	if stored.Pattern != "" || len(stored.Tenants) > 0 {
-		if l.Pattern, err = tenantkey.Parse(stored.Pattern); err != nil {
+		if err := l.Pattern.UnmarshalText([]byte(stored.Pattern)); err != nil {
 			return fmt.Errorf("the tenant pattern %w", err)
 		}
 	}

@@ -18,7 +18,7 @@ const maxLeftovers = 0.4
 func (s *Set) adopt(ctx context.Context, answers []answer, ring *twemproxy.Ring) (*placement.State, error) {
 	layout, err := placement.OnRing(ring)
 	if err != nil {
-		return nil, refusalError{err}
+		return nil, errRefused.Of(err)
 	}
 	found, err := s.sampleAll(ctx, answers, func(db int) bool { return db == s.opts.Database })
 	if err != nil {

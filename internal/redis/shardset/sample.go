@@ -64,7 +64,7 @@ func (s *Set) infer(ctx context.Context, answers []answer) (*placement.State, er
 func evenly(names []string) (*placement.Layout, error) {
 	slots, err := shard.NewMap(names...)
 	if err != nil {
-		return nil, refusalError{err}
+		return nil, errRefused.Of(err)
 	}
 	return &placement.Layout{Slots: slots}, nil
 }
@@ -104,11 +104,11 @@ func (s *Set) sample(ctx context.Context, sh *backend.Shard, wanted func(db int)
 		}
 		enough, cursor := len(all)+pageKeys, "0"
 		for range samplePages {
-			var keys [][]byte
-			if keys, cursor, err = s.page(ctx, sh, db, cursor); err != nil {
+			keys, next, err := s.page(ctx, sh, db, cursor)
+			if err != nil {
 				return nil, err
 			}
-			all = append(all, keys...)
+			all, cursor = append(all, keys...), next
 			if cursor == "0" || len(all) >= enough {
 				break
 			}
@@ -138,7 +138,7 @@ func (s *Set) page(ctx context.Context, sh *backend.Shard, db int, cursor string
 		err = fmt.Errorf("shard %s does not answer", sh.Name())
 	}
 	keys, err := client.List(reply.At(1), err)
-	exempt := func(key []byte) bool { return placement.IsOwnKey(key) || s.opts.Foreign.Match(key) }
+	exempt := func(key []byte) bool { return placement.IsOwnKey(key) || s.Foreign(key) }
 	return slices.DeleteFunc(keys, exempt), string(reply.At(0).Bytes()), err
 }
 

@@ -51,8 +51,8 @@ func askOne(ctx context.Context, sh *backend.Shard) answer {
 
 // isForbidden reports whether Redis has refused a command, and will do so again.
 func isForbidden(err error) bool {
-	if refusal, is := errors.AsType[*backend.RefusalError](err); is {
-		err = &client.ServerError{Text: refusal.Error()}
+	if reply, is := errors.AsType[*backend.RefusalError](err); is {
+		err = &client.ServerError{Text: reply.Error()}
 	}
 	return client.HasCode(err, "NOPERM", "WRONGTYPE", "ERR")
 }
@@ -78,7 +78,7 @@ func (s *Set) settleOnce(ctx context.Context, answers []answer) error {
 	if err == nil {
 		err = checkRing(p, s.lineup.Load().Ring)
 	}
-	if err != nil && !errors.As(err, new(refusalError)) {
+	if err != nil && !errors.Is(err, errRefused) {
 		s.doubt(fmt.Sprintf("this node has yet to learn the placement, and %v", err))
 		return nil
 	}
@@ -87,7 +87,8 @@ func (s *Set) settleOnce(ctx context.Context, answers []answer) error {
 	}
 	planted := true
 	if len(answers) > 1 {
-		if p, planted, err = s.plant(ctx, answers, p); err != nil {
+		p, planted, err = s.plant(ctx, answers, p)
+		if err != nil {
 			return err
 		}
 	}
@@ -107,7 +108,7 @@ func (s *Set) settleOnce(ctx context.Context, answers []answer) error {
 func (s *Set) choose(ctx context.Context, answers []answer) (*placement.State, error) {
 	known, err := s.stored()
 	if err != nil {
-		return nil, refusalError{err}
+		return nil, errRefused.Of(err)
 	}
 	newest, err := newestOf(answers)
 	switch p := newest.signpost; {

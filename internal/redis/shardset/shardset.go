@@ -14,7 +14,6 @@ package shardset
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -26,6 +25,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/glob"
 	"github.com/heatsink/heatsink/internal/redis/placement"
 	"github.com/heatsink/heatsink/internal/redis/twemproxy"
+	"github.com/heatsink/heatsink/internal/refusal"
 )
 
 // Options configure a Set.
@@ -72,9 +72,12 @@ func Open(ctx context.Context, opts Options) (*Set, error) {
 	s := &Set{opts: opts, changed: make(chan struct{}, 1), searches: map[string]*search{}}
 	s.lineup.Store(&opts.Lineup)
 	known, err := s.stored()
-	if err == nil {
-		err = s.connect(ctx, known)
+	if err != nil {
+		return nil, err
 	}
+	opts.Backend.Shards, opts.Backend.Alone = opts.Lineup.URLs, !opts.State.Shared()
+	opts.Backend.Placement, s.placed = known, known != nil
+	s.backend, err = backend.Open(ctx, opts.Backend)
 	if err != nil {
 		return nil, err
 	}
@@ -91,14 +94,6 @@ func Open(ctx context.Context, opts Options) (*Set, error) {
 
 // Backend returns the links to the shards, which the caller must close.
 func (s *Set) Backend() *backend.Backend { return s.backend }
-
-func (s *Set) connect(ctx context.Context, known *placement.State) (err error) {
-	opts := s.opts.Backend
-	opts.Shards, opts.Alone = s.opts.Lineup.URLs, !s.opts.State.Shared()
-	opts.Placement, s.placed = known, known != nil
-	s.backend, err = backend.Open(ctx, opts)
-	return err
-}
 
 // How soon the shards are asked again: while keys get errors, and otherwise.
 const (
@@ -126,7 +121,7 @@ func (s *Set) finish(ctx context.Context) <-chan time.Time {
 		return nil
 	}
 	err := s.settle(ctx, func(*backend.Shard) bool { return true })
-	if errors.As(err, new(refusalError)) {
+	if errors.Is(err, errRefused) {
 		s.backend.Notice(err.Error())
 		s.doubt(err.Error())
 	}
@@ -145,10 +140,10 @@ func (s *Set) doubt(why string) {
 	}
 }
 
-// A refusalError is a reason not to serve the shards that waiting will not cure.
-type refusalError struct{ error }
+// errRefused is matched by a reason not to serve the shards that waiting will not cure.
+const errRefused = refusal.Kind("cannot serve the shards")
 
-func refusef(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
+func refusef(format string, args ...any) error { return errRefused.Errorf(format, args...) }
 
 func (s *Set) names() []string { return slices.Sorted(maps.Keys(s.lineup.Load().URLs)) }
 

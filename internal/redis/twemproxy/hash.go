@@ -4,16 +4,13 @@ import (
 	"crypto/md5"
 	"encoding/binary"
 	"hash/crc32"
+	"maps"
 	"math/bits"
+	"slices"
 )
 
 // Hashes lists the values of a pool's hash.
-func Hashes() []string {
-	return []string{
-		"crc16", "crc32", "crc32a", "fnv1_32", "fnv1_64", "fnv1a_32", "fnv1a_64",
-		"hsieh", "jenkins", "md5", "murmur", "one_at_a_time",
-	}
-}
+func Hashes() []string { return slices.Sorted(maps.Keys(hashes[int8]())) }
 
 // A char is C's. Several hashes widen one to 32 bits, so its sign decides where a byte over 127 leads.
 // That is also why hash/fnv will not do.
@@ -25,8 +22,7 @@ const (
 	fnv64Basis, fnv64Prime = 0x84222325, 0x000001b3
 )
 
-// hashNamed returns nil for a name that is not among Hashes.
-func hashNamed[C char](name string) func([]byte) uint32 {
+func hashes[C char]() map[string]func([]byte) uint32 {
 	return map[string]func([]byte) uint32{
 		"crc16":         crc16,
 		"crc32":         func(key []byte) uint32 { return crc32.ChecksumIEEE(key) >> 16 & 0x7fff },
@@ -40,7 +36,7 @@ func hashNamed[C char](name string) func([]byte) uint32 {
 		"md5":           func(key []byte) uint32 { return md5Words(key)[0] },
 		"murmur":        murmur2,
 		"one_at_a_time": oneAtATime[C],
-	}[name]
+	}
 }
 
 func md5Words(data []byte) (words [4]uint32) {

@@ -78,9 +78,9 @@ type point struct {
 func NewRing(p Pool) (*Ring, error) {
 	p.Servers = slices.Clone(p.Servers)
 	slices.SortFunc(p.Servers, func(a, b Server) int { return CompareLabels(a.Label, b.Label) })
-	r := &Ring{pool: p, hash: hashNamed[int8](p.Hash)}
+	r := &Ring{pool: p, hash: hashes[int8]()[p.Hash]}
 	if p.UnsignedChar {
-		r.hash = hashNamed[uint8](p.Hash)
+		r.hash = hashes[uint8]()[p.Hash]
 	}
 	var total uint64
 	for _, s := range p.Servers {
