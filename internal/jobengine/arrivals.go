@@ -6,11 +6,6 @@ import (
 	"time"
 )
 
-// A Stamper is a ListSystem whose payloads say when they were enqueued.
-type Stamper interface {
-	EnqueuedAt(payload []byte) (time.Time, bool)
-}
-
 // arrivals tells when the job at any position of a list was first seen there, whatever
 // its payload says. Jobs are numbered as they arrive, from 1. A value never changes.
 type arrivals []batch

@@ -110,7 +110,7 @@ func (e *Engine) Guard(r Removal) call.Handler {
 
 // copyAndRun runs copy.lua and then a client's command, and returns both replies.
 func (e *Engine) copyAndRun(ctx context.Context, c *call.Call, args client.Args) (copied, reply resp.Raw, err error) {
-	p := client.NewPipeline("MULTI").Add("EVAL", e.scripts.copy.Source(), args).Add(client.Args(c.Args)).Add("EXEC")
+	p := client.NewPipeline("MULTI").Add("EVAL", copyScript.Source(), args).Add(client.Args(c.Args)).Add("EXEC")
 	if e.mayScript(c) && e.mayMulti(c) {
 		replies, err := e.source.As(c.Batch.Identity).Run(context.WithoutCancel(ctx), p)
 		for _, reply := range replies {
@@ -126,7 +126,7 @@ func (e *Engine) copyAndRun(ctx context.Context, c *call.Call, args client.Args)
 		return copied, reply, e.source.Check("EVAL", copied)
 	}
 	// The client's command cannot run as the node, so here there are two steps.
-	copied, err = e.evalFor(c, e.scripts.copy, args)
+	copied, err = e.evalFor(c, copyScript, args)
 	if err != nil {
 		return nil, nil, err
 	}

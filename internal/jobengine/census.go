@@ -27,14 +27,11 @@ const (
 
 // A tally is the jobs in one list, by job with no ID or queue.
 type tally struct {
-	kinds     map[jobs.Job]float64
-	oldest    map[jobs.Job]time.Time // when the first of each kind was enqueued, if that is known
+	kinds     map[jobs.Job]counts // only their backlogs
 	estimated bool
 }
 
-func newTally(estimated bool) tally {
-	return tally{map[jobs.Job]float64{}, map[jobs.Job]time.Time{}, estimated}
-}
+func newTally(estimated bool) tally { return tally{map[jobs.Job]counts{}, estimated} }
 
 // A census counts long lists in the background, one at a time, and only when someone asks.
 type census struct {
@@ -98,9 +95,10 @@ func (c *census) backlog(ctx, hurry context.Context, key string) (tally, error) 
 	if last == nil || time.Since(last.ended) > tallyLife {
 		return c.sample(ctx, key, n, sampling{sampledPages, firstStep})
 	}
-	scaled := tally{map[jobs.Job]float64{}, last.oldest, last.of != now || last.estimated}
-	for j, count := range last.kinds {
-		scaled.kinds[j] = count * float64(now.length) / float64(last.of.length)
+	scaled := newTally(last.of != now || last.estimated)
+	for j, kind := range last.kinds {
+		kind.backlog = kind.backlog * float64(now.length) / float64(last.of.length)
+		scaled.kinds[j] = kind
 	}
 	return scaled, nil
 }
@@ -206,8 +204,7 @@ func (c *census) add(t tally, key string, at int, page client.Args, weight float
 		if j, ok := c.lists.Parse(payload); ok {
 			j.Queue = ""
 			j = detach(j)
-			t.kinds[j] += weight
-			t.oldest[j] = earlier(t.oldest[j], c.watcher.enqueuedAt(key, payload, at+i))
+			t.kinds[j] = t.kinds[j].plus(counts{backlog: weight, oldest: c.watcher.enqueuedAt(key, payload, at+i)})
 		}
 	}
 }

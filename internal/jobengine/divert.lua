@@ -3,7 +3,7 @@
 -- join it too, and the sweep takes them all in order.
 if arg() == 'true' and call('EXISTS', KEYS[1]) == 1 then
   place()
-  for _ = 1, tonumber(arg()) do place() end
+  for _ = 1, num() do place() end
   for i = at + 2, #ARGV, 3 do call('LPUSH', KEYS[1], ARGV[i]) end
 else
   move(math.huge)

@@ -81,10 +81,9 @@ func refuse(format string, args ...any) error { return ErrRefused.Errorf(format,
 
 // An Engine is job control for one Redis, and a stage of the proxy before it.
 type Engine struct {
-	opts    Options
-	log     *slog.Logger
-	keys    keys
-	scripts scripts
+	opts Options
+	log  *slog.Logger
+	keys keys
 
 	system  string     // its name
 	lists   ListSystem // one of these two is nil
@@ -137,7 +136,7 @@ func New(opts Options) (*Engine, error) {
 	opts.MinPostpone = cmp.Or(opts.MinPostpone, time.Minute)
 	e := &Engine{
 		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), system: opts.System.Name(),
-		keys: newKeys(opts.Namespace), scripts: newScripts(), shells: map[string]*Redis{},
+		keys: newKeys(opts.Namespace), shells: map[string]*Redis{},
 		released: make(chan struct{}, 1), carried: make(chan struct{}, 1), repaced: make(chan struct{}, 1),
 	}
 	e.lists, _ = opts.System.(ListSystem)
@@ -149,7 +148,8 @@ func New(opts Options) (*Engine, error) {
 	e.paces.Store(new(map[string]Pace))
 	e.sweeper.init(e)
 	e.dealer.init(e)
-	e.watcher.init(e)
+	e.watcher.Engine = e
+	e.watcher.last.Store(new(watch))
 	e.census = newCensus(e)
 	e.traffic.flushing = semaphore.NewWeighted(1)
 	e.keeper = keeper{Engine: e, node: rand.Text(), nudged: make(chan struct{}, 1), out: map[uint64]bool{}}

@@ -3,7 +3,6 @@ package jobengine
 import (
 	"cmp"
 	"context"
-	_ "embed"
 	"errors"
 	"slices"
 	"strconv"
@@ -14,17 +13,6 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/jobs"
-)
-
-var (
-	//go:embed deal.lua
-	dealLua string
-	//go:embed turn.lua
-	turnLua string
-	//go:embed fair.lua
-	fairLua string
-	//go:embed view.lua
-	viewLua string
 )
 
 // A dealer runs the fair queues. Each keeps its own list, which then has two parts:
@@ -53,8 +41,6 @@ var (
 type dealer struct {
 	*Engine
 	nudged, priced chan struct{}
-	ops, take      client.Script
-	view           client.Script
 
 	known   atomic.Pointer[[]string] // the lists that had lanes at the last look, or have been given some since
 	weights atomic.Pointer[map[string]float64]
@@ -79,9 +65,6 @@ const (
 
 func (d *dealer) init(e *Engine) {
 	d.Engine, d.nudged, d.priced = e, make(chan struct{}, 1), make(chan struct{}, 1)
-	d.ops = client.NewScript(moveLua + dealLua + fairLua)
-	d.take = client.NewScript(keepLua + dealLua + turnLua + takeLua)
-	d.view = client.NewScript("local call, P = redis.call, ARGV[1]\n" + dealLua + viewLua)
 	d.known.Store(new([]string))
 	d.weights.Store(new(map[string]float64))
 }
@@ -118,9 +101,9 @@ func (d *dealer) hasLanes(list string) bool { return slices.Contains(*d.known.Lo
 // takeScript returns take.lua, in the form that deals if that may be needed.
 func (d *dealer) takeScript() client.Script {
 	if d.busy() {
-		return d.take
+		return dealingScript
 	}
-	return d.scripts.take
+	return takeScript
 }
 
 // portion is how many jobs a fetch deals. Dealing several is cheaper, and delays no
@@ -129,12 +112,12 @@ func (d *dealer) portion() string { return strconv.Itoa(min(1+int(d.taking.Load(
 
 // run runs an operation of fair.lua on a list.
 func (d *dealer) run(ctx context.Context, op, list string, args ...any) (resp.Raw, error) {
-	return d.source.Eval(ctx, d.ops, client.Args{}.And("0", d.keys.own, op, d.toQueue(list).key).And(args...))
+	return d.source.Eval(ctx, fairScript, client.Args{}.And("0", d.keys.own, op, d.toQueue(list).key).And(args...))
 }
 
 // ask is run for an operation that moves no job, and so may be given up when ctx ends.
 func (d *dealer) ask(ctx context.Context, op, list string, args ...any) (resp.Raw, error) {
-	return d.source.AskEval(ctx, d.ops, client.Args{}.And("0", d.keys.own, op, d.toQueue(list).key).And(args...))
+	return d.source.AskEval(ctx, fairScript, client.Args{}.And("0", d.keys.own, op, d.toQueue(list).key).And(args...))
 }
 
 // shared returns the lists that have lanes.
@@ -172,7 +155,7 @@ func (d *dealer) step(ctx context.Context) (time.Duration, error) {
 	for _, list := range lists {
 		args = args.And(d.toQueue(list).key, rules.fairRule(list) != nil)
 	}
-	needs, err := d.source.Eval(ctx, d.ops, args)
+	needs, err := d.source.Eval(ctx, fairScript, args)
 	if err != nil {
 		return alert, err
 	}
@@ -255,7 +238,7 @@ func (d *dealer) intake(ctx context.Context, list string, swept bool) (more bool
 
 // arrival returns when a job in an inbox was enqueued. A fresh inbox is newer than the last look at it.
 func (d *dealer) arrival(list string, payload []byte, position int, fresh bool) time.Time {
-	at, _ := d.watcher.stampOf(payload)
+	at := d.watcher.stampOf(payload)
 	if !fresh {
 		at = d.watcher.enqueuedAt(d.toQueue(list).key, payload, position)
 	}

@@ -4,8 +4,6 @@ local ops = {}
 -- A queue is given back once no node has wanted it fair for this long.
 local grace = 500
 
-local function num() return tonumber(arg()) end
-
 -- Is move for a queue whose front is off, which must go back even if the move fails.
 local failure
 local function tryMove()

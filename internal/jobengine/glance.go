@@ -36,8 +36,7 @@ func (c counts) waitSeconds() float64 {
 
 // addTo adds the tally of a list, or of a lane whose oldest job is known, to a survey.
 func (t tally) addTo(all map[jobs.Job]counts, list string, oldest time.Time) {
-	for j, n := range t.kinds {
-		c := counts{backlog: n, oldest: t.oldest[j]}
+	for j, c := range t.kinds {
 		if c.oldest.Before(oldest) {
 			c.oldest = oldest
 		}
@@ -108,9 +107,20 @@ func (e *Engine) glanceLanes(ctx context.Context, all map[jobs.Job]counts) error
 	})
 }
 
+// sampleList adds an estimate of a list to a survey, and returns how many pages it read.
+func (e *Engine) sampleList(ctx context.Context, all map[jobs.Job]counts, key, list string, how sampling) (int, error) {
+	length, err := client.Int(e.source.Ask(ctx, "LLEN", key))
+	if err != nil {
+		return 0, err
+	}
+	t, err := e.census.sample(ctx, key, length, how)
+	t.addTo(all, list, time.Time{})
+	return how.pagesOf(length), err
+}
+
 // Glance is Top's rates, backlogs and waits, in no order. It reads only samples, so it can be asked for often.
 func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
-	all, err := e.recent(ctx)
+	all, err := e.recent(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -118,15 +128,9 @@ func (e *Engine) Glance(ctx context.Context) ([]Load, error) {
 		if l.Depth == 0 {
 			continue
 		}
-		length, err := client.Int(e.source.Ask(ctx, "LLEN", key))
-		if err != nil {
+		if _, err := e.sampleList(ctx, all, key, l.Name, sampling{samplePages, samplePage}); err != nil {
 			return nil, err
 		}
-		t, err := e.census.sample(ctx, key, length, sampling{samplePages, samplePage})
-		if err != nil {
-			return nil, err
-		}
-		t.addTo(all, l.Name, time.Time{})
 	}
 	err = e.glanceLanes(ctx, all)
 	loads := make([]Load, 0, len(all))
@@ -149,16 +153,11 @@ func (e *Engine) Waiting(ctx context.Context) (waiting map[jobs.Job]float64, cal
 	const mostPages = 4
 	all := map[jobs.Job]counts{}
 	for key, queue := range lists {
-		n, err := client.Int(e.source.Ask(ctx, "LLEN", key))
+		pages, err := e.sampleList(ctx, all, key, queue, sampling{mostPages, firstStep})
 		if err != nil {
 			return nil, calls, err
 		}
-		calls += 1 + min(mostPages, (n+firstStep-1)/firstStep)
-		t, err := e.census.sample(ctx, key, n, sampling{mostPages, firstStep})
-		if err != nil {
-			return nil, calls, err
-		}
-		t.addTo(all, queue, time.Time{})
+		calls += 1 + pages
 	}
 	inLists := len(all)
 	err = e.glanceLanes(ctx, all)

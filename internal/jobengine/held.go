@@ -93,39 +93,25 @@ func waitingSince(b bin, raw []byte) time.Time {
 	return since
 }
 
-// combine adds up the bins that differ only in their jobs' priority, or in when those are due.
-func combine(stocks []stock) (sums []stock) {
-	at := map[stock]int{}
-	for _, s := range stocks {
-		s.job.Priority, s.job.Due = "", 0
-		kind := stock{bin: s.bin, on: s.on}
-		i, known := at[kind]
-		if !known {
-			at[kind], sums = len(sums), append(sums, s)
-			continue
-		}
-		sums[i].count += s.count
-		sums[i].oldest = earlier(sums[i].oldest, s.oldest)
-	}
-	return sums
-}
-
 // Held lists held jobs, the largest group first. With an error, such as the
 // separate quarantine being down, it lists those that it could find.
 func (e *Engine) Held(ctx context.Context, f Filter) ([]Group, error) {
 	stocks, err := e.stocks(ctx, f)
-	stocks = combine(stocks)
-	slices.SortFunc(stocks, func(a, b stock) int {
-		return cmp.Or(cmp.Compare(b.count, a.count),
-			cmp.Compare(a.job.Class, b.job.Class), cmp.Compare(a.job.Tenant, b.job.Tenant), a.oldest.Compare(b.oldest))
-	})
-	groups := make([]Group, len(stocks))
-	for i, s := range stocks {
-		groups[i] = Group{
+	groups, at := []Group{}, map[Group]int{}
+	for _, s := range stocks { // Bins that differ only in their jobs' priority, or in when those are due, add up.
+		kind := Group{
 			State: s.state, Action: string(s.action), Rule: s.rule,
-			Queue: s.job.Queue, Class: s.job.Class, Tenant: s.job.Tenant,
-			Count: s.count, Oldest: s.oldest.UTC(), Separate: s.on != e.source,
+			Queue: s.job.Queue, Class: s.job.Class, Tenant: s.job.Tenant, Separate: s.on != e.source,
 		}
+		if _, known := at[kind]; !known {
+			at[kind], groups = len(groups), append(groups, kind)
+		}
+		g := &groups[at[kind]]
+		g.Count, g.Oldest = g.Count+s.count, earlier(g.Oldest, s.oldest.UTC())
 	}
+	slices.SortFunc(groups, func(a, b Group) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count),
+			cmp.Compare(a.Class, b.Class), cmp.Compare(a.Tenant, b.Tenant), a.Oldest.Compare(b.Oldest))
+	})
 	return groups, err
 }

@@ -155,7 +155,7 @@ func (k *keeper) reclaim(ctx context.Context) error {
 	k.dropped = false
 	k.mu.Unlock()
 	return k.forgetting(math.MaxInt, func(copies client.Args) error {
-		_, err := k.source.Eval(ctx, k.scripts.reclaim, 0, stamp.header(), false, len(out), out, copies)
+		_, err := k.source.Eval(ctx, reclaimScript, 0, stamp.header(), false, len(out), out, copies)
 		return err
 	})
 }
@@ -174,7 +174,7 @@ func (k *keeper) rescue(ctx context.Context, stamps map[string]string) error {
 		if s.beats < deadAfter {
 			continue
 		}
-		n, err := client.Int(k.source.Eval(ctx, k.scripts.reclaim, 0, k.keys.own, node, s.stamp, true, 0))
+		n, err := client.Int(k.source.Eval(ctx, reclaimScript, 0, k.keys.own, node, s.stamp, true, 0))
 		if err != nil {
 			return err
 		}

@@ -1,5 +1,5 @@
 -- Begins the scripts that work on kept jobs. They also run with no rules, on any Redis that has Lua.
-local call, P, node, stamp = redis.call, ARGV[1], ARGV[2], ARGV[3]
+local node, stamp = ARGV[2], ARGV[3]
 local taken, takers = P .. 'taken:' .. node, P .. 'takers'
 
 local deleted

@@ -13,7 +13,7 @@ import (
 // node learns the rules that its own state lacks.
 type Ledger struct {
 	// Rules has a record of each rule in force, by ID. The engine does not read them.
-	Rules map[string][]byte
+	Rules map[string]string
 	// Ended has the IDs of the last 10,000 that have ended.
 	Ended map[string]bool
 
@@ -26,21 +26,18 @@ func (e *Engine) ReadLedger(ctx context.Context, known Ledger) (Ledger, error) {
 	if err != nil || string(edition.Bytes()) == known.edition {
 		return known, err
 	}
-	l := Ledger{map[string][]byte{}, map[string]bool{}, string(edition.Bytes())}
-	pairs, err := client.List(e.source.Ask(ctx, "HGETALL", e.keys.own+"rules"))
+	rules, err := client.Hash(e.source.Ask(ctx, "HGETALL", e.keys.own+"rules"))
 	if err != nil {
 		return known, err
 	}
-	for pair := range slices.Chunk(pairs, 2) {
-		l.Rules[string(pair[0])] = pair[1]
-	}
-	ended, err := client.List(e.source.Ask(ctx, "ZRANGE", e.keys.own+"ended", 0, -1))
+	ended, err := client.Strings(e.source.Ask(ctx, "ZRANGE", e.keys.own+"ended", 0, -1))
 	if err != nil {
 		return known, err
 	}
+	l := Ledger{rules, map[string]bool{}, string(edition.Bytes())}
 	for _, id := range ended {
-		l.Ended[string(id)] = true
-		delete(l.Rules, string(id))
+		l.Ended[id] = true
+		delete(l.Rules, id)
 	}
 	return l, nil
 }

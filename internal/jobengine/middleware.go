@@ -32,9 +32,10 @@ type Offer struct {
 // A Decision answers an Offer.
 type Decision struct {
 	// Run is false if the engine has taken the job: held, rerouted or dropped.
-	Run    bool
-	Rule   string
-	Action jobs.Action
+	Run     bool
+	Rule    string
+	Action  jobs.Action
+	Dropped bool
 	// Lease is set if the job holds a slot, which the caller must renew and free.
 	Lease string
 }
@@ -80,7 +81,7 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 		}
 		return Decision{Run: true}, nil
 	}
-	d := Decision{Rule: v.Rule.ID, Action: v.Rule.Action}
+	d := Decision{Rule: v.Rule.ID, Action: v.Rule.Action, Dropped: v.Rule.Drop}
 	if o.Starting && d.Action == jobs.Limit {
 		var err error
 		d.Run, d.Lease, err = e.takeTurn(ctx, v.Rule, j, o)

@@ -1,6 +1,6 @@
 -- Moves jobs between lists. Redis does not roll a script back, so all that can
 -- fail comes before the first write. Payloads are compared, never decoded.
-local call, P, at = redis.call, ARGV[1], 1
+local at = 1
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
@@ -8,6 +8,8 @@ local function arg()
   at = at + 1
   return ARGV[at]
 end
+
+local function num() return tonumber(arg()) end
 
 local function place()
   local p = {jobs = {}}
@@ -49,7 +51,7 @@ end
 -- if given, is the command with which jobs enter.
 local function move(most, push)
   local from, to, moved = place(), {}, {}
-  for i = 1, tonumber(arg()) do
+  for i = 1, num() do
     to[i] = place()
     to[i].push = push or 'LPUSH'
     to[tostring(i)] = to[i] -- as the jobs name it
@@ -57,7 +59,7 @@ local function move(most, push)
     if to[i].key ~= '' then call('LLEN', to[i].key) end
     if to[i].index ~= '' then call('SCARD', to[i].index) end
   end
-  local n = tonumber(arg())
+  local n = num()
   local tail = from.key ~= '' and n > 0 and call('LRANGE', from.key, -n, -1)
   -- This loop is most of a sweep's cost to Redis, so it reads only locals.
   local argv, first, count, last, held = ARGV, at - 2, 0, tail and #tail, from.index ~= ''

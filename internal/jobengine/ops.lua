@@ -3,8 +3,6 @@
 local ops = {}
 local slack, passLife, hour, fairPasses = 100, 60000, 3600000, 64
 
-local function num() return tonumber(arg()) end
-
 -- A token makes a move safe to repeat when its outcome is unknown.
 function ops.move()
   local token = arg()

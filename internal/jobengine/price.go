@@ -6,11 +6,11 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
-	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 // SetWeights gives tenants larger or smaller shares of fair queues than the usual 1.
@@ -175,20 +175,20 @@ func (p *pricer) observe(ctx context.Context) error {
 func (p *pricer) starts(ctx context.Context) (map[string]map[Lane]float64, error) {
 	starts := map[string]map[Lane]float64{}
 	for _, list := range *p.known.Load() {
-		pairs, err := client.List(p.run(ctx, "starts", list))
+		dealt, err := client.Hash(p.run(ctx, "starts", list))
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(pairs, func(name []byte) bool { return len(name) == 0 }) {
+		if _, throughout := dealt[""]; !throughout {
 			continue
 		}
 		queue, _ := SplitList(list)
 		if starts[queue] == nil {
 			starts[queue] = map[Lane]float64{}
 		}
-		for pair := range slices.Chunk(pairs, 2) {
-			if lane, ok := parseLane(string(pair[0])); ok {
-				n, _ := resp.ParseInt(pair[1])
+		for name, count := range dealt {
+			if lane, ok := parseLane(name); ok {
+				n, _ := strconv.Atoi(count)
 				lane.released = false
 				starts[queue][lane] += float64(n)
 			}

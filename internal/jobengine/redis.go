@@ -2,7 +2,7 @@ package jobengine
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"math/rand/v2"
 	"slices"
 
@@ -10,33 +10,29 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
+//go:embed *.lua
+var luaFiles embed.FS
+
+// Each script is made of files, of which the later ones use what the earlier ones define.
 var (
-	//go:embed move.lua
-	moveLua string
-	//go:embed ops.lua
-	opsLua string
-	//go:embed divert.lua
-	divertLua string
-	//go:embed keep.lua
-	keepLua string
-	//go:embed take.lua
-	takeLua string
-	//go:embed copy.lua
-	copyLua string
-	//go:embed reclaim.lua
-	reclaimLua string
+	opsScript     = script("move", "ops")
+	divertScript  = script("move", "divert")
+	fairScript    = script("move", "deal", "fair")
+	takeScript    = script("keep", "take")
+	dealingScript = script("keep", "deal", "turn", "take")
+	copyScript    = script("keep", "copy")
+	reclaimScript = script("keep", "reclaim")
+	viewScript    = script("deal", "view")
+	watchScript   = script("watch")
 )
 
-type scripts struct{ ops, divert, take, copy, reclaim client.Script }
-
-func newScripts() scripts {
-	return scripts{
-		ops:     client.NewScript(moveLua + opsLua),
-		divert:  client.NewScript(moveLua + divertLua),
-		take:    client.NewScript(keepLua + takeLua),
-		copy:    client.NewScript(keepLua + copyLua),
-		reclaim: client.NewScript(keepLua + reclaimLua),
+func script(files ...string) client.Script {
+	source := "local call, P = redis.call, ARGV[1]\n" // P begins the engine's own keys.
+	for _, name := range files {
+		text, _ := luaFiles.ReadFile(name + ".lua") // It is embedded.
+		source += string(text)
 	}
+	return client.NewScript(source)
 }
 
 // A Redis is one that the engine works on: the jobs' own, a shell's or the separate quarantine.
@@ -47,11 +43,10 @@ type Redis struct {
 	DB    int
 
 	prefix string
-	ops    client.Script
 }
 
 func (e *Engine) newRedis(c *client.Client, shell string, db int) *Redis {
-	return &Redis{c, shell, db, e.keys.own, e.scripts.ops}
+	return &Redis{c, shell, db, e.keys.own}
 }
 
 // Own returns the key of something of Heatsink's own.
@@ -59,12 +54,12 @@ func (s *Redis) Own(name string) string { return s.prefix + name }
 
 // run runs an operation of ops.lua.
 func (s *Redis) run(ctx context.Context, op string, args ...any) (resp.Raw, error) {
-	return s.Eval(ctx, s.ops, client.Args{}.And("0", s.prefix, op).And(args...))
+	return s.Eval(ctx, opsScript, client.Args{}.And("0", s.prefix, op).And(args...))
 }
 
 // ask is run for an operation that moves no job, and so may be given up when ctx ends.
 func (s *Redis) ask(ctx context.Context, op string, args ...any) (resp.Raw, error) {
-	return s.AskEval(ctx, s.ops, client.Args{}.And("0", s.prefix, op).And(args...))
+	return s.AskEval(ctx, opsScript, client.Args{}.And("0", s.prefix, op).And(args...))
 }
 
 // Members returns the members of a set.
@@ -82,6 +77,16 @@ func (s *Redis) Scan(ctx context.Context, command, key, pattern string, visit fu
 			return nil
 		}
 		return visit(page)
+	})
+}
+
+// ScanHash shows each field of a hash, and may show one twice.
+func (s *Redis) ScanHash(ctx context.Context, key string, visit func(field, value []byte)) error {
+	return s.Scan(ctx, "HSCAN", key, "*", func(page client.Args) error {
+		for pair := range slices.Chunk(page, 2) {
+			visit(pair[0], pair[1])
+		}
+		return nil
 	})
 }
 
@@ -111,11 +116,13 @@ func (s *Redis) peek(ctx context.Context, key string, n int) (client.Args, error
 // A sampling is so many pages of a size, from all over a list.
 type sampling struct{ pages, size int }
 
+func (s sampling) pagesOf(length int) int { return min(s.pages, (length+s.size-1)/s.size) }
+
 // sample shows each page with its position, and how many jobs each of its own stands for. The last has the oldest jobs.
 func (s *Redis) sample(
 	ctx context.Context, key string, length int, how sampling, visit func(at int, page client.Args, weight float64),
 ) error {
-	pages := min(how.pages, (length+how.size-1)/how.size)
+	pages := how.pagesOf(length)
 	for i := range pages {
 		first, end := length*i/pages, length*(i+1)/pages
 		n := min(end-first, how.size)

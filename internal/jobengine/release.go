@@ -253,7 +253,7 @@ func (r *releaser) releaseLimited(ctx context.Context, rule *jobs.Rule, b bin) e
 }
 
 func (e *Engine) idOf(b bin, n entry) string {
-	if n.id != "" || e.lists == nil || b.system != e.system {
+	if n.id != "" || !e.listed(b.system) {
 		return n.id
 	}
 	j, _ := e.lists.Parse(n.payload)

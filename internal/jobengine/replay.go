@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -22,6 +23,7 @@ type Progress = apiv1.JobProgress
 type task struct {
 	*Engine
 	Progress
+	latest    atomic.Pointer[Progress] // for other goroutines
 	perSecond float64
 	report    func(Progress)
 	next      time.Time // when the pace allows another step
@@ -30,6 +32,7 @@ type task struct {
 func (t *task) advance(done int64) {
 	t.Done += done
 	t.Total = max(t.Total, t.Done)
+	t.latest.Store(new(t.Progress))
 	if t.report != nil {
 		t.report(t.Progress)
 	}

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/clock"
@@ -66,15 +65,7 @@ func (t *task) alone(ctx context.Context, actor string, f Filter, work func(cont
 	if err := t.awaitRivals(ctx, &me); err != nil {
 		return err
 	}
-	var latest atomic.Pointer[Progress]
-	latest.Store(&Progress{Total: me.Total})
-	report := t.report
-	t.report = func(p Progress) {
-		latest.Store(&p)
-		if report != nil {
-			report(p)
-		}
-	}
+	t.latest.Store(&Progress{Total: me.Total})
 
 	var beating sync.WaitGroup
 	defer beating.Wait()
@@ -82,7 +73,7 @@ func (t *task) alone(ctx context.Context, actor string, f Filter, work func(cont
 	defer stop(nil)
 	beating.Go(func() {
 		for range clock.Ticks(working, replayBeat) {
-			me.Progress = *latest.Load()
+			me.Progress = *t.latest.Load()
 			if by, _ := t.beat(working, &me); by != "" { // If Redis fails, so does the work.
 				stop(fmt.Errorf("%w by %s", ErrStopped, by))
 			}

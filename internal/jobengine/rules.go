@@ -91,7 +91,7 @@ func (e *Engine) Place(shells, parked map[string]string) {
 	p := placement{shells, parked, map[string]*jobs.Rule{}}
 	for _, shell := range shells {
 		if id := shellRule + shell; p.made[id] == nil {
-			p.made[id] = &jobs.Rule{ID: shellRule + shell, Action: jobs.Reroute, Shell: shell}
+			p.made[id] = &jobs.Rule{ID: id, Action: jobs.Reroute, Shell: shell}
 		}
 	}
 	for _, cutover := range parked {

@@ -156,7 +156,7 @@ func (s *stage) enqueue(c *call.Call, queue string) {
 		return
 	}
 	// The script is sent whole, because in a transaction a missing one would come to light too late.
-	c.Rewrite(client.Args{}.And("EVAL", s.scripts.divert.Source(), "1", c.Args[1], s.keys.own, unswept, p.args())...)
+	c.Rewrite(client.Args{}.And("EVAL", divertScript.Source(), "1", c.Args[1], s.keys.own, unswept, p.args())...)
 	s.Later(c, func(context.Context) {
 		s.announce(p)
 		if unswept {

@@ -28,6 +28,8 @@ type ListSystem interface {
 	System
 	// Parse reports false for a payload that is not a job.
 	Parse(payload []byte) (jobs.Job, bool)
+	// EnqueuedAt returns the zero time if the payload does not say.
+	EnqueuedAt(payload []byte) time.Time
 	// Retarget checks new paths to tenants, and returns what makes Parse use them.
 	Retarget(tenantPaths map[string]string) (apply func(), err error)
 

@@ -115,39 +115,31 @@ func (e *Engine) flush(ctx context.Context) error {
 	return err
 }
 
-// recent returns the last minute's traffic, by job with no ID.
-func (e *Engine) recent(ctx context.Context) (map[jobs.Job]counts, error) {
-	return e.trafficBefore(ctx, 0)
-}
-
-// trafficBefore is recent without the latest periods.
-func (e *Engine) trafficBefore(ctx context.Context, latest int64) (map[jobs.Job]counts, error) {
+// recent returns the last minute's traffic, by job with no ID, but for so many of the latest periods.
+func (e *Engine) recent(ctx context.Context, skipped int64) (map[jobs.Job]counts, error) {
 	if err := e.flush(ctx); err != nil {
 		return nil, err
 	}
 	all, now := map[jobs.Job]counts{}, time.Now()
 	// Rates are over this period and the one before.
 	span := period + float64(now.UnixMilli()%(period*1000))/1000
-	for age := latest; age < periods; age++ {
-		err := e.source.Scan(ctx, "HSCAN", e.keys.traffic(now.Unix()/period-age), "*", func(page client.Args) error {
-			for pair := range slices.Chunk(page, 2) {
-				f := splitName(string(pair[0]))
-				if len(f) != 4 && len(f) != 6 {
-					continue
-				}
-				n, _ := strconv.ParseInt(string(pair[1]), 10, 64)
-				j, c := jobs.Job{Queue: f[1], Class: f[2], Tenant: f[3]}, counts{enqueued: n}
-				if len(f) == 6 {
-					j.Alias = jobs.Alias{Class: f[4], Tenant: f[5]}
-				}
-				if f[0] == "failures" {
-					c = counts{failures: n}
-				} else if age < 2 {
-					c.rate = float64(n) / span
-				}
-				all[j] = all[j].plus(c)
+	for age := skipped; age < periods; age++ {
+		err := e.source.ScanHash(ctx, e.keys.traffic(now.Unix()/period-age), func(name, count []byte) {
+			f := splitName(string(name))
+			if len(f) != 4 && len(f) != 6 {
+				return
 			}
-			return nil
+			n, _ := strconv.ParseInt(string(count), 10, 64)
+			j, c := jobs.Job{Queue: f[1], Class: f[2], Tenant: f[3]}, counts{enqueued: n}
+			if len(f) == 6 {
+				j.Alias = jobs.Alias{Class: f[4], Tenant: f[5]}
+			}
+			if f[0] == "failures" {
+				c = counts{failures: n}
+			} else if age < 2 {
+				c.rate = float64(n) / span
+			}
+			all[j] = all[j].plus(c)
 		})
 		if err != nil {
 			return nil, err
@@ -158,16 +150,20 @@ func (e *Engine) trafficBefore(ctx context.Context, latest int64) (map[jobs.Job]
 
 // survey is recent with the backlog. Unless it must be exact, it soon settles for an estimate of long queues.
 func (e *Engine) survey(ctx context.Context, exact bool) (all map[jobs.Job]counts, estimated bool, err error) {
-	all, err = e.recent(ctx)
+	all, err = e.recent(ctx, 0)
 	if err != nil {
 		return nil, false, err
 	}
 	hurry, cancel := context.WithTimeout(ctx, countWait)
 	defer cancel()
+	counted := mostCounted
 	if exact {
-		hurry = ctx
+		hurry, counted = ctx, math.MaxInt
 	}
 	lists, err := e.queueLists(ctx, e.source)
+	if err != nil {
+		return nil, false, err
+	}
 	for key, queue := range lists {
 		t, err := e.census.backlog(ctx, hurry, key)
 		if err != nil {
@@ -175,13 +171,6 @@ func (e *Engine) survey(ctx context.Context, exact bool) (all map[jobs.Job]count
 		}
 		estimated = estimated || t.estimated
 		t.addTo(all, queue, time.Time{})
-	}
-	if err != nil {
-		return nil, false, err
-	}
-	counted := mostCounted
-	if exact {
-		counted = math.MaxInt
 	}
 	sampled, err := e.surveyLanes(ctx, hurry, all, counted)
 	return all, estimated || sampled, err
@@ -271,11 +260,8 @@ func heavierFirst(a, b Load) int {
 // Matched returns how many jobs each rule has acted on, on all nodes, by its ID.
 func (e *Engine) Matched(ctx context.Context) (map[string]int64, error) {
 	matched := map[string]int64{}
-	err := e.source.Scan(ctx, "HSCAN", e.keys.own+"matched", "*", func(page client.Args) error {
-		for pair := range slices.Chunk(page, 2) {
-			matched[string(pair[0])], _ = strconv.ParseInt(string(pair[1]), 10, 64)
-		}
-		return nil
+	err := e.source.ScanHash(ctx, e.keys.own+"matched", func(rule, count []byte) {
+		matched[string(rule)], _ = strconv.ParseInt(string(count), 10, 64)
 	})
 	return matched, err
 }

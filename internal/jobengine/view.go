@@ -21,19 +21,19 @@ func (s *stage) showLanes(c *call.Call) bool {
 	}
 	args := client.Args{}.And(len(keys), keys, s.keys.own, c.Cmd.Name, rest)
 	if s.mayScript(c) {
-		c.Rewrite(client.Args{}.And("EVAL", s.dealer.view.Source(), args)...)
+		c.Rewrite(client.Args{}.And("EVAL", viewScript.Source(), args)...)
 		return true
 	}
 	c.TakeOver(func(ctx context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
 		if c.Cmd.Is(command.Write) {
-			return answer(s.evalFor(c, s.dealer.view, args))
+			return answer(s.evalFor(c, viewScript, args))
 		}
 		// An autoscaler's user may have nothing but this command, so Redis is asked with it.
 		reply, outcome := c.Batch.Client.Do(ctx, c.Args...)
 		if reply.IsError() {
 			return reply, outcome
 		}
-		reply, err := s.source.AskEval(s.life, s.dealer.view, args)
+		reply, err := s.source.AskEval(s.life, viewScript, args)
 		if err == nil && reply.IsNull() {
 			reply = resp.Null(c.Batch.Identity.Protocol, '$')
 		}

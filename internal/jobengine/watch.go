@@ -2,7 +2,6 @@ package jobengine
 
 import (
 	"context"
-	_ "embed"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -11,9 +10,6 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/jobs"
 )
-
-//go:embed watch.lua
-var watchLua string
 
 // A QueueState is one list of a queue, as of the last second.
 type QueueState struct {
@@ -45,8 +41,7 @@ type Waiting struct {
 // A watcher looks at each queue once a second. It reads only the ends of those that move.
 type watcher struct {
 	*Engine
-	script client.Script
-	last   atomic.Pointer[watch]
+	last atomic.Pointer[watch]
 }
 
 // A watch is what one look found. It never changes.
@@ -78,11 +73,6 @@ const (
 	samplePage   = 16
 )
 
-func (w *watcher) init(e *Engine) {
-	w.Engine, w.script = e, client.NewScript(watchLua)
-	w.last.Store(new(watch))
-}
-
 // Queues returns the state of each list of jobs, and reports false if that is not known. A ClientSystem has none.
 func (e *Engine) Queues() ([]QueueState, bool) {
 	last := e.watcher.last.Load()
@@ -99,7 +89,7 @@ func (e *Engine) Queues() ([]QueueState, bool) {
 // enqueuedAt returns when the job at a position from the left of a list was enqueued, or else when it
 // was first seen there. That is the zero time if the list has not been watched.
 func (w *watcher) enqueuedAt(key string, payload []byte, position int) time.Time {
-	if at, ok := w.stampOf(payload); ok {
+	if at := w.stampOf(payload); !at.IsZero() {
 		return at
 	}
 	l := w.last.Load().lists[key]
@@ -109,19 +99,12 @@ func (w *watcher) enqueuedAt(key string, payload []byte, position int) time.Time
 	return l.arrivals.timeOf(l.arrivals.number(position))
 }
 
-func (w *watcher) stampOf(payload []byte) (time.Time, bool) {
-	stamper, ok := w.lists.(Stamper)
-	if !ok {
-		return time.Time{}, false
+func (w *watcher) stampOf(payload []byte) time.Time {
+	at := w.lists.EnqueuedAt(payload)
+	if at.IsZero() {
+		return at
 	}
-	at, ok := stamper.EnqueuedAt(payload)
-	if !ok {
-		return time.Time{}, false
-	}
-	if now := time.Now(); at.After(now) { // The app's clock is ahead.
-		at = now
-	}
-	return at, true
+	return earlier(at, time.Now()) // The app's clock may be ahead.
 }
 
 func (w *watcher) step(ctx context.Context) (time.Duration, error) {
@@ -138,7 +121,7 @@ func (w *watcher) step(ctx context.Context) (time.Duration, error) {
 			key := w.toQueue(list).key
 			args = args.And(key, w.keys.aside(list), before.of(key).newest)
 		}
-		reply, err := w.source.AskEval(ctx, w.script, args)
+		reply, err := w.source.AskEval(ctx, watchScript, args)
 		if err != nil {
 			return idle, err
 		}
@@ -179,13 +162,13 @@ func (w *watcher) follow(list string, was *watched, ends resp.Raw, now time.Time
 	}
 	l.Drain = (l.Drain + was.Drain) / 2
 
-	oldest, stamped := w.stampOf(ends.At(5).Bytes())
+	oldest := w.stampOf(ends.At(5).Bytes())
 	switch {
 	case laneSince > 0:
 		oldest = time.UnixMilli(int64(laneSince))
-	case l.Depth == 0 || !stamped && length == 0:
+	case l.Depth == 0 || oldest.IsZero() && length == 0:
 		oldest = now
-	case !stamped:
+	case oldest.IsZero():
 		oldest = l.arrivals.timeOf(l.arrivals.number(length - 1))
 	}
 	l.Wait = max(0, now.Sub(oldest))
@@ -270,7 +253,7 @@ func (w *watcher) served(ctx context.Context, l *watched) bool {
 
 // usual counts a queue's enqueues of the last minute, but for those of the last 5 to 10 seconds.
 func (w *watcher) usual(ctx context.Context, queue string) (map[jobs.Job]float64, error) {
-	seen, err := w.trafficBefore(ctx, 2)
+	seen, err := w.recent(ctx, 2)
 	usual := map[jobs.Job]float64{}
 	for j, c := range seen {
 		if j.Queue == queue {

@@ -1,7 +1,7 @@
 -- Looks at the ends of lists. For each it is given the key, that of the jobs aside, and the job that
 -- was newest at the last look. It returns the length, how many more jobs are aside or in lanes, how
 -- many have arrived, the oldest time in the lanes in milliseconds, and the newest and the oldest job.
-local call, P, out = redis.call, ARGV[1], {}
+local out = {}
 local farthest = 20000
 
 for i = 2, #ARGV, 3 do

@@ -73,9 +73,9 @@ func recordOf(r jobs.Rule) (target string, params map[string]string) {
 	return strings.Join(terms, " "), params
 }
 
-// AnyClass reports whether a well-formed pattern matches every class.
+// AnyClass reports whether a pattern is well formed and matches every class. A fair rule takes no other.
 func AnyClass(pattern string) bool {
-	return jobs.Rule{Action: jobs.Quarantine, Class: pattern}.Validate() != nil
+	return jobs.Rule{Action: jobs.Fair, Class: pattern, All: true}.Validate() == nil
 }
 
 // rateText writes a rate as people say it, unless that would change it.

@@ -76,11 +76,9 @@ func Fold(rows []Row, n int) []Row {
 	if len(rows) <= n {
 		return rows
 	}
-	sum := tally{}
-	for i, row := range rows {
-		if i >= n-1 {
-			row.Who = Who{App: Others}
-		}
+	sum := tally{}.addAll(rows[:n-1], 1)
+	for _, row := range rows[n-1:] {
+		row.Who = Who{App: Others}
 		sum.add(row, 1)
 	}
 	return sum.rows()
@@ -139,6 +137,13 @@ const (
 )
 
 type tally map[Who]Row
+
+func (t tally) addAll(rows []Row, weight float64) tally {
+	for _, row := range rows {
+		t.add(row, weight)
+	}
+	return t
+}
 
 func (t tally) add(row Row, weight float64) {
 	if row.Load+row.Waiting == 0 {

@@ -39,20 +39,14 @@ func Look(ctx context.Context, server *Server, d time.Duration) (g Glimpse) {
 			deadline.Reset(d)
 		}
 		weight := Pause(sample).Seconds()
-		for _, row := range LoadOf(sample) {
-			sum.add(row, weight)
-		}
+		sum = sum.addAll(LoadOf(sample), weight).bounded()
 		weights += weight
-		sum = sum.bounded()
 		g.Hosts = []Sample{sample}
 	})
 	if start.IsZero() {
 		return Glimpse{Failure: cmp.Or(g.Failure, "the server does not answer")}
 	}
-	mean := tally{}
-	for _, row := range Fold(sum.rows(), MaxRows) {
-		mean.add(row, 1/weights)
-	}
+	mean := tally{}.addAll(Fold(sum.rows(), MaxRows), 1/weights)
 	g.Rows, g.At, g.Took = mean.rows(), time.Now(), time.Since(start)
 	return g
 }
@@ -62,9 +56,5 @@ func (t tally) bounded() tally {
 	if len(t) <= 50*MaxRows {
 		return t
 	}
-	kept := tally{}
-	for _, row := range Fold(t.rows(), 25*MaxRows) {
-		kept.add(row, 1)
-	}
-	return kept
+	return tally{}.addAll(Fold(t.rows(), 25*MaxRows), 1)
 }

@@ -26,10 +26,9 @@ func (m *mysqlServer) findBlockers(ctx context.Context, sessions map[int64]*seen
 		return err
 	}
 	if m.schemaOn && m.schemaGranted {
-		err = m.findTableHolders(ctx, sessions)
-	}
-	if err != nil {
-		return err
+		if err := m.findTableHolders(ctx, sessions); err != nil {
+			return err
+		}
 	}
 	var (
 		name  string

@@ -111,9 +111,7 @@ func (p *postgres) sessions(ctx context.Context) (map[int64]*seen, error) {
 			return nil, probe.MissingGrant("pg_monitor", p.user)
 		}
 		s.text.cut = len(s.text.head) >= p.textSize-utf8.UTFMax
-		if strings.HasSuffix(state, "(aborted)") {
-			s.text.failed = true
-		}
+		s.text.failed = strings.HasSuffix(state, "(aborted)")
 		s.connection = strconv.FormatInt(connected, 10)
 		if s.began != 0 {
 			s.Age = time.Duration(max(now-s.began, 0)) * time.Microsecond
@@ -149,8 +147,6 @@ func postgresState(state, waitType, wait string) (State, string) {
 		return IdleInTransaction, WaitIdle
 	case state != "active" && state != "fastpath function call", waitType == "Activity":
 		return Idle, WaitIdle
-	}
-	switch {
 	case waitType == "Lock" && wait != "extend":
 		return Waiting, WaitLock
 	case waitType == "IO":

@@ -33,25 +33,17 @@ var queryID = regexp.MustCompile(`^[0-9a-f]{8}$`)
 // ParseRule reads the params of an intervention.
 func ParseRule(params map[string]string) (r Rule, err error) {
 	r.After = DefaultAfter
+	texts := map[string]*string{"store": &r.Store, "job": &r.Job, "tenant": &r.Tenant, "query": &r.Query}
+	switches := map[string]*bool{"idle": &r.Idle, "loops": &r.Loops, "all": &r.All}
 	for _, name := range slices.Sorted(maps.Keys(params)) {
 		value := strings.TrimSpace(params[name])
 		switch {
 		case value == "":
 			err = fmt.Errorf("%s is empty; leave it out to match any", name)
-		case name == "store":
-			r.Store = value
-		case name == "job":
-			r.Job = value
-		case name == "tenant":
-			r.Tenant = value
-		case name == "query":
-			r.Query = strings.ToLower(value)
-		case name == "idle" && (value == "true" || value == "false"):
-			r.Idle = value == "true"
-		case name == "loops" && (value == "true" || value == "false"):
-			r.Loops = value == "true"
-		case name == "all" && (value == "true" || value == "false"):
-			r.All = value == "true"
+		case texts[name] != nil:
+			*texts[name] = value
+		case switches[name] != nil && (value == "true" || value == "false"):
+			*switches[name] = value == "true"
 		case name == "after":
 			r.After, err = time.ParseDuration(value)
 		default:
@@ -62,6 +54,7 @@ func ParseRule(params map[string]string) (r Rule, err error) {
 			return r, err
 		}
 	}
+	r.Query = strings.ToLower(r.Query)
 	return r, r.check()
 }
 

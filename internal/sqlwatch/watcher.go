@@ -103,9 +103,7 @@ func (w *Watcher) addTo(sum tally, now time.Time) Sample {
 		if r.connections.Used > last.Connections.Used {
 			last.Connections = r.connections
 		}
-		for _, row := range r.rows {
-			sum.add(row, 1/float64(len(recent)))
-		}
+		sum.addAll(r.rows, 1/float64(len(recent)))
 	}
 	return last
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -56,22 +55,12 @@ func (j *Feature) routeHeld() {
 
 func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
 
-func checkFilter(f apiv1.JobFilter) error {
-	if _, err := path.Match(f.Class, ""); err != nil {
-		return huma.Error422UnprocessableEntity("the class pattern is malformed")
-	}
-	return nil
-}
-
 // HeldJobs counts all the jobs that rules hold.
 func (j *Feature) HeldJobs(ctx context.Context) (apiv1.HeldJobs, error) {
 	return needsEngine(j, j.held)(ctx, &apiv1.JobFilter{})
 }
 
 func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs, error) {
-	if err := checkFilter(*in); err != nil {
-		return apiv1.HeldJobs{}, err
-	}
 	groups, err := j.engine.Held(ctx, *in)
 	held := apiv1.HeldJobs{Groups: groups}
 	var replays []jobengine.Replaying
@@ -118,11 +107,11 @@ func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocation
 }
 
 func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*huma.StreamResponse, error) {
-	filter, err := in.Body.JobFilter, checkFilter(in.Body.JobFilter)
+	filter := in.Body.JobFilter
 	act := in.Did(apiv1.ActionReplayed, describe(filter), 0)
 	return j.stream("replay", act, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Replay(ctx, in.Actor(), filter, in.Body.Rate, report)
-	}), err
+	}), nil
 }
 
 func (j *Feature) stopReplay(ctx context.Context, in *web.ChangeByID) error {
@@ -134,15 +123,15 @@ func (j *Feature) stopReplay(ctx context.Context, in *web.ChangeByID) error {
 }
 
 func (j *Feature) purge(_ context.Context, in *web.Change[apiv1.JobPurge]) (*huma.StreamResponse, error) {
-	filter, err := in.Body.JobFilter, checkFilter(in.Body.JobFilter)
-	if err == nil && !in.Body.All && jobrule.AnyClass(filter.Class) && filter.Tenant+filter.Queue+filter.Rule == "" {
-		err = huma.Error422UnprocessableEntity("the purge would match every job: " +
+	filter := in.Body.JobFilter
+	if !in.Body.All && jobrule.AnyClass(filter.Class) && filter.Tenant+filter.Queue+filter.Rule == "" {
+		return nil, huma.Error422UnprocessableEntity("the purge would match every job: " +
 			"name a class, tenant, queue or rule, or confirm with --all")
 	}
 	act := in.Did(apiv1.ActionPurged, describe(filter), 0)
 	return j.stream("purge", act, func(ctx context.Context, report func(progress)) (progress, error) {
 		return j.engine.Purge(ctx, filter, report)
-	}), err
+	}), nil
 }
 
 func (j *Feature) evacuate(_ context.Context, in *web.Change[apiv1.JobPace]) (*huma.StreamResponse, error) {

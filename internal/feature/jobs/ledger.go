@@ -109,15 +109,16 @@ func (l *ledger) compare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	changes := jobengine.Ledger{Rules: map[string][]byte{}, Ended: map[string]bool{}}
+	changes := jobengine.Ledger{Rules: map[string]string{}, Ended: map[string]bool{}}
 	foreign := maps.Clone(l.shared.Rules)
 	for _, iv := range *l.active.Load() {
 		delete(foreign, iv.ID)
 		switch {
 		case l.shared.Ended[iv.ID]:
 			err = errors.Join(err, l.env.Interventions.Drop(ctx, iv.ID))
-		case l.shared.Rules[iv.ID] == nil:
-			changes.Rules[iv.ID], _ = json.Marshal(iv) // It came from JSON.
+		case l.shared.Rules[iv.ID] == "":
+			record, _ := json.Marshal(iv) // It came from JSON.
+			changes.Rules[iv.ID] = string(record)
 		}
 	}
 	for _, iv := range newestFirst(foreign) {
@@ -138,11 +139,11 @@ func (l *ledger) compare(ctx context.Context) (err error) {
 }
 
 // newestFirst reads rules in the order in which to adopt them, so that one that was replaced is never in force.
-func newestFirst(records map[string][]byte) (rules []apiv1.Intervention) {
+func newestFirst(records map[string]string) (rules []apiv1.Intervention) {
 	for id, record := range records {
 		var iv apiv1.Intervention
 		// A later version may know what the others are.
-		if json.Unmarshal(record, &iv) == nil && iv.ID == id && slices.Contains(jobrule.Kinds(), iv.Kind) {
+		if json.Unmarshal([]byte(record), &iv) == nil && iv.ID == id && slices.Contains(jobrule.Kinds(), iv.Kind) {
 			rules = append(rules, iv)
 		}
 	}

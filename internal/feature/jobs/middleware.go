@@ -14,10 +14,7 @@ import (
 	"github.com/heatsink/heatsink/jobs"
 )
 
-const (
-	defaultJobLease = 30 * time.Second
-	maxJobOffer     = 32 << 20
-)
+const maxJobOffer = 32 << 20
 
 func (j *Feature) routeMiddleware() {
 	op := web.Op("POST /v1/jobs/admit", "admit-job", "Judge a job for middleware, and take it if a rule says so")
@@ -58,7 +55,6 @@ func (j *Feature) admit(ctx context.Context, in *web.Body[apiv1.JobOffer]) (apiv
 		refusal := "this server controls only " + j.cfg.System + " jobs, as jobs.system says"
 		return apiv1.JobVerdict{}, huma.Error422UnprocessableEntity(refusal)
 	}
-	rules := j.rules.Load()
 	decision, err := j.engine.Admit(ctx, jobengine.Offer{
 		Job:     jobs.Job{ID: offer.JID, Class: offer.Class, Tenant: offer.Tenant, Queue: offer.Queue},
 		Payload: []byte(offer.Payload), Starting: offer.Phase == apiv1.PhaseRun, Lease: leaseTime(offer.LeaseSeconds),
@@ -69,12 +65,10 @@ func (j *Feature) admit(ctx context.Context, in *web.Body[apiv1.JobOffer]) (apiv
 	}
 	if decision.Run {
 		verdict.Verdict = apiv1.VerdictRun
-	} else if rule := cmp.Or(rules.Rule(decision.Rule), j.rules.Load().Rule(decision.Rule)); rule != nil && rule.Drop {
+	} else if decision.Dropped {
 		verdict.Verdict = apiv1.VerdictDropped
 	}
 	return verdict, err
 }
 
-func leaseTime(seconds float64) time.Duration {
-	return cmp.Or(time.Duration(seconds*float64(time.Second)), defaultJobLease)
-}
+func leaseTime(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }

@@ -10,7 +10,8 @@ const maxJobSeries = 10
 
 func (f *Feature) collect(s feature.Scrape) {
 	s.Flag("sql_sampler", "1 on the node that samples the SQL stores for the fleet.", f.sampler.sampling())
-	for _, second := range f.Latest() {
+	for _, r := range f.current() {
+		second := r.Second
 		f.rules.mu.Lock()
 		cancelled := f.rules.cancelled[second.Store]
 		f.rules.mu.Unlock()

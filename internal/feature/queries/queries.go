@@ -5,8 +5,6 @@ package queries
 
 import (
 	"context"
-	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -43,35 +41,33 @@ type report struct {
 
 // Feature is a node's view into its SQL stores.
 type Feature struct {
-	log     *slog.Logger
 	state   *state.Store
 	stores  Stores
 	lease   fleet.Lease[string]
 	reports state.Table[fleet.Packed[report]]
 	sampler *sampler
 	rules   *rules
+	started time.Time
 
-	mu    sync.Mutex
-	heard map[string]state.Record[report] // the last of each store that another node published
-	past  map[string][]sqlwatch.Second    // oldest first, without sessions
+	mu   sync.Mutex
+	past map[string][]sqlwatch.Second // oldest first, without sessions
 }
 
 // New adds the feature to a node.
 func New(env feature.Env, stores Stores) *Feature {
 	const table = "live/queries"
 	f := &Feature{
-		log: env.Log, state: env.State, stores: stores, rules: newRules(env),
+		state: env.State, stores: stores, rules: newRules(env),
 		lease:   fleet.NewLease(env.State, table+"-lead", env.ID),
 		reports: state.NewTable[fleet.Packed[report]](env.State, table, 1),
-		heard:   map[string]state.Record[report]{}, past: map[string][]sqlwatch.Second{},
+		started: time.Now(), past: map[string][]sqlwatch.Second{},
 	}
-	f.sampler = &sampler{log: env.Log, act: f.rules.enforce}
+	f.sampler = &sampler{log: env.Log, rules: f.rules}
 	env.Interventions.Register(intervention.Kind{Name: apiv1.KindCancel, Check: f.checkRule})
 	env.Interventions.Follow(f.rules.set, apiv1.KindCancel)
 	f.route(env.Routes)
 	env.Metrics.Add(f.collect)
 	env.Life.Go(f.lead)
-	env.Life.Go(f.listen)
 	env.Life.Go(f.remember)
 	env.Life.Go(f.rules.record)
 	return f
@@ -96,7 +92,9 @@ func (f *Feature) lead(ctx context.Context) {
 		stores, led := f.sqlStores(), leads
 		leads = len(stores) > 0 && (!f.state.Shared() || f.renew(ctx, led))
 		if leads && !led {
-			f.rules.resume(f.heardRules())
+			for _, store := range stores {
+				f.rules.resume(f.heard(store.Store).Rules)
+			}
 		}
 		if !leads {
 			stores = nil
@@ -136,35 +134,16 @@ func (f *Feature) publish(ctx context.Context) {
 	}
 }
 
-func (f *Feature) listen(ctx context.Context) {
-	for changed := f.reports.Watch(ctx); ctx.Err() == nil; {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		if f.sampler.sampling() {
-			continue
-		}
-		records, _ := f.reports.List("") // one that cannot be read counts as not heard
-		heard := make(map[string]state.Record[report], len(records))
-		for _, r := range records {
-			r.Value.Value.Second.At = r.Seen // by this node's clock
-			heard[r.Key] = state.Record[report]{Seen: r.Seen, Value: r.Value.Value}
-		}
-		f.mu.Lock()
-		f.heard = heard
-		f.mu.Unlock()
+// heard returns what the sampling node last published of a store, timed by this node's clock. It is
+// zero for a record that cannot be read, or that was there before this node and so may be of any age.
+func (f *Feature) heard(store string) report {
+	record, err := f.reports.Get(store)
+	if err != nil || record.Seen.Before(f.started) {
+		return report{}
 	}
-}
-
-func (f *Feature) heardRules() map[string]apiv1.SQLRule {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	all := map[string]apiv1.SQLRule{}
-	for _, r := range f.heard {
-		maps.Copy(all, r.Value.Rules)
-	}
-	return all
+	r := record.Value.Value
+	r.Second.At = record.Seen
+	return r
 }
 
 // current returns the freshest report of each store, in order of name.
@@ -175,13 +154,11 @@ func (f *Feature) current() (reports []report) {
 			reports = append(reports, report{second, f.rules.of(store.Store)})
 			continue
 		}
-		f.mu.Lock()
-		heard := f.heard[store.Store]
-		f.mu.Unlock()
-		if now.Sub(heard.Seen) > staleAfter {
-			heard.Value.Second = f.unheard(store, now)
+		r := f.heard(store.Store)
+		if now.Sub(r.Second.At) > staleAfter {
+			r.Second = f.unheard(store, now)
 		}
-		reports = append(reports, heard.Value)
+		reports = append(reports, r)
 	}
 	return reports
 }
@@ -229,14 +206,6 @@ func (f *Feature) since(store string, from time.Time) []sqlwatch.Second {
 		return s.At.Compare(t)
 	})
 	return slices.Clip(seconds[first:])
-}
-
-// Latest returns the last second of each SQL store.
-func (f *Feature) Latest() (seconds []sqlwatch.Second) {
-	for _, r := range f.current() {
-		seconds = append(seconds, r.Second)
-	}
-	return seconds
 }
 
 // Measure adds the stores' load, and what the cancel rules have done, to autopilot's sample.

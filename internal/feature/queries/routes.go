@@ -78,8 +78,9 @@ func (f *Feature) SQLTop(_ context.Context, store, by string) (apiv1.SQLTop, err
 		}
 		described, rows := sqlwatch.Report(sqlwatch.Mean(seconds, sqlwatch.ByAll), r.Second, sqlwatch.GroupingBy(by))
 		// This node may know of a rule that the sampling node has not reported yet.
-		for _, id := range slices.Sorted(maps.Keys(f.rules.of(described.Name))) {
-			described.Rules = append(described.Rules, cmp.Or(r.Rules[id], f.rules.of(described.Name)[id]))
+		own := f.rules.of(described.Name)
+		for _, id := range slices.Sorted(maps.Keys(own)) {
+			described.Rules = append(described.Rules, cmp.Or(r.Rules[id], own[id]))
 		}
 		top.Seconds = max(top.Seconds, float64(len(seconds)))
 		top.Stores, top.Rows = append(top.Stores, described), append(top.Rows, rows...)

@@ -85,7 +85,10 @@ func (r *rules) current() []*rule {
 	return r.inForce
 }
 
-func (r *rules) enforce(ctx context.Context, stores []string, server *sqlwatch.Server, sample sqlwatch.Sample) {
+// A stopper is the [sqlwatch.Server.Stop] of the host that a sample is of.
+type stopper func(context.Context, ...sqlwatch.Session) (stopped []int64, err error)
+
+func (r *rules) enforce(ctx context.Context, stores []string, sample sqlwatch.Sample, stop stopper) {
 	for _, rule := range r.current() {
 		// It may have been undone while the rules before it were enforced.
 		if !slices.Contains(stores, rule.Store) || !slices.Contains(r.current(), rule) {
@@ -97,7 +100,7 @@ func (r *rules) enforce(ctx context.Context, stores []string, server *sqlwatch.S
 				doomed = append(doomed, v.Session)
 			}
 		}
-		stopped, err := server.Stop(ctx, doomed...)
+		stopped, err := stop(ctx, doomed...)
 		if ctx.Err() != nil {
 			return
 		}

@@ -15,9 +15,8 @@ import (
 
 // A sampler keeps one watcher on each host, however many stores it serves.
 type sampler struct {
-	log *slog.Logger
-	// act is given each sample of a host, on the goroutine that owns its server.
-	act func(ctx context.Context, stores []string, server *sqlwatch.Server, sample sqlwatch.Sample)
+	log   *slog.Logger
+	rules *rules
 
 	running sync.WaitGroup
 	mu      sync.Mutex
@@ -82,7 +81,7 @@ func (s *sampler) start(ctx context.Context, storeType string, u *url.URL) *host
 			s.mu.Lock()
 			stores := h.stores
 			s.mu.Unlock()
-			s.act(ctx, stores, server, sample)
+			s.rules.enforce(ctx, stores, sample, server.Stop)
 		})
 	})
 	return h

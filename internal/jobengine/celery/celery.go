@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -107,3 +108,5 @@ func (s *system) Queues(ctx context.Context, on *jobengine.Redis) ([]string, err
 
 // HasWorker is for middleware, which Celery lacks.
 func (*system) HasWorker(context.Context, *jobengine.Redis, string) (bool, error) { return false, nil }
+
+func (*system) EnqueuedAt([]byte) time.Time { return time.Time{} }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -30,18 +29,6 @@ func (s *system) readUnacked(record []byte) (jobengine.Location, bool) {
 	return l, ok
 }
 
-// eachUnacked may show a task twice.
-func (s *system) eachUnacked(ctx context.Context, on *jobengine.Redis, visit func(jobengine.Location)) error {
-	return on.Scan(ctx, "HSCAN", s.namespace+"unacked", "*", func(page client.Args) error {
-		for pair := range slices.Chunk(page, 2) {
-			if l, ok := s.readUnacked(pair[1]); ok {
-				visit(l)
-			}
-		}
-		return nil
-	})
-}
-
 // justFetched returns the tasks of the last minute that are due and not acknowledged. Older
 // ones may be a dead worker's.
 func (s *system) justFetched(ctx context.Context, on *jobengine.Redis) (found []jobengine.Location, _ error) {
@@ -65,8 +52,8 @@ func (s *system) withWorkers(
 	ctx context.Context, on *jobengine.Redis, keep func(jobs.Job) bool,
 ) (map[string]jobengine.Location, error) {
 	found := map[string]jobengine.Location{}
-	err := s.eachUnacked(ctx, on, func(l jobengine.Location) {
-		if keep(l.Job) {
+	err := on.ScanHash(ctx, s.namespace+"unacked", func(_, record []byte) {
+		if l, ok := s.readUnacked(record); ok && keep(l.Job) {
 			found[l.Job.ID] = l
 		}
 	})

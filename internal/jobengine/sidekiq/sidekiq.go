@@ -154,14 +154,15 @@ func (s *system) Locate(ctx context.Context, on *jobengine.Redis, id string) (fo
 	return found, errors.Join(err, failure, another)
 }
 
-var _ jobengine.Stamper = (*system)(nil)
-
 // EnqueuedAt reads seconds, or since Sidekiq 8 milliseconds.
-func (*system) EnqueuedAt(payload []byte) (time.Time, bool) {
+func (*system) EnqueuedAt(payload []byte) time.Time {
 	const fewestMillis = 1e11 // As seconds, that is past the year 5000.
 	at := gjson.GetBytes(payload, "enqueued_at").Num
 	if at < fewestMillis {
 		at *= 1000
 	}
-	return time.UnixMicro(int64(at * 1000)), at > 0 && at < 1000*fewestMillis
+	if at <= 0 || at >= 1000*fewestMillis {
+		return time.Time{}
+	}
+	return time.UnixMicro(int64(at * 1000))
 }
