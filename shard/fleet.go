@@ -43,8 +43,7 @@ type Fleet[DB any] struct {
 	spread map[string]bool
 
 	directory atomic.Pointer[Directory]
-	gate      *gate                // nil unless it follows a source
-	news      atomic.Pointer[news] // likewise
+	gate      *gate // nil unless it follows a source
 	tracker   *heat.Tracker
 	stops     []func()
 }
@@ -93,8 +92,10 @@ func (f *Fleet[DB]) Read(ctx context.Context, tenant, key string) (Place[DB], er
 	if err := ctx.Err(); err != nil {
 		return Place[DB]{}, err
 	}
-	if err := f.awaitNews(ctx, tenant); err != nil {
-		return Place[DB]{}, err
+	if f.gate != nil {
+		if err := f.gate.await(ctx, tenant, " may have switched stores", f.gate.locate); err != nil {
+			return Place[DB]{}, err
+		}
 	}
 	return f.route(tenant, key, heat.Access{Reads: 1})
 }
@@ -110,7 +111,7 @@ func (f *Fleet[DB]) Write(ctx context.Context, tenant, key string, write func(co
 		return err
 	}
 	if f.gate != nil {
-		if err := f.gate.enter(ctx, tenant); err != nil {
+		if err := f.gate.await(ctx, tenant, "", f.gate.enter); err != nil {
 			return err
 		}
 		defer f.gate.leave(tenant)

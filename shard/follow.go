@@ -75,7 +75,8 @@ func (w *follower[DB]) step(ctx context.Context) (changed bool, err error) {
 		w.self.Acks = append(w.self.Acks, Ack{ID: h.ID, Writing: f.gate.isWriting(h.Tenant), Refusal: f.objection(h)})
 	}
 	update, err := w.source.Follow(ctx, w.self)
-	defer func() { f.hear(w.holds, err == nil) }() // once the directory is up to date
+	// What waits may go on only once the directory is up to date, since it must find the new store.
+	defer func() { f.gate.hear(w.holds, err == nil) }()
 	if err != nil || update == nil {
 		return false, err
 	}
@@ -88,8 +89,6 @@ func (w *follower[DB]) step(ctx context.Context) (changed bool, err error) {
 		maps.DeleteFunc(homes, func(_ string, h Home) bool { return h == Home{} })
 		f.directory.Store(&Directory{homes})
 	}
-	// Only now may the writes that waited go on, since they must find the new store.
-	f.gate.hold(update.Holds)
 	w.self.Version, w.holds = update.Version, update.Holds
 	return true, nil
 }
