@@ -17,6 +17,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/shield/internal/breaker"
 )
 
@@ -180,19 +181,13 @@ func (p *Peers) forget(ctx context.Context, name, key string) error {
 		_, err := p.call(ctx, m, request{Shield: name, Key: []byte(key), Forget: true}, 0)
 		return err
 	}
-	members, owner := *p.members.Load(), p.ownerOf(key)
-	errs := make([]error, len(members)+1)
+	var ownerErr error
+	owner := p.ownerOf(key)
 	if owner != nil {
-		errs[len(members)] = tell(owner)
+		ownerErr = tell(owner)
 	}
-	var calls sync.WaitGroup
-	for i, m := range members {
-		if m != owner && !m.self {
-			calls.Go(func() { errs[i] = tell(m) })
-		}
-	}
-	calls.Wait()
-	return errors.Join(errs...)
+	others := slices.DeleteFunc(slices.Clone(*p.members.Load()), func(m *peer) bool { return m == owner || m.self })
+	return errors.Join(async.All(others, tell), ownerErr)
 }
 
 func (p *Peers) join(name string, h host) error {

@@ -16,31 +16,39 @@ import (
 const readsAtOnce = 128
 
 func (b *backend) Read(ctx context.Context, s tally.Series, first, last int64, visit func(tally.Cell) error) error {
-	buckets, err := b.buckets(ctx, s, first, last)
-	if err != nil {
-		return err
-	}
-	for chunk := range slices.Chunk(buckets, readsAtOnce) {
-		cells, err := b.readBuckets(ctx, s, chunk)
-		if err != nil {
-			return err
-		}
+	return b.eachPage(ctx, s, first, last, func(_ []int64, cells []tally.Cell) error {
 		for some := range slices.Chunk(cells, readsAtOnce) {
 			if err := b.visitWithSketches(ctx, some, visit); err != nil {
 				return err
 			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
-func (b *backend) buckets(ctx context.Context, s tally.Series, first, last int64) (buckets []int64, err error) {
+// eachPage gives f the stored buckets from first to last, some at a time, and their cells without sketches.
+func (b *backend) eachPage(
+	ctx context.Context, s tally.Series, first, last int64, f func(buckets []int64, cells []tally.Cell) error,
+) error {
+	var buckets []int64
 	if first == 0 {
-		return []int64{0}, nil // a counter's only bucket is in no index
+		buckets = []int64{0} // a counter's only bucket is in no index
+	} else {
+		span := redis.ZRangeArgs{Key: b.index(s), ByScore: true, Start: first, Stop: last}
+		if err := b.client.ZRangeArgs(ctx, span).ScanSlice(&buckets); err != nil {
+			return err
+		}
 	}
-	span := redis.ZRangeArgs{Key: b.index(s), ByScore: true, Start: first, Stop: last}
-	err = b.client.ZRangeArgs(ctx, span).ScanSlice(&buckets)
-	return buckets, err
+	for page := range slices.Chunk(buckets, readsAtOnce) {
+		cells, err := b.readBuckets(ctx, s, page)
+		if err != nil {
+			return err
+		}
+		if err := f(page, cells); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *backend) readBuckets(ctx context.Context, s tally.Series, buckets []int64) ([]tally.Cell, error) {

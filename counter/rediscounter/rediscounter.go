@@ -20,6 +20,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/heatsink/heatsink/counter"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/tally"
 )
 
@@ -101,24 +102,7 @@ func (b *backend) sketch(c tally.Cell) string {
 }
 
 func (b *backend) run(ctx context.Context, keys []string, args ...any) (int64, error) {
-	return await(ctx, func() (int64, error) { return b.script.Run(ctx, b.client, keys, args...).Int64() })
-}
-
-// await returns when ctx ends, which go-redis does not. The call goes on until the client times out or is closed.
-func await(ctx context.Context, call func() (int64, error)) (int64, error) {
-	var n int64
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		n, err = call()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return n, err
-	case <-ctx.Done():
-		return 0, context.Cause(ctx)
-	}
+	return async.Await(ctx, func() (int64, error) { return b.script.Run(ctx, b.client, keys, args...).Int64() })
 }
 
 // once is a command that go-redis does not send again after a timeout.
@@ -129,7 +113,7 @@ func (once) NoRetry() bool { return true }
 func (b *backend) Claim(ctx context.Context, r tally.Record) (int64, error) {
 	claim := redis.NewCmd(ctx, "eval", writeSource, 1, b.writers(), "claim", r.Name, r.Owner, r.Expires)
 	claim.SetFirstKeyPos(3)
-	return await(ctx, func() (int64, error) {
+	return async.Await(ctx, func() (int64, error) {
 		if err := b.client.Process(ctx, once{claim}); err != nil {
 			return 0, err
 		}
@@ -177,7 +161,7 @@ func (b *backend) mergeVisitors(ctx context.Context, cells []tally.Cell) error {
 }
 
 func (b *backend) Release(ctx context.Context, name string) error {
-	_, err := await(ctx, func() (int64, error) { return b.client.HDel(ctx, b.writers(), name).Result() })
+	_, err := async.Await(ctx, func() (int64, error) { return b.client.HDel(ctx, b.writers(), name).Result() })
 	return err
 }
 

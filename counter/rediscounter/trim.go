@@ -2,7 +2,6 @@ package rediscounter
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -35,26 +34,16 @@ func (b *backend) Trim(ctx context.Context, name string, last int64) error {
 
 // trimSeries deletes each thing before what leads to it, so that a second try finds what the first left.
 func (b *backend) trimSeries(ctx context.Context, s tally.Series, last int64) error {
-	buckets, err := b.buckets(ctx, s, 1, last)
-	if err != nil {
-		return err
-	}
-	for chunk := range slices.Chunk(buckets, readsAtOnce) {
-		cells, err := b.readBuckets(ctx, s, chunk)
-		if err != nil {
-			return err
-		}
+	return b.eachPage(ctx, s, 1, last, func(buckets []int64, cells []tally.Cell) error {
 		pipe := b.client.Pipeline()
 		for _, c := range cells {
 			pipe.Unlink(ctx, b.sketch(c))
 		}
-		for _, bucket := range chunk {
+		for _, bucket := range buckets {
 			pipe.Unlink(ctx, b.bucket(s, bucket))
 			pipe.ZRem(ctx, b.index(s), bucket)
 		}
-		if _, err := pipe.Exec(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+		_, err := pipe.Exec(ctx)
+		return err
+	})
 }

@@ -7,6 +7,7 @@
 package sqlcounter
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -60,9 +61,7 @@ func (b *backend) prepare(ctx context.Context) error {
 	for _, create := range b.dialect.schema() {
 		// On PostgreSQL this fails if another process is creating the same table.
 		_, err := b.exec(ctx, b.db, create)
-		if failed == nil {
-			failed = err
-		}
+		failed = cmp.Or(failed, err)
 	}
 	err := probe()
 	if err != nil && failed != nil {

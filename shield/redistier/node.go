@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/shard"
 	"github.com/heatsink/heatsink/shield/internal/breaker"
 )
@@ -107,33 +108,18 @@ func try[T any](ctx context.Context, p place, work func(context.Context) (T, err
 	return call(ctx, p.node, p.health, work)
 }
 
-// call runs work within the node's timeout. By default go-redis pays no heed to a
-// context while it reads, so work has a goroutine, which the client's own timeout ends.
+// call waits for work no longer than the node's timeout.
 func call[T any](
 	ctx context.Context, n *node, health *breaker.Breaker, work func(context.Context) (T, error),
 ) (T, error) {
 	limited, cancel := context.WithTimeout(ctx, n.timeout)
 	defer cancel()
-	type outcome struct {
-		result T
-		err    error
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		result, err := work(limited)
-		done <- outcome{result, err}
-	}()
-	var o outcome
-	select {
-	case o = <-done:
-	case <-limited.Done():
-		o.err = limited.Err()
-	}
-	if o.err == nil || errors.Is(o.err, redis.Nil) {
+	result, err := async.Await(limited, func() (T, error) { return work(limited) })
+	if err == nil || errors.Is(err, redis.Nil) {
 		health.Answered()
-		return o.result, nil
+		return result, nil
 	}
-	err := fmt.Errorf("redistier: node %s: %w", n.name, o.err)
+	err = fmt.Errorf("redistier: node %s: %w", n.name, err)
 	if _, refused := errors.AsType[redis.Error](err); refused {
 		// One that refuses writes for want of memory still serves what it has.
 		health.Answered()
@@ -142,5 +128,5 @@ func call[T any](
 		health.Failed(time.Now(), err)
 		n.health.Warn(time.Now(), err)
 	}
-	return o.result, err
+	return result, err
 }

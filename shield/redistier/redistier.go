@@ -21,11 +21,11 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/shard"
 	"github.com/heatsink/heatsink/shield"
 	"github.com/heatsink/heatsink/shield/internal/breaker"
@@ -171,11 +171,5 @@ func (t *Tier) deleteCopies(ctx context.Context, key string) error {
 		at := t.place(key, number)
 		byNode[at.node] = append(byNode[at.node], at.key)
 	}
-	var calls sync.WaitGroup
-	errs := make([]error, len(byNode))
-	for i, n := range slices.Collect(maps.Keys(byNode)) {
-		calls.Go(func() { errs[i] = n.delete(ctx, byNode[n]...) })
-	}
-	calls.Wait()
-	return errors.Join(errs...)
+	return async.All(slices.Collect(maps.Keys(byNode)), func(n *node) error { return n.delete(ctx, byNode[n]...) })
 }

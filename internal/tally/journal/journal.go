@@ -17,6 +17,8 @@ import (
 	"iter"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
+	"github.com/heatsink/heatsink/internal/fields"
 	"github.com/heatsink/heatsink/internal/tally"
 	"github.com/heatsink/heatsink/table"
 )
@@ -86,7 +88,7 @@ func (b *backend) Apply(ctx context.Context, r tally.Record, cells []tally.Cell)
 			return tally.ErrFenced
 		}
 		// Sketches stay out of the journal, which has to fit a row. Merging one twice changes nothing.
-		if err := each(ctx, cells, b.mergeVisitors); err != nil {
+		if err := async.Each(ctx, cells, callsAtOnce, b.mergeVisitors); err != nil {
 			return err
 		}
 		next := writer{Record: r, journal: encodeJournal(cells)}
@@ -143,9 +145,9 @@ func (b *backend) Trim(ctx context.Context, name string, last int64) error {
 		if err != nil {
 			return err
 		}
-		key := reader{rest: row.Key[len(prefix):]}
-		_, _ = key.string(), key.string() // the key and the dimension
-		bucket := key.int()
+		key := fields.Reader{Rest: row.Key[len(prefix):]}
+		_, _ = text(&key), text(&key) // the key and the dimension
+		bucket := key.Int(8)
 		if 0 < bucket && bucket <= last {
 			old = append(old, bytes.Clone(row.Key))
 		}

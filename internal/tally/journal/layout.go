@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/heatsink/heatsink/internal/fields"
 	"github.com/heatsink/heatsink/internal/tally"
 	"github.com/heatsink/heatsink/table"
 )
@@ -41,23 +42,7 @@ func appendStrings(b []byte, ss ...string) []byte {
 	return b
 }
 
-// reader takes fields off the front of rest. Past the end it gives zeros, and sets short.
-type reader struct {
-	rest  []byte
-	short bool
-}
-
-func (r *reader) take(n int) (field []byte) {
-	if len(r.rest) < n {
-		r.rest, r.short = nil, true
-		return make([]byte, n)
-	}
-	field, r.rest = r.rest[:n], r.rest[n:]
-	return field
-}
-
-func (r *reader) int() int64     { return int64(binary.BigEndian.Uint64(r.take(8))) }
-func (r *reader) string() string { return string(r.take(int(binary.BigEndian.Uint16(r.take(2))))) }
+func text(r *fields.Reader) string { return string(r.Sized(2)) }
 
 // writer is a writer's row. One that is missing has no Owner.
 type writer struct {
@@ -83,10 +68,11 @@ func (w writer) row() table.Row {
 }
 
 func decodeWriter(row table.Row) (writer, error) {
-	r := reader{rest: row.Value(columnState)}
+	r := fields.Reader{Rest: row.Value(columnState)}
 	w := writer{
 		Record: tally.Record{
-			Name: string(row.Key[len(writerPrefix):]), Owner: r.int(), Seq: r.int(), Next: r.int(), Expires: r.int(),
+			Name:  string(row.Key[len(writerPrefix):]),
+			Owner: r.Int(8), Seq: r.Int(8), Next: r.Int(8), Expires: r.Int(8),
 		},
 		journal: row.Value(columnJournal),
 	}
@@ -104,14 +90,14 @@ func encodeJournal(cells []tally.Cell) (b []byte) {
 	return b
 }
 
-func decodeJournal(w writer) (changes []*change, err error) {
-	r := reader{rest: w.journal}
-	for len(r.rest) > 0 {
-		s := tally.Series{Name: r.string(), Key: r.string(), Dimension: r.string()}
-		cell := tally.Cell{Series: s, Bucket: r.int(), Value: r.string(), Count: r.int(), Sum: r.int()}
-		changes = append(changes, &change{Cell: cell})
+func decodeJournal(w writer) (changes []change, err error) {
+	r := fields.Reader{Rest: w.journal}
+	for len(r.Rest) > 0 {
+		s := tally.Series{Name: text(&r), Key: text(&r), Dimension: text(&r)}
+		cell := tally.Cell{Series: s, Bucket: r.Int(8), Value: text(&r), Count: r.Int(8), Sum: r.Int(8)}
+		changes = append(changes, change{Cell: cell})
 	}
-	if r.short {
+	if r.Short {
 		return nil, fmt.Errorf("the journal of writer %q: %w", w.Name, errCorrupt)
 	}
 	return changes, nil
@@ -155,26 +141,26 @@ func (t totals) row(key []byte) table.Row {
 }
 
 func decodeTotals(row table.Row) (totals, error) {
-	marks := reader{rest: row.Value(columnMarks)}
-	count, sum := reader{rest: row.Value(columnCount)}, reader{rest: row.Value(columnSum)}
-	if len(marks.rest) == 0 {
+	marks := fields.Reader{Rest: row.Value(columnMarks)}
+	count, sum := fields.Reader{Rest: row.Value(columnCount)}, fields.Reader{Rest: row.Value(columnSum)}
+	if len(marks.Rest) == 0 {
 		return totals{}, nil
 	}
-	t := totals{version: marks.int(), count: count.int(), sum: sum.int()}
-	for len(marks.rest) > 0 {
-		t.marks = append(t.marks, mark{marks.string(), marks.int(), marks.int()})
+	t := totals{version: marks.Int(8), count: count.Int(8), sum: sum.Int(8)}
+	for len(marks.Rest) > 0 {
+		t.marks = append(t.marks, mark{text(&marks), marks.Int(8), marks.Int(8)})
 	}
-	if marks.short || count.short || sum.short || t.version == 0 {
+	if marks.Short || count.Short || sum.Short || t.version == 0 {
 		return totals{}, errCorrupt
 	}
 	return t, nil
 }
 
 func decodeCell(s tally.Series, row table.Row) (tally.Cell, error) {
-	key := reader{rest: row.Key}
-	key.take(len(bucketKey(s, 0)) - 8)
-	c := tally.Cell{Series: s, Bucket: key.int()}
-	c.Value = string(key.rest)
+	key := fields.Reader{Rest: row.Key}
+	key.Take(len(bucketKey(s, 0)) - 8)
+	c := tally.Cell{Series: s, Bucket: key.Int(8)}
+	c.Value = string(key.Rest)
 	t, err := decodeTotals(row)
 	if err != nil {
 		return c, c.Blame(err)

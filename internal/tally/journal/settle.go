@@ -5,8 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/hll"
 	"github.com/heatsink/heatsink/internal/tally"
 	"github.com/heatsink/heatsink/table"
@@ -21,24 +20,9 @@ const (
 	maxMarks = 8
 )
 
-// each calls f for all items, several at a time.
-func each[T any](ctx context.Context, items []T, f func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(callsAtOnce)
-	for _, item := range items {
-		group.Go(func() error {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			return f(ctx, item)
-		})
-	}
-	return group.Wait()
-}
-
-func (b *backend) mergeVisitors(ctx context.Context, c tally.Cell) error {
+func (b *backend) mergeVisitors(ctx context.Context, c *tally.Cell) error {
 	for done := c.Visitors == nil; !done; {
-		row, err := b.get(ctx, cellKey(c))
+		row, err := b.get(ctx, cellKey(*c))
 		if err != nil {
 			return err
 		}
@@ -87,17 +71,17 @@ func (b *backend) settle(ctx context.Context, w writer) error {
 	s := &settlement{backend: b, flush: w.mark()}
 	for todo := range slices.Chunk(changes, rowsAtOnce) {
 		for len(todo) > 0 {
-			if err := each(ctx, todo, s.read); err != nil {
+			if err := async.Each(ctx, todo, callsAtOnce, s.read); err != nil {
 				return err
 			}
 			cleared, err := s.isCleared(ctx, s.flush)
 			if cleared || err != nil {
 				return err
 			}
-			if err := each(ctx, todo, s.write); err != nil {
+			if err := async.Each(ctx, todo, callsAtOnce, s.write); err != nil {
 				return err
 			}
-			todo = slices.DeleteFunc(todo, func(c *change) bool { return c.done })
+			todo = slices.DeleteFunc(todo, func(c change) bool { return c.done })
 		}
 	}
 	_, err = b.swap(ctx, w, writer{Record: w.Record}) // if the row has changed, someone else cleared it
