@@ -117,9 +117,8 @@ var errReadOnly = errors.New("it was opened only for reading")
 // readOnly refuses the calls that would change a table.
 type readOnly struct{ engine.Table }
 
-func (readOnly) Put(context.Context, []engine.Row) error { return errReadOnly }
-func (readOnly) Delete(context.Context, [][]byte) error  { return errReadOnly }
-func (readOnly) CanLoad(context.Context) error           { return errReadOnly }
+func (readOnly) Write(context.Context, []engine.Row) error { return errReadOnly }
+func (readOnly) CanLoad(context.Context) error             { return errReadOnly }
 
 func (readOnly) Increment(context.Context, []byte, string, int64) (int64, error) {
 	return 0, errReadOnly

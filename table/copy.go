@@ -29,33 +29,33 @@ func (s *Snapshot) CopyTo(ctx context.Context, name string, salt Salt, opts Load
 	if err := s.engine.CreateLike(ctx, name, salt.String(), splits); err != nil {
 		return LoadStats{}, tableError(name, err)
 	}
-	progress := &loadProgress{report: opts.Progress}
-	err = s.fill(ctx, name, salt, opts, progress)
+	stats, err := s.fill(ctx, name, salt, opts)
 	if err == nil {
-		return progress.stats, nil
+		return stats, nil
 	}
 	outcome := "was not made"
 	dropErr := s.db.Drop(context.WithoutCancel(ctx), name)
 	if dropErr != nil {
 		outcome, err = "is incomplete and must be dropped", errors.Join(err, dropErr)
 	}
-	return progress.stats, fmt.Errorf("table %q %s: %w", name, outcome, err)
+	return stats, fmt.Errorf("table %q %s: %w", name, outcome, err)
 }
 
-func (s *Snapshot) fill(ctx context.Context, name string, salt Salt, opts LoadOptions, progress *loadProgress) error {
+func (s *Snapshot) fill(ctx context.Context, name string, salt Salt, opts LoadOptions) (LoadStats, error) {
 	t, err := s.db.Open(ctx, name, salt)
 	if err != nil {
-		return err
+		return LoadStats{}, err
 	}
 	// Both passes judge TTLs at one moment, and so see the same cells.
 	source, copied := s.scanner, t.scanner()
 	source.versionsAt = time.Now()
 	copied.versionsAt = source.versionsAt
 	rows := source.scan(ctx, Query{})
-	if err := t.load(ctx, loadInput{rows: rows, versions: true}, opts, progress); err != nil {
-		return err
+	l := &loader{Table: t, opts: opts, versions: true}
+	if err := l.run(ctx, rows); err != nil {
+		return l.stats, err
 	}
-	return compareCopy(t.engine.Schema(), rows, copied.scan(ctx, Query{}))
+	return l.stats, compareCopy(t.engine.Schema(), rows, copied.scan(ctx, Query{}))
 }
 
 // compareCopy walks two scans of versions side by side.

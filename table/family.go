@@ -130,5 +130,5 @@ func storedCells(schema *engine.Schema, cells []Cell, room *[]Cell) []Cell {
 	for i, c := range cells {
 		(*room)[i].Column = schema.Shortest(c.Column)
 	}
-	return engine.NormalizeInPlace(*room)
+	return engine.Normalize(*room)
 }

@@ -15,7 +15,6 @@ import (
 const (
 	defaultLoadMemory = 64 << 20
 	minLoadMemory     = 64 << 10
-	progressRows      = 4096 // between reports while reading
 )
 
 // LoadOptions tunes a bulk load. The zero value is a good choice.
@@ -47,9 +46,9 @@ type LoadStats struct {
 // region, so an interrupted load may be partly visible: the stats and the error
 // say how much, and running it again is safe.
 func (t *Table) Load(ctx context.Context, rows iter.Seq2[Row, error], opts LoadOptions) (LoadStats, error) {
-	progress := &loadProgress{report: opts.Progress}
-	err := t.load(ctx, loadInput{rows: rows}, opts, progress)
-	switch stats := progress.stats; {
+	l := &loader{Table: t, opts: opts}
+	err := l.run(ctx, rows)
+	switch stats := l.stats; {
 	case err == nil:
 		return stats, nil
 	case stats.Loaded == 0 && !errors.Is(err, engine.ErrUnknown):
@@ -60,49 +59,54 @@ func (t *Table) Load(ctx context.Context, rows iter.Seq2[Row, error], opts LoadO
 	}
 }
 
-type loadInput struct {
-	rows iter.Seq2[Row, error]
+// loader is one bulk load.
+type loader struct {
+	*Table
+	opts LoadOptions
 	// versions says that the cells are packed versions, as an engine scanned them.
 	versions bool
+
+	mu    sync.Mutex // held while progress is reported
+	stats LoadStats
 }
 
-func (t *Table) load(ctx context.Context, in loadInput, opts LoadOptions, progress *loadProgress) error {
-	memory := cmp.Or(opts.Memory, defaultLoadMemory)
+func (l *loader) run(ctx context.Context, rows iter.Seq2[Row, error]) error {
+	memory := cmp.Or(l.opts.Memory, defaultLoadMemory)
 	if memory < minLoadMemory {
 		return fmt.Errorf("a load needs at least %d bytes of memory, not %d", minLoadMemory, memory)
 	}
-	if err := t.engine.CanLoad(ctx); err != nil {
+	if err := l.engine.CanLoad(ctx); err != nil {
 		return err
 	}
-	sorter := extsort.New(opts.TempDir, memory)
+	sorter := extsort.New(l.opts.TempDir, memory)
 	defer sorter.Close()
-	if err := t.sortRows(ctx, in, sorter, progress); err != nil {
+	if err := l.sort(ctx, rows, sorter); err != nil {
 		return err
 	}
-	return t.engine.Load(ctx, engine.Load{
+	return l.engine.Load(ctx, engine.Load{
 		Each:     sorter.Each,
-		Versions: in.versions,
-		Written:  func(n int64) { progress.add(&progress.stats.Written, n) },
-		Loaded:   func(n int64) { progress.add(&progress.stats.Loaded, n) },
+		Versions: l.versions,
+		Written:  l.progress(&l.stats.Written),
+		Loaded:   l.progress(&l.stats.Loaded),
 	})
 }
 
-func (t *Table) sortRows(ctx context.Context, in loadInput, sorter *extsort.Sorter, progress *loadProgress) error {
+func (l *loader) sort(ctx context.Context, rows iter.Seq2[Row, error], sorter *extsort.Sorter) error {
 	var (
-		read       int64
+		read       = engine.Tally{Report: l.progress(&l.stats.Read)}
 		key, cells []byte
 		sorted     []Cell
-		schema     = t.engine.Schema()
+		schema     = l.engine.Schema()
 	)
-	defer func() { progress.add(&progress.stats.Read, read%progressRows) }()
-	for row, err := range in.rows {
+	defer read.Flush()
+	for row, err := range rows {
 		if err != nil {
 			return err
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if in.versions { // what a table has gathered over time may be more than one write can bring
+		if l.versions { // what a table has gathered over time may be more than one write can bring
 			err = checkKey(row.Key)
 		} else {
 			err = row.check()
@@ -110,34 +114,28 @@ func (t *Table) sortRows(ctx context.Context, in loadInput, sorter *extsort.Sort
 		}
 		var bucket int
 		if err == nil {
-			bucket, err = t.salt.Bucket(row.Key)
+			bucket, err = l.salt.Bucket(row.Key)
 		}
 		if err != nil {
-			return fmt.Errorf("row %d: %w", read+1, err)
+			return fmt.Errorf("row %d: %w", read.Rows+1, err)
 		}
-		key, cells = t.salt.appendKey(key[:0], bucket, row.Key), engine.AppendCells(cells[:0], row.Cells)
+		key, cells = l.salt.appendKey(key[:0], bucket, row.Key), engine.AppendCells(cells[:0], row.Cells)
 		if err := sorter.Add(ctx, key, cells); err != nil {
 			return err
 		}
-		read++
-		if read%progressRows == 0 {
-			progress.add(&progress.stats.Read, progressRows)
-		}
+		read.Add()
 	}
 	return sorter.Finish(ctx)
 }
 
-type loadProgress struct {
-	mu     sync.Mutex // held during report
-	stats  LoadStats
-	report func(LoadStats)
-}
-
-func (p *loadProgress) add(count *int64, n int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	*count += n
-	if p.report != nil && n != 0 {
-		p.report(p.stats)
+// progress returns a function that adds to one of the stats, and reports them.
+func (l *loader) progress(count *int64) func(rows int64) {
+	return func(rows int64) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		*count += rows
+		if l.opts.Progress != nil && rows != 0 {
+			l.opts.Progress(l.stats)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
 
@@ -58,16 +58,14 @@ func (t *Table) Scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
 //
 // The first error, from work or from reading, stops the scan and is returned.
 func (t *Table) ScanParallel(ctx context.Context, q Query, workers int, work Work) error {
-	s := t.scanner()
-	return s.parallel(ctx, q, workers, work, s.spans)
+	return t.scanner().parallel(ctx, q, nil, workers, work)
 }
 
 // ScanRegions is [Table.ScanParallel] with a call of work for each region, so a
 // table with no salt can use many workers too. A region may end between two rows
 // with one prefix.
 func (t *Table) ScanRegions(ctx context.Context, q Query, workers int, work Work) error {
-	s := t.scanner()
-	return s.parallel(ctx, q, workers, work, s.regionSpans)
+	return t.scanner().byRegion(ctx, q, workers, work)
 }
 
 func (t *Table) scanner() scanner {
@@ -84,7 +82,7 @@ type scanner struct {
 }
 
 func (s scanner) scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
-	spans, invalid := s.spans(ctx, q)
+	spans, invalid := s.spans(q)
 	return func(yield func(Row, error) bool) {
 		err := invalid
 		if err == nil {
@@ -97,7 +95,7 @@ func (s scanner) scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
 }
 
 // spans checks q, and returns what to read for it in each bucket.
-func (s scanner) spans(_ context.Context, q Query) ([]engine.Span, error) {
+func (s scanner) spans(q Query) ([]engine.Span, error) {
 	only, err := q.selection(s.source.Schema())
 	spans := s.salt.spans(q)
 	for i := range spans {
@@ -106,30 +104,17 @@ func (s scanner) spans(_ context.Context, q Query) ([]engine.Span, error) {
 	return spans, errors.Join(q.check(), err)
 }
 
-// regionSpans cuts the buckets' spans where regions meet.
-func (s scanner) regionSpans(ctx context.Context, q Query) ([]engine.Span, error) {
-	buckets, err := s.spans(ctx, q)
-	if err != nil {
-		return nil, err
-	}
+func (s scanner) byRegion(ctx context.Context, q Query, workers int, work Work) error {
 	splits, err := s.source.Splits(ctx)
-	bounds := slices.Concat([][]byte{nil}, splits, [][]byte{nil})
-	var spans []engine.Span
-	for _, bucket := range buckets {
-		for i, end := range bounds[1:] {
-			if span := bucket.Clip(bounds[i], end); !span.Empty() {
-				spans = append(spans, span)
-			}
-		}
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.label, err)
 	}
-	return spans, err
+	return s.parallel(ctx, q, splits, workers, work)
 }
 
-// A divider cuts a query into the parts of a parallel scan.
-type divider func(context.Context, Query) ([]engine.Span, error)
-
-func (s scanner) parallel(ctx context.Context, q Query, workers int, work Work, divide divider) error {
-	spans, err := divide(ctx, q)
+// parallel gives work each bucket, or each part of one if there are splits.
+func (s scanner) parallel(ctx context.Context, q Query, splits [][]byte, workers int, work Work) error {
+	buckets, err := s.spans(q)
 	if q.Limit > 0 {
 		err = errors.Join(err, errors.New("a parallel scan takes no limit"))
 	}
@@ -139,30 +124,24 @@ func (s scanner) parallel(ctx context.Context, q Query, workers int, work Work, 
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.label, err)
 	}
-	if workers == 0 {
-		workers = runtime.GOMAXPROCS(0)
+	var parts []engine.Span
+	for _, bucket := range buckets {
+		parts = append(parts, bucket.Cut(splits)...)
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(workers)
-	for _, span := range spans {
-		group.Go(func() error {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
+	workers = cmp.Or(workers, runtime.GOMAXPROCS(0))
+	return async.Each(ctx, parts, workers, func(ctx context.Context, part *engine.Span) error {
+		var failed error // returned even if work overlooks it
+		err := work(ctx, func(yield func(Row, error) bool) {
+			if err := s.merge(ctx, []engine.Span{*part}, 0, yield); err != nil {
+				failed = fmt.Errorf("%s: %w", s.label, err)
+				yield(Row{}, failed)
 			}
-			var failed error // returned even if work overlooks it
-			err := work(ctx, func(yield func(Row, error) bool) {
-				if err := s.merge(ctx, []engine.Span{span}, 0, yield); err != nil {
-					failed = fmt.Errorf("%s: %w", s.label, err)
-					yield(Row{}, failed)
-				}
-			})
-			if err != nil {
-				return err
-			}
-			return failed
 		})
-	}
-	return group.Wait()
+		if err != nil {
+			return err
+		}
+		return failed
+	})
 }
 
 func (q Query) check() error {

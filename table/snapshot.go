@@ -134,12 +134,12 @@ func (s *Snapshot) Scan(ctx context.Context, q Query) iter.Seq2[Row, error] {
 
 // ScanParallel is [Table.ScanParallel] on the rows as they were.
 func (s *Snapshot) ScanParallel(ctx context.Context, q Query, workers int, work Work) error {
-	return s.scanner.parallel(ctx, q, workers, work, s.scanner.spans)
+	return s.scanner.parallel(ctx, q, nil, workers, work)
 }
 
 // ScanRegions is [Table.ScanRegions] on the rows and regions as they were.
 func (s *Snapshot) ScanRegions(ctx context.Context, q Query, workers int, work Work) error {
-	return s.scanner.parallel(ctx, q, workers, work, s.scanner.regionSpans)
+	return s.scanner.byRegion(ctx, q, workers, work)
 }
 
 // Close releases the snapshot's files. It does not delete them.

@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
 
@@ -43,7 +41,7 @@ func (t *Table) Put(ctx context.Context, rows ...Row) error {
 		}
 		stored[i] = engine.Row{Key: t.storedKey(bucket, row.Key), Cells: t.cells(row)}
 	}
-	return tableError(t.name, t.engine.Put(ctx, stored))
+	return tableError(t.name, t.engine.Write(ctx, stored))
 }
 
 func (t *Table) cells(row Row) []Cell { return storedCells(t.engine.Schema(), row.Cells, new([]Cell)) }
@@ -60,33 +58,33 @@ func (t *Table) storedKey(bucket int, key []byte) []byte {
 	return t.salt.appendKey(make([]byte, 0, 1+len(key)), bucket, key)
 }
 
-// places returns every stored key under which a key may be found.
-func (t *Table) places(key []byte) ([][]byte, error) {
+// places returns a row with no cells for every stored key under which a key may be found.
+func (t *Table) places(key []byte) ([]engine.Row, error) {
 	if err := checkKey(key); err != nil {
 		return nil, err
 	}
 	if t.salt.locates() {
 		bucket, err := t.salt.Bucket(key)
-		return [][]byte{t.storedKey(bucket, key)}, err
+		return []engine.Row{{Key: t.storedKey(bucket, key)}}, err
 	}
-	keys := make([][]byte, t.salt.buckets)
-	for bucket := range keys {
-		keys[bucket] = t.storedKey(bucket, key)
+	rows := make([]engine.Row, t.salt.buckets)
+	for bucket := range rows {
+		rows[bucket].Key = t.storedKey(bucket, key)
 	}
-	return keys, nil
+	return rows, nil
 }
 
 // Get returns the row with a key, or an error that wraps [ErrNotFound].
 func (t *Table) Get(ctx context.Context, key []byte) (Row, error) {
-	keys, err := t.places(key)
+	places, err := t.places(key)
 	if err != nil {
 		return Row{}, tableError(t.name, err)
 	}
 	var cells []Cell
-	if len(keys) == 1 {
-		cells, err = t.engine.Get(ctx, keys[0])
+	if len(places) == 1 {
+		cells, err = t.engine.Get(ctx, places[0].Key)
 	} else {
-		cells, err = t.getAll(ctx, keys)
+		cells, err = t.getAll(ctx, places)
 	}
 	if err == nil && len(cells) == 0 {
 		err = fmt.Errorf("row %.64q: %w", key, ErrNotFound)
@@ -94,27 +92,24 @@ func (t *Table) Get(ctx context.Context, key []byte) (Row, error) {
 	if err != nil {
 		return Row{}, tableError(t.name, err)
 	}
-	return Row{Key: keys[0][t.salt.width():], Cells: cells}, nil
+	return Row{Key: places[0].Key[t.salt.width():], Cells: cells}, nil
 }
 
 // getAll joins the cells under several keys as a scan does: the last bucket wins.
-func (t *Table) getAll(ctx context.Context, keys [][]byte) ([]Cell, error) {
-	found := make([][]Cell, len(keys))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for i, key := range keys {
-		group.Go(func() (err error) {
-			found[i], err = t.engine.Get(ctx, key)
-			return err
-		})
+func (t *Table) getAll(ctx context.Context, places []engine.Row) (cells []Cell, err error) {
+	err = async.Each(ctx, places, 16, func(ctx context.Context, row *engine.Row) (err error) {
+		row.Cells, err = t.engine.Get(ctx, row.Key)
+		return err
+	})
+	for _, row := range places {
+		cells = append(cells, row.Cells...)
 	}
-	err := group.Wait()
-	return engine.Normalize(slices.Concat(found...)), err
+	return engine.Normalize(cells), err
 }
 
 // Delete removes the rows with these keys. A missing row is no error.
 func (t *Table) Delete(ctx context.Context, keys ...[]byte) error {
-	var stored [][]byte
+	var stored []engine.Row
 	for _, key := range keys {
 		places, err := t.places(key)
 		if err != nil {
@@ -122,7 +117,7 @@ func (t *Table) Delete(ctx context.Context, keys ...[]byte) error {
 		}
 		stored = append(stored, places...)
 	}
-	return tableError(t.name, t.engine.Delete(ctx, stored))
+	return tableError(t.name, t.engine.Write(ctx, stored))
 }
 
 // Increment adds delta to a counter and returns the sum. A counter is a cell of

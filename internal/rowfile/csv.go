@@ -23,7 +23,7 @@ type csvReader struct {
 }
 
 func csvRows(f *File, h header) (*Rows, error) {
-	rows := &Rows{Format: "csv", line: h.line}
+	rows := &Rows{Format: "csv", line: h.line, escapedKeys: f.EscapedKeys}
 	if h.above > 0 {
 		rows.Notes = append(rows.Notes, "skipped "+human.Plural(int64(h.above), "row")+" above the header")
 	}

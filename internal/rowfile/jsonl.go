@@ -33,7 +33,7 @@ func jsonRows(f *File, keyNames []string) (*Rows, error) {
 	if err := j.object(&first); err != nil {
 		return nil, err
 	}
-	rows := &Rows{Format: "jsonl", line: first.Line}
+	rows := &Rows{Format: "jsonl", line: first.Line, escapedKeys: f.EscapedKeys}
 	rows.learnColumns(first, f.headLines(), keyNames)
 	if rows.KeyColumn == "" {
 		return nil, rows.Lacks(keyNames...)

@@ -68,15 +68,6 @@ type Rows struct {
 // Rows starts reading by row. The key column is the first of keyNames that the
 // file has. Names that differ only in case, spaces and punctuation match too.
 func (f *File) Rows(keyNames ...string) (*Rows, error) {
-	rows, err := f.rows(keyNames)
-	if err != nil {
-		return nil, err
-	}
-	rows.escapedKeys = f.EscapedKeys
-	return rows, nil
-}
-
-func (f *File) rows(keyNames []string) (*Rows, error) {
 	start := bytes.TrimSpace(f.head)
 	switch {
 	case bytes.HasPrefix(start, []byte("{")):

@@ -124,6 +124,11 @@ func (h *handle) lookAhead(ctx context.Context, rows []engine.Row) (map[string]a
 	return all, nil
 }
 
+func (h *handle) aheadOf(ctx context.Context, row engine.Row) (ahead, error) {
+	found, err := h.lookAhead(ctx, []engine.Row{row})
+	return found[string(row.Key)], err
+}
+
 // untouched reports whether the table has never been written to, which spares
 // its first fill from looking ahead. Once the answer is no, it is not asked again.
 func (h *handle) untouched(ctx context.Context) bool {

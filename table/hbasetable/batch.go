@@ -34,11 +34,11 @@ const (
 //	MultiResponse {1 RegionActionResult {1 ResultOrException {1 index, 2 result, 3 exception}, 2 exception}}
 
 // mutate puts or deletes distinct rows, with the server's timestamp.
-func (h *handle) mutate(ctx context.Context, kind mutationKind, rows []engine.Row) error {
+func (h *handle) mutate(ctx context.Context, rows []engine.Row) error {
 	const rowField, typeField, cellCountField = 1, 2, 8
 	return h.multi(ctx, rows, func(b *batch, row engine.Row) {
 		b.cells = h.appendCells(b.cells, row, nil, 0)
-		b.inner = b.inner[:0].Bytes(rowField, row.Key).Uint(typeField, uint64(kind))
+		b.inner = b.inner[:0].Bytes(rowField, row.Key).Uint(typeField, uint64(kindOf(row)))
 		b.inner = b.inner.Uint(cellCountField, uint64(len(row.Cells)))
 		b.action = b.action.Bytes(2, b.inner)
 	}, nil)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink/table/internal/engine"
 	"github.com/heatsink/heatsink/table/internal/hbase"
+	"github.com/heatsink/heatsink/table/internal/hfile"
 )
 
 // handle is an open table.
@@ -27,25 +28,20 @@ type handle struct {
 func (h *handle) Salt() string           { return h.schema.Salt }
 func (h *handle) Schema() *engine.Schema { return &h.schema.Schema }
 
+// Splits goes by the table's regions as they are now, not as they were last seen.
 func (h *handle) Splits(ctx context.Context) (splits [][]byte, err error) {
-	regions, err := h.freshRegions(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, r := range regions[1:] {
-		splits = append(splits, r.Start)
-	}
-	return splits, nil
-}
-
-// freshRegions returns the table's regions as they are now, not as they were last seen.
-func (h *handle) freshRegions(ctx context.Context) (regions []hbase.Region, err error) {
 	h.client.Forget(h.name)
-	err = h.client.Retry(ctx, h.name, func() (err error) {
-		regions, err = h.regions(ctx)
-		return err
+	err = h.client.Retry(ctx, h.name, func() error {
+		regions, err := h.regions(ctx)
+		if err != nil {
+			return err
+		}
+		for _, r := range regions[1:] {
+			splits = append(splits, r.Start)
+		}
+		return nil
 	})
-	return regions, err
+	return splits, err
 }
 
 // SetSalt changes the table's descriptor, for which HBase reopens each region.
@@ -98,16 +94,11 @@ func (h *handle) at(ctx context.Context, key []byte, try func(hbase.Region) erro
 }
 
 func (h *handle) Get(ctx context.Context, key []byte) ([]engine.Cell, error) {
-	var response pb.GetResponse
-	call := &hbase.Call{Service: hbase.ClientService, Method: "Get", Response: &response}
-	err := h.at(ctx, key, func(r hbase.Region) error {
-		call.Request = &pb.GetRequest{Region: r.Specifier(), Get: &pb.Get{Row: key}}
-		return h.client.Send(ctx, r.Server, call)
+	var cells []hfile.Cell
+	err := h.at(ctx, key, func(r hbase.Region) (err error) {
+		cells, err = h.client.Get(ctx, r, &pb.Get{Row: key})
+		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	cells, err := hbase.ResultCells(response.Result, call.ReplyCells)
 	if err != nil {
 		return nil, err
 	}

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 
 	"github.com/tsuna/gohbase/pb"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/table/internal/engine"
 	"github.com/heatsink/heatsink/table/internal/hbase"
 	"github.com/heatsink/heatsink/table/internal/wire"
@@ -38,20 +38,20 @@ func (h *handle) Load(ctx context.Context, load engine.Load) error {
 	return h.withStaging(ctx, func(dir staging) error {
 		l := &loader{handle: h, load: load, dir: dir, timestamp: dir.made.UnixMilli()}
 		l.mayBeAhead = !load.Versions && !h.untouched(ctx)
-		todo := []*part{{}}
+		todo := []part{{}}
 		var last error // why the latest part was not loaded
 		for range loadRounds {
 			parts, err := l.plan(ctx, todo)
 			if err == nil {
-				err = eachPart(ctx, parts, runtime.GOMAXPROCS(0), l.write)
+				err = async.Each(ctx, parts, min(runtime.GOMAXPROCS(0), engine.MaxWriters), l.write)
 			}
 			if err == nil {
-				err = eachPart(ctx, parts, engine.MaxWriters, l.handOver)
+				err = async.Each(ctx, parts, engine.MaxWriters, l.handOver)
 			}
 			if err != nil {
 				return unknownIfLost(err, slices.Concat(todo, parts))
 			}
-			todo = slices.DeleteFunc(parts, func(p *part) bool { return p.again == nil })
+			todo = slices.DeleteFunc(parts, func(p part) bool { return p.again == nil })
 			if len(todo) == 0 {
 				return nil
 			}
@@ -62,8 +62,8 @@ func (h *handle) Load(ctx context.Context, load engine.Load) error {
 }
 
 // unknownIfLost says so if rows that were not reported as loaded may have been.
-func unknownIfLost(err error, parts []*part) error {
-	if slices.ContainsFunc(parts, func(p *part) bool { return p.lost }) {
+func unknownIfLost(err error, parts []part) error {
+	if slices.ContainsFunc(parts, func(p part) bool { return p.lost }) {
 		return fmt.Errorf("%w: %w", engine.ErrUnknown, err)
 	}
 	return err
@@ -80,9 +80,9 @@ type loader struct {
 	parts   int // so far, for naming files
 }
 
-// part is the rows in [from, to), which lay in one region when it was planned.
+// part is the rows of a span, which lay in one region when it was planned.
 type part struct {
-	from, to []byte
+	engine.Span
 	file     string   // the name, in the directory of each family
 	families []string // that it has cells in
 	rows     int64
@@ -92,26 +92,15 @@ type part struct {
 }
 
 // plan cuts ranges at the bounds of the regions as they are now.
-func (l *loader) plan(ctx context.Context, ranges []*part) (parts []*part, err error) {
-	regions, err := l.freshRegions(ctx)
+func (l *loader) plan(ctx context.Context, ranges []part) (parts []part, err error) {
+	splits, err := l.Splits(ctx)
 	for _, whole := range ranges {
-		for _, r := range regions {
-			if span := (engine.Span{From: whole.from, To: whole.to}).Clip(r.Start, r.End); !span.Empty() {
-				l.parts++
-				parts = append(parts, &part{from: span.From, to: span.To, file: fmt.Sprintf("%08x", l.parts)})
-			}
+		for _, span := range whole.Cut(splits) {
+			l.parts++
+			parts = append(parts, part{Span: span, file: fmt.Sprintf("%08x", l.parts)})
 		}
 	}
 	return parts, err
-}
-
-func eachPart(ctx context.Context, parts []*part, workers int, do func(context.Context, *part) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(min(workers, engine.MaxWriters))
-	for _, p := range parts {
-		group.Go(func() error { return do(ctx, p) })
-	}
-	return group.Wait()
 }
 
 // handOver asks the part's region to take its files, which it does atomically.
@@ -120,11 +109,11 @@ func (l *loader) handOver(ctx context.Context, p *part) error {
 		return nil
 	}
 	const bulkToken = 5 // a field that came after gohbase
-	return l.at(ctx, p.from, func(r hbase.Region) error {
+	return l.at(ctx, p.From, func(r hbase.Region) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if len(r.End) > 0 && (len(p.to) == 0 || bytes.Compare(p.to, r.End) > 0) {
+		if len(r.End) > 0 && (len(p.To) == 0 || bytes.Compare(p.To, r.End) > 0) {
 			p.again = errRegionChanged
 			return nil
 		}

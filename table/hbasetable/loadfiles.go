@@ -15,10 +15,10 @@ func (l *loader) write(ctx context.Context, p *part) error {
 	w := &partWriter{loader: l, part: p, home: []byte(l.schema.Home), tally: engine.Tally{Report: l.load.Written}}
 	scan := new(aheadScan)
 	if l.mayBeAhead {
-		scan = l.scanAhead(p.from, p.to, l.timestamp)
+		scan = l.scanAhead(p.From, p.To, l.timestamp)
 	}
 	defer scan.close()
-	err := l.load.Each(ctx, p.from, p.to, func(key, cells []byte) error {
+	err := l.load.Each(ctx, p.From, p.To, func(key, cells []byte) error {
 		a, err := scan.at(ctx, key)
 		if err != nil {
 			return err

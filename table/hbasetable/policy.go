@@ -10,6 +10,7 @@ import (
 
 	"github.com/tsuna/gohbase/pb"
 
+	"github.com/heatsink/heatsink/internal/fields"
 	"github.com/heatsink/heatsink/table/internal/engine"
 	"github.com/heatsink/heatsink/table/internal/hfile"
 )
@@ -64,12 +65,12 @@ func ownExpiry(c *hfile.Cell) (int64, error) {
 func readTags(c *hfile.Cell) (expires int64, err error) {
 	const visibilityTag, mobTag, ttlTag = 2, 5, 8
 	expires = engine.Never
-	for tags := c.Tags; len(tags) > 0; {
-		if len(tags) < 3 || binary.BigEndian.Uint16(tags) == 0 || int(binary.BigEndian.Uint16(tags)) > len(tags)-2 {
+	for tags := (fields.Reader{Rest: c.Tags}); len(tags.Rest) > 0; {
+		tag := tags.Sized(2)
+		if len(tag) == 0 {
 			return 0, fmt.Errorf("%w: a cell's tags do not parse", hfile.ErrCorrupt)
 		}
-		end := 2 + int(binary.BigEndian.Uint16(tags))
-		switch kind, value := tags[2], tags[3:end]; {
+		switch kind, value := tag[0], tag[1:]; {
 		case kind == visibilityTag:
 			return 0, errors.New("cells with visibility labels are not supported")
 		case kind == mobTag:
@@ -77,7 +78,6 @@ func readTags(c *hfile.Cell) (expires int64, err error) {
 		case kind == ttlTag && len(value) == 8:
 			expires = after(c.Timestamp, int64(binary.BigEndian.Uint64(value)))
 		}
-		tags = tags[end:]
 	}
 	return expires, nil
 }

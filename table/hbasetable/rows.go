@@ -49,7 +49,7 @@ func (b *rowBuilder) add(c *hfile.Cell, expires int64) {
 func (b *rowBuilder) take() []engine.Cell {
 	cells := b.cells
 	if b.mixed {
-		cells = engine.NormalizeInPlace(cells)
+		cells = engine.Normalize(cells)
 	}
 	b.cells, b.mixed = b.cells[:0], false
 	return cells

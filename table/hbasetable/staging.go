@@ -71,11 +71,7 @@ func (d *db) stage(ctx context.Context, table string, r hbase.Region) (location 
 func (d *db) unstage(ctx context.Context, location string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(d.config.Timeout, 30*time.Second))
 	defer cancel()
-	return d.client.Retry(ctx, "", func() error {
-		meta, err := d.client.Meta(ctx)
-		if err != nil {
-			return err
-		}
+	return d.client.AtMeta(ctx, func(meta hbase.Region) error {
 		return d.client.Send(ctx, meta.Server, &hbase.Call{
 			Service: hbase.ClientService, Method: "CleanupBulkLoad", Response: hbase.Raw(nil),
 			Request: hbase.Raw(wire.Builder(nil).Bytes(1, []byte(location)).Bytes(2, hbase.Encode(meta.Specifier()))),
@@ -87,11 +83,8 @@ func (d *db) unstage(ctx context.Context, location string) error {
 // call returns it. It gives nothing if HBase refuses.
 func (d *db) askRoot(ctx context.Context) (string, error) {
 	var location string
-	err := d.client.Retry(ctx, "", func() error {
-		meta, err := d.client.Meta(ctx)
-		if err == nil {
-			location, err = d.stage(ctx, "hbase:meta", meta)
-		}
+	err := d.client.AtMeta(ctx, func(meta hbase.Region) (err error) {
+		location, err = d.stage(ctx, "hbase:meta", meta)
 		return err
 	})
 	if _, refused := errors.AsType[*hbase.JavaError](err); refused {

@@ -28,24 +28,13 @@ const (
 	reach = 4
 )
 
-func (h *handle) Put(ctx context.Context, rows []engine.Row) error {
-	return h.write(ctx, pb.MutationProto_PUT, rows, h.putOver)
-}
-
-func (h *handle) Delete(ctx context.Context, keys [][]byte) error {
-	defer settle()
-	rows := make([]engine.Row, len(keys))
-	for i, key := range keys {
-		rows[i].Key = key
+// Write sends the rows with nothing ahead in batches, and the others one by one.
+func (h *handle) Write(ctx context.Context, rows []engine.Row) error {
+	over := h.putOver
+	if len(rows) > 0 && kindOf(rows[0]) == pb.MutationProto_DELETE {
+		over = h.deleteOver
+		defer settle()
 	}
-	return h.write(ctx, pb.MutationProto_DELETE, rows, h.deleteOver)
-}
-
-// An overwriter writes one row so that it takes effect over what is ahead.
-type overwriter func(ctx context.Context, row engine.Row, a ahead) error
-
-// write sends the rows with nothing ahead in batches, and the others one by one.
-func (h *handle) write(ctx context.Context, kind mutationKind, rows []engine.Row, over overwriter) error {
 	rows = distinct(rows)
 	found, err := h.lookAhead(ctx, rows)
 	if err != nil {
@@ -61,7 +50,7 @@ func (h *handle) write(ctx context.Context, kind mutationKind, rows []engine.Row
 			plain = append(plain, row)
 		}
 	}
-	return errors.Join(h.mutate(ctx, kind, plain), group.Wait())
+	return errors.Join(h.mutate(ctx, plain), group.Wait())
 }
 
 // blocks reports whether the server's timestamp may be too low for a put of row or, if it has no cells, a delete.
@@ -88,6 +77,7 @@ func (a ahead) newest() (column place, timestamp int64) {
 	return column, timestamp
 }
 
+// putOver puts a row so that it takes effect over what is ahead.
 func (h *handle) putOver(ctx context.Context, row engine.Row, a ahead) error {
 	var column place
 	var anchor int64
@@ -96,7 +86,7 @@ func (h *handle) putOver(ctx context.Context, row engine.Row, a ahead) error {
 			column, anchor = at, a.visible(at)
 		}
 	}
-	put := []*pb.MutationProto{mutation(pb.MutationProto_PUT, row)}
+	put := []*pb.MutationProto{mutation(row)}
 	if anchor > 0 {
 		// The condition holds for any value. It is there for the timestamp that it brings.
 		exists := condition(row.Key, column, pb.CompareType_NOT_EQUAL, []byte(rand.Text()))
@@ -105,11 +95,10 @@ func (h *handle) putOver(ctx context.Context, row engine.Row, a ahead) error {
 			return err
 		}
 		// It has been deleted meanwhile.
-		found, err := h.lookAhead(ctx, []engine.Row{row})
+		a, err = h.aheadOf(ctx, row)
 		if err != nil {
 			return err
 		}
-		a = found[string(row.Key)]
 	}
 	_, err := h.mutateRow(ctx, put, h.appendCells(nil, row, a, 0), nil)
 	return err
@@ -123,11 +112,11 @@ func (h *handle) deleteOver(ctx context.Context, row engine.Row, a ahead) error 
 	for margin := int64(0); margin <= maxMargin; margin = max(4*margin, 16) {
 		column, newest := a.newest()
 		if newest == 0 {
-			return h.mutate(ctx, pb.MutationProto_DELETE, []engine.Row{row})
+			return h.mutate(ctx, []engine.Row{row})
 		}
 		// The condition can watch only one column, so the markers reach further for any others in use.
 		markers, count := a.markers(row.Key, newest+reach*margin)
-		deletes := []*pb.MutationProto{mutation(pb.MutationProto_DELETE, row), mutation(pb.MutationProto_DELETE, row)}
+		deletes := []*pb.MutationProto{mutation(row), mutation(row)}
 		deletes[1].AssociatedCellCount = &count
 		nothingLater := hbase.With(condition(row.Key, column, pb.CompareType_EQUAL, nil),
 			wire.Builder(nil).Bytes(timeRangeField, hbase.Encode(since(newest+margin+1))))
@@ -135,11 +124,10 @@ func (h *handle) deleteOver(ctx context.Context, row engine.Row, a ahead) error 
 		if done || err != nil {
 			return err
 		}
-		found, err := h.lookAhead(ctx, []engine.Row{row})
+		a, err = h.aheadOf(ctx, row)
 		if err != nil {
 			return err
 		}
-		a = found[string(row.Key)]
 	}
 	return fmt.Errorf("row %.64q is written to faster than it can be deleted", row.Key)
 }
@@ -223,44 +211,39 @@ func (h *handle) Increment(ctx context.Context, key []byte, column string, delta
 
 // increment returns the cell with the sum.
 func (h *handle) increment(ctx context.Context, row engine.Row, a ahead) (*hfile.Cell, error) {
-	call, err := h.mutateOnce(ctx, mutation(pb.MutationProto_INCREMENT, row), h.appendCells(nil, row, a, 0), nil)
+	change := mutation(row)
+	change.MutateType = pb.MutationProto_INCREMENT.Enum()
+	_, sum, err := h.mutateOnce(ctx, change, h.appendCells(nil, row, a, 0), nil)
 	if e, ok := errors.AsType[*hbase.JavaError](err); ok && strings.Contains(e.Message, "Field is not a long") {
 		return nil, engine.NotACounter(row.Cells[0].Column)
 	} else if err != nil {
 		return nil, err
 	}
-	sum, err := hbase.ResultCells(call.Result, call.cells)
-	if err != nil || len(sum) != 1 || len(sum[0].Value) != 8 {
+	if len(sum) != 1 || len(sum[0].Value) != 8 {
 		return nil, errors.New("the region server's answer to an increment has no sum")
 	}
 	return &sum[0], nil
 }
 
 func (h *handle) PutIf(ctx context.Context, row engine.Row, column string, want []byte) (bool, error) {
-	found, err := h.lookAhead(ctx, []engine.Row{row})
+	a, err := h.aheadOf(ctx, row)
 	if err != nil {
 		return false, err
 	}
-	a, at := found[string(row.Key)], h.schema.place(column)
+	at := h.schema.place(column)
 	cells := h.appendCells(nil, row, a, a.visible(at))
 	holds := condition(row.Key, at, pb.CompareType_EQUAL, want)
-	answer, err := h.mutateOnce(ctx, mutation(pb.MutationProto_PUT, row), cells, holds)
-	return answer.GetProcessed(), err
-}
-
-// answer is a server's response to one mutation, with its cell block.
-type answer struct {
-	*pb.MutateResponse
-	cells []byte
+	done, _, err := h.mutateOnce(ctx, mutation(row), cells, holds)
+	return done, err
 }
 
 // mutateOnce makes a change that must not be repeated. It tries again only after a refusal.
 func (h *handle) mutateOnce(
 	ctx context.Context, change *pb.MutationProto, cells []byte, condition *pb.Condition,
-) (answer, error) {
+) (done bool, result []hfile.Cell, err error) {
 	response := new(pb.MutateResponse)
 	call := &hbase.Call{Service: hbase.ClientService, Method: "Mutate", Response: response, Cells: cells}
-	err := h.at(ctx, change.Row, func(r hbase.Region) error {
+	err = h.at(ctx, change.Row, func(r hbase.Region) error {
 		call.Request = &pb.MutateRequest{Region: r.Specifier(), Mutation: change, Condition: condition}
 		err := h.client.Send(ctx, r.Server, call)
 		if hbase.Lost(err) {
@@ -268,17 +251,27 @@ func (h *handle) mutateOnce(
 		}
 		return err
 	})
-	return answer{response, call.ReplyCells}, err
+	if err == nil {
+		result, err = hbase.ResultCells(response.Result, call.ReplyCells)
+	}
+	return response.GetProcessed(), result, err
 }
 
 // settle lets the millisecond pass, so that a delete or an increment does not
 // hide the next write of a client that does not look ahead.
 func settle() { time.Sleep(time.Millisecond) }
 
-type mutationKind = pb.MutationProto_MutationType
+// kindOf tells a put from a delete, which has no cells and removes the row.
+func kindOf(row engine.Row) pb.MutationProto_MutationType {
+	if len(row.Cells) == 0 {
+		return pb.MutationProto_DELETE
+	}
+	return pb.MutationProto_PUT
+}
 
-// mutation describes a change whose cells are in the cell block. A delete with none removes the row.
-func mutation(kind mutationKind, row engine.Row) *pb.MutationProto {
+// mutation describes a change whose cells are in the cell block.
+func mutation(row engine.Row) *pb.MutationProto {
+	kind := kindOf(row)
 	return &pb.MutationProto{Row: row.Key, MutateType: &kind, AssociatedCellCount: new(int32(len(row.Cells)))}
 }
 

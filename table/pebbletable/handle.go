@@ -28,14 +28,11 @@ func (h *handle) Schema() *engine.Schema { return h.schema }
 func (h *handle) Splits(context.Context) ([][]byte, error) { return h.meta.Splits, nil }
 
 func (h *handle) use(ctx context.Context, f func(*store) error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
 	s, err := h.db.store(h.name)
 	if err != nil {
 		return err
 	}
-	return s.use(func() error {
+	return s.use(ctx, func(s *store) error {
 		if s.meta.Salt != h.meta.Salt {
 			return engine.SaltChanged(h.meta.Salt, s.meta.Salt)
 		}
@@ -59,41 +56,30 @@ func (h *handle) SetSalt(_ context.Context, salt string) error {
 	return nil
 }
 
-func (h *handle) Put(ctx context.Context, rows []engine.Row) error {
-	var cells []byte
-	now := time.Now().UnixMilli()
-	return h.write(ctx, len(rows), func(s *store, b *pebble.Batch, i int) ([]byte, error) {
-		cells = s.format.appendCells(cells[:0], rows[i].Cells, now)
-		return rows[i].Key, b.Merge(rows[i].Key, cells, nil)
-	})
-}
-
-func (h *handle) Delete(ctx context.Context, keys [][]byte) error {
-	return h.write(ctx, len(keys), func(_ *store, b *pebble.Batch, i int) ([]byte, error) {
-		return keys[i], b.Delete(keys[i], nil)
-	})
-}
-
 // batchBytes is the size at which a long write is cut, well under a memtable.
 const batchBytes = 8 << 20
 
-// An adder puts the i-th change in the batch and returns its key.
-type adder func(s *store, b *pebble.Batch, i int) ([]byte, error)
-
-// write commits n changes.
-func (h *handle) write(ctx context.Context, n int, add adder) error {
+func (h *handle) Write(ctx context.Context, rows []engine.Row) error {
 	return h.use(ctx, func(s *store) error {
 		s.rows.RLock()
 		defer s.rows.RUnlock()
 		batch := s.pebble.NewBatch()
 		defer batch.Close()
-		for i := range n {
-			key, err := add(s, batch, i)
+		var cells []byte
+		now := time.Now().UnixMilli()
+		for i, row := range rows {
+			var err error
+			if len(row.Cells) == 0 {
+				err = batch.Delete(row.Key, nil)
+			} else {
+				cells = s.format.appendCells(cells[:0], row.Cells, now)
+				err = batch.Merge(row.Key, cells, nil)
+			}
 			if err != nil {
 				return err
 			}
-			s.heat.at(key).writes.Add(1)
-			if i == n-1 || batch.Len() >= batchBytes {
+			s.heat.at(row.Key).writes.Add(1)
+			if i == len(rows)-1 || batch.Len() >= batchBytes {
 				if err := batch.Commit(pebble.Sync); err != nil {
 					return err
 				}

@@ -13,8 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
 
@@ -41,21 +41,21 @@ func (h *handle) Load(ctx context.Context, load engine.Load) error {
 		}
 		defer os.RemoveAll(dir)
 
-		regions, now := s.heat.regions(), time.Now().UnixMilli()
-		writers := make([]regionWriter, len(regions))
-		group, writing := errgroup.WithContext(ctx)
-		group.SetLimit(min(runtime.GOMAXPROCS(0), engine.MaxWriters))
-		for i, r := range regions {
-			w := &writers[i]
-			*w = regionWriter{
+		var writers []regionWriter
+		for i, region := range (engine.Span{}).Cut(s.meta.Splits) {
+			writers = append(writers, regionWriter{
+				region:  region,
 				prefix:  filepath.Join(dir, fmt.Sprint(i)),
 				options: options(s.format.schema).MakeWriterOptions(0, s.pebble.TableFormat()),
 				tally:   engine.Tally{Report: load.Written},
-			}
-			add := s.format.loading(w.add, load.Versions, now)
-			group.Go(func() error { return errors.Join(load.Each(writing, r.Start, r.End, add), w.finish()) })
+			})
 		}
-		if err := group.Wait(); err != nil {
+		now := time.Now().UnixMilli()
+		write := func(ctx context.Context, w *regionWriter) error {
+			add := s.format.loading(w.add, load.Versions, now)
+			return errors.Join(load.Each(ctx, w.region.From, w.region.To, add), w.finish())
+		}
+		if err := async.Each(ctx, writers, min(runtime.GOMAXPROCS(0), engine.MaxWriters), write); err != nil {
 			return err
 		}
 		var paths []string
@@ -78,6 +78,7 @@ func (h *handle) Load(ctx context.Context, load engine.Load) error {
 
 // regionWriter puts one region's rows in as many files as they need.
 type regionWriter struct {
+	region  engine.Span
 	prefix  string
 	options sstable.WriterOptions
 	tally   engine.Tally

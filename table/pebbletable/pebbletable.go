@@ -41,7 +41,7 @@ func Open(dir string) (*table.DB, error) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	d := &db{dir: dir, stop: cancel, stores: map[string]*store{}}
-	d.expire()
+	d.expire(ctx)
 	sweep(filepath.Join(dir, tablesDir))
 	sweep(filepath.Join(dir, snapshotsDir))
 	d.upkeep.Go(func() { d.keepUp(ctx) })
@@ -59,13 +59,13 @@ type db struct {
 
 func (d *db) keepUp(ctx context.Context) {
 	for range clock.Ticks(ctx, upkeepEvery) {
-		d.expire()
+		d.expire(ctx)
 		d.mu.Lock()
 		stores := slices.Collect(maps.Values(d.stores))
 		d.mu.Unlock()
 		for _, s := range stores {
-			_ = s.use(s.heat.save) // tried again at the next tick, and reported by Close
-			_ = s.use(s.purgeSome) // what it misses is hidden all the same
+			_ = s.use(ctx, func(s *store) error { return s.heat.save() }) // tried again, and reported by Close
+			_ = s.use(ctx, (*store).purgeSome)                            // what it misses is hidden all the same
 		}
 	}
 }

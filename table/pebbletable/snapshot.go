@@ -13,12 +13,12 @@ import (
 	"github.com/heatsink/heatsink/table/internal/engine"
 )
 
-func (d *db) CreateSnapshot(_ context.Context, name, table string, ttl time.Duration) error {
+func (d *db) CreateSnapshot(ctx context.Context, name, table string, ttl time.Duration) error {
 	s, err := d.store(table)
 	if err != nil {
 		return err
 	}
-	return s.use(func() error {
+	return s.use(ctx, func(s *store) error {
 		// Flushed rows are in files that can be linked, where the log would be copied.
 		if err := s.pebble.Flush(); err != nil {
 			return err
@@ -40,10 +40,8 @@ func (m snapshotMeta) info(name string) engine.SnapshotInfo {
 	return engine.SnapshotInfo{Name: name, Table: m.Table, Created: m.Created, Expires: m.Expires}
 }
 
-func (d *db) Snapshots(context.Context) ([]engine.SnapshotInfo, error) { return d.snapshots() }
-
-// snapshots returns those that it can read, beside the errors of any others.
-func (d *db) snapshots() ([]engine.SnapshotInfo, error) {
+// Snapshots returns those that it can read, beside the errors of any others.
+func (d *db) Snapshots(context.Context) ([]engine.SnapshotInfo, error) {
 	names, failed := list(filepath.Join(d.dir, snapshotsDir))
 	var infos []engine.SnapshotInfo
 	for _, name := range names {
@@ -59,8 +57,8 @@ func (d *db) snapshots() ([]engine.SnapshotInfo, error) {
 }
 
 // expire deletes the snapshots whose TTL has passed. What fails is tried again next time.
-func (d *db) expire() {
-	infos, _ := d.snapshots()
+func (d *db) expire(ctx context.Context) {
+	infos, _ := d.Snapshots(ctx)
 	for _, info := range infos {
 		if info.Expired(time.Now()) {
 			_ = remove(d.snapshotDir(info.Name))
@@ -101,14 +99,7 @@ func (s *snapshot) CreateLike(ctx context.Context, name, salt string, splits [][
 	return s.db.Create(ctx, name, salt, splits, *s.Schema())
 }
 
-func (s *snapshot) Scan(span engine.Span) engine.Cursor {
-	return newCursor(func(ctx context.Context, f func(*store) error) error {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return s.store.use(func() error { return f(s.store) })
-	}, span)
-}
+func (s *snapshot) Scan(span engine.Span) engine.Cursor { return newCursor(s.store.use, span) }
 
 // Usage looks for each of the snapshot's SSTables under the same name elsewhere,
 // where a hard link would be.

@@ -2,6 +2,7 @@ package pebbletable
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -50,14 +51,17 @@ func openStore(dir string) (*store, error) {
 	return &store{dir: dir, heat: loadHeat(dir, meta.Splits), format: format, pebble: p, meta: meta}, nil
 }
 
-// use calls f unless the store has been closed.
-func (s *store) use(f func() error) error {
+// use calls f unless ctx has ended or the store has been closed.
+func (s *store) use(ctx context.Context, f func(*store) error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	s.life.RLock()
 	defer s.life.RUnlock()
 	if s.pebble == nil {
 		return engine.ErrClosed
 	}
-	return f()
+	return f(s)
 }
 
 func (s *store) close() error {

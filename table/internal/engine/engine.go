@@ -53,11 +53,11 @@ type Source interface {
 type Table interface {
 	Source
 	SetSalt(ctx context.Context, salt string) error
-	// Put applies rows in order. Their cells are sorted and distinct, and have their shortest names.
-	Put(ctx context.Context, rows []Row) error
+	// Write puts rows in order, or deletes them if they have no cells; one call does not do both.
+	// Cells are sorted and distinct, and have their shortest names.
+	Write(ctx context.Context, rows []Row) error
 	// Get returns no cells for a missing row.
 	Get(ctx context.Context, key []byte) ([]Cell, error)
-	Delete(ctx context.Context, keys [][]byte) error
 	Increment(ctx context.Context, key []byte, column string, delta int64) (int64, error)
 	PutIf(ctx context.Context, row Row, column string, want []byte) (bool, error)
 	Regions(ctx context.Context) ([]Region, error)

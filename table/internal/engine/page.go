@@ -74,5 +74,15 @@ func (s Span) Clip(from, to []byte) Span {
 	return s
 }
 
+// Cut divides the span at splits, which are in order, and leaves out the parts that are empty.
+func (s Span) Cut(splits [][]byte) []Span {
+	var parts []Span
+	for _, split := range splits {
+		parts = append(parts, s.Clip(nil, split))
+		s = s.Clip(split, nil)
+	}
+	return slices.DeleteFunc(append(parts, s), Span.Empty)
+}
+
 // Empty reports whether no key can lie in the span.
 func (s Span) Empty() bool { return len(s.To) > 0 && bytes.Compare(s.From, s.To) >= 0 }

@@ -31,17 +31,11 @@ func Ordered(cells []Cell) bool {
 	return true
 }
 
-// Normalize sorts cells by column and keeps the last of each. It returns cells
-// itself if they are in order already, and never changes them.
+// Normalize sorts cells by column, in place, and keeps the last of each. Those in order are not written to.
 func Normalize(cells []Cell) []Cell {
 	if Ordered(cells) {
 		return cells
 	}
-	return NormalizeInPlace(slices.Clone(cells))
-}
-
-// NormalizeInPlace is Normalize for cells that the caller owns.
-func NormalizeInPlace(cells []Cell) []Cell {
 	slices.Reverse(cells)
 	slices.SortStableFunc(cells, func(a, b Cell) int { return strings.Compare(a.Column, b.Column) })
 	return slices.CompactFunc(cells, func(a, b Cell) bool { return a.Column == b.Column })
@@ -105,7 +99,7 @@ func DecodeCells(dst []Cell, b []byte, names *Names) ([]Cell, error) {
 // Flatten reduces concatenated encodings, oldest first, to one with the newest value of each column.
 func Flatten(b []byte) ([]byte, error) {
 	cells, err := DecodeCells(nil, b, new(Names))
-	return AppendCells(nil, NormalizeInPlace(cells)), err
+	return AppendCells(nil, Normalize(cells)), err
 }
 
 // Names saves a string for each cell read: most rows have the columns of the row before.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tsuna/gohbase/hrpc"
 	"github.com/tsuna/gohbase/region"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/heatsink/heatsink/table/internal/engine"
@@ -38,8 +39,8 @@ type Config struct {
 // Client connects on first use. It is safe for concurrent use.
 type Client struct {
 	config Config
-	// lookup is held while asking ZooKeeper or hbase:meta, so that many callers who miss the cache ask once.
-	lookup chan struct{}
+	// These are held while asking ZooKeeper and hbase:meta, so that many callers who miss the cache ask once.
+	askingZooKeeper, askingMeta *semaphore.Weighted
 
 	mu      sync.Mutex
 	conns   map[endpoint]hrpc.RegionClient // nil after Close
@@ -53,7 +54,7 @@ type endpoint struct{ addr, service string }
 // NewClient returns a client that has yet to connect.
 func NewClient(config Config) *Client {
 	return &Client{
-		config: config, lookup: make(chan struct{}, 1),
+		config: config, askingZooKeeper: semaphore.NewWeighted(1), askingMeta: semaphore.NewWeighted(1),
 		conns: map[endpoint]hrpc.RegionClient{}, servers: map[string]string{}, regions: map[string][]Region{},
 	}
 }
@@ -120,7 +121,7 @@ func (c *Client) connect(ctx context.Context, to endpoint) (hrpc.RegionClient, e
 			// gohbase can leave its read deadline set on an idle connection, so Send keeps time instead.
 			const never = 100 * 365 * 24 * time.Hour
 			client := region.NewClient(to.addr, region.ClientType(to.service), 1, 0, c.config.User, never, nil)
-			conn = &serialDial{RegionClient: client, turn: make(chan struct{}, 1)}
+			conn = &serialDial{RegionClient: client, turn: semaphore.NewWeighted(1)}
 			c.conns[to] = conn
 		}
 		c.mu.Unlock()
@@ -143,22 +144,20 @@ func (c *Client) connect(ctx context.Context, to endpoint) (hrpc.RegionClient, e
 // serialDial keeps Close from racing with gohbase's Dial, and lets a caller stop waiting for another's.
 type serialDial struct {
 	hrpc.RegionClient
-	turn chan struct{}
+	turn *semaphore.Weighted
 }
 
 func (s *serialDial) Dial(ctx context.Context) error {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-		return s.RegionClient.Dial(ctx)
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if err := s.turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer s.turn.Release(1)
+	return s.RegionClient.Dial(ctx)
 }
 
 func (s *serialDial) Close() {
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
+	_ = s.turn.Acquire(context.Background(), 1) // only a context can fail it
+	defer s.turn.Release(1)
 	s.RegionClient.Close()
 }
 

@@ -15,11 +15,8 @@ import (
 // Master makes a call to the master, and repeats it if need be.
 func (c *Client) Master(ctx context.Context, method string, request, response proto.Message) error {
 	return c.Retry(ctx, "", func() error {
-		var addr string
-		if err := c.locked(ctx, func() (err error) {
-			addr, err = c.server(ctx, masterNode)
-			return err
-		}); err != nil {
+		addr, err := c.server(ctx, masterNode)
+		if err != nil {
 			return err
 		}
 		return c.Send(ctx, addr, &Call{Service: masterService, Method: method, Request: request, Response: response})

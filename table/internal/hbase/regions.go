@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/heatsink/heatsink/table/internal/engine"
-	"github.com/heatsink/heatsink/table/internal/hfile"
 	"github.com/heatsink/heatsink/table/internal/wire"
 )
 
@@ -35,30 +34,31 @@ func Locate(regions []Region, key []byte) int {
 
 // Regions returns a table's regions in order, covering every key. They may be
 // out of date, so call it inside [Client.Retry].
-func (c *Client) Regions(ctx context.Context, table string) (regions []Region, err error) {
-	cached := func() bool {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		regions = c.regions[table]
-		return regions != nil
-	}
-	if cached() {
+func (c *Client) Regions(ctx context.Context, table string) ([]Region, error) {
+	if regions := c.cached(table); regions != nil {
 		return regions, nil
 	}
-	err = c.locked(ctx, func() error {
-		if cached() {
-			return nil
-		}
-		regions, err = c.readMeta(ctx, table)
-		if err != nil {
-			return err
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.regions[table] = regions
-		return nil
-	})
-	return regions, err
+	if err := c.askingMeta.Acquire(ctx, 1); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	defer c.askingMeta.Release(1)
+	if regions := c.cached(table); regions != nil {
+		return regions, nil
+	}
+	regions, err := c.readMeta(ctx, table)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.regions[table] = regions
+	return regions, nil
+}
+
+func (c *Client) cached(table string) []Region {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.regions[table]
 }
 
 // Forget drops what is known of the servers and of a table's regions.
@@ -69,13 +69,15 @@ func (c *Client) Forget(table string) {
 	clear(c.servers)
 }
 
-// Meta returns the region of hbase:meta, which lists all others.
-func (c *Client) Meta(ctx context.Context) (meta Region, err error) {
-	err = c.locked(ctx, func() error {
-		meta, err = c.meta(ctx)
-		return err
+// AtMeta calls try with the region of hbase:meta, which lists all others, until it succeeds or fails for good.
+func (c *Client) AtMeta(ctx context.Context, try func(Region) error) error {
+	return c.Retry(ctx, "", func() error {
+		meta, err := c.meta(ctx)
+		if err != nil {
+			return err
+		}
+		return try(meta)
 	})
-	return meta, err
 }
 
 func (c *Client) meta(ctx context.Context) (Region, error) {
@@ -115,13 +117,11 @@ func (c *Client) readMeta(ctx context.Context, table string) ([]Region, error) {
 }
 
 func appendRegions(regions []Region, block []byte) ([]Region, error) {
-	for len(block) > 0 {
-		var cell hfile.Cell
-		var err error
-		block, err = NextCell(&cell, block)
-		if err != nil {
-			return nil, err
-		}
+	cells, err := ResultCells(nil, block)
+	if err != nil {
+		return nil, err
+	}
+	for _, cell := range cells {
 		if string(cell.Qualifier) == "server" {
 			if n := len(regions); n > 0 && bytes.Equal(regions[n-1].Name, cell.Row) {
 				regions[n-1].Server = string(cell.Value)
@@ -157,18 +157,10 @@ func Tiles[R any](regions []R, bounds func(R) (start, end []byte)) bool {
 
 // checkEnabled spares callers from waiting for regions that will not open.
 func (c *Client) checkEnabled(ctx context.Context, meta Region, table string) error {
-	var response pb.GetResponse
-	call := &Call{Service: ClientService, Method: "Get", Response: &response, Request: &pb.GetRequest{
-		Region: meta.Specifier(),
-		Get: &pb.Get{
-			Row:    []byte(table),
-			Column: []*pb.Column{{Family: []byte("table"), Qualifier: [][]byte{[]byte("state")}}},
-		},
-	}}
-	if err := c.Send(ctx, meta.Server, call); err != nil {
-		return err
-	}
-	cells, err := ResultCells(response.Result, call.ReplyCells)
+	cells, err := c.Get(ctx, meta, &pb.Get{
+		Row:    []byte(table),
+		Column: []*pb.Column{{Family: []byte("table"), Qualifier: [][]byte{[]byte("state")}}},
+	})
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,17 @@ import (
 	"github.com/heatsink/heatsink/table/internal/hfile"
 )
 
+// Get makes one attempt to read a row.
+func (c *Client) Get(ctx context.Context, region Region, get *pb.Get) ([]hfile.Cell, error) {
+	var response pb.GetResponse
+	request := &pb.GetRequest{Region: region.Specifier(), Get: get}
+	call := &Call{Service: ClientService, Method: "Get", Request: request, Response: &response}
+	if err := c.Send(ctx, region.Server, call); err != nil {
+		return nil, err
+	}
+	return ResultCells(response.Result, call.ReplyCells)
+}
+
 // Scanner is a scan of one region. After an error it can only be closed.
 type Scanner struct {
 	client *Client

@@ -3,7 +3,6 @@ package hbase
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +16,7 @@ import (
 	"github.com/tsuna/gohbase/pb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/heatsink/heatsink/internal/fields"
 	"github.com/heatsink/heatsink/table/internal/engine"
 	"github.com/heatsink/heatsink/table/internal/wire"
 )
@@ -27,8 +27,12 @@ const (
 	metaNode   = "meta-region-server"
 )
 
-// server returns the address in a znode. Callers hold c.lookup.
+// server returns the address in a znode.
 func (c *Client) server(ctx context.Context, node string) (string, error) {
+	if err := c.askingZooKeeper.Acquire(ctx, 1); err != nil {
+		return "", context.Cause(ctx)
+	}
+	defer c.askingZooKeeper.Release(1)
 	c.mu.Lock()
 	addr, closed, reached := c.servers[node], c.conns == nil, c.reached
 	c.mu.Unlock()
@@ -87,26 +91,13 @@ func (c *Client) readZNode(ctx context.Context, name string) ([]byte, error) {
 
 // parseZNode reads 0xFF, metadata behind its length, "PBUF", and a message whose first field is a server.
 func parseZNode(data []byte) (string, error) {
-	errFormat := errors.New("it does not name a server")
-	if len(data) < 5 || data[0] != 0xff || uint64(binary.BigEndian.Uint32(data[1:])) > uint64(len(data)-5) {
-		return "", errFormat
-	}
-	data, ok := bytes.CutPrefix(data[5+binary.BigEndian.Uint32(data[1:]):], []byte("PBUF"))
-	message, err := wire.Parse(data)
+	in := fields.Reader{Rest: data}
+	magic, _ := in.Int(1), in.Sized(4)
+	encoded, ok := bytes.CutPrefix(in.Rest, []byte("PBUF"))
+	message, err := wire.Parse(encoded)
 	var server pb.ServerName
-	if !ok || err != nil || proto.Unmarshal(message.Bytes(1), &server) != nil {
-		return "", errFormat
+	if magic != 0xff || !ok || err != nil || proto.Unmarshal(message.Bytes(1), &server) != nil {
+		return "", errors.New("it does not name a server")
 	}
 	return net.JoinHostPort(server.GetHostName(), fmt.Sprint(server.GetPort())), nil
-}
-
-// locked calls f with c.lookup held.
-func (c *Client) locked(ctx context.Context, f func() error) error {
-	select {
-	case c.lookup <- struct{}{}:
-		defer func() { <-c.lookup }()
-		return f()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -11,6 +11,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+
+	"github.com/heatsink/heatsink/internal/fields"
 )
 
 // ErrCorrupt is wrapped in every error about a damaged file.
@@ -121,32 +123,19 @@ func KeyRow(key []byte) ([]byte, error) {
 	return c.Row, err
 }
 
-// cutVLong reads Hadoop's variable-length integer, which is not protobuf's.
-func cutVLong(b []byte) (v int64, rest []byte, ok bool) {
-	if len(b) == 0 {
-		return 0, nil, false
+// vlong reads Hadoop's variable-length integer, which is not protobuf's.
+func vlong(in *fields.Reader) int64 {
+	switch first := int(int8(in.Int(1))); {
+	case first >= -112:
+		return int64(first)
+	case first >= -120:
+		return in.Int(-112 - first)
+	default:
+		return ^in.Int(-120 - first)
 	}
-	first := int(int8(b[0]))
-	if first >= -112 {
-		return int64(first), b[1:], true
-	}
-	negative, n := first < -120, -112-first
-	if negative {
-		n -= 8
-	}
-	if len(b) <= n {
-		return 0, nil, false
-	}
-	for _, digit := range b[1 : 1+n] {
-		v = v<<8 | int64(digit)
-	}
-	if negative {
-		v = ^v
-	}
-	return v, b[1+n:], true
 }
 
-// appendVLong writes a length as cutVLong reads it.
+// appendVLong writes a length as vlong reads it.
 func appendVLong(dst []byte, n int) []byte {
 	if n <= 0x7f {
 		return append(dst, byte(n))

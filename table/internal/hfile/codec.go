@@ -2,7 +2,6 @@ package hfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,8 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/heatsink/heatsink/internal/fields"
 )
 
 // The trailer's numbers for compression codecs.
@@ -57,22 +58,22 @@ var errFrame = errors.New("a compressed frame has the wrong size")
 // to it, each behind its compressed length; and so on to the end.
 func framed(chunk func(src, dst []byte) (int, error)) decompressor {
 	return func(src []byte, size int) ([]byte, error) {
-		dst := make([]byte, size)
+		in, dst := fields.Reader{Rest: src}, make([]byte, size)
 		for done := 0; done < size; {
-			if len(src) < 4 || uint64(binary.BigEndian.Uint32(src)) > uint64(size-done) {
+			end := done + int(in.Int(4))
+			if in.Short || end < done || end > size {
 				return nil, errFrame
 			}
-			end := done + int(binary.BigEndian.Uint32(src))
-			for src = src[4:]; done < end; {
-				if len(src) < 4 || uint64(binary.BigEndian.Uint32(src)) > uint64(len(src)-4) {
+			for done < end {
+				packed := in.Sized(4)
+				if in.Short {
 					return nil, errFrame
 				}
-				stop := 4 + binary.BigEndian.Uint32(src)
-				n, err := chunk(src[4:stop], dst[done:end:end])
+				n, err := chunk(packed, dst[done:end:end])
 				if err != nil {
 					return nil, err
 				}
-				done, src = done+n, src[stop:]
+				done += n
 			}
 		}
 		return dst, nil

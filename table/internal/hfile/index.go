@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"sort"
+
+	"github.com/heatsink/heatsink/internal/fields"
 )
 
 // maxLevels is far more than any index needs: each level multiplies the blocks by hundreds.
@@ -24,22 +26,17 @@ func (r *Reader) readRoot(count uint64) error {
 	if err != nil {
 		return err
 	}
+	in := fields.Reader{Rest: b}
 	for range count {
-		if len(b) < 12 {
-			return errBadIndex
-		}
-		n, rest, ok := cutVLong(b[12:])
-		if !ok || n < 0 || n > int64(len(rest)) {
-			return errBadIndex
-		}
-		row, err := KeyRow(rest[:n])
+		offset, _ := in.Int(8), in.Take(4)
+		row, err := KeyRow(in.Take(int(vlong(&in))))
 		if err != nil {
 			return errBadIndex
 		}
-		r.root, b = append(r.root, indexEntry{int64(binary.BigEndian.Uint64(b)), row}), rest[n:]
+		r.root = append(r.root, indexEntry{offset, row})
 	}
 	const midKeySize = 16 // follows the entries when there are levels below
-	flat, deep := r.levels == 1 && len(b) == 0, r.levels > 1 && len(b) == midKeySize
+	flat, deep := r.levels == 1 && len(in.Rest) == 0, r.levels > 1 && len(in.Rest) == midKeySize
 	if !flat && !deep || r.levels > maxLevels {
 		return errBadIndex
 	}

@@ -3,6 +3,8 @@ package hfile
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/heatsink/heatsink/internal/fields"
 )
 
 // The numbers that start an encoded block.
@@ -115,25 +117,22 @@ func nextPlain(c *Cell, b []byte, l layout) (rest []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
+	in := fields.Reader{Rest: b}
 	c.Tags = nil
 	if l.tags {
-		if len(b) < 2 || int(binary.BigEndian.Uint16(b)) > len(b)-2 {
-			return nil, errBadCell
-		}
-		end := 2 + int(binary.BigEndian.Uint16(b))
-		c.Tags, b = b[2:end], b[end:]
+		c.Tags = in.Sized(2)
 	}
-	return cutSequence(c, b, l)
+	return endCell(c, &in, l)
 }
 
-func cutSequence(c *Cell, b []byte, l layout) ([]byte, error) {
+// endCell reads the sequence, which is last in any encoding, and returns the cells that follow.
+func endCell(c *Cell, in *fields.Reader, l layout) (rest []byte, err error) {
 	c.Sequence = 0
 	if l.sequence {
-		var ok bool
-		c.Sequence, b, ok = cutVLong(b)
-		if !ok {
-			return nil, errBadCell
-		}
+		c.Sequence = vlong(in)
 	}
-	return b, nil
+	if in.Short {
+		return nil, errBadCell
+	}
+	return in.Rest, nil
 }
