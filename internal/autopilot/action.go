@@ -47,11 +47,11 @@ func isAmong(a apiv1.Action, active []apiv1.Intervention) bool {
 
 // markEnded ends an action whose intervention has gone, and returns its removal unless it expired.
 func (p *Policy) markEnded(a *apiv1.Action) (removal apiv1.Event, removed bool) {
-	// An expiry may not have reached the history yet.
-	removal, removed = find(p.ledger.History(), func(e apiv1.Event) bool {
-		removes := e.Action == apiv1.ActionUndone || e.Action == apiv1.ActionReplaced
-		return removes && e.Intervention.ID == a.Intervention
-	})
+	// Only its latest event counts, since one that was replaced may have returned. An expiry may not be there yet.
+	latest, _ := find(p.ledger.History(), func(e apiv1.Event) bool { return e.Intervention.ID == a.Intervention })
+	if latest.Action == apiv1.ActionUndone || latest.Action == apiv1.ActionReplaced {
+		removal, removed = latest, true
+	}
 	a.EndedAt, a.EndedBy = p.sample.At, removal.Actor
 	return removal, removed
 }

@@ -436,6 +436,21 @@ func TestALimitThatAPersonReplacedDoesNotOutliveItsIncident(t *testing.T) {
 	tr.expect(t, len(tr.active) == 1 && len(tr.active[0].Replaces) == 0, "in force: %+v", tr.active)
 }
 
+func TestALimitThatReturnedAndThenExpiredIsSaidToHaveExpired(t *testing.T) {
+	tr := begin(9, mishap{begin: slowReports}, defaults())
+	tr.run(20)
+	tr.expect(t, len(tr.active) == 1, "in force: %v", tr.active)
+	own := tr.active[0]
+	tr.events = append(tr.events,
+		apiv1.Event{Action: apiv1.ActionReplaced, Actor: "sam", Intervention: own},
+		apiv1.Event{Action: apiv1.ActionReturned, Actor: apiv1.SystemActor, Intervention: own})
+	tr.active[0].ExpiresAt = tr.now
+	tr.run(1)
+	expired, undone := tr.steps(apiv1.StepExpired), tr.steps(apiv1.StepUndone)
+	tr.expect(t, len(expired) == 1 && len(undone) == 0, "expired: %v; undone: %v", expired, undone)
+	tr.expect(t, tr.incidents[0].Action.EndedBy == "", "it was ended by %s", tr.incidents[0].Action.EndedBy)
+}
+
 func TestANewLeaderKeepsTheLimitAndLetsItGoInTheEnd(t *testing.T) {
 	tr := begin(9, mishap{begin: slowReports}, cancelling())
 	tr.run(20)

@@ -46,7 +46,13 @@ func newDesk(settings Settings) *desk {
 func (d *desk) restart() { d.policy = NewPolicy(d.policy.Settings, d, d.policy.newID) }
 
 func (d *desk) Active(...string) []apiv1.Intervention { return d.active }
-func (d *desk) History() []apiv1.Event                { return d.events }
+
+// History is newest first, as a registry's is.
+func (d *desk) History() []apiv1.Event {
+	events := slices.Clone(d.events)
+	slices.Reverse(events)
+	return events
+}
 
 func (d *desk) step(s Sample) {
 	d.now = s.At
