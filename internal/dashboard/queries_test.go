@@ -49,4 +49,12 @@ func TestALockIsSeenAndEndedOnTheQueriesPage(t *testing.T) {
 	}
 	b.sees("#sql-locks", "Nobody")
 	b.sees("#sql-rules", `job="Sync"`, "Undo")
+
+	t.Log("a row fills in its query, which a rule on loops cannot have")
+	b.press(`#sql-top tr[id^="query-5265706f7274-"] button`) // Report
+	b.types(`#intervene [name="loops"]`, " ")
+	b.types(`#intervene [name="after"]`, "200ms\r")
+	b.sees("#preview", "would be stopped")
+	b.press(`#intervene [value="create"]`)
+	b.sees("#sql-rules", `job="Report" loops`)
 }

@@ -6,6 +6,12 @@ import {changeTimeout, explain, fragment, Refusal, sign, within} from "./server.
 /** A preview counts every queued job, which may take this many milliseconds. */
 const previewTimeout = 60000;
 
+/** @param {HTMLLabelElement} label @param {boolean} offered whether its field is shown, and sent */
+function offer(label, offered) {
+  label.hidden = !offered;
+  label.control?.toggleAttribute("disabled", !offered);
+}
+
 export class InterventionForm {
   dialog = find("#intervene", HTMLDialogElement);
   form = find("#intervene form", HTMLFormElement);
@@ -44,10 +50,11 @@ export class InterventionForm {
   changed() {
     this.abandonPreview();
     this.preview.replaceChildren();
-    for (const label of this.form.querySelectorAll("label")) {
-      label.hidden = label.dataset.kinds?.split(" ").includes(this.kind.value) === false;
-      label.control?.toggleAttribute("disabled", label.hidden);
-    }
+    const labels = this.form.querySelectorAll("label");
+    for (const label of labels) offer(label, label.dataset.kinds?.split(" ").includes(this.kind.value) !== false);
+    // A ticked box takes away the fields that it cannot go with, which a row's button may have filled in.
+    const given = new FormData(this.form);
+    for (const label of labels) if (given.has(label.dataset.unless ?? "")) offer(label, false);
   }
 
   abandonPreview() {
