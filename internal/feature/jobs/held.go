@@ -115,7 +115,11 @@ func (j *Feature) replay(_ context.Context, in *web.Change[apiv1.JobReplay]) (*h
 }
 
 func (j *Feature) stopReplay(ctx context.Context, in *web.ChangeByID) error {
-	found, err := withEngine(j, func() (bool, error) { return j.engine.StopReplay(ctx, in.ID, in.Actor()) })
+	who := in.Actor() // The replay's own entry in the history says who stopped it, and so why.
+	if in.Reason() != "" {
+		who += fmt.Sprintf(" (%q)", in.Reason())
+	}
+	found, err := withEngine(j, func() (bool, error) { return j.engine.StopReplay(ctx, in.ID, who) })
 	if err == nil && !found {
 		return huma.Error404NotFound(fmt.Sprintf("no replay with the id %.64q is under way", in.ID))
 	}
