@@ -1,6 +1,7 @@
 package proxytest
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -116,7 +117,8 @@ func keysByAddr(t *testing.T, file string, keys []string) map[string][]string {
 		byShard[owner] = append(byShard[owner], key)
 	}
 	for name, owned := range byShard {
-		byAddr[config.RedisAddr(cfg.Redis.Shards[name])] = owned
+		u := cfg.Redis.Shards[name].Parsed()
+		byAddr[cmp.Or(u.Host, u.Path)] = owned
 	}
 	return byAddr
 }
