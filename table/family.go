@@ -95,18 +95,17 @@ func wholeSeconds(d time.Duration) time.Duration {
 func (q Query) selection(schema *engine.Schema) (engine.Selection, error) {
 	var only engine.Selection
 	for _, name := range q.Families {
-		if schema.Family(name) == nil {
-			var known []string
-			for _, f := range schema.Families {
-				known = append(known, f.Name)
-			}
-			return only, fmt.Errorf("it has no family %.140q, only %s", name, strings.Join(known, ", "))
+		if err := schema.CheckFamily(name); err != nil {
+			return only, err
 		}
 	}
 	only.Families = slices.Compact(slices.Sorted(slices.Values(q.Families)))
 	for _, column := range q.Columns {
 		if column == "" {
 			return only, errors.New("a scan's column has no name")
+		}
+		if err := schema.CheckColumn(column); err != nil {
+			return only, err
 		}
 		family, _ := schema.Split(column)
 		if !slices.Contains(only.Families, family) {
