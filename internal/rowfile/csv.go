@@ -1,7 +1,9 @@
 package rowfile
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,8 +20,10 @@ type csvReader struct {
 	dialects []dialect // those that the file may be in
 	chosen   bool      // the user named the dialect
 
-	cells   []cell
-	aligned bool // some row has had as many fields as the header has names
+	cells []cell
+	rows  int // how many have been read
+	// likeR counts the rows that are as R writes them under a header with no name for the row names.
+	likeR int
 }
 
 func csvRows(f *File, h header) (*Rows, error) {
@@ -97,10 +101,17 @@ func repeats(fields, names []string) bool {
 
 func (c *csvReader) read(row *Row) error {
 	fields, err := c.next()
-	if err != nil {
+	if errors.Is(err, io.EOF) && c.rows > 0 && c.likeR == c.rows {
+		return fmt.Errorf("every row ends in an empty column that the header on line %d lacks; %s; "+
+			"otherwise end the header with %q too", c.header.line, shortHeader, c.header.separator)
+	} else if err != nil {
 		return err
 	}
 	row.Line = c.records.line
+	if c.records.null && !c.chosen {
+		return fmt.Errorf(`line %d: \N is text to a spreadsheet and null to a database; choose with --dialect: `+
+			"csv to keep it, or postgres for null, if no value in the file is enclosed in quotes", row.Line)
+	}
 	// A doubt about quotes comes first, since it can explain a wrong width.
 	c.cells = c.cells[:0]
 	for _, field := range fields {
@@ -133,9 +144,16 @@ func (c *csvReader) read(row *Row) error {
 	return nil
 }
 
+const shortHeader = "if the header is one name short, as R's write.table leaves it for row names, " +
+	"write with row.names=FALSE or add a first name"
+
 func (c *csvReader) checkWidth(fields []string) error {
 	h, line, n := &c.header, c.records.line, width(fields)
-	c.aligned = c.aligned || len(fields) == len(h.names)
+	c.rows++
+	// R names every other column, and puts quotes in the header and all rows or in none.
+	if len(fields) == len(h.names)+1 && h.named && c.records.quoted == h.quoted {
+		c.likeR++
+	}
 	if len(fields) < len(h.names) {
 		return fmt.Errorf("line %d has %d of the %d columns that the header on line %d names",
 			line, len(fields), len(h.names), h.line)
@@ -144,9 +162,8 @@ func (c *csvReader) checkWidth(fields []string) error {
 		return nil
 	}
 	remedy := fmt.Sprintf("put quotes around a value that holds %q", h.separator)
-	if n == len(h.names)+1 && !c.aligned {
-		remedy = "if the header is one name short, as R's write.table leaves it for row names, " +
-			"write with row.names=FALSE or add a first name; otherwise " + remedy
+	if c.likeR == c.rows {
+		remedy = shortHeader + "; otherwise " + remedy
 	}
 	return fmt.Errorf("line %d has %d columns, and the header on line %d names %d; %s",
 		line, n, h.line, len(h.names), remedy)

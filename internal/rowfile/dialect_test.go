@@ -59,6 +59,11 @@ func TestTheFileRulesDialectsOut(t *testing.T) {
 	}
 }
 
+func TestANullBetweenCommas(t *testing.T) {
+	wantRightOrDoubt(t, "id,v\na,\\N\n", "postgres", "a []")
+	wantRightOrDoubt(t, "id,v\na,\\N\n", "csv", `a [{v \N}]`)
+}
+
 func TestMySQLLeavesCRsBare(t *testing.T) {
 	got, err := readDialect(strings.NewReader("id\tv\na\tx\r\n"), "id", "mysql")
 	if err != nil || !slices.Equal(got, []string{"a [{v x\r}]"}) {

@@ -28,6 +28,7 @@ type header struct {
 	padded     bool // typed as "a, b, c", so the spaces in rows are not data either
 	spaced     bool // some name has a space before or after it
 	quoted     bool // some name is in quotes
+	named      bool // no field is blank
 	crlf       bool // the line ends in more than LF
 
 	below      int      // the width of the next row, or 0
@@ -106,6 +107,7 @@ func topRows(r *records, keyNames []string) ([]header, error) {
 			h.padded = h.padded || i > 0 && strings.HasPrefix(field, " ")
 			h.spaced = h.spaced || field != h.names[i]
 		}
+		h.named = len(h.names) == len(fields) && !slices.Contains(h.names, "")
 		// Below a row as wide as this one, the key's name is a value: taking it
 		// for the header would drop the rows above. Two columns may be "Exported by,Ann".
 		asWide := func(above header) bool { return len(above.names) == len(h.names) }

@@ -22,6 +22,7 @@ type records struct {
 	fields []string
 	line   int  // where the last record began
 	quoted bool // some field of that record was in quotes
+	null   bool // some field was \N with no quotes, where there could have been
 	simple bool // its fields need no decoding
 }
 
@@ -54,7 +55,7 @@ func (r *records) endingCRs() string {
 
 func (r *records) split(text string) (err error) {
 	hasQuote := strings.Contains(text, `"`)
-	r.fields, r.quoted = r.fields[:0], false
+	r.fields, r.quoted, r.null = r.fields[:0], false, false
 	r.simple = r.quotes || !hasQuote && !strings.Contains(text, `\`) && !strings.Contains(text, "NULL")
 	for room := MaxRow; ; {
 		var field string
@@ -78,6 +79,7 @@ func (r *records) split(text string) (err error) {
 			if r.trim {
 				field = strings.Trim(field, " ")
 			}
+			r.null = r.null || r.quotes && field == `\N`
 		}
 		room -= len(field) + 1
 		r.fields = append(r.fields, field)

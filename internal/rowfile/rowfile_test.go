@@ -116,7 +116,7 @@ func TestValuesStayAsWritten(t *testing.T) {
 		"key,v\na,\"two\r\nlines\"\n":                              "a [{v two\r\nlines}]",
 		"key,v\n-,-\n":                                             "- [{v -}]",
 		",key\n2026-03-01,a\n,key\n":                               "a [{index 2026-03-01}]",
-		"key,v\nC:\\x64,\\N\n":                                     `C:\x64 [{v \N}]`,
+		"key,v\nC:\\x64,\"\\N\"\n":                                 `C:\x64 [{v \N}]`,
 		`{"key":"\\x41","cells":{"a":"\\x41"}}`:                    `\x41 [{a \x41}]`,
 		`{"cells":{"\\x61":"\\x41"},"escaped":true,"key":"\\x41"}`: "A [{a A}]",
 		"key;v\na;1,50\n":                                          "a [{v 1,50}]",
@@ -127,6 +127,14 @@ func TestValuesStayAsWritten(t *testing.T) {
 	} {
 		if got, err := readAll(strings.NewReader(text), "key"); err != nil || !slices.Equal(got, []string{want}) {
 			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
+		}
+	}
+}
+
+func TestASeparatorMayEndRowsThatRCannotHaveWritten(t *testing.T) {
+	for _, text := range []string{"id,a,\n1,x,\n2,y,\n", "id,a\n1,x,\n2,y\n", "id,a\n1,\"x\",\n2,y,\n", "id,a\n1,x,,\n2,y,,\n"} {
+		if got, err := readAll(strings.NewReader(text), "id"); err != nil || !slices.Equal(got, []string{"1 [{a x}]", "2 [{a y}]"}) {
+			t.Errorf("%q: got %q, %v", text, got, err)
 		}
 	}
 }
@@ -165,6 +173,13 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"i\x00d\x00", "line 1 has a NUL byte"},
 		{"// export\n{\"id\": \"a\", \"b\": \"c\"}\n", "line 1 is not one whole JSON object"},
 		{"\"id\",\"a\"\n\"1\",\"x\",\"y\"\n", "the header is one name short, as R's write.table"},
+		{"\"id\",\"a\"\n\"1\",\"x\",\"\"\n\"2\",\"y\",\n", "the header is one name short, as R's write.table"},
+		{"id\ta\nBRCA1\tx\t\nTP53\ty\t\n", "the header is one name short, as R's write.table"},
+		{"id,a\n1,x,\n2,y,z\n", "the header is one name short, as R's write.table"},
+		{"id,a\n1,x,\n", "end the header with ',' too"},
+		{"id,a\n1,x\n2,\\N\n", `line 3: \N is text to a spreadsheet and null to a database`},
+		{"id; a\n1; \\N\n", `line 2: \N is text`},
+		{"\"id\"\t\"a\"\n\\N\t\"x\"\n", `line 2: \N is text`},
 		{"\"id\" \"a\"\n\"1\" \"x\" \"y\"\n", "has only spaces between its names"},
 		{",id\n0,a\nx,b\n", "line 3 has a value in column 1"},
 		{`{"id":"\ud800"}`, "half of a character"},
