@@ -44,7 +44,7 @@ func (f dbFlag) open() (*table.DB, error) {
 			return nil, usageError{err}
 		}
 		return db, nil
-	case hosts.MatchString(f.DB):
+	case hosts.MatchString(f.DB), isHostName(f.DB):
 		return nil, usagef("--db looks like an address; write hbase://%s for HBase, or ./%s for a directory",
 			strings.Replace(f.DB, ":/", "/", 1), f.DB)
 	case f.DB == "" || strings.Contains(f.DB, "://") || strings.HasPrefix(f.DB, "hbase:"):
@@ -59,6 +59,19 @@ func (f dbFlag) open() (*table.DB, error) {
 // hosts matches a list of hosts, a host with a port, or an IP address, where a path would begin.
 // HBase's own tools write a colon before the path: zk1:2181:/hbase.
 var hosts = regexp.MustCompile(`^([^/]*(:\d+:?|,[^/]+)|\d+(\.\d+){3}|localhost|\[[^/]*:[^/]*\])(/|$)`)
+
+var dottedName = regexp.MustCompile(`^([\w-]+\.)+[A-Za-z][\w-]*\.?$`)
+
+// isHostName reports whether a path begins with a name such as zk1.example.com, which is not on the disk.
+// A name that ends in .db or .pebble is meant as a directory.
+func isHostName(path string) bool {
+	name, _, _ := strings.Cut(path, "/")
+	if !dottedName.MatchString(name) || strings.HasSuffix(name, ".db") || strings.HasSuffix(name, ".pebble") {
+		return false
+	}
+	_, err := os.Stat(name)
+	return errors.Is(err, os.ErrNotExist)
+}
 
 func (f dbFlag) withDB(use func(*table.DB) error) error {
 	db, err := f.open()
