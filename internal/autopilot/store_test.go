@@ -41,3 +41,13 @@ func TestSignalsThatRiseTogetherAreOneIncidentAndAllJudgeIt(t *testing.T) {
 		w.want(helped)
 	}
 }
+
+func TestAStoresSignalMayBeCalledCost(t *testing.T) {
+	w := newWorld(t, 1, defaults())
+	w.signals = []Signal{{Store: "main", Name: CostSignal, Value: 95, Threshold: 90}}
+	w.run(60)
+	w.want("opened")
+	if got := w.policy.Now(w.incidents[0]).Text; got != "Its cost is 95, against a threshold of 90." {
+		t.Errorf("now: %s", got)
+	}
+}
