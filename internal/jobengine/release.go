@@ -141,7 +141,7 @@ func (r *releaser) outletFor(rules *ruleBook, b bin, rule *jobs.Rule) (outlet, b
 
 // ease lets out as many of a bin's jobs as their workers and their store have room for.
 func (r *releaser) ease(ctx context.Context, b bin, to place, out outlet) error {
-	backlog, err := r.backlog(ctx, out, to)
+	backlog, err := r.backlog(ctx, out, to, b.job)
 	if err != nil {
 		return err
 	}
@@ -164,11 +164,16 @@ func (r *releaser) ease(ctx context.Context, b bin, to place, out outlet) error 
 	return errors.Join(r.markPaced(ctx, out.queue), r.lookAgain(ctx, b, e.pause(time.Now())))
 }
 
-// backlog counts the jobs in a queue, and those that are on their way to it through a place.
-func (e *Engine) backlog(ctx context.Context, out outlet, through place) (n int, err error) {
+// backlog counts the jobs that a job would wait behind in a queue, and those on their way there through a place.
+func (e *Engine) backlog(ctx context.Context, out outlet, through place, j jobs.Job) (n int, err error) {
 	count := func(on *Redis, key string) {
 		length, failure := client.Int(on.Ask(ctx, "LLEN", key))
 		n, err = n+length, errors.Join(err, failure)
+	}
+	if e.lists != nil && out.on == e.source && e.rules.Load().fairRule(out.queue) != nil {
+		// Only its own lane counts, or another tenant's flood would keep it parked.
+		count(e.source, e.keys.lane(e.toQueue(out.queue).key, LaneOf(j).name()))
+		return n, err
 	}
 	if e.lists != nil {
 		count(out.on, e.toQueue(out.queue).key)
