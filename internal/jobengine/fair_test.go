@@ -312,6 +312,25 @@ func TestManyLanesAreAllCounted(t *testing.T) {
 	}
 }
 
+func TestLanesThatOneJobStandsForAreEstimatedExceptInADryRun(t *testing.T) {
+	n := start(t, jobengine.Options{}, fair())
+	var payloads []string
+	for tenant := range 1100 {
+		payloads = append(payloads, batch(strconv.Itoa(tenant), 2)...)
+	}
+	enqueue(t, n.redis.Dial(), payloads...)
+	awaitTakenIn(t, n.redis, "default")
+	for estimated, loads := range map[bool][]jobengine.Load{
+		true: must(n.Top(t.Context())), false: must(n.DryRun(t.Context(), fair())),
+	} {
+		equal(t, "the number of tenants", len(loads), 1100)
+		for _, l := range loads {
+			equal(t, "the backlog of "+l.Tenant, l.Backlog, 2)
+			equal(t, "whether it is an estimate", l.Estimated, estimated)
+		}
+	}
+}
+
 func TestAFullRedisStillDealsItsJobs(t *testing.T) {
 	n := start(t, jobengine.Options{})
 	conn := n.dial()

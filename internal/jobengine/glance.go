@@ -13,8 +13,9 @@ import (
 const (
 	// mostCounted is how many of a queue's longest lanes a survey counts, unless it must be exact.
 	mostCounted = 32
-	// laneSample is how many jobs stand for each of the others.
-	laneSample = 8
+	// laneSample is how many jobs stand for each of the next mostSampled. One job stands for each of the rest.
+	laneSample  = 8
+	mostSampled = 1024
 	// mostGlanced is how many of a queue's longest lanes a glance reads, and how many of the others.
 	mostGlanced = 128
 )
@@ -45,12 +46,15 @@ func (t tally) addTo(all map[jobs.Job]counts, list string, oldest time.Time) {
 	}
 }
 
-// surveyLanes adds the jobs in lanes to a survey, and reports whether that took an estimate. It counts
-// so many of each queue's lanes, and reads the oldest jobs of the others.
+// surveyLanes adds the jobs in lanes to a survey, and reports whether that took an estimate.
 func (e *Engine) surveyLanes(
-	ctx, hurry context.Context, all map[jobs.Job]counts, counted int,
+	ctx, hurry context.Context, all map[jobs.Job]counts, exact bool,
 ) (estimated bool, err error) {
 	err = e.dealer.eachShared(ctx, func(list string, lanes []laneStock) error {
+		counted, sampled := mostCounted, mostSampled
+		if exact {
+			counted, sampled = len(lanes), len(lanes)
+		}
 		for n := 0; n < counted && len(lanes) > 0 && lanes[0].count > laneSample; n++ {
 			t, err := e.census.backlog(ctx, hurry, lanes[0].key)
 			if err != nil {
@@ -59,25 +63,35 @@ func (e *Engine) surveyLanes(
 			t.addTo(all, list, lanes[0].oldest)
 			estimated, lanes = estimated || t.estimated, lanes[1:]
 		}
-		estimated = estimated || len(lanes) > 0 && lanes[0].count > laneSample
-		return e.sampleLanes(ctx, all, list, lanes)
+		lanes, rest := cutLanes(lanes, sampled)
+		estimated = estimated || len(lanes) > 0 && lanes[0].count > laneSample || len(rest) > 0 && rest[0].count > 1
+		return errors.Join(e.sampleLanes(ctx, all, list, lanes, laneSample), e.sampleLanes(ctx, all, list, rest, 1))
 	})
 	return estimated, err
 }
 
-func (e *Engine) sampleLanes(ctx context.Context, all map[jobs.Job]counts, list string, lanes []laneStock) error {
-	for some := range slices.Chunk(lanes, mostGlanced) {
+func cutLanes(lanes []laneStock, n int) (longest, rest []laneStock) {
+	n = min(n, len(lanes))
+	return lanes[:n], lanes[n:]
+}
+
+// sampleLanes adds lanes to a survey, by so many of the oldest jobs of each.
+func (e *Engine) sampleLanes(
+	ctx context.Context, all map[jobs.Job]counts, list string, lanes []laneStock, each int,
+) error {
+	const jobsAtOnce = 1024
+	for some := range slices.Chunk(lanes, jobsAtOnce/each) {
 		keys := make([]string, len(some))
 		for i, lane := range some {
 			keys[i] = lane.key
 		}
-		pages, err := e.dealer.ask(ctx, "oldest", list, laneSample, keys)
+		pages, err := e.dealer.ask(ctx, "oldest", list, each, keys)
 		if err != nil {
 			return err
 		}
-		for i, lane := range some {
-			t := newTally(false)
-			page, _ := client.List(pages.At(i), nil)
+		for i, reply := range slices.Collect(pages.Values()) {
+			lane, t := some[i], newTally(false)
+			page, _ := client.List(reply, nil)
 			e.census.add(t, lane.key, 0, page, float64(lane.count)/float64(max(1, len(page))))
 			t.addTo(all, list, lane.oldest)
 		}
@@ -88,7 +102,7 @@ func (e *Engine) sampleLanes(ctx context.Context, all map[jobs.Job]counts, list 
 // glanceLanes is surveyLanes at a bounded cost. The jobs of short lanes may be listed with no tenant.
 func (e *Engine) glanceLanes(ctx context.Context, all map[jobs.Job]counts) error {
 	return e.dealer.eachShared(ctx, func(list string, lanes []laneStock) error {
-		longest, rest := lanes[:min(len(lanes), mostGlanced)], lanes[min(len(lanes), mostGlanced):]
+		longest, rest := cutLanes(lanes, mostGlanced)
 		var standIns []laneStock
 		for some := range slices.Chunk(rest, len(rest)/mostGlanced+1) {
 			standIn := some[0]
@@ -98,7 +112,8 @@ func (e *Engine) glanceLanes(ctx context.Context, all map[jobs.Job]counts) error
 			standIns = append(standIns, standIn)
 		}
 		others := map[jobs.Job]counts{}
-		err := errors.Join(e.sampleLanes(ctx, all, list, longest), e.sampleLanes(ctx, others, list, standIns))
+		err := errors.Join(
+			e.sampleLanes(ctx, all, list, longest, laneSample), e.sampleLanes(ctx, others, list, standIns, laneSample))
 		for j, c := range others {
 			j.Tenant = ""
 			all[j] = all[j].plus(c)

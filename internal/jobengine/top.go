@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -156,9 +155,8 @@ func (e *Engine) survey(ctx context.Context, exact bool) (all map[jobs.Job]count
 	}
 	hurry, cancel := context.WithTimeout(ctx, countWait)
 	defer cancel()
-	counted := mostCounted
 	if exact {
-		hurry, counted = ctx, math.MaxInt
+		hurry = ctx
 	}
 	lists, err := e.queueLists(ctx, e.source)
 	if err != nil {
@@ -172,7 +170,7 @@ func (e *Engine) survey(ctx context.Context, exact bool) (all map[jobs.Job]count
 		estimated = estimated || t.estimated
 		t.addTo(all, queue, time.Time{})
 	}
-	sampled, err := e.surveyLanes(ctx, hurry, all, counted)
+	sampled, err := e.surveyLanes(ctx, hurry, all, exact)
 	return all, estimated || sampled, err
 }
 
