@@ -154,7 +154,8 @@ func (r Rule) Validate() error {
 			"the rate %g a second is not between one a year and a billion a second", r.Rate)
 		refuse(r.Concurrency < 0, "the concurrency %d is negative", r.Concurrency)
 	case Fair:
-		refuse(!r.anyClass() || r.Tenant != "" || r.NoTenant, "a fair rule is for whole queues: name no class or tenant")
+		refuse(!r.anyClass() || r.Tenant != "" || r.NoTenant,
+			"a fair rule is for whole queues: name no class or tenant")
 	default:
 		refuse(true, "the action %q is not quarantine, reroute, postpone, limit or fair", r.Action)
 	}

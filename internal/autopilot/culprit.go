@@ -112,7 +112,8 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs, innocent fun
 		}
 	}
 	if len(found) == 0 {
-		return noCulprit("no class or tenant rose against its own usual load, and against the others, as the signal did.")
+		return noCulprit("no class or tenant rose against its own usual load, " +
+			"and against the others, as the signal did.")
 	}
 	return found[0], true
 }

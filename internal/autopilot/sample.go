@@ -52,9 +52,6 @@ type Alarm struct {
 
 func (a Alarm) trouble() trouble { return trouble{kind: a.Kind, subject: a.Subject} }
 
-// Reaching returns the requests that reach Redis.
-func Reaching(l apiv1.Load) float64 { return max(0, l.Requests-l.Saved) }
-
 // Shard is the traffic that reaches one Redis primary.
 type Shard struct {
 	Name     string  `json:"name"`

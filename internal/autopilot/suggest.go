@@ -75,14 +75,14 @@ func suggest(id string, f finding, lasts time.Duration) *apiv1.Suggestion {
 
 // commandLine is the remedy for a shell. An argument that starts with a dash must not be taken for a flag.
 func (r *Remedy) commandLine(moreFlags string) string {
-	var args string
+	var args strings.Builder
 	for _, arg := range r.Args {
-		args += " " + human.ShellWord(arg)
+		args.WriteString(" " + human.ShellWord(arg))
 	}
 	if slices.ContainsFunc(r.Args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
-		return r.Command + r.flags + moreFlags + " --" + args
+		return r.Command + r.flags + moreFlags + " --" + args.String()
 	}
-	return r.Command + args + r.flags + moreFlags
+	return r.Command + args.String() + r.flags + moreFlags
 }
 
 // round keeps two significant digits.

@@ -27,12 +27,12 @@ var (
 )
 
 func script(files ...string) client.Script {
-	source := "local call, P = redis.call, ARGV[1]\n" // P begins the engine's own keys.
+	source := []byte("local call, P = redis.call, ARGV[1]\n") // P begins the engine's own keys.
 	for _, name := range files {
 		text, _ := luaFiles.ReadFile(name + ".lua") // It is embedded.
-		source += string(text)
+		source = append(source, text...)
 	}
-	return client.NewScript(source)
+	return client.NewScript(string(source))
 }
 
 // A Redis is one that the engine works on: the jobs' own, a shell's or the separate quarantine.

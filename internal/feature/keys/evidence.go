@@ -25,7 +25,7 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	waits := p.queues.waits(p.Backend.Topology().Shards)
 	for _, shard := range top.Shards {
 		s.Shards = append(s.Shards, autopilot.Shard{
-			Name: shard.Name, Requests: autopilot.Reaching(shard.Load), Bytes: shard.Bytes, Wait: waits[shard.Name],
+			Name: shard.Name, Requests: shard.Reaching(), Bytes: shard.Bytes, Wait: waits[shard.Name],
 			Cost: shard.Spent(),
 		})
 	}

@@ -17,14 +17,14 @@ func (f *Feature) Measure(_ context.Context, s *autopilot.Sample) {
 	}
 	shards, costs := map[string]float64{}, map[string]float64{}
 	for _, shard := range ranking.Shards {
-		shards[shard.Name], costs[shard.Name] = autopilot.Reaching(shard.Load), shard.Spent()
+		shards[shard.Name], costs[shard.Name] = shard.Reaching(), shard.Spent()
 	}
-	rest, restCost := autopilot.Reaching(ranking.Total), ranking.Total.Spent()
+	rest, restCost := ranking.Total.Reaching(), ranking.Total.Spent()
 	for _, row := range ranking.Tenants {
-		t := autopilot.Tenant{Name: row.Tenant, Requests: autopilot.Reaching(row.Load), Refused: row.Refused()}
+		t := autopilot.Tenant{Name: row.Tenant, Requests: row.Reaching(), Refused: row.Refused()}
 		// Of the shards that it has taken over, the busiest counts.
 		for _, part := range row.Shards {
-			share := autopilot.Reaching(part.Load) / max(1, shards[part.Name])
+			share := part.Reaching() / max(1, shards[part.Name])
 			if share >= 0.5 && shards[part.Name] > shards[t.Shard] {
 				t.Shard, t.Share = part.Name, share
 			}

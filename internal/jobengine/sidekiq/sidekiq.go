@@ -34,7 +34,8 @@ func Open(settings jobengine.Settings) (jobengine.System, error) {
 	s := &system{namespace: settings.Namespace, queueKeys: []byte(settings.Namespace + "queue:")}
 	apply, err := s.Retarget(settings.TenantPaths)
 	if len(settings.Queues) > 0 {
-		err = errors.Join(err, &jobengine.SettingError{Key: "queues", Problem: "is not needed: Sidekiq lists its queues"})
+		const problem = "is not needed: Sidekiq lists its queues"
+		err = errors.Join(err, &jobengine.SettingError{Key: "queues", Problem: problem})
 	}
 	if err != nil {
 		return nil, err
