@@ -91,12 +91,35 @@ func wholeSeconds(d time.Duration) time.Duration {
 	return max(d, d+time.Second-1).Truncate(time.Second) // max guards against overflow
 }
 
+// CheckColumn refuses a column that a person has typed, if what comes before its colon is none of the table's
+// families. Writes do not check that: they take such a colon for part of a name in the first family.
+func (t *Table) CheckColumn(column string) error {
+	return tableError(t.name, checkFamilyOf(t.engine.Schema(), column))
+}
+
+func checkFamilyOf(schema *engine.Schema, column string) error {
+	family, _, named := strings.Cut(column, ":")
+	if !schema.Prefixed || !named || schema.Family(family) != nil {
+		return nil
+	}
+	return fmt.Errorf("%w; if the colon in %.140q is part of the name, write %.140q",
+		noFamily(schema, family), column, schema.Home+":"+column)
+}
+
+func noFamily(schema *engine.Schema, name string) error {
+	var known []string
+	for _, f := range schema.Families {
+		known = append(known, f.Name)
+	}
+	return fmt.Errorf("it has no family %.140q, only %s", name, strings.Join(known, ", "))
+}
+
 // selection checks the families and columns that q chooses.
 func (q Query) selection(schema *engine.Schema) (engine.Selection, error) {
 	var only engine.Selection
 	for _, name := range q.Families {
-		if err := schema.CheckFamily(name); err != nil {
-			return only, err
+		if schema.Family(name) == nil {
+			return only, noFamily(schema, name)
 		}
 	}
 	only.Families = slices.Compact(slices.Sorted(slices.Values(q.Families)))
@@ -104,7 +127,7 @@ func (q Query) selection(schema *engine.Schema) (engine.Selection, error) {
 		if column == "" {
 			return only, errors.New("a scan's column has no name")
 		}
-		if err := schema.CheckColumn(column); err != nil {
+		if err := checkFamilyOf(schema, column); err != nil {
 			return only, err
 		}
 		family, _ := schema.Split(column)

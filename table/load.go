@@ -109,7 +109,7 @@ func (l *loader) sort(ctx context.Context, rows iter.Seq2[Row, error], sorter *e
 		if l.versions { // what a table has gathered over time may be more than one write can bring
 			err = checkKey(row.Key)
 		} else {
-			err = row.check(schema)
+			err = row.check()
 			row.Cells = storedCells(schema, row.Cells, &sorted)
 		}
 		var bucket int

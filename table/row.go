@@ -14,8 +14,7 @@ const (
 )
 
 // Cell is one named value of a row. A column needs a name but no family; on a table
-// with named families, "family:name" chooses one. There, what comes before the first
-// colon must be a family, so a name with a colon of its own always follows its family.
+// with named families, "family:name" chooses one.
 type Cell = struct {
 	Column string
 	Value  []byte
@@ -34,7 +33,7 @@ func (r Row) Value(column string) []byte {
 	return value
 }
 
-func (r Row) check(schema *engine.Schema) error {
+func (r Row) check() error {
 	if err := checkKey(r.Key); err != nil {
 		return err
 	}
@@ -47,9 +46,6 @@ func (r Row) check(schema *engine.Schema) error {
 		// them when it skips old values there. Deleted cells then come back.
 		if c.Column == "" {
 			return fmt.Errorf("key %.64q has a cell whose column has no name", r.Key)
-		}
-		if err := schema.CheckColumn(c.Column); err != nil {
-			return err
 		}
 		size += len(c.Column) + len(c.Value)
 	}

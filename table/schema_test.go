@@ -54,28 +54,23 @@ func TestScansChooseFamiliesAndColumns(t *testing.T) {
 	})
 }
 
-func TestAMistypedFamilyIsRefused(t *testing.T) {
+func TestAMistypedFamilyIsRefusedAndAColonInANameIsKept(t *testing.T) {
 	onBoth(t, func(e *env) {
 		ctx := e.Context()
 		tab, name := e.createWith(table.None(), table.Family{Name: "info"}, table.Family{Name: "stats"})
-		good, bad := rowOf("a", "info:og:title", "1", "stats:a:b", "2"), rowOf("b", "stat:views", "3")
-		e.ok(tab.Put(ctx, good))
-		snapshot, query := e.snapshot(name), table.Query{Columns: []string{"stat:views"}}
-		_, increment := tab.Increment(ctx, good.Key, "stat:views", 1)
-		_, putIf := tab.PutIf(ctx, bad, "name", nil)
-		_, condition := tab.PutIf(ctx, rowOf("b", "name", "4"), "stat:views", nil)
-		_, load := tab.Load(ctx, from([]table.Row{bad}), table.LoadOptions{})
+		row := rowOf("a", "og:title", "1", "stats:a:b", "2")
+		e.ok(tab.Put(ctx, row))
+		snapshot, mistyped := e.snapshot(name), table.Query{Columns: []string{"stat:views"}}
 		for _, err := range []error{
-			tab.Put(ctx, bad), increment, putIf, condition, load,
-			scanError(tab.Scan(ctx, query)), scanError(snapshot.Scan(ctx, query)),
+			tab.CheckColumn("stat:views"), scanError(tab.Scan(ctx, mistyped)), scanError(snapshot.Scan(ctx, mistyped)),
 		} {
 			e.fails(err, `no family "stat", only info, stats`, `write "info:stat:views"`)
 		}
-		// What is read can be written and asked for again.
+		e.ok(tab.CheckColumn("info:og:title"))
 		for _, scan := range []scanFunc{tab.Scan, snapshot.Scan} {
-			e.same("all", e.read(scan(ctx, table.Query{})), []string{text(good)})
+			e.same("all", e.read(scan(ctx, table.Query{})), []string{text(row)})
 			title := table.Query{Columns: []string{"info:og:title"}}
-			e.same("one", e.read(scan(ctx, title)), []string{text(rowOf("a", "info:og:title", "1"))})
+			e.same("one", e.read(scan(ctx, title)), []string{text(rowOf("a", "og:title", "1"))})
 		}
 	})
 }

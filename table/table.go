@@ -48,7 +48,7 @@ func (t *Table) cells(row Row) []Cell { return storedCells(t.engine.Schema(), ro
 
 // place checks a row and returns its bucket.
 func (t *Table) place(row Row) (int, error) {
-	if err := row.check(t.engine.Schema()); err != nil {
+	if err := row.check(); err != nil {
 		return 0, err
 	}
 	return t.salt.Bucket(row.Key)
@@ -138,9 +138,6 @@ func (t *Table) Increment(ctx context.Context, key []byte, column string, delta 
 // after an error read the row to learn what happened.
 func (t *Table) PutIf(ctx context.Context, row Row, column string, want []byte) (bool, error) {
 	stored, err := t.onePlace("a conditional put", row)
-	if err == nil {
-		err = t.engine.Schema().CheckColumn(column)
-	}
 	if err != nil {
 		return false, tableError(t.name, err)
 	}

@@ -37,6 +37,11 @@ func (c *tablePutCmd) Run(ctx context.Context, con *console) error {
 		row.Cells = append(row.Cells, table.Cell{Column: column, Value: []byte(value)})
 	}
 	err := c.withRow(ctx, func(t *table.Table, key []byte) error {
+		for _, cell := range row.Cells {
+			if err := t.CheckColumn(cell.Column); err != nil {
+				return err
+			}
+		}
 		row.Key = key
 		return t.Put(ctx, row)
 	})

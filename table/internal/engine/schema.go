@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -42,31 +41,6 @@ func (s *Schema) Family(name string) *Family {
 	return nil
 }
 
-// CheckFamily refuses a name that is no family's.
-func (s *Schema) CheckFamily(name string) error {
-	if s.Family(name) != nil {
-		return nil
-	}
-	var known []string
-	for _, f := range s.Families {
-		known = append(known, f.Name)
-	}
-	return fmt.Errorf("it has no family %.140q, only %s", name, strings.Join(known, ", "))
-}
-
-// CheckColumn refuses a mistyped family, which would otherwise pass for the start of a name.
-func (s *Schema) CheckColumn(column string) error {
-	if !s.Prefixed {
-		return nil
-	}
-	family, _, named := strings.Cut(column, ":")
-	if !named || s.Family(family) != nil {
-		return nil
-	}
-	return fmt.Errorf("%w; if the colon in %.140q is part of the name, write %.140q",
-		s.CheckFamily(family), column, s.Home+":"+column)
-}
-
 // Split returns where a column is stored.
 func (s *Schema) Split(column string) (family, qualifier string) {
 	if s.Prefixed {
@@ -86,7 +60,8 @@ func (s *Schema) FamilyOf(column string) *Family {
 
 // Bare reports whether a qualifier of the home family names its column by itself.
 func (s *Schema) Bare(qualifier string) bool {
-	return !s.Prefixed || qualifier != "" && !strings.Contains(qualifier, ":")
+	_, rest := s.Split(qualifier)
+	return !s.Prefixed || rest == qualifier && qualifier != ""
 }
 
 // Shortest returns the name under which a column is read back.
