@@ -108,12 +108,16 @@ func (f moveFlags) start(
 	stop := showProgress(con.err, isTerminal(con.err), func() step { return checking })
 	move, err := con.node.StartMove(ctx, req)
 	stop()
+	warnOf(con, move, shown)
+	return move, err
+}
+
+func warnOf(con *console, move heatsink.Move, shown []string) {
 	for _, warning := range move.Warnings {
 		if !slices.Contains(shown, warning) {
 			con.notef("Warning: %s.", warning)
 		}
 	}
-	return move, err
 }
 
 func (f moveFlags) move(ctx context.Context, con *console, req heatsink.MoveRequest, shown ...string) error {
@@ -160,10 +164,12 @@ func followMove(ctx context.Context, con *console, move heatsink.Move) (_ heatsi
 
 // awaitMove follows a move, and fails unless it ends as wanted.
 func awaitMove(ctx context.Context, con *console, move heatsink.Move, want string) error {
+	known := move.Warnings
 	move, err := followMove(ctx, con, move)
 	if err != nil {
 		return err
 	}
+	warnOf(con, move, known)
 	id := move.ID
 	if con.asJSON {
 		err = con.json(move)

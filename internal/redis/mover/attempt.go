@@ -38,16 +38,24 @@ type attempt struct {
 func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) (err error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	a := &attempt{Mover: m, move: move, change: now.Change(), ejected: map[string][]string{}}
-	var watching sync.WaitGroup
+	listening, stopListening := context.WithCancel(ctx)
+	var listener sync.WaitGroup
 	defer func() {
-		if err != nil && ctx.Err() != nil {
-			err = context.Cause(ctx)
+		stopListening()
+		listener.Wait()
+		if err == nil { // It has switched.
+			m.beginVigil(a.sources, func() { stop(nil) })
+			return
 		}
+		err = cmp.Or(context.Cause(ctx), err)
 		stop(nil)
-		watching.Wait()
 		_ = a.writing.Wait() // Only an attempt that has failed leaves any.
 	}()
-	watching.Go(func() { stop(m.interruption(ctx, move.ID)) })
+	listener.Go(func() {
+		if why := m.interruption(listening, move.ID); why != nil {
+			stop(why)
+		}
+	})
 
 	if err := a.prepare(ctx); err != nil {
 		return err

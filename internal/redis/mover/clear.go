@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,9 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 		if failure != nil {
 			e.Error = strings.TrimPrefix(e.Error+"; "+failure.Error(), "; ")
 		}
+		if s.Switched {
+			e.Warnings = append(e.Warnings, m.vigil.gaps(s.Change().Targets())...)
+		}
 		switch {
 		case e.Error != "":
 			e.end(apiv1.MoveFailed)
@@ -51,6 +55,7 @@ func (m *Mover) clear(ctx context.Context, now *placement.State, move *entry) er
 	if err != nil {
 		return err
 	}
+	m.endVigil()
 	conns, _ := m.dial(ctx, now.Change().Shards())
 	_ = raise(ctx, conns, settled) // Every node mends a signpost that is behind.
 	return nil
@@ -143,6 +148,10 @@ func (m *Mover) clearByForce(ctx context.Context, now *placement.State, move *en
 
 // purge deletes a shard's copies that are not served. It asks safe before each page.
 func (m *Mover) purge(c *conn, s *placement.State, safe func() error) error {
+	watched := new(source) // It knows of no change.
+	if s.Phase == placement.Clearing && s.Switched {
+		watched = cmp.Or(m.vigil.sources[c.name], watched)
+	}
 	visit := func(db int, keys []string) error {
 		if len(keys) == 0 {
 			return nil
@@ -150,9 +159,9 @@ func (m *Mover) purge(c *conn, s *placement.State, safe func() error) error {
 		if err := safe(); err != nil {
 			return err
 		}
-		err := c.unlink(s.Revision, db, keys)
-		if err == nil && s.Phase == placement.Clearing {
-			m.update(func(p *progress) { p.Deleted += int64(len(keys)) })
+		deleted, err := watched.unlinkUnchanged(c, s.Revision, db, keys)
+		if s.Phase == placement.Clearing {
+			m.update(func(p *progress) { p.Deleted += int64(deleted) })
 		}
 		return err
 	}
@@ -179,10 +188,18 @@ return 0`
 
 // unlink deletes keys, unless the shard's signpost has left the revision's term.
 func (c *conn) unlink(now placement.Revision, db int, keys []string) error {
+	for {
+		if err := c.tryUnlink(now, db, keys); !errors.Is(err, errWatchBroken) {
+			return err
+		}
+	}
+}
+
+func (c *conn) tryUnlink(now placement.Revision, db int, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	err := c.write(now.Term(), db, client.NewPipeline("UNLINK", keys))
+	_, err := c.try(now.Term(), db, client.NewPipeline("UNLINK", keys))
 	if !errors.Is(err, errFull) && !errors.Is(err, errSignpostBehind) {
 		return err
 	}

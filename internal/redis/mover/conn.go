@@ -19,6 +19,7 @@ import (
 type conn struct {
 	name   string
 	shard  *backend.Shard
+	link   *backend.Link
 	client *client.Client
 	ctx    context.Context // the link's life
 	// guarded is the term for which the link has the signpost under WATCH, or 0.
@@ -47,7 +48,7 @@ func (m *Mover) dial(ctx context.Context, names []string) (map[string]*conn, err
 
 func newConn(ctx context.Context, sh *backend.Shard, link *backend.Link) *conn {
 	context.AfterFunc(ctx, link.Close)
-	return &conn{name: sh.Name(), shard: sh, client: client.OnLink("shard "+sh.Name(), link), ctx: ctx}
+	return &conn{name: sh.Name(), shard: sh, link: link, client: client.OnLink("shard "+sh.Name(), link), ctx: ctx}
 }
 
 // lacks returns a refusal unless this node has all of the named shards.
@@ -156,36 +157,47 @@ func (c *conn) write(term int64, db int, p *client.Pipeline) error {
 // transact is write for a caller that needs the replies.
 func (c *conn) transact(term int64, db int, p *client.Pipeline) ([]resp.Raw, error) {
 	for {
-		tx := &client.Pipeline{}
-		attempt := c.guarded == term
-		if attempt {
-			tx.Add("MULTI").Add("SELECT", db).Append(p).Add("SELECT", 0).Add("EXEC")
-		}
-		// The guard for the next transaction rides with this one.
-		tx.Add("WATCH", placement.SignpostKey)
-		tx.Add("HGET", placement.SignpostKey, backend.RevisionField)
-		c.guarded = 0
-		replies, err := c.run(tx)
-		if err != nil {
-			return nil, err
-		}
-		written := attempt && !replies[tx.Len()-3].IsNull()
-		if written {
-			replies = append(slices.Collect(replies[tx.Len()-3].Values()), replies...)
-		}
-		if i := slices.IndexFunc(replies, resp.Raw.IsError); i >= 0 {
-			return nil, c.verdict("the mover's writes", replies[i])
-		}
-		revision, _ := replies[len(replies)-1].Int()
-		switch found := placement.Revision(revision).Term(); {
-		case found > term:
-			return nil, errDeposed
-		case found < term:
-			return nil, fmt.Errorf("shard %s %w", c.name, errSignpostBehind)
-		}
-		c.guarded = term
-		if written {
-			return replies[1 : 1+p.Len()], nil
+		replies, err := c.try(term, db, p)
+		if !errors.Is(err, errWatchBroken) {
+			return replies, err
 		}
 	}
+}
+
+var errWatchBroken = errors.New("a key was not under WATCH, or has changed")
+
+// try is one round of transact. After errWatchBroken nothing was written, and another round may pass.
+func (c *conn) try(term int64, db int, p *client.Pipeline) ([]resp.Raw, error) {
+	tx := &client.Pipeline{}
+	attempt := c.guarded == term
+	if attempt {
+		tx.Add("MULTI").Add("SELECT", db).Append(p).Add("SELECT", 0).Add("EXEC")
+	}
+	// The guard for the next transaction rides with this one.
+	tx.Add("WATCH", placement.SignpostKey)
+	tx.Add("HGET", placement.SignpostKey, backend.RevisionField)
+	c.guarded = 0
+	replies, err := c.run(tx)
+	if err != nil {
+		return nil, err
+	}
+	written := attempt && !replies[tx.Len()-3].IsNull()
+	if written {
+		replies = append(slices.Collect(replies[tx.Len()-3].Values()), replies...)
+	}
+	if i := slices.IndexFunc(replies, resp.Raw.IsError); i >= 0 {
+		return nil, c.verdict("the mover's writes", replies[i])
+	}
+	revision, _ := replies[len(replies)-1].Int()
+	switch found := placement.Revision(revision).Term(); {
+	case found > term:
+		return nil, errDeposed
+	case found < term:
+		return nil, fmt.Errorf("shard %s %w", c.name, errSignpostBehind)
+	}
+	c.guarded = term
+	if !written {
+		return nil, errWatchBroken
+	}
+	return replies[1 : 1+p.Len()], nil
 }

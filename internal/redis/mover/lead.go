@@ -72,6 +72,7 @@ func (m *Mover) work(ctx context.Context) {
 	var beating sync.WaitGroup
 	defer beating.Wait()
 	defer stop()
+	defer m.endVigil()
 	beating.Go(func() {
 		for m.opts.State.Shared() && clock.Sleep(ctx, beatEvery) == nil {
 			if record, _ := m.store.ledger.Get(only); record.Value.Runner == m.opts.ID {

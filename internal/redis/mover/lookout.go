@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
@@ -31,6 +32,8 @@ type lookout struct {
 	commands *command.Table
 	// written, if set, hears of every write. The lookout then takes no breaks.
 	written func(key []byte)
+	// deleting means that the UNLINKs are the mover's, or else leave nothing to keep.
+	deleting atomic.Bool
 
 	watcher  *conn // nil if Redis forbids MONITOR
 	opened   time.Time
@@ -206,6 +209,9 @@ func (l *lookout) Push(frame resp.Raw) {
 		return
 	}
 	cmd := l.commands.Lookup(args)
+	if cmd.Name == "unlink" && l.deleting.Load() {
+		return
+	}
 	if cmd.Name == "hello" && backend.NodeOfLink(string(args[len(args)-1])) != "" {
 		l.nodes[addr] = true
 	}

@@ -54,8 +54,10 @@ type Mover struct {
 	store   store
 	// enrolled means that the shared state has had this process among its members.
 	enrolled atomic.Bool
-	// secured names the switch whose targets are known to be safe. Only the steps of a move use it.
-	secured string
+
+	// Only the steps of a move use these.
+	secured string // names the switch whose targets are known to be safe
+	vigil   vigil
 
 	mu       sync.Mutex
 	progress progress // of the move that this node runs

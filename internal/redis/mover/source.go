@@ -22,6 +22,8 @@ type source struct {
 	// tracked means that it does so by CLIENT TRACKING. MONITOR misses what a blocked command writes.
 	tracked bool
 	lookout *lookout
+	// missed means that old copies were deleted while the tracker could not tell of changes.
+	missed bool
 
 	dbs map[int]bool // that have had keys
 	// Redis reports no change to a stream's consumer groups. So streams are copied
@@ -80,7 +82,7 @@ func (s *source) track(ctx context.Context) error {
 	link := s.shard.Open(s.shard.Own(3, 0))
 	link.Listen(s)
 	tracker := newConn(ctx, s.shard, link)
-	switch _, err := tracker.do("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", s.change.Prefix()); {
+	switch _, err := tracker.do("CLIENT", "TRACKING", "ON", "BCAST", "NOLOOP", "PREFIX", s.change.Prefix()); {
 	case err == nil:
 		s.tracker = tracker
 	case !isRefusal(err):
