@@ -42,13 +42,29 @@ func Each[T any](ctx context.Context, items []T, limit int, f func(context.Conte
 	return group.Wait()
 }
 
-// All calls f for every item at once, and returns all their errors.
-func All[T any](items []T, f func(T) error) error {
+// Map calls f for every item at once, and returns the results in their order.
+func Map[T, R any](items []T, f func(T) R) []R {
 	var calls sync.WaitGroup
-	errs := make([]error, len(items))
+	results := make([]R, len(items))
 	for i, item := range items {
-		calls.Go(func() { errs[i] = f(item) })
+		calls.Go(func() { results[i] = f(item) })
 	}
 	calls.Wait()
-	return errors.Join(errs...)
+	return results
+}
+
+// All calls f for every item at once, and returns all their errors.
+func All[T any](items []T, f func(T) error) error { return errors.Join(Map(items, f)...) }
+
+// Beside runs loops beside the caller. Their context ends with ctx or at stop, which also waits for them.
+func Beside(ctx context.Context, loops ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	for _, loop := range loops {
+		running.Go(func() { loop(ctx) })
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }

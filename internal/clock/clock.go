@@ -20,6 +20,15 @@ func SleepOr(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
 	return ctx.Err()
 }
 
+// Wait waits until wake receives or is closed, or until ctx ends. Like Sleep, it returns ctx's error.
+func Wait[T any](ctx context.Context, wake <-chan T) error {
+	select {
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
 // Nudge wakes whoever waits on a channel that has room for one, now or at their next wait. It never blocks.
 func Nudge(wake chan<- struct{}) {
 	select {
