@@ -11,22 +11,20 @@ import (
 	"context"
 	"os"
 	"runtime"
-	"sync"
 	"syscall"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 )
 
 // Run governs the whole process until ctx ends. requests counts those that it has served.
 // The cores are left alone if GOMAXPROCS is set.
 func Run(ctx context.Context, requests func() uint64) {
-	var both sync.WaitGroup
-	defer both.Wait()
-	both.Go(func() { returnMemory(ctx) })
 	if os.Getenv("GOMAXPROCS") == "" {
-		fitCores(ctx, requests, cpuTime)
+		defer async.Beside(ctx, func(ctx context.Context) { fitCores(ctx, requests, cpuTime) })()
 	}
+	returnMemory(ctx)
 }
 
 const (

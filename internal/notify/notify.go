@@ -8,11 +8,11 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 )
@@ -70,35 +70,29 @@ func (n *Notifier) Posts() (ok, failed uint64) { return n.posted.Load(), n.faile
 
 // Run posts until ctx ends.
 func (n *Notifier) Run(ctx context.Context) {
-	stop := func() {}
-	for {
+	var posters []func(context.Context)
+	for ctx.Err() == nil {
+		stop := async.Beside(ctx, posters...)
 		select {
 		case <-ctx.Done():
-			stop()
-			return
 		case s := <-n.settings:
-			stop()
-			stop = n.start(ctx, s)
+			posters = n.postersFor(s)
 		}
+		stop()
 	}
 }
 
-func (n *Notifier) start(ctx context.Context, s Settings) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var posters sync.WaitGroup
+func (n *Notifier) postersFor(s Settings) (posters []func(context.Context)) {
 	for i, address := range s.Webhooks {
-		log := n.opts.Logger.With("webhook", i+1)
-		posters.Go(func() { n.post(ctx, address, newWebhook(n.opts, address, s.Dashboard), log) })
+		hook, log := newWebhook(n.opts, address, s.Dashboard), n.opts.Logger.With("webhook", i+1)
+		posters = append(posters, func(ctx context.Context) { n.post(ctx, address, hook, log) })
 	}
 	for i, address := range s.Alertmanagers {
 		log := n.opts.Logger.With("alertmanager", i+1)
 		manager := &alertmanager{incidents: n.opts.Incidents, dashboard: s.Dashboard}
-		posters.Go(func() { n.post(ctx, alertsURL(address), manager, log) })
+		posters = append(posters, func(ctx context.Context) { n.post(ctx, alertsURL(address), manager, log) })
 	}
-	return func() {
-		cancel()
-		posters.Wait()
-	}
+	return posters
 }
 
 func (n *Notifier) post(ctx context.Context, address string, to receiver, log *slog.Logger) {

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/control/intervention"
@@ -144,10 +145,7 @@ func (s *Server) Run(ctx context.Context) error {
 	s.env.Log.Info("ready", "node", s.env.Name,
 		"listen", cmp.Or(s.RedisAddr(), "off"), "http", s.URL(), "version", s.env.Version)
 
-	select {
-	case <-ctx.Done():
-	case <-failed.Done():
-	}
+	_ = clock.Wait(ctx, failed.Done())
 	s.drain(work)
 	stopWork()
 	if err := group.Wait(); err != nil && !errors.Is(err, context.Canceled) {

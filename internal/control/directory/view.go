@@ -66,16 +66,12 @@ func (d *Directory) Current() (*View, error) {
 
 // Run keeps Latest up to date until ctx ends.
 func (d *Directory) Run(ctx context.Context) {
-	for changed := d.homes.Watch(ctx); ; {
+	for changed := d.homes.Watch(ctx); ctx.Err() == nil; {
 		start := time.Now()
 		_, _ = d.Current() // whoever must be current gets the error
 		// During a large import, rebuilding takes a fifth of a core at most.
 		_ = clock.Sleep(ctx, 4*time.Since(start))
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
+		_ = clock.Wait(ctx, changed)
 	}
 }
 

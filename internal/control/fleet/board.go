@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 )
@@ -79,10 +80,8 @@ func NewBoard[T any](store *state.Store, node string, reports Reports[T]) *Board
 
 // Run reports, and adds up the fleet's reports when it is this node's turn, until ctx ends.
 func (b *Board[T]) Run(ctx context.Context) {
-	var listener sync.WaitGroup
-	defer listener.Wait()
 	if b.reports.Hear != nil {
-		listener.Go(func() { b.listen(ctx) })
+		defer async.Beside(ctx, b.listen)()
 	}
 	defer b.leave(context.WithoutCancel(ctx))
 
@@ -98,10 +97,7 @@ func (b *Board[T]) Run(ctx context.Context) {
 			b.share(ctx, own, factor)
 			skipped, lastFactor = 0, factor
 		}
-		select {
-		case <-tick:
-		case <-ctx.Done():
-		}
+		_ = clock.Wait(ctx, tick)
 	}
 }
 
@@ -193,12 +189,8 @@ func (b *Board[T]) Others(ctx context.Context) ([]Entry[T], error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), Interval)
 		defer cancel()
 		entries, _, err := b.read(ctx)
-		f.at, f.others, f.partial = time.Now(), nil, nil
-		for _, e := range entries {
-			if e.node != b.node {
-				f.others = append(f.others, e)
-			}
-		}
+		f.at, f.partial = time.Now(), nil
+		f.others = slices.DeleteFunc(entries, func(e Entry[T]) bool { return e.node == b.node })
 		if errors.Is(err, state.ErrUnavailable) {
 			f.partial = errors.New("only this node is counted, because etcd does not answer")
 		} else if err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 )
 
@@ -176,12 +177,7 @@ func (r *Registry) write(record state.Record[apiv1.Intervention], iv apiv1.Inter
 
 // sweep moves expired interventions into the history at each signal. Every node tries, and one succeeds.
 func (r *Registry) sweep(ctx context.Context, signal <-chan struct{}) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-signal:
-		}
+	for clock.Wait(ctx, signal) == nil {
 		records, _ := r.active.List("")
 		for _, record := range records {
 			current, events := settle(record.Value, time.Now())

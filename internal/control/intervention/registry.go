@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/refusal"
@@ -132,12 +133,8 @@ func (r *Registry) Counts() map[string]int {
 // Run keeps followers current and clears away expired interventions, until ctx ends.
 func (r *Registry) Run(ctx context.Context) {
 	// Sweeping may wait for etcd, and must not delay an expiry on this node.
-	var sweeper sync.WaitGroup
-	defer sweeper.Wait()
 	expired := make(chan struct{}, 1)
-	sweeper.Go(func() { r.sweep(ctx, expired) })
-	sweeper.Go(func() { r.recordLate(ctx) })
-
+	defer async.Beside(ctx, r.recordLate, func(ctx context.Context) { r.sweep(ctx, expired) })()
 	for changed := r.active.Watch(ctx); ctx.Err() == nil; {
 		wait, overdue := r.notify()
 		if overdue {

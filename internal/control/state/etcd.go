@@ -12,6 +12,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 const (
@@ -197,9 +199,7 @@ func (e *etcd) await(ctx context.Context, rev int64) error {
 		if at >= rev {
 			return nil
 		}
-		select {
-		case <-advanced:
-		case <-ctx.Done():
+		if clock.Wait(ctx, advanced) != nil {
 			return fmt.Errorf("%w at %s: %w", ErrUnavailable, e.name(), ctx.Err())
 		}
 	}

@@ -4,9 +4,9 @@ package keys
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/feature"
@@ -90,13 +90,8 @@ func newProxy(env feature.Env, cfg *config.Config, opts Options) *redisProxy {
 }
 
 func (p *redisProxy) serve() error {
-	// A report lasts as long as the proxy serves.
-	var sharing sync.WaitGroup
-	defer sharing.Wait()
-	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
 	if p.env.State.Shared() {
-		sharing.Go(func() { p.board.Run(ctx) })
+		defer async.Beside(context.Background(), p.board.Run)() // A report lasts as long as the proxy serves.
 	}
 	return p.server.Serve(p.port.Listener)
 }

@@ -151,11 +151,7 @@ func (t *load) own() tenant.Report {
 	if t.stage == nil {
 		return tenant.Report{}
 	}
-	var shards []string
-	for _, s := range t.Backend.Topology().Shards {
-		shards = append(shards, s.Name())
-	}
-	return t.stage.Report(time.Now(), shards...)
+	return t.stage.Report(time.Now(), t.Backend.Topology().Names()...)
 }
 
 // overFleet returns the fleet's load, with the reason if it is only a part of that.

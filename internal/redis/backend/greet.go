@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -39,12 +39,7 @@ func (b *Backend) greet(ctx context.Context) error {
 // learn greets some shards, and replaces the command table with one that has what
 // they know. It returns each one's error.
 func (b *Backend) learn(ctx context.Context, shards []*Shard) []error {
-	errs := make([]error, len(shards))
-	var wg sync.WaitGroup
-	for i, s := range shards {
-		wg.Go(func() { errs[i] = s.greet(ctx) })
-	}
-	wg.Wait()
+	errs := async.Map(shards, func(s *Shard) error { return s.greet(ctx) })
 	if b.Commands() != nil && !slices.Contains(errs, nil) {
 		return errs
 	}

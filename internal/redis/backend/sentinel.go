@@ -10,8 +10,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -74,13 +74,7 @@ type opinion struct {
 // find asks every Sentinel and believes the one that knows of the latest
 // failover, so a Sentinel that was cut off cannot lead back to an old primary.
 func (s *sentinels) find(ctx context.Context) error {
-	opinions := make([]opinion, len(s.all))
-	var wg sync.WaitGroup
-	for i, in := range s.all {
-		wg.Go(func() { opinions[i] = s.ask(ctx, in) })
-	}
-	wg.Wait()
-
+	opinions := async.Map(s.all, func(in *informant) opinion { return s.ask(ctx, in) })
 	best := opinions[0]
 	for _, o := range opinions[1:] {
 		later := o.err == nil && (best.err != nil || o.epoch > best.epoch)

@@ -65,6 +65,14 @@ func (t *Topology) Named(name string) *Shard {
 	return nil
 }
 
+// Names returns the shards' names, sorted.
+func (t *Topology) Names() (names []string) {
+	for _, s := range t.Shards {
+		names = append(names, s.name)
+	}
+	return names
+}
+
 // Switches counts the moves that have given keys to other standalone shards.
 func (t *Topology) Switches() int {
 	if t.Placement == nil {

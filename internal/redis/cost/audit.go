@@ -80,10 +80,7 @@ func (m *Meter) Run(ctx context.Context, audited func()) {
 		}
 		timeUp, stop := context.WithTimeout(ctx, auditWait)
 		for range due {
-			select {
-			case <-done:
-			case <-timeUp.Done():
-			}
+			_ = clock.Wait(timeUp, done) // One that is late goes on by itself.
 		}
 		stop()
 		m.watch()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -69,11 +70,7 @@ func (t *tracker) runChecks() {
 	r := &backend.Request{Owner: done}
 	now := audience{keys: map[*key]struct{}{}}
 	for open := true; open; {
-		select {
-		case <-c.wake:
-		case <-t.ctx.Done():
-			open = false
-		}
+		open = clock.Wait(t.ctx, c.wake) == nil
 		runtime.Gosched() // Clients that are ready to run join in.
 		c.mu.Lock()
 		now, c.next = c.next, now

@@ -43,13 +43,9 @@ type Report struct {
 
 // Report returns the load over the last second.
 func (s *Stage) Report() Report {
-	var names []string
-	for _, sh := range s.backend.Topology().Shards {
-		names = append(names, sh.Name())
-	}
 	now, t := time.Now(), &s.totals
 	return Report{
-		Summary:   s.heat.Summary(now, names...),
+		Summary:   s.heat.Summary(now, s.backend.Topology().Names()...),
 		WouldSave: s.shadow.Summary(now),
 		Totals: Totals{
 			Cached: t.saved[cached].Load(), Coalesced: t.saved[coalesced].Load(), Combined: t.saved[combined].Load(),

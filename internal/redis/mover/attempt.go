@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/async"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
@@ -38,11 +39,13 @@ type attempt struct {
 func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) (err error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	a := &attempt{Mover: m, move: move, change: now.Change(), ejected: map[string][]string{}}
-	listening, stopListening := context.WithCancel(ctx)
-	var listener sync.WaitGroup
+	stopListening := async.Beside(ctx, func(listening context.Context) {
+		if why := m.interruption(listening, move.ID); why != nil {
+			stop(why)
+		}
+	})
 	defer func() {
 		stopListening()
-		listener.Wait()
 		if err == nil { // It has switched.
 			m.beginVigil(a.sources, func() { stop(nil) })
 			return
@@ -51,11 +54,6 @@ func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) 
 		stop(nil)
 		_ = a.writing.Wait() // Only an attempt that has failed leaves any.
 	}()
-	listener.Go(func() {
-		if why := m.interruption(listening, move.ID); why != nil {
-			stop(why)
-		}
-	})
 
 	if err := a.prepare(ctx); err != nil {
 		return err
@@ -82,7 +80,7 @@ func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) 
 
 // interruption waits for a reason to give an attempt up.
 func (m *Mover) interruption(ctx context.Context, id string) error {
-	for changed := m.store.ledger.Watch(ctx); ; {
+	for changed := m.store.ledger.Watch(ctx); ctx.Err() == nil; {
 		record, _ := m.store.ledger.Get(only)
 		if record.Value.Runner != m.opts.ID {
 			return errDeposed
@@ -90,12 +88,9 @@ func (m *Mover) interruption(ctx context.Context, id string) error {
 		if move := record.Value.find(id); move != nil && move.Aborting {
 			return errAborted
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil
-		}
+		_ = clock.Wait(ctx, changed)
 	}
+	return nil
 }
 
 // prepare begins a term, which ends any hold and shuts out any earlier mover.

@@ -51,7 +51,7 @@ func (m *Mover) followSignposts(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	var followed []*backend.Shard
-	for {
+	for ctx.Err() == nil {
 		t := m.backend.Topology()
 		for _, sh := range t.Shards {
 			if !slices.Contains(followed, sh) {
@@ -59,11 +59,7 @@ func (m *Mover) followSignposts(ctx context.Context) {
 			}
 		}
 		followed = t.Shards
-		select {
-		case <-t.Replaced:
-		case <-ctx.Done():
-			return
-		}
+		_ = clock.Wait(ctx, t.Replaced)
 	}
 }
 

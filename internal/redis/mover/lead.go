@@ -1,14 +1,15 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"maps"
+	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/control/fleet"
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -69,18 +70,9 @@ func (m *Mover) work(ctx context.Context) {
 		return
 	}
 	ctx, stop := context.WithCancel(ctx)
-	var beating sync.WaitGroup
-	defer beating.Wait()
-	defer stop()
+	defer stop() // It closes the steps' links.
+	defer async.Beside(ctx, m.beat)()
 	defer m.endVigil()
-	beating.Go(func() {
-		for m.opts.State.Shared() && clock.Sleep(ctx, beatEvery) == nil {
-			if record, _ := m.store.ledger.Get(only); record.Value.Runner == m.opts.ID {
-				beat := m.store.beats.Put(only, m.report()).WithTTL(fleet.LeaseLife)
-				_ = m.opts.State.Commit(ctx, beat) // The next may pass.
-			}
-		}
-	})
 	for backoff := beatEvery / 4; ctx.Err() == nil; {
 		now, err := m.snapshot()
 		if err != nil || now.ledger.Runner != m.opts.ID || !m.hasWork(&now.ledger, now.state) {
@@ -94,6 +86,16 @@ func (m *Mover) work(ctx context.Context) {
 		m.note("trying again: " + err.Error())
 		_ = clock.Sleep(ctx, backoff)
 		backoff = min(2*backoff, maxBackoff)
+	}
+}
+
+// beat tells the other nodes how far the runner is, and so that it lives.
+func (m *Mover) beat(ctx context.Context) {
+	for m.opts.State.Shared() && clock.Sleep(ctx, beatEvery) == nil {
+		if record, _ := m.store.ledger.Get(only); record.Value.Runner == m.opts.ID {
+			beat := m.store.beats.Put(only, m.report()).WithTTL(fleet.LeaseLife)
+			_ = m.opts.State.Commit(ctx, beat) // The next may pass.
+		}
 	}
 }
 
@@ -180,17 +182,13 @@ func (m *Mover) undo(ctx context.Context, id string, why error) error {
 
 // raise puts a placement in the shards' signposts.
 func raise(ctx context.Context, conns map[string]*conn, s *placement.State) error {
-	var all errgroup.Group
-	for _, c := range conns {
-		all.Go(func() error {
-			err := c.bounded(ctx, func(ctx context.Context) error { return c.shard.RaiseSignpost(ctx, s) })
-			if refusal, ok := errors.AsType[*backend.RefusalError](err); ok {
-				return c.verdict("to keep the signpost", refusal.Reply)
-			}
-			return err
-		})
-	}
-	return all.Wait()
+	return cmp.Or(async.Map(slices.Collect(maps.Values(conns)), func(c *conn) error {
+		err := c.bounded(ctx, func(ctx context.Context) error { return c.shard.RaiseSignpost(ctx, s) })
+		if refusal, ok := errors.AsType[*backend.RefusalError](err); ok {
+			return c.verdict("to keep the signpost", refusal.Reply)
+		}
+		return err
+	})...)
 }
 
 func (m *Mover) update(edit func(*progress)) {

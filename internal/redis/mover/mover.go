@@ -14,6 +14,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -26,6 +27,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/shardset"
@@ -85,12 +87,9 @@ func New(ctx context.Context, opts Options) *Mover {
 
 // Run follows moves and runs them until ctx ends, which must be after the proxy has drained.
 func (m *Mover) Run(ctx context.Context) {
-	var loops sync.WaitGroup
-	loops.Go(func() { m.followSignposts(ctx) })
-	loops.Go(func() { m.followState(ctx) })
-	loops.Go(func() { m.lead(ctx) })
-	loops.Wait()
-	m.resign(ctx)
+	defer m.resign(ctx)
+	defer async.Beside(ctx, m.followSignposts, m.followState)()
+	m.lead(ctx)
 }
 
 // maxQueued bounds the moves that have not ended.
@@ -217,10 +216,7 @@ func (m *Mover) Get(id string) (apiv1.Move, error) {
 	if i := slices.IndexFunc(list.Moves, func(move apiv1.Move) bool { return move.ID == id }); i >= 0 {
 		return list.Moves[i], nil
 	}
-	if err == nil {
-		err = errNoMove(id)
-	}
-	return apiv1.Move{}, err
+	return apiv1.Move{}, cmp.Or(err, errNoMove(id))
 }
 
 // List returns the moves, the newest first, and the tenants that they have placed.

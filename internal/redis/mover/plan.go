@@ -13,10 +13,7 @@ const maxPlaced = 1000
 
 // plan returns the change that a request asks for, or refuses it. It does no I/O.
 func (m *Mover) plan(from *placement.Layout, req apiv1.MoveRequest) (placement.Change, error) {
-	var shards []string
-	for _, sh := range m.backend.Topology().Shards {
-		shards = append(shards, sh.Name())
-	}
+	shards := m.backend.Topology().Names()
 	if len(shards) == 1 && from.Ring == nil {
 		return placement.Change{}, refusef("there is only one shard; add another under redis.shards or " +
 			"redis.dedicated, and send each node SIGHUP")

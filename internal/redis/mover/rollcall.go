@@ -167,9 +167,7 @@ func (a *attempt) cutOff(ctx context.Context, c *conn, nodes []string, links map
 		"shard", c.name, "nodes", len(nodes), "connections", kills.Len())
 	replies, err := c.run(kills)
 	for _, reply := range replies {
-		if err == nil {
-			err = c.verdict("CLIENT KILL", reply)
-		}
+		err = cmp.Or(err, c.verdict("CLIENT KILL", reply))
 	}
 	return err
 }

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/socket"
@@ -101,11 +102,7 @@ func (s *Server) Serve(ln net.Listener) error {
 	defer clients.Wait()
 	defer clients.Close()
 	defer context.AfterFunc(s.draining, func() { _ = clients.Close() })()
-	var lookout sync.WaitGroup
-	defer lookout.Wait()
-	serving, stop := context.WithCancel(s.draining)
-	defer stop()
-	lookout.Go(func() { s.lookOut(serving) })
+	defer async.Beside(s.draining, s.lookOut)()
 	for {
 		sock, err := clients.Accept()
 		switch {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -25,17 +25,12 @@ type answer struct {
 func ask(ctx context.Context, b *backend.Backend, worth func(*backend.Shard) bool) []answer {
 	ctx, cancel := context.WithTimeout(ctx, b.Timeout())
 	defer cancel()
-	shards := b.Topology().Shards
-	answers := make([]answer, len(shards))
-	var asking sync.WaitGroup
-	for i, sh := range shards {
-		answers[i] = answer{shard: sh, silent: true}
-		if worth(sh) {
-			asking.Go(func() { answers[i] = askOne(ctx, sh) })
+	return async.Map(b.Topology().Shards, func(sh *backend.Shard) answer {
+		if !worth(sh) {
+			return answer{shard: sh, silent: true}
 		}
-	}
-	asking.Wait()
-	return answers
+		return askOne(ctx, sh)
+	})
 }
 
 func askOne(ctx context.Context, sh *backend.Shard) answer {

@@ -1,10 +1,11 @@
 package shardset
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"sync"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/internal/redis/placement"
@@ -39,22 +40,16 @@ func (s *Set) Strays(ctx context.Context) [][]Stray {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
 	defer cancel()
-	confirmed := make([][]Stray, len(t.Shards))
-	var looking sync.WaitGroup
-	for i, sh := range t.Shards {
-		at := s.searches[sh.Name()]
-		if at == nil {
-			at = &search{cursor: "0"}
-			s.searches[sh.Name()] = at
-		}
-		looking.Go(func() {
-			s.confirm(ctx, sh, at)
-			confirmed[i] = slices.Clone(at.found)
-			s.advance(ctx, sh, at)
-		})
+	for _, sh := range t.Shards {
+		s.searches[sh.Name()] = cmp.Or(s.searches[sh.Name()], &search{cursor: "0"})
 	}
-	looking.Wait()
-	return confirmed
+	return async.Map(t.Shards, func(sh *backend.Shard) []Stray {
+		at := s.searches[sh.Name()]
+		s.confirm(ctx, sh, at)
+		confirmed := slices.Clone(at.found)
+		s.advance(ctx, sh, at)
+		return confirmed
+	})
 }
 
 // isStray leaves out the copies that a move is making or deleting.
