@@ -44,7 +44,7 @@ func (p *Policy) advise(in *apiv1.Incident, c *course) {
 		return
 	}
 	c.advisedAt = p.sample.At
-	if in.Suggestion != nil && sameRule(requestOf(*in.Suggestion), remedy.Request) && in.Suggests() {
+	if suggested(*in, remedy.Request.Kind, remedy.Request.Target) && in.Suggests() {
 		return
 	}
 	if remedy.Request.Kind == apiv1.KindCancel && p.Mode == apiv1.AutopilotAct && !p.Cancel {
@@ -62,8 +62,6 @@ func (p *Policy) advise(in *apiv1.Incident, c *course) {
 func tooWide(rule *apiv1.JobRule, c apiv1.Culprit) bool {
 	return rule != nil && rule.Action != "fair" && rule.Tenant == "" && c.Tenant != ""
 }
-
-func sameRule(a, b apiv1.InterventionRequest) bool { return a.Kind == b.Kind && a.Target == b.Target }
 
 func (p *Policy) inForce(req apiv1.InterventionRequest) bool {
 	return slices.ContainsFunc(p.ledger.Active(), func(iv apiv1.Intervention) bool {

@@ -155,14 +155,14 @@ func (p *Policy) contain(in apiv1.Incident, c *course) Decision {
 
 // search names the culprit, or a further one, and suggests the next step against it.
 func (p *Policy) search(in *apiv1.Incident, c *course) {
-	f, found := p.bestFinding(*in)
-	if !found || f.culprit != c.candidate {
+	f := p.bestFinding(*in)
+	if !f.found() || f.culprit != c.candidate {
 		c.candidate, c.candidateFor = f.culprit, 1
 	} else if !p.inside(in.Subject).repeats() {
 		c.candidateFor++
 	}
 	switch {
-	case found && p.succeeds(*in, f.culprit, c):
+	case f.found() && p.succeeds(*in, f.culprit, c):
 		in.Culprit, in.Suggestion, in.Evidence = &f.culprit, nil, f.evidence
 		c.clear, c.holders, c.peak = 0, 0, 0
 		note(in, p.sample.At, apiv1.StepNamed, named(f.culprit))
@@ -196,7 +196,7 @@ func (p *Policy) succeeds(in apiv1.Incident, next apiv1.Culprit, c *course) bool
 }
 
 // bestFinding puts what the sessions show above any coincidence in time.
-func (p *Policy) bestFinding(in apiv1.Incident) (f finding, found bool) {
+func (p *Policy) bestFinding(in apiv1.Incident) (f finding) {
 	v := p.inside(in.Subject)
 	if o := v.finding; o != nil && (len(v.harms) > 0 || in.Kind == apiv1.IncidentStore) {
 		seen := *o
@@ -207,44 +207,31 @@ func (p *Policy) bestFinding(in apiv1.Incident) (f finding, found bool) {
 		if len(in.Cleared) > 0 && seen.Class != "" && seen.Query != "" {
 			seen.Strong, seen.doubt = false, "One guess at the jobs behind this query has been wrong already."
 		}
-		f, found = finding{culprit: seen.Culprit, evidence: append(v.evidence(&seen), v.harms...)}, true
+		f = finding{culprit: seen.Culprit, evidence: append(v.evidence(&seen), v.harms...)}
 	}
 	sig, over := find(p.sample.Signals, func(sig Signal) bool { return sig.Over() && covers(in, sig) })
-	if in.Kind != apiv1.IncidentStore || !over || found && !sig.Lag {
-		return f, found
+	if in.Kind != apiv1.IncidentStore || !over || f.found() && !sig.Lag {
+		return f
 	}
-	if p.sample.At.Sub(searchBegan(in)) >= time.Minute {
-		return finding{}, false
+	searchBegan := cmp.Or(lastStep(in, apiv1.StepNoHelp), in.OpenedAt)
+	if p.sample.At.Sub(searchBegan) >= time.Minute {
+		return finding{}
 	}
 	// Lag comes of writes, which need not be the heaviest load.
 	innocent := func(s subject) bool {
 		now, _ := v.sum(party{class: apiv1.ExactClass(s.class), tenant: s.tenant}.has)
 		return cleared(in, s) || v.known && v.tagged() && now[useLoad] == 0
 	}
-	timely, ok := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, innocent)
-	if ok || !found {
-		return timely, ok
+	timely := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, innocent)
+	if timely.found() || !f.found() {
+		return timely
 	}
 	f.doubt("It may be waiting for the lag, and not causing it.")
-	return f, true
+	return f
 }
 
 func cleared(in apiv1.Incident, s subject) bool {
 	return slices.ContainsFunc(in.Cleared, func(c apiv1.Culprit) bool { return !s.apart(subject{c.Class, c.Tenant}) })
-}
-
-// searchBegan returns when the incident opened, or last dropped a culprit.
-func searchBegan(in apiv1.Incident) time.Time {
-	return cmp.Or(lastStep(in, apiv1.StepNoHelp), in.OpenedAt)
-}
-
-func lastStep(in apiv1.Incident, what string) (at time.Time) {
-	for _, step := range in.Timeline {
-		if step.What == what {
-			at = step.At
-		}
-	}
-	return at
 }
 
 // endIfOver ends an incident, or returns the interventions to undo before it can end.

@@ -20,16 +20,16 @@ const (
 	heartbeatDelay = 15 * time.Second
 )
 
-// A finding names a culprit, and says why.
+// A finding names a culprit, and says why. One that names nobody may say why not.
 type finding struct {
 	culprit  apiv1.Culprit
 	evidence []string
 	remedy   *Remedy
 }
 
-func noCulprit(why string) (f finding, found bool) {
-	return finding{evidence: []string{"No culprit: " + why}}, false
-}
+func (f finding) found() bool { return f.culprit != apiv1.Culprit{} }
+
+func noCulprit(why string) finding { return finding{evidence: []string{"No culprit: " + why}} }
 
 func (k Key) blame(evidence ...string) finding {
 	return finding{culprit: apiv1.Culprit{Key: k.Name, Text: "key " + k.Name}, evidence: evidence}
@@ -80,7 +80,7 @@ type inquiry struct {
 
 // blameJobs returns what the history says about a signal that left its usual level at onset.
 // It passes over any who are known to be innocent.
-func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs, innocent func(subject) bool) (finding, bool) {
+func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs, innocent func(subject) bool) finding {
 	elsewhere := map[string]bool{}
 	for _, j := range now {
 		if j.Store != "" && j.Store != sig.Store {
@@ -99,27 +99,18 @@ func (h history) blameJobs(sig Signal, onset time.Time, now []Jobs, innocent fun
 		return s == subject{} || innocent != nil && innocent(s)
 	})
 
-	var found []finding
-	for _, look := range []func() (finding, bool){
-		func() (finding, bool) { return q.bySurge(started) },
-		q.byWorkers,
-		func() (finding, bool) { return q.bySurge(enqueued) },
-	} {
-		if f, ok := look(); ok && f.culprit.Strong {
-			return f, true
-		} else if ok {
-			found = append(found, f)
-		}
+	findings := []finding{q.bySurge(started), q.byWorkers(), q.bySurge(enqueued)}
+	if f, ok := find(findings, func(f finding) bool { return f.culprit.Strong }); ok {
+		return f
 	}
-	if len(found) == 0 {
-		return noCulprit("no class or tenant rose against its own usual load, " +
-			"and against the others, as the signal did.")
+	if f, ok := find(findings, finding.found); ok {
+		return f
 	}
-	return found[0], true
+	return noCulprit("no class or tenant rose against its own usual load, and against the others, as the signal did.")
 }
 
 // bySurge finds jobs that became many.
-func (q inquiry) bySurge(m measure) (finding, bool) {
+func (q inquiry) bySurge(m measure) finding {
 	var suspects []surge
 	for _, s := range q.subjects {
 		baseline := q.past.baseline(s)
@@ -134,7 +125,7 @@ func (q inquiry) bySurge(m measure) (finding, bool) {
 	}
 	u, ok := narrowest(suspects)
 	if !ok {
-		return finding{}, false
+		return finding{}
 	}
 	f, baseline := blame(u.subject), q.past.baseline(u.subject)
 	unit := "Jobs started"
@@ -152,7 +143,7 @@ func (q inquiry) bySurge(m measure) (finding, bool) {
 	// Back to its usual rate or, if it has next to none, to a trickle.
 	starts := own(u.subject, started)
 	f.remedy = limitOn(f.culprit, round(max(baseline.mean(starts), min(1, u.frames.mean(starts)/20))), 0)
-	return f, true
+	return f
 }
 
 // timely reports whether a surge began when a cause would have. One that fills recent
@@ -179,10 +170,10 @@ func (s subject) narrow() bool { return s.class != "" && s.tenant != "" }
 
 // byWorkers finds jobs that are as few as ever but became slow, as with a bad query. A
 // store that is slow for all gives each class its usual share of the workers.
-func (q inquiry) byWorkers() (finding, bool) {
+func (q inquiry) byWorkers() finding {
 	now := q.recent.last()
 	if now.at.After(q.onset.Add(heartbeatDelay)) {
-		return finding{}, false
+		return finding{}
 	}
 	busy, starts := now.loads[subject{}][running], own(subject{}, started)
 	var suspects []surge
@@ -198,7 +189,7 @@ func (q inquiry) byWorkers() (finding, bool) {
 	}
 	u, ok := narrowest(suspects)
 	if !ok {
-		return finding{}, false
+		return finding{}
 	}
 	f, baseline := blame(u.subject), q.past.baseline(u.subject)
 	allStarts := baseline.mean(starts)
@@ -216,7 +207,7 @@ func (q inquiry) byWorkers() (finding, bool) {
 		f.doubt("No jobs were seen to start, so their usual shares are unknown.")
 	}
 	f.remedy = limitOn(f.culprit, 0, max(1, int(math.Ceil(u.usual))))
-	return f, true
+	return f
 }
 
 // blame starts a strong finding against some jobs.

@@ -36,12 +36,12 @@ func (p *Policy) open(t trouble, summary string, signal apiv1.IncidentSignal) ap
 }
 
 // name records a finding, unless it adds nothing to what is known.
-func (p *Policy) name(in *apiv1.Incident, f finding, found bool) {
+func (p *Policy) name(in *apiv1.Incident, f finding) {
 	if in.Culprit != nil && !f.culprit.Strong {
 		return
 	}
 	in.Evidence = f.evidence
-	if !found {
+	if !f.found() {
 		return
 	}
 	in.Culprit, in.Suggestion = &f.culprit, nil
@@ -70,8 +70,8 @@ func (p *Policy) floods(known []Decision) (opened []apiv1.Incident) {
 		}
 		if f, ok := p.tenants.findFlood(tenant, p.MinRate); ok {
 			in := p.open(t, f.summary, f.signal)
-			in.StartedAt = f.began
-			p.name(&in, f.finding, true)
+			in.StartedAt = f.surge.began()
+			p.name(&in, f.finding)
 			opened = append(opened, in)
 		}
 	}
@@ -105,7 +105,7 @@ func (p *Policy) hotKeys(known []Decision) (opened []apiv1.Incident) {
 			f.evidence = append(f.evidence, "At the proxy: "+strings.Join(k.Actions, ", ")+".")
 		}
 		in := p.open(t, summary, signal)
-		p.name(&in, f, true)
+		p.name(&in, f)
 		p.followHotKey(&in)
 		opened = append(opened, in)
 	}
@@ -123,8 +123,7 @@ func (p *Policy) alarms(known []Decision) (opened []apiv1.Incident) {
 			continue
 		}
 		in := p.open(t, a.Summary, a.Signal)
-		f := finding{culprit: a.Culprit, evidence: append([]string{}, a.Evidence...), remedy: a.Remedy}
-		p.name(&in, f, a.Culprit != apiv1.Culprit{})
+		p.name(&in, finding{culprit: a.Culprit, evidence: append([]string{}, a.Evidence...), remedy: a.Remedy})
 		opened = append(opened, in)
 	}
 	return opened

@@ -26,24 +26,28 @@ const minCost = 0.25
 // A flood is a tenant's surge that has taken over a shard.
 type flood struct {
 	finding
-	began   time.Time
+	surge   surge
 	summary string
 	signal  apiv1.IncidentSignal
 }
 
 // newFlood begins a strong finding against a tenant, whose remedy is a cap.
 func newFlood(t Tenant, u surge, limit float64, unit string) flood {
-	f := flood{finding: t.blame(u.evidence(unit, "Everyone else")...), began: u.began()}
+	f := flood{finding: t.blame(u.evidence(unit, "Everyone else")...), surge: u}
 	f.culprit.Strong, f.remedy = true, capOn(f.culprit, limit)
 	return f
 }
 
 // findFlood judges one tenant of the latest sample, by its requests and then by their cost.
 func (h history) findFlood(t Tenant, minRate float64) (flood, bool) {
-	if f, found := h.findRequestFlood(t, minRate); found {
-		return f, true
+	f, found := h.findRequestFlood(t, minRate)
+	if !found {
+		f, found = h.findCostlyFlood(t)
 	}
-	return h.findCostlyFlood(t)
+	if found && f.surge.othersUsual == 0 {
+		f.doubt("It has no neighbours to protect.")
+	}
+	return f, found
 }
 
 // lastingSurge finds a rise that has gone on for long enough to be a flood, and what it is measured against.
@@ -109,9 +113,6 @@ func (h history) findRequestFlood(t Tenant, minRate float64) (flood, bool) {
 	} else if asBefore(shardRequests) && asBefore(shardBytes) {
 		f.doubt("The shard has done about as much before, without harm.")
 	}
-	if u.othersUsual == 0 {
-		f.doubt("It has no neighbours to protect.")
-	}
 	return f, true
 }
 
@@ -143,9 +144,6 @@ func (h history) findCostlyFlood(t Tenant) (flood, bool) {
 	}
 	if limit < baseline.mean(own(s, requests)) {
 		f.doubt("A cap would refuse its usual requests too. Blocking the costly command may be better.")
-	}
-	if u.othersUsual == 0 {
-		f.doubt("It has no neighbours to protect.")
 	}
 	return f, true
 }

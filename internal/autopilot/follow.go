@@ -102,14 +102,14 @@ func (p *Policy) followHotKey(in *apiv1.Incident) {
 func (p *Policy) lookAgain(in *apiv1.Incident) {
 	sig, over := find(p.sample.Signals, func(sig Signal) bool { return sig.Over() && covers(*in, sig) })
 	if over && p.sample.At.Sub(in.OpenedAt) < time.Minute {
-		if f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, nil); found {
-			p.name(in, f, true)
+		if f := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, nil); f.found() {
+			p.name(in, f)
 		}
 	}
 	t, ok := find(p.sample.Tenants, func(t Tenant) bool { return t.Name == in.Subject })
 	if ok && in.Kind == apiv1.IncidentFlood {
 		if f, found := p.tenants.findFlood(t, p.MinRate); found {
-			p.name(in, f.finding, true)
+			p.name(in, f.finding)
 		}
 	}
 }

@@ -85,12 +85,8 @@ func newFrame(at time.Time, loads map[subject]load) frame {
 	if len(loads) <= maxListed {
 		return f
 	}
-	sizes := make([]float64, 0, len(loads))
-	for _, l := range loads {
-		sizes = append(sizes, l.size())
-	}
-	slices.Sort(sizes)
-	tooSmall := sizes[len(sizes)-1-maxListed]
+	largest := slices.SortedFunc(maps.Values(loads), func(a, b load) int { return cmp.Compare(b.size(), a.size()) })
+	tooSmall := largest[maxListed].size()
 	f.loads = make(map[subject]load, maxListed)
 	for s, l := range loads {
 		if l.size() > tooSmall {

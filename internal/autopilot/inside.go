@@ -325,12 +325,6 @@ func (v *inside) holder(p party) (root sqlwatch.Session, ok bool) {
 	return root, root.Blocks > 0
 }
 
-// heaviest returns the row with most of a party's load.
-func (v *inside) heaviest(p party) sqlwatch.Row {
-	row, _ := find(v.second.Rows, func(r sqlwatch.Row) bool { return p.has(v.keyOf(r.Who)) })
-	return row
-}
-
 func (p party) compare(q party) int {
 	return cmp.Or(cmp.Compare(p.class, q.class), cmp.Compare(p.tenant, q.tenant),
 		cmp.Compare(p.app, q.app), cmp.Compare(p.query, q.query))

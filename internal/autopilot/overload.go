@@ -279,8 +279,9 @@ func (v *inside) evidence(o *overload) (lines []string) {
 	if root, holds := v.holder(p); holds {
 		lines = append(lines, holding(root))
 	}
-	if row := v.heaviest(p); row.Query != "" {
-		lines = append(lines, fmt.Sprintf("Its heaviest query is %s: %.300s", row.QueryID, row.Query))
+	heaviest, _ := find(v.second.Rows, func(r sqlwatch.Row) bool { return p.has(v.keyOf(r.Who)) })
+	if heaviest.Query != "" {
+		lines = append(lines, fmt.Sprintf("Its heaviest query is %s: %.300s", heaviest.QueryID, heaviest.Query))
 	}
 	if o.Query != "" && o.Class != "" {
 		now, _ := v.sum(accusedOf(o.Culprit).behind.has)

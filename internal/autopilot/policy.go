@@ -89,16 +89,15 @@ func (p *Policy) Step(s Sample, open []apiv1.Incident) []Decision {
 	p.lookInside(open)
 	p.govern(open)
 	var decisions []Decision
-	courses := make(map[string]*course, len(open))
+	before := p.courses
+	p.courses = make(map[string]*course, len(open))
 	for _, in := range open {
-		courses[in.ID] = cmp.Or(p.courses[in.ID], &course{})
-	}
-	p.courses = courses
-	for _, in := range open {
+		c := cmp.Or(before[in.ID], &course{})
+		p.courses[in.ID] = c
 		if p.searches(in) {
-			decisions = append(decisions, p.contain(clone(in), courses[in.ID]))
+			decisions = append(decisions, p.contain(clone(in), c))
 		} else {
-			decisions = append(decisions, Decision{Incident: p.follow(clone(in), courses[in.ID])})
+			decisions = append(decisions, Decision{Incident: p.follow(clone(in), c)})
 		}
 	}
 
@@ -215,6 +214,14 @@ func note(in *apiv1.Incident, at time.Time, what, text string) {
 	}
 }
 
-func noted(in apiv1.Incident, what string) bool {
-	return slices.ContainsFunc(in.Timeline, func(s apiv1.Step) bool { return s.What == what })
+// lastStep returns when an incident last had a kind of step, or zero.
+func lastStep(in apiv1.Incident, what string) (at time.Time) {
+	for _, step := range in.Timeline {
+		if step.What == what {
+			at = step.At
+		}
+	}
+	return at
 }
+
+func noted(in apiv1.Incident, what string) bool { return !lastStep(in, what).IsZero() }

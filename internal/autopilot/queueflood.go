@@ -14,13 +14,6 @@ import (
 	"github.com/heatsink/heatsink/jobs"
 )
 
-type (
-	// A Queue is a list of jobs that workers take in order.
-	Queue = jobengine.QueueState
-	// Queued is the jobs of one class and tenant in a Queue.
-	Queued = jobengine.Waiting
-)
-
 const (
 	// Others suffer once one of their jobs has waited for waitedLong, and will have for floodWait by its turn.
 	waitedLong = 2 * time.Second
@@ -48,7 +41,7 @@ type QueueFloods struct {
 }
 
 // Judge takes the next second's queues.
-func (f *QueueFloods) Judge(queues []Queue) (alarms []Alarm) {
+func (f *QueueFloods) Judge(queues []jobengine.QueueState) (alarms []Alarm) {
 	blamed := map[string]subject{}
 	for _, q := range queues {
 		before, goesOn := f.blamed[q.Name]
@@ -70,23 +63,23 @@ func (f *QueueFloods) Judge(queues []Queue) (alarms []Alarm) {
 // A suspect is whoever has the most jobs in a queue.
 type suspect struct {
 	subject
-	least     float64 // the share that would make it a culprit
-	own, rest Queued  // sums
-	next      float64 // the jobs of whoever has the second most
+	least     float64           // the share that would make it a culprit
+	own, rest jobengine.Waiting // sums
+	next      float64           // the jobs of whoever has the second most
 	// Of the others' jobs that a fair rule would let pass, these are the longest wait so far, and by its turn.
 	waited, wait time.Duration
 }
 
 // laneOf is who takes turns under a fair rule.
-func laneOf(k Queued) subject {
+func laneOf(k jobengine.Waiting) subject {
 	lane := jobengine.LaneOf(jobs.Job{Class: k.Class, Tenant: k.Tenant})
 	return subject{lane.Class, lane.Tenant}
 }
 
-func suspectIn(q Queue, byClass bool) suspect {
+func suspectIn(q jobengine.QueueState, byClass bool) suspect {
 	s, of := suspect{least: floodShare}, laneOf
 	if byClass {
-		s.least, of = classShare, func(k Queued) subject { return subject{class: k.Class} }
+		s.least, of = classShare, func(k jobengine.Waiting) subject { return subject{class: k.Class} }
 	}
 	counts := map[subject]float64{}
 	for _, k := range q.Kinds {

@@ -6,21 +6,22 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
+	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
 // evenly is a kind of job that is spread over its queue.
-func evenly(class, tenant string, count, usual float64) Queued {
-	return Queued{Class: class, Tenant: tenant, Count: count, Older: count / 2, Usual: usual, Waited: 30 * time.Second}
+func evenly(class, tenant string, count, usual float64) jobengine.Waiting {
+	return jobengine.Waiting{Class: class, Tenant: tenant, Count: count, Older: count / 2, Usual: usual, Waited: 30 * time.Second}
 }
 
 func TestWhoIsBlamedForALongQueue(t *testing.T) {
-	block := func(class, tenant string, count float64) Queued {
-		return Queued{Class: class, Tenant: tenant, Count: count, Older: count / 2, Waited: 5 * time.Second}
+	block := func(class, tenant string, count float64) jobengine.Waiting {
+		return jobengine.Waiting{Class: class, Tenant: tenant, Count: count, Older: count / 2, Waited: 5 * time.Second}
 	}
-	behind := func(class, tenant string, ahead float64) Queued {
-		return Queued{Class: class, Tenant: tenant, Count: 5, Usual: 60, Waited: 3 * time.Second, Ahead: ahead}
+	behind := func(class, tenant string, ahead float64) jobengine.Waiting {
+		return jobengine.Waiting{Class: class, Tenant: tenant, Count: 5, Usual: 60, Waited: 3 * time.Second, Ahead: ahead}
 	}
-	var importers, everyone []Queued
+	var importers, everyone []jobengine.Waiting
 	for i := range 20 {
 		importers = append(importers, block("ImportJob", fmt.Sprint(i), 2500))
 		everyone = append(everyone, evenly("SyncJob", fmt.Sprint(i), 2500, 0), evenly("MailJob", fmt.Sprint(i), 20, 0))
@@ -29,28 +30,28 @@ func TestWhoIsBlamedForALongQueue(t *testing.T) {
 	biggest, arrived := flood, quiet
 	biggest.Usual, arrived.Waited = 19_000, time.Second
 	for name, c := range map[string]struct {
-		kinds []Queued
+		kinds []jobengine.Waiting
 		fair  bool
 		want  string
 	}{
-		"a tenant's flood":       {kinds: []Queued{flood, quiet}, want: "tenant acme"},
-		"the biggest tenant's":   {kinds: []Queued{biggest, quiet}, want: "tenant acme"},
-		"a class with no tenant": {kinds: []Queued{block("SyncJob", "", 50_000), quiet}, want: "class SyncJob"},
+		"a tenant's flood":       {kinds: []jobengine.Waiting{flood, quiet}, want: "tenant acme"},
+		"the biggest tenant's":   {kinds: []jobengine.Waiting{biggest, quiet}, want: "tenant acme"},
+		"a class with no tenant": {kinds: []jobengine.Waiting{block("SyncJob", "", 50_000), quiet}, want: "class SyncJob"},
 		"a class of many":        {kinds: append(importers, behind("MailJob", "b", 50_000)), want: "class ImportJob"},
 		"far above its usual": {
-			kinds: []Queued{evenly("SyncJob", "acme", 9000, 100), evenly("SyncJob", "b", 1000, 100)},
+			kinds: []jobengine.Waiting{evenly("SyncJob", "acme", 9000, 100), evenly("SyncJob", "b", 1000, 100)},
 			want:  "tenant acme",
 		},
-		"its only tenant":      {kinds: []Queued{flood, behind("MailJob", "acme", 50_000)}},
+		"its only tenant":      {kinds: []jobengine.Waiting{flood, behind("MailJob", "acme", 50_000)}},
 		"long for everyone":    {kinds: everyone},
-		"the usual mix":        {kinds: []Queued{evenly("SyncJob", "a", 9300, 930), evenly("SyncJob", "b", 700, 70)}},
-		"soon over":            {kinds: []Queued{block("SyncJob", "acme", 300), behind("SyncJob", "b", 300)}},
-		"others have not yet":  {kinds: []Queued{flood, arrived}},
-		"a rule is in force":   {kinds: []Queued{flood, quiet}, fair: true},
+		"the usual mix":        {kinds: []jobengine.Waiting{evenly("SyncJob", "a", 9300, 930), evenly("SyncJob", "b", 700, 70)}},
+		"soon over":            {kinds: []jobengine.Waiting{block("SyncJob", "acme", 300), behind("SyncJob", "b", 300)}},
+		"others have not yet":  {kinds: []jobengine.Waiting{flood, arrived}},
+		"a rule is in force":   {kinds: []jobengine.Waiting{flood, quiet}, fair: true},
 		"nothing of its kinds": {},
 	} {
 		var got string
-		for _, a := range new(QueueFloods).Judge([]Queue{{Name: "low", Fair: c.fair, Drain: 100, Kinds: c.kinds}}) {
+		for _, a := range new(QueueFloods).Judge([]jobengine.QueueState{{Name: "low", Fair: c.fair, Drain: 100, Kinds: c.kinds}}) {
 			got += a.Culprit.Text
 			if r := a.Remedy.Request; r.Kind != "fair" || r.Target != "queue=low" {
 				t.Errorf("%s: the remedy is %+v", name, r)
@@ -63,9 +64,9 @@ func TestWhoIsBlamedForALongQueue(t *testing.T) {
 }
 
 func TestAQueueIsNotMadeFairUnaskedBehindTheAppsBack(t *testing.T) {
-	kinds := []Queued{evenly("SyncJob", "acme", 50_000, 0), evenly("SyncJob", "b", 10, 0)}
+	kinds := []jobengine.Waiting{evenly("SyncJob", "acme", 50_000, 0), evenly("SyncJob", "b", 10, 0)}
 	for _, direct := range []bool{false, true} {
-		alarms := (&QueueFloods{Direct: direct}).Judge([]Queue{{Name: "q", Kinds: kinds}})
+		alarms := (&QueueFloods{Direct: direct}).Judge([]jobengine.QueueState{{Name: "q", Kinds: kinds}})
 		if len(alarms) != 1 || alarms[0].Culprit.Strong == direct {
 			t.Errorf("direct: %t, and the alarms are %+v", direct, alarms)
 		}
@@ -73,8 +74,8 @@ func TestAQueueIsNotMadeFairUnaskedBehindTheAppsBack(t *testing.T) {
 }
 
 func TestAutopilotMayMakeAQueueFairAgainstOneTenant(t *testing.T) {
-	kinds := []Queued{evenly("SyncJob", "acme", 50_000, 0), evenly("SyncJob", "b", 10, 0)}
-	a := new(QueueFloods).Judge([]Queue{{Name: "q", Kinds: kinds}})[0]
+	kinds := []jobengine.Waiting{evenly("SyncJob", "acme", 50_000, 0), evenly("SyncJob", "b", 10, 0)}
+	a := new(QueueFloods).Judge([]jobengine.QueueState{{Name: "q", Kinds: kinds}})[0]
 	in := apiv1.Incident{Kind: a.Kind, Culprit: &a.Culprit}
 	in.Suggestion = suggest("i1", finding{culprit: a.Culprit, remedy: a.Remedy}, time.Minute)
 	if why := newDesk(defaults()).policy.exemption(in); why != "" {
@@ -84,10 +85,10 @@ func TestAutopilotMayMakeAQueueFairAgainstOneTenant(t *testing.T) {
 
 func TestAQueueFloodLastsUntilOthersNoLongerWait(t *testing.T) {
 	var f QueueFloods
-	flood := Queued{Class: "SyncJob", Tenant: "acme", Count: 5000, Older: 2500, Waited: time.Minute}
-	others := Queued{Class: "SyncJob", Tenant: "b", Count: 10, Waited: time.Minute, Ahead: 5000}
+	flood := jobengine.Waiting{Class: "SyncJob", Tenant: "acme", Count: 5000, Older: 2500, Waited: time.Minute}
+	others := jobengine.Waiting{Class: "SyncJob", Tenant: "b", Count: 10, Waited: time.Minute, Ahead: 5000}
 	raised := func(fair bool) bool {
-		return len(f.Judge([]Queue{{Name: "q", Fair: fair, Drain: 100, Kinds: []Queued{flood, others}}})) == 1
+		return len(f.Judge([]jobengine.QueueState{{Name: "q", Fair: fair, Drain: 100, Kinds: []jobengine.Waiting{flood, others}}})) == 1
 	}
 	if !raised(false) {
 		t.Fatal("no alarm was raised")

@@ -79,9 +79,8 @@ func (p *Policy) openStore(sig Signal) apiv1.Incident {
 	p.gather(&in)
 	if p.searches(in) {
 		p.search(&in, p.courseOf(in))
-		return in
+	} else {
+		p.name(&in, p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, nil))
 	}
-	f, found := p.jobs.blameJobs(sig, in.StartedAt, p.sample.Jobs, nil)
-	p.name(&in, f, found)
 	return in
 }

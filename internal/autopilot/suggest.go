@@ -1,6 +1,7 @@
 package autopilot
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -33,10 +34,8 @@ func aimedAt(in apiv1.Incident, iv apiv1.Intervention) bool {
 	if c == nil {
 		return false
 	}
-	if in.Suggestion != nil {
-		if req := requestOf(*in.Suggestion); req.Kind == iv.Kind && req.Target == iv.Target {
-			return true
-		}
+	if suggested(in, iv.Kind, iv.Target) {
+		return true
 	}
 	onRedis := in.Kind == apiv1.IncidentFlood || in.Kind == apiv1.IncidentSkew
 	switch iv.Kind {
@@ -53,6 +52,11 @@ func aimedAt(in apiv1.Incident, iv apiv1.Intervention) bool {
 	named := rule.Class != "" || rule.Tenant != ""
 	blamed := jobs.Job{Class: c.Class, Tenant: c.Tenant, Queue: rule.Queue}
 	return err == nil && !onRedis && named && rule.Matches(blamed)
+}
+
+func suggested(in apiv1.Incident, kind, target string) bool {
+	req := requestOf(*cmp.Or(in.Suggestion, new(apiv1.Suggestion)))
+	return req.Kind == kind && req.Target == target
 }
 
 // suggest completes a remedy. It returns nil if no command could name the culprit.
