@@ -49,20 +49,9 @@ func openMySQL(u *url.URL) (*mysqlServer, error) {
 
 func (m *mysqlServer) close() { _ = m.db.Close() }
 
-// each runs a query, marked as ours, and calls row after scanning each row into the same places.
+// each marks a query as ours.
 func (m *mysqlServer) each(ctx context.Context, query string, into []any, row func()) error {
-	rows, err := m.db.QueryContext(ctx, probe.Mark+query)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(into...); err != nil {
-			return err
-		}
-		row()
-	}
-	return rows.Err()
+	return probe.Each(ctx, m.db, probe.Mark+query, into, row)
 }
 
 func mysqlError(err error) uint16 {

@@ -30,11 +30,8 @@ func (m *mysqlServer) findBlockers(ctx context.Context, sessions map[int64]*seen
 			return err
 		}
 	}
-	var (
-		name  string
-		count int64
-	)
-	err = m.each(ctx, "SHOW GLOBAL STATUS LIKE 'Com_lock_tables'", []any{&name, &count}, func() {})
+	var count int64
+	err = m.each(ctx, "SHOW GLOBAL STATUS LIKE 'Com_lock_tables'", []any{new(string), &count}, func() {})
 	inferTableHolders(sessions, count > 0)
 	return err
 }

@@ -87,14 +87,11 @@ func (p *postgres) sessions(ctx context.Context) (map[int64]*seen, error) {
 	if p.version < 13_00_00 {
 		leader = "0"
 	}
-	rows, err := p.conn.Query(ctx, `SELECT pid, `+leader+`, coalesce(backend_type, ''), coalesce(usename::text, ''),
+	rows, _ := p.conn.Query(ctx, `SELECT pid, `+leader+`, coalesce(backend_type, ''), coalesce(usename::text, ''),
 		coalesce(application_name, ''), coalesce(state, ''), coalesce(wait_event_type, ''), coalesce(wait_event, ''),
 		coalesce(query, ''), backend_xid IS NOT NULL, `+micros("backend_start")+`, `+micros("xact_start")+`, `+began+`,
 		(SELECT `+micros("clock_timestamp()")+`) FROM pg_stat_activity WHERE pid <> pg_backend_pid()`)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
+	defer rows.Close() // They have the query's error too.
 	sessions := map[int64]*seen{}
 	for rows.Next() {
 		var (
@@ -167,14 +164,11 @@ func (p *postgres) findBlockers(ctx context.Context, sessions map[int64]*seen) e
 	if !slices.ContainsFunc(slices.Collect(maps.Values(sessions)), func(s *seen) bool { return s.State == Waiting }) {
 		return nil
 	}
-	rows, err := p.conn.Query(ctx, `SELECT array_agg(pid), pg_blocking_pids(min(pid)) FROM pg_locks WHERE NOT granted
+	rows, _ := p.conn.Query(ctx, `SELECT array_agg(pid), pg_blocking_pids(min(pid)) FROM pg_locks WHERE NOT granted
 		GROUP BY locktype, database, relation, page, tuple, virtualxid, transactionid::text,
-			classid, objid, objsubid, mode`)
-	if err != nil {
-		return err
-	}
+			classid, objid, objsubid, mode`) // The rows have its error.
 	var queue, ahead []int64
-	_, err = pgx.ForEachRow(rows, []any{&queue, &ahead}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&queue, &ahead}, func() error {
 		slices.Sort(queue)
 		holders := slices.DeleteFunc(slices.Clone(ahead), func(id int64) bool {
 			_, queued := slices.BinarySearch(queue, id)

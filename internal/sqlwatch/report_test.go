@@ -110,7 +110,7 @@ func TestAFullServerWhoseCountDipsIsStillFull(t *testing.T) {
 	for i, c := range []struct{ used, want int }{{58, 58}, {20, 58}, {21, 58}, {19, 21}} {
 		now := start.Add(time.Duration(i) * 400 * time.Millisecond)
 		w.keep(Sample{Connections: Connections{Used: c.used}}, now, time.Second)
-		if got := Gather("main", now, w).Hosts[0].Connections.Used; got != c.want {
+		if got := Gather("main", "", now, w).Hosts[0].Connections.Used; got != c.want {
 			t.Errorf("sample %d: got %d, want %d", i, got, c.want)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -271,12 +270,11 @@ func (s *Server) connections() Connections {
 			counts[Who{Job: who.Job, Tenant: who.Tenant, App: who.App}]++
 		}
 	}
-	holders := slices.SortedFunc(maps.Keys(counts), func(a, b Who) int {
-		return cmp.Or(cmp.Compare(counts[b], counts[a]), a.compare(b))
-	})
-	for _, who := range holders[:min(len(holders), maxHolders)] {
-		c.Holders = append(c.Holders, Holder{who, counts[who]})
+	for who, count := range counts {
+		c.Holders = append(c.Holders, Holder{who, count})
 	}
+	slices.SortFunc(c.Holders, func(a, b Holder) int { return cmp.Or(cmp.Compare(b.Count, a.Count), a.compare(b.Who)) })
+	c.Holders = c.Holders[:min(len(c.Holders), maxHolders)]
 	return c
 }
 

@@ -108,15 +108,12 @@ func (w *Watcher) addTo(sum tally, now time.Time) Sample {
 	return last
 }
 
-// Gather returns the second that ends now, of a store's hosts. The primary may be nil.
-func Gather(store string, now time.Time, primary *Watcher, replicas ...*Watcher) Second {
+// Gather returns the second that ends now, of a store's hosts. Primary is the address of one of them, or empty.
+func Gather(store, primary string, now time.Time, watchers ...*Watcher) Second {
 	second, sum := Second{Store: store, At: now}, tally{}
-	for _, w := range slices.Concat([]*Watcher{primary}, replicas) {
-		if w == nil {
-			continue
-		}
+	for _, w := range watchers {
 		sample := w.addTo(sum, now)
-		sample.Primary = w == primary
+		sample.Primary = sample.Host == primary
 		sample.Omitted = max(len(sample.Sessions)-MaxSessions, 0)
 		sample.Sessions = sample.Sessions[:len(sample.Sessions)-sample.Omitted]
 		second.Hosts = append(second.Hosts, sample)

@@ -58,9 +58,6 @@ type apps struct {
 }
 
 func (as *apps) find(now time.Time, name, from string) *app {
-	if as.byName == nil {
-		as.byName, as.callers = make(map[string]*app), make(map[Caller]*time.Time)
-	}
 	a := as.byName[name]
 	if a == nil && len(as.byName) >= MaxApps {
 		name, a = otherApps, as.byName[otherApps]

@@ -214,7 +214,7 @@ func TestMySQLLoadAndBadQueries(t *testing.T) {
 		watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: Running})).await(Exceeded, "load on "+db.Primary.Addr)
 
 		// Undo cannot be purged while an old snapshot is open.
-		undo := watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: UndoBacklog, Max: 100}))
+		undo := watch(t, loadOf(probe.MySQL, db.Primary.URL, Signal{Measure: Query, Query: probe.UndoBacklog, Max: 100}))
 		undo.await(OK)
 		tx, err := db.Primary.DB.Begin()
 		if err == nil {

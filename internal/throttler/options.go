@@ -45,7 +45,6 @@ const (
 	Lag Measure = iota
 	Heartbeat
 	Running
-	UndoBacklog
 	Query
 	Prometheus
 )

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/throttler/pace"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
@@ -21,7 +22,7 @@ type signal struct {
 	store *store
 
 	// The store's goroutine alone uses these.
-	running crew[*watcher]
+	running async.Crew[*watcher]
 	failing bool
 	retired retired
 	// watchers is replaced by that goroutine, and read by watchers too.
@@ -112,7 +113,7 @@ func (sig *signal) gather(ctx context.Context, rules *rules) state {
 		watchers[t] = cmp.Or(sig.watcherOf(t), &watcher{target: t, signal: sig, url: u})
 	}
 	sig.watchers.Store(&watchers)
-	sig.running.keep(ctx, maps.Values(watchers), (*watcher).run)
+	sig.running.Keep(ctx, maps.Values(watchers), (*watcher).run)
 
 	now := time.Now()
 	var hosts []hostState

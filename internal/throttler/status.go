@@ -130,28 +130,30 @@ func (t *Throttler) Callers() map[Caller]time.Time {
 // Hosts are the servers of one store.
 type Hosts struct {
 	Store, Type string
-	Primary     *url.URL // may be nil
-	Replicas    []*url.URL
+	Primary     string     // its address, if there is one
+	URLs        []*url.URL // the primary's first
 }
 
 // Hosts returns each store's hosts, as far as they are known now.
 func (t *Throttler) Hosts() (all []Hosts) {
 	for _, s := range t.sortedStores() {
-		hosts, replicas := Hosts{Store: s.name, Type: s.options.Type, Primary: s.options.Primary}, map[string]*url.URL{}
+		primary, replicas := s.options.Primary, map[string]*url.URL{}
 		if at := s.located.Load(); at != nil {
-			hosts.Primary = at.url
+			primary = at.url
 		}
 		for _, name := range slices.Sorted(maps.Keys(s.groups)) {
 			if list := s.groups[name].roster.Load(); list != nil {
-				hosts.Primary = cmp.Or(list.primary, hosts.Primary)
+				primary = cmp.Or(list.primary, primary)
 				maps.Copy(replicas, list.hosts)
 			}
 		}
-		if hosts.Primary != nil {
-			delete(replicas, probe.Addr(hosts.Type, hosts.Primary))
+		hosts := Hosts{Store: s.name, Type: s.options.Type}
+		if primary != nil {
+			hosts.Primary, hosts.URLs = probe.Addr(hosts.Type, primary), []*url.URL{primary}
+			delete(replicas, hosts.Primary)
 		}
 		for _, addr := range slices.Sorted(maps.Keys(replicas)) {
-			hosts.Replicas = append(hosts.Replicas, replicas[addr])
+			hosts.URLs = append(hosts.URLs, replicas[addr])
 		}
 		all = append(all, hosts)
 	}

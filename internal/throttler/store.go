@@ -42,6 +42,7 @@ func newStore(t *Throttler, name string, o StoreOptions) (*store, error) {
 	s := &store{
 		throttler: t, name: name, options: o, log: t.log.With("store", name),
 		groups: make(map[string]*group), signalsOf: make(map[string][]*signal),
+		apps: apps{byName: make(map[string]*app), callers: make(map[Caller]*time.Time)},
 	}
 	urls := []*url.URL{o.Primary}
 	for name, g := range o.Groups {

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	nodestate "github.com/heatsink/heatsink/internal/control/state"
 )
@@ -75,10 +76,10 @@ func (t *Throttler) Configure(options map[string]StoreOptions) (apply func(), er
 // Run probes the stores until ctx ends.
 func (t *Throttler) Run(ctx context.Context) {
 	defer t.client.CloseIdleConnections()
-	var running crew[*store]
+	var running async.Crew[*store]
 	defer running.Wait()
 	for {
-		running.keep(ctx, maps.Values(*t.stores.Load()), (*store).run)
+		running.Keep(ctx, maps.Values(*t.stores.Load()), (*store).run)
 		select {
 		case <-ctx.Done():
 			return

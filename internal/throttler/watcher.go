@@ -116,8 +116,6 @@ func (w *watcher) probe(ctx context.Context, server probe.Server) sample {
 		}
 	case Running:
 		s.Value, s.err = server.Running(ctx)
-	case UndoBacklog:
-		s.Value, s.err = server.UndoBacklog(ctx)
 	case Query:
 		s.Value, s.err = server.Query(ctx, sig.Query)
 	case Prometheus:

@@ -75,7 +75,7 @@ func New(env feature.Env, stores Stores) *Feature {
 
 func (f *Feature) sqlStores() []throttler.Hosts {
 	return slices.DeleteFunc(f.stores.Hosts(), func(h throttler.Hosts) bool {
-		return h.Type == probe.Redis || h.Primary == nil && len(h.Replicas) == 0
+		return h.Type == probe.Redis || len(h.URLs) == 0
 	})
 }
 
@@ -169,9 +169,9 @@ func (f *Feature) unheard(store throttler.Hosts, now time.Time) sqlwatch.Second 
 		why = "another node samples it, and is not heard from while etcd is in trouble"
 	}
 	second := sqlwatch.Second{Store: store.Store, At: now}
-	for _, u := range urlsOf(store) {
-		second.Hosts = append(second.Hosts,
-			sqlwatch.Sample{Host: probe.Addr(store.Type, u), Primary: u == store.Primary, Error: why})
+	for _, u := range store.URLs {
+		addr := probe.Addr(store.Type, u)
+		second.Hosts = append(second.Hosts, sqlwatch.Sample{Host: addr, Primary: addr == store.Primary, Error: why})
 	}
 	return second
 }

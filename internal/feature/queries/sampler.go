@@ -3,11 +3,12 @@ package queries
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net/url"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/sqlwatch"
 	"github.com/heatsink/heatsink/internal/throttler"
 	"github.com/heatsink/heatsink/internal/throttler/probe"
@@ -18,23 +19,18 @@ type sampler struct {
 	log   *slog.Logger
 	rules *rules
 
-	running sync.WaitGroup
+	running async.Crew[*host]
 	mu      sync.Mutex
 	hosts   map[string]*host // by address
 	stores  map[string]throttler.Hosts
 }
 
 type host struct {
+	sampler *sampler
 	url     string
+	server  *sqlwatch.Server
 	watcher *sqlwatch.Watcher
-	stop    context.CancelFunc
 	stores  []string // guarded by the sampler's mutex
-}
-
-func urlsOf(store throttler.Hosts) []*url.URL {
-	return slices.DeleteFunc(slices.Concat([]*url.URL{store.Primary}, store.Replicas), func(u *url.URL) bool {
-		return u == nil
-	})
 }
 
 // watch makes these the stores that are sampled.
@@ -45,46 +41,43 @@ func (s *sampler) watch(ctx context.Context, stores []throttler.Hosts) {
 	s.hosts, s.stores = map[string]*host{}, map[string]throttler.Hosts{}
 	for _, store := range stores {
 		s.stores[store.Store] = store
-		for _, u := range urlsOf(store) {
+		for _, u := range store.URLs {
 			addr := probe.Addr(store.Type, u)
 			h := s.hosts[addr]
 			if old := before[addr]; h == nil && old != nil && old.url == u.String() {
 				h, old.stores = old, nil
-				delete(before, addr)
 			} else if h == nil {
-				h = s.start(ctx, store.Type, u)
+				h = s.open(store.Type, u)
 			}
 			if h != nil {
 				s.hosts[addr], h.stores = h, append(h.stores, store.Store)
 			}
 		}
 	}
-	for _, h := range before {
-		h.stop()
-	}
+	s.running.Keep(ctx, maps.Values(s.hosts), (*host).run)
 }
 
-// start returns nil for a URL that the driver refuses, which the throttler has done at the node's start.
-func (s *sampler) start(ctx context.Context, storeType string, u *url.URL) *host {
+// open returns nil for a URL that the driver refuses, which the throttler has done at the node's start.
+func (s *sampler) open(storeType string, u *url.URL) *host {
 	server, err := sqlwatch.Open(storeType, u)
 	if err != nil {
 		s.log.Error("a host's sessions cannot be sampled", "host", u.Host, "error", err)
 		return nil
 	}
-	ctx, stop := context.WithCancel(ctx)
-	h := &host{url: u.String(), watcher: sqlwatch.NewWatcher(server), stop: stop}
+	return &host{sampler: s, url: u.String(), server: server, watcher: sqlwatch.NewWatcher(server)}
+}
+
+func (h *host) run(ctx context.Context) {
 	var last sqlwatch.Sample
-	s.running.Go(func() {
-		h.watcher.Run(ctx, func(sample sqlwatch.Sample) {
-			s.logChange(last, sample)
-			last = sample
-			s.mu.Lock()
-			stores := h.stores
-			s.mu.Unlock()
-			s.rules.enforce(ctx, stores, sample, server.Stop)
-		})
+	s := h.sampler
+	h.watcher.Run(ctx, func(sample sqlwatch.Sample) {
+		s.logChange(last, sample)
+		last = sample
+		s.mu.Lock()
+		stores := h.stores
+		s.mu.Unlock()
+		s.rules.enforce(ctx, stores, sample, h.server.Stop)
 	})
-	return h
 }
 
 func (s *sampler) logChange(last, now sqlwatch.Sample) {
@@ -115,16 +108,11 @@ func (s *sampler) second(name string, now time.Time) (sqlwatch.Second, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	store, ours := s.stores[name]
-	var primary *sqlwatch.Watcher
-	var replicas []*sqlwatch.Watcher
-	for _, u := range urlsOf(store) {
-		switch h := s.hosts[probe.Addr(store.Type, u)]; {
-		case h == nil:
-		case u == store.Primary:
-			primary = h.watcher
-		default:
-			replicas = append(replicas, h.watcher)
+	var watchers []*sqlwatch.Watcher
+	for _, u := range store.URLs {
+		if h := s.hosts[probe.Addr(store.Type, u)]; h != nil {
+			watchers = append(watchers, h.watcher)
 		}
 	}
-	return sqlwatch.Gather(name, now, primary, replicas...), ours
+	return sqlwatch.Gather(name, store.Primary, now, watchers...), ours
 }

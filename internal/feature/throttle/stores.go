@@ -17,8 +17,8 @@ import (
 	"github.com/heatsink/heatsink/internal/throttler/probe"
 )
 
-// storesOf maps the configuration onto the throttler's options.
-func storesOf(cfg *config.Config) (map[string]throttler.StoreOptions, error) {
+// reload maps the configuration onto the throttler's options.
+func (f *Feature) reload(cfg *config.Config) (apply func(), err error) {
 	stores := make(map[string]throttler.StoreOptions)
 	if cfg.FrenoFile != nil {
 		parsed, err := freno.ParseConfig(cfg.FrenoFile, os.LookupEnv)
@@ -30,7 +30,7 @@ func storesOf(cfg *config.Config) (map[string]throttler.StoreOptions, error) {
 	for name, s := range cfg.Stores {
 		stores[name] = storeOptions(s)
 	}
-	return stores, nil
+	return f.Configure(stores)
 }
 
 func storeOptions(s config.Store) throttler.StoreOptions {
@@ -76,7 +76,7 @@ func signalOptions(name string, s config.Signal) throttler.Signal {
 	case s.Measure == "running":
 		signal.Measure = throttler.Running
 	case s.Measure == "undo_backlog":
-		signal.Measure = throttler.UndoBacklog
+		signal.Query = probe.UndoBacklog
 	case signal.Prometheus != nil:
 		signal.Measure = throttler.Prometheus
 	}

@@ -68,14 +68,6 @@ func newBoard(env feature.Env, t *throttler.Throttler) *fleet.Board[throttler.Re
 	})
 }
 
-func (f *Feature) reload(cfg *config.Config) (apply func(), err error) {
-	stores, err := storesOf(cfg)
-	if err != nil {
-		return nil, err
-	}
-	return f.Configure(stores)
-}
-
 func (f *Feature) run(ctx context.Context) {
 	if len(f.Names()) > 0 {
 		defer runtime.KeepAlive(make([]byte, ballast))

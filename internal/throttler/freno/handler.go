@@ -45,12 +45,10 @@ type route struct {
 // [http.ServeMux], which would rewrite paths that Freno answers.
 func NewHandler(o Options) http.Handler {
 	h := &handler{Options: o, routes: make(map[string][]route)}
-	for _, name := range []string{"check", "check-if-exists"} {
-		h.add(h.check, "/"+name+"/:app/:storeType/:storeName")
-	}
-	for _, name := range []string{"check-read", "check-read-if-exists"} {
-		h.add(h.check, "/"+name+"/:app/:storeType/:storeName/:threshold")
-	}
+	h.add(h.check, "/check/:app/:storeType/:storeName")
+	h.add(h.check, "/check-if-exists/:app/:storeType/:storeName")
+	h.add(h.check, "/check-read/:app/:storeType/:storeName/:threshold")
+	h.add(h.check, "/check-read-if-exists/:app/:storeType/:storeName/:threshold")
 	open := func(next http.Handler) http.Handler { return next }
 	h.handle(open, func(*http.Request) any { return nil }, "/lb-check", "/_ping", "/status")
 	h.handle(open, func(*http.Request) any { return "HTTP 200" }, "/leader-check")

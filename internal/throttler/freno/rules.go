@@ -49,13 +49,17 @@ func (h *handler) find(kind, target string) (apiv1.Intervention, bool) {
 	return apiv1.Intervention{}, false
 }
 
-// set creates an intervention or, if its time has passed already, removes it.
-func (h *handler) set(r *http.Request, req apiv1.InterventionRequest, ttl time.Duration) error {
+// set creates an intervention for the path's minutes, or else for usual. If its time has passed already, it removes it.
+func (h *handler) set(r *http.Request, req apiv1.InterventionRequest, usual time.Duration) error {
+	ttl, err := minutes(r, "ttlMinutes")
+	if err != nil {
+		return err
+	}
 	if ttl < 0 {
 		return h.remove(r, req.Kind, req.Target)
 	}
-	req.ForSeconds = ttl.Seconds()
-	_, err := h.Interventions.Overwrite(r.Context(), h.actor(r), req)
+	req.ForSeconds = cmp.Or(ttl, usual).Seconds()
+	_, err = h.Interventions.Overwrite(r.Context(), h.actor(r), req)
 	return err
 }
 
@@ -76,17 +80,13 @@ func (h *handler) remove(r *http.Request, kind, target string) error {
 }
 
 func (h *handler) throttleApp(r *http.Request) any {
-	ttl, err := minutes(r, "ttlMinutes")
-	if err != nil {
-		return err
-	}
 	req := apiv1.InterventionRequest{Kind: apiv1.KindDeny, Target: denyTarget(r)}
 	if ratio := r.PathValue("ratio"); ratio != "" {
 		req.Params = map[string]string{"ratio": ratio}
 	} else if old, ok := h.find(req.Kind, req.Target); ok {
 		req.Params = old.Params
 	}
-	return h.set(r, req, ttl)
+	return h.set(r, req, 0)
 }
 
 func (h *handler) unthrottleApp(r *http.Request) any {
@@ -106,14 +106,7 @@ func (h *handler) throttledApps(*http.Request) any {
 }
 
 func (h *handler) skipHost(r *http.Request) any {
-	ttl, err := minutes(r, "ttlMinutes")
-	if err != nil {
-		return err
-	}
-	if ttl == 0 {
-		ttl = defaultSkip
-	}
-	return h.set(r, apiv1.InterventionRequest{Kind: apiv1.KindSkipHost, Target: r.PathValue("hostName")}, ttl)
+	return h.set(r, apiv1.InterventionRequest{Kind: apiv1.KindSkipHost, Target: r.PathValue("hostName")}, defaultSkip)
 }
 
 func (h *handler) recoverHost(r *http.Request) any {

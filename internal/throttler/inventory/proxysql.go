@@ -52,18 +52,10 @@ func (p *ProxySQL) statuses(ctx context.Context, u *url.URL) (map[string]string,
 	defer db.Close()
 	// The admin interface has no prepared statements.
 	const query = "SELECT srv_host, srv_port, status FROM stats_mysql_connection_pool WHERE hostgroup = %d"
-	rows, err := db.QueryContext(ctx, fmt.Sprintf(query, p.Hostgroup))
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
+	var host, port, status string
 	statuses := make(map[string]string)
-	for rows.Next() {
-		var host, port, status string
-		if err := rows.Scan(&host, &port, &status); err != nil {
-			return nil, err
-		}
+	err = probe.Each(ctx, db, fmt.Sprintf(query, p.Hostgroup), []any{&host, &port, &status}, func() {
 		statuses[net.JoinHostPort(host, port)] = status
-	}
-	return statuses, rows.Err()
+	})
+	return statuses, err
 }

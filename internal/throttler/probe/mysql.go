@@ -161,24 +161,21 @@ func (s *mysqlServer) Head(ctx context.Context) (Head, error) {
 	if err != nil {
 		return Head{}, err
 	}
-	var file, offset string
+	var t table
 	if who.mariaDB {
 		// Unlike SHOW MASTER STATUS, this needs no privilege.
-		t, err := s.table(ctx, "SHOW GLOBAL STATUS LIKE 'Binlog_snapshot_%'")
-		if err != nil {
-			return Head{}, err
-		}
-		if len(t.rows) == 2 {
-			file, offset = t.rows[0][1].String, t.rows[1][1].String
-		}
+		t, err = s.table(ctx, "SHOW GLOBAL STATUS LIKE 'Binlog_snapshot_%'")
 	} else {
-		t, err := s.show(ctx, "SHOW BINARY LOG STATUS", "SHOW MASTER STATUS")
-		if err != nil {
-			return Head{}, err
-		}
-		if len(t.rows) == 1 {
-			file, offset = t.rows[0][0].String, t.rows[0][1].String
-		}
+		t, err = s.show(ctx, "SHOW BINARY LOG STATUS", "SHOW MASTER STATUS")
+	}
+	var file, offset string
+	switch {
+	case err != nil:
+		return Head{}, err
+	case who.mariaDB && len(t.rows) == 2:
+		file, offset = t.rows[0][1].String, t.rows[1][1].String
+	case !who.mariaDB && len(t.rows) == 1:
+		file, offset = t.rows[0][0].String, t.rows[0][1].String
 	}
 	if file == "" {
 		return Head{}, who.advise(errors.New("it has no binary log, so it cannot be a primary"))
@@ -267,9 +264,8 @@ func (s *mysqlServer) Running(ctx context.Context) (float64, error) {
 	return s.Query(ctx, "SHOW GLOBAL STATUS LIKE 'Threads_running'")
 }
 
-func (s *mysqlServer) UndoBacklog(ctx context.Context) (float64, error) {
-	return s.Query(ctx, "SELECT `count` FROM information_schema.innodb_metrics WHERE name = 'trx_rseg_history_len'")
-}
+// UndoBacklog is the query for the length of InnoDB's history list.
+const UndoBacklog = "SELECT `count` FROM information_schema.innodb_metrics WHERE name = 'trx_rseg_history_len'"
 
 func (s *mysqlServer) HeartbeatAge(ctx context.Context, h Heartbeat) (float64, error) {
 	now := "NOW(6)"

@@ -175,10 +175,6 @@ func (s *postgresServer) Running(ctx context.Context) (float64, error) {
 	return n, err
 }
 
-func (s *postgresServer) UndoBacklog(context.Context) (float64, error) {
-	return 0, errors.New("PostgreSQL has no undo log")
-}
-
 func (s *postgresServer) HeartbeatAge(ctx context.Context, h Heartbeat) (float64, error) {
 	ts := "max(ts)::timestamptz"
 	if h.UTC {

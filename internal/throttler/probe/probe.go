@@ -42,8 +42,6 @@ type Server interface {
 	Query(ctx context.Context, query string) (float64, error)
 	// Running returns the number of sessions that are at work.
 	Running(ctx context.Context) (float64, error)
-	// UndoBacklog returns the length of InnoDB's history list.
-	UndoBacklog(ctx context.Context) (float64, error)
 	// HeartbeatAge returns the age in seconds of a heartbeat.
 	HeartbeatAge(ctx context.Context, h Heartbeat) (float64, error)
 	Close()

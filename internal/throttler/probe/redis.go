@@ -124,7 +124,6 @@ func (s *redisServer) Query(ctx context.Context, field string) (float64, error) 
 
 var errNotSQL = errors.New("this signal needs an SQL server")
 
-func (*redisServer) Running(context.Context) (float64, error)     { return 0, errNotSQL }
-func (*redisServer) UndoBacklog(context.Context) (float64, error) { return 0, errNotSQL }
+func (*redisServer) Running(context.Context) (float64, error) { return 0, errNotSQL }
 
 func (*redisServer) HeartbeatAge(context.Context, Heartbeat) (float64, error) { return 0, errNotSQL }

@@ -25,6 +25,22 @@ func newSQLServer(db *sql.DB, explain func(context.Context, string, error) error
 
 func (s sqlServer) Close() { _ = s.db.Close() }
 
+// Each runs a query, and calls row after scanning each row into the same places.
+func Each(ctx context.Context, db *sql.DB, query string, into []any, row func()) error {
+	rows, err := db.QueryContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(into...); err != nil {
+			return err
+		}
+		row()
+	}
+	return rows.Err()
+}
+
 // table is a result as text, since SHOW statements differ in their columns and
 // users' queries in their types.
 type table struct {

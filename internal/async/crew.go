@@ -1,4 +1,4 @@
-package throttler
+package async
 
 import (
 	"context"
@@ -6,16 +6,16 @@ import (
 	"sync"
 )
 
-// crew runs one goroutine for each of a changing set of keys. Only its owner's
+// A Crew runs one goroutine for each of a changing set of keys. Only its owner's
 // goroutine may use it.
-type crew[K comparable] struct {
+type Crew[K comparable] struct {
 	sync.WaitGroup
 	stops map[K]context.CancelFunc
 }
 
-// keep starts the work for each key that is new, and stops that of each key that
+// Keep starts the work for each key that is new, and stops that of each key that
 // has gone. All work stops when ctx ends.
-func (c *crew[K]) keep(ctx context.Context, keys iter.Seq[K], work func(K, context.Context)) {
+func (c *Crew[K]) Keep(ctx context.Context, keys iter.Seq[K], work func(K, context.Context)) {
 	next := make(map[K]context.CancelFunc, len(c.stops))
 	for key := range keys {
 		next[key] = c.stops[key]
