@@ -11,7 +11,9 @@ import (
 
 // evenly is a kind of job that is spread over its queue.
 func evenly(class, tenant string, count, usual float64) jobengine.Waiting {
-	return jobengine.Waiting{Class: class, Tenant: tenant, Count: count, Older: count / 2, Usual: usual, Waited: 30 * time.Second}
+	return jobengine.Waiting{
+		Class: class, Tenant: tenant, Count: count, Older: count / 2, Usual: usual, Waited: 30 * time.Second,
+	}
 }
 
 func TestWhoIsBlamedForALongQueue(t *testing.T) {
@@ -19,7 +21,9 @@ func TestWhoIsBlamedForALongQueue(t *testing.T) {
 		return jobengine.Waiting{Class: class, Tenant: tenant, Count: count, Older: count / 2, Waited: 5 * time.Second}
 	}
 	behind := func(class, tenant string, ahead float64) jobengine.Waiting {
-		return jobengine.Waiting{Class: class, Tenant: tenant, Count: 5, Usual: 60, Waited: 3 * time.Second, Ahead: ahead}
+		return jobengine.Waiting{
+			Class: class, Tenant: tenant, Count: 5, Usual: 60, Waited: 3 * time.Second, Ahead: ahead,
+		}
 	}
 	var importers, everyone []jobengine.Waiting
 	for i := range 20 {
@@ -34,24 +38,29 @@ func TestWhoIsBlamedForALongQueue(t *testing.T) {
 		fair  bool
 		want  string
 	}{
-		"a tenant's flood":       {kinds: []jobengine.Waiting{flood, quiet}, want: "tenant acme"},
-		"the biggest tenant's":   {kinds: []jobengine.Waiting{biggest, quiet}, want: "tenant acme"},
-		"a class with no tenant": {kinds: []jobengine.Waiting{block("SyncJob", "", 50_000), quiet}, want: "class SyncJob"},
-		"a class of many":        {kinds: append(importers, behind("MailJob", "b", 50_000)), want: "class ImportJob"},
+		"a tenant's flood":     {kinds: []jobengine.Waiting{flood, quiet}, want: "tenant acme"},
+		"the biggest tenant's": {kinds: []jobengine.Waiting{biggest, quiet}, want: "tenant acme"},
+		"a class with no tenant": {
+			kinds: []jobengine.Waiting{block("SyncJob", "", 50_000), quiet}, want: "class SyncJob",
+		},
+		"a class of many": {kinds: append(importers, behind("MailJob", "b", 50_000)), want: "class ImportJob"},
 		"far above its usual": {
 			kinds: []jobengine.Waiting{evenly("SyncJob", "acme", 9000, 100), evenly("SyncJob", "b", 1000, 100)},
 			want:  "tenant acme",
 		},
-		"its only tenant":      {kinds: []jobengine.Waiting{flood, behind("MailJob", "acme", 50_000)}},
-		"long for everyone":    {kinds: everyone},
-		"the usual mix":        {kinds: []jobengine.Waiting{evenly("SyncJob", "a", 9300, 930), evenly("SyncJob", "b", 700, 70)}},
+		"its only tenant":   {kinds: []jobengine.Waiting{flood, behind("MailJob", "acme", 50_000)}},
+		"long for everyone": {kinds: everyone},
+		"the usual mix": {
+			kinds: []jobengine.Waiting{evenly("SyncJob", "a", 9300, 930), evenly("SyncJob", "b", 700, 70)},
+		},
 		"soon over":            {kinds: []jobengine.Waiting{block("SyncJob", "acme", 300), behind("SyncJob", "b", 300)}},
 		"others have not yet":  {kinds: []jobengine.Waiting{flood, arrived}},
 		"a rule is in force":   {kinds: []jobengine.Waiting{flood, quiet}, fair: true},
 		"nothing of its kinds": {},
 	} {
 		var got string
-		for _, a := range new(QueueFloods).Judge([]jobengine.QueueState{{Name: "low", Fair: c.fair, Drain: 100, Kinds: c.kinds}}) {
+		queues := []jobengine.QueueState{{Name: "low", Fair: c.fair, Drain: 100, Kinds: c.kinds}}
+		for _, a := range new(QueueFloods).Judge(queues) {
 			got += a.Culprit.Text
 			if r := a.Remedy.Request; r.Kind != "fair" || r.Target != "queue=low" {
 				t.Errorf("%s: the remedy is %+v", name, r)
@@ -88,7 +97,8 @@ func TestAQueueFloodLastsUntilOthersNoLongerWait(t *testing.T) {
 	flood := jobengine.Waiting{Class: "SyncJob", Tenant: "acme", Count: 5000, Older: 2500, Waited: time.Minute}
 	others := jobengine.Waiting{Class: "SyncJob", Tenant: "b", Count: 10, Waited: time.Minute, Ahead: 5000}
 	raised := func(fair bool) bool {
-		return len(f.Judge([]jobengine.QueueState{{Name: "q", Fair: fair, Drain: 100, Kinds: []jobengine.Waiting{flood, others}}})) == 1
+		kinds := []jobengine.Waiting{flood, others}
+		return len(f.Judge([]jobengine.QueueState{{Name: "q", Fair: fair, Drain: 100, Kinds: kinds}})) == 1
 	}
 	if !raised(false) {
 		t.Fatal("no alarm was raised")
