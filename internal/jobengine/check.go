@@ -9,12 +9,9 @@ import (
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// Check says why a rule should not be put in force: it is not valid, Redis is too
-// old for it, or it would strand jobs where no live worker looks.
+// Check says why a valid rule should not be put in force: Redis is too old for it,
+// or it would strand jobs where no live worker looks.
 func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
-	if err := r.Validate(); err != nil {
-		return ErrRefused.Of(err)
-	}
 	if err := e.checkVersion(ctx); err != nil {
 		return err
 	}

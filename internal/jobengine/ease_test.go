@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/jobengine"
 )
 
@@ -119,7 +120,7 @@ func TestLaterJobsStartLast(t *testing.T) {
 	for name, push := range map[string]func(n *node, payload string){
 		"wire": func(n *node, payload string) { enqueue(n.t, n.dial(), payload) },
 		"middleware": func(n *node, payload string) {
-			if must(n.Admit(n.t.Context(), jobengine.Offer{Payload: []byte(payload)})).Run {
+			if must(n.Admit(n.t.Context(), apiv1.JobOffer{Payload: payload, Phase: "enqueue"})).Verdict == "run" {
 				enqueue(n.t, n.redis.Dial(), payload)
 			}
 		},
@@ -173,7 +174,7 @@ func TestTheJobsOfAnUnknownRuleStayHeld(t *testing.T) {
 	await(t, "the node has had its doubts", true, func() bool { return asked.Load() > 1 })
 	group := must(fresh.Held(t.Context(), jobengine.Filter{}))[0]
 	equal(t, "parked", group.Count, 10)
-	equal(t, "it says why", strings.Contains(fresh.Explain(group).Error(), "replay --rule slow-a"), true)
+	equal(t, "it says why", strings.Contains(group.Stuck, "replay --rule slow-a"), true)
 	must(fresh.Replay(t.Context(), "sam", jobengine.Filter{Rule: "slow-a"}, 0, nil))
 	sameJobs(t, queued(n.redis, "default"), parked)
 }

@@ -33,7 +33,7 @@ import (
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// Options configure an Engine.
+// Options configure an Engine. Of the functions, only Health may be nil.
 type Options struct {
 	// Backend is the jobs' Redis, which must be one shard. Close it after the engine.
 	Backend *backend.Backend
@@ -60,9 +60,9 @@ type Options struct {
 	Strained func(tenant string) bool
 
 	// Ended reports whether a rule is known to have been undone or to have expired. The
-	// jobs of one that is neither in force nor ended stay held. By default all have ended.
+	// jobs of one that is neither in force nor ended stay held.
 	Ended func(rule string) bool
-	// CatchUp, if set, is called before a job is let start. It may wait for rules that the node has yet to learn.
+	// CatchUp is called before a job is let start. It may wait for rules that the node has yet to learn.
 	CatchUp func(context.Context)
 	// Stale reports whether other nodes may have rules that cannot reach this one.
 	Stale func() bool
@@ -122,7 +122,7 @@ type Engine struct {
 type Stats struct {
 	Enqueued, Fetched uint64
 	// Unparsed and NoTenant count a job when it is enqueued, and again when it is
-	// about to start while there are rules.
+	// about to start.
 	Unparsed, NoTenant uint64
 	Withheld           uint64 // kept from a worker that had fetched them
 	Swept              uint64 // taken out of a backlog
@@ -260,21 +260,13 @@ func (e *Engine) move(ctx context.Context, p *plan) (int, error) {
 	return client.Int(e.source.run(ctx, "move", "", p.args()))
 }
 
-func (e *Engine) catchUp(ctx context.Context) {
-	if e.opts.CatchUp != nil {
-		e.opts.CatchUp(ctx)
-	}
-}
-
 func (e *Engine) observe(j jobs.Job, started bool) {
 	if !started {
 		e.traffic.record(j, counts{enqueued: 1})
 	} else {
 		e.Saw(sawOwn)
 	}
-	if e.opts.Observe != nil {
-		e.opts.Observe(j, started)
-	}
+	e.opts.Observe(j, started)
 }
 
 // Failed counts a job that has failed.

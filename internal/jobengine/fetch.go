@@ -262,14 +262,8 @@ func (f *fetch) handOut(h haul) resp.Raw {
 
 // mayStart reports whether a worker may have a job, and otherwise where it belongs.
 func (e *Engine) mayStart(queue string, payload []byte) (to place, ok bool) {
-	var (
-		j      jobs.Job
-		v      jobs.Verdict
-		parsed bool
-	)
-	if e.rules.Load().Len() > 0 || e.opts.Observe != nil {
-		j, parsed = e.read(payload, queue)
-	}
+	var v jobs.Verdict
+	j, parsed := e.read(payload, queue)
 	if parsed {
 		v = e.judge(j)
 	}

@@ -8,42 +8,43 @@ import (
 	"slices"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// A Location is where a job was found.
+// A Location is where a system has a job.
 type Location struct {
-	State State
-	Job   jobs.Job
-	Shell string // empty in the jobs' own Redis
-	// Action and Rule are set for a held or rerouted job, and Since for a held or running one.
-	Action   jobs.Action
-	Rule     string
-	Since    time.Time
-	Separate bool // in the separate quarantine
-	Payload  []byte
+	State   State
+	Job     jobs.Job
+	Since   time.Time // for a running job
+	Payload []byte
+}
+
+func (l Location) toWire() apiv1.JobLocation {
+	return apiv1.JobLocation{
+		State: l.State, Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant,
+		Since: l.Since.UTC(), Payload: string(l.Payload),
+	}
 }
 
 // Find looks for a job among the held ones, and in its system's structures here and in
 // every shell. It reads them all, and can miss a job that moves meanwhile. With an
 // error, it returns what it found in the places that answered.
-func (e *Engine) Find(ctx context.Context, id string) ([]Location, error) {
+func (e *Engine) Find(ctx context.Context, id string) ([]apiv1.JobLocation, error) {
 	if id == "" {
 		return nil, refuse("the job ID is empty")
 	}
-	var found []Location
+	found := []apiv1.JobLocation{}
 	stocks, err := e.stocks(ctx, Filter{})
 	for _, s := range stocks {
 		err = errors.Join(err, s.on.walk(ctx, e.keys.bin(s.bin).key, func(page client.Args) bool {
 			for _, raw := range page {
 				n := parseEntry(raw)
 				if n.id == id || bytes.Contains(n.payload, []byte(id)) && e.idOf(s.bin, n) == id {
-					s.job.ID = id
-					found = append(found, Location{
-						State: s.state, Job: s.job, Action: s.action, Rule: s.rule,
-						Since: n.since, Separate: s.on != e.source, Payload: n.payload,
-					})
+					at := Location{s.state, s.job, n.since, n.payload}.toWire()
+					at.Action, at.Rule, at.Separate = string(s.action), s.rule, s.on != e.source
+					found = append(found, at)
 					return false
 				}
 			}
@@ -57,24 +58,25 @@ func (e *Engine) Find(ctx context.Context, id string) ([]Location, error) {
 		others, another := e.opts.System.Locate(ctx, servers[shell], id)
 		err = errors.Join(err, failure, another)
 		for _, l := range append(queued, others...) {
-			l.Shell = shell
-			if r := e.rerouter(l); r != nil {
-				l.Action, l.Rule = r.Action, r.ID
+			at := l.toWire()
+			at.Shell = shell
+			if r := e.rerouter(l, shell); r != nil {
+				at.Action, at.Rule = string(r.Action), r.ID
 			}
-			found = append(found, l)
+			found = append(found, at)
 		}
 	}
 	return found, err
 }
 
 // rerouter returns the rule in force that leads from the queue in a job's payload to where it is.
-func (e *Engine) rerouter(l Location) *jobs.Rule {
+func (e *Engine) rerouter(l Location, shell string) *jobs.Rule {
 	if e.lists == nil {
 		return nil
 	}
 	j, _ := e.lists.Parse(l.Payload)
 	r := e.rules.Load().judgeOutbound(j, e.opts.Health).Rule
-	if r == nil || r.Action != jobs.Reroute || r.Shell != l.Shell || target(r, j.Queue) != l.Job.Queue {
+	if r == nil || r.Action != jobs.Reroute || r.Shell != shell || target(r, j.Queue) != l.Job.Queue {
 		return nil
 	}
 	return r

@@ -49,6 +49,19 @@ func startOn(t *testing.T, redis *testenv.Redis, url string, opts jobengine.Opti
 			Namespace: jobengine.Prefix(opts.Namespace), TenantPaths: map[string]string{"default": "args.0"},
 		}))
 	}
+	if opts.Strained == nil {
+		opts.Strained = func(string) bool { return false }
+	}
+	if opts.Ended == nil {
+		opts.Ended = func(string) bool { return true }
+	}
+	if opts.Stale == nil {
+		opts.Stale = func() bool { return false }
+	}
+	if opts.Observe == nil {
+		opts.Observe = func(jobs.Job, bool) {}
+	}
+	opts.CatchUp = func(context.Context) {}
 	n := &node{Engine: must(jobengine.New(opts)), t: t, redis: redis}
 	n.rule(rules...)
 	ln := must(net.Listen("tcp", "127.0.0.1:0"))

@@ -108,6 +108,9 @@ func (e *Engine) Held(ctx context.Context, f Filter) ([]Group, error) {
 		}
 		g := &groups[at[kind]]
 		g.Count, g.Oldest = g.Count+s.count, earlier(g.Oldest, s.oldest.UTC())
+		if s.state != Quarantined && e.unknown(e.rules.Load(), s.rule) {
+			g.Stuck = unknownRule(s.rule)
+		}
 	}
 	slices.SortFunc(groups, func(a, b Group) int {
 		return cmp.Or(cmp.Compare(b.Count, a.Count),

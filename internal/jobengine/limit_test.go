@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/jobs"
 	"github.com/heatsink/heatsink/test/testenv"
@@ -144,26 +145,26 @@ func TestConcurrencyOnTheWireFollowsHeartbeats(t *testing.T) {
 	equal(t, "the job", fetch(t, worker), job("a", 1))
 }
 
-func (n *node) offer(payload string, lease time.Duration) jobengine.Decision {
-	return must(n.Admit(n.t.Context(), jobengine.Offer{Payload: []byte(payload), Starting: true, Lease: lease}))
+func (n *node) offer(payload string, lease time.Duration) apiv1.JobVerdict {
+	return must(n.Admit(n.t.Context(), apiv1.JobOffer{Payload: payload, Phase: "run", LeaseSeconds: lease.Seconds()}))
 }
 
 func TestMiddlewareSlotsAreExact(t *testing.T) {
 	n := start(t, jobengine.Options{}, oneAtATime())
 	ctx, worker := t.Context(), n.redis.Dial()
 	first := n.offer(job("a", 0), time.Hour)
-	equal(t, "the first runs", first.Run, true)
-	equal(t, "the second", n.offer(job("a", 1), time.Hour), jobengine.Decision{Rule: "one", Action: jobs.Limit})
-	equal(t, "the third runs", n.offer(job("a", 2), time.Hour).Run, false)
-	equal(t, "renewed", must(n.Renew(ctx, first.Lease, time.Hour)), true)
+	equal(t, "the first runs", first.Verdict, "run")
+	equal(t, "the second", n.offer(job("a", 1), time.Hour), apiv1.JobVerdict{Verdict: "held", Rule: "one", Action: "limit"})
+	equal(t, "the third runs", n.offer(job("a", 2), time.Hour).Verdict, "held")
+	equal(t, "renewed", must(n.Renew(ctx, first.Lease, 3600)), true)
 	must(0, n.Free(ctx, first.Lease))
-	equal(t, "renewed once freed", must(n.Renew(ctx, first.Lease, time.Hour)), false)
+	equal(t, "renewed once freed", must(n.Renew(ctx, first.Lease, 3600)), false)
 
 	// The second worker dies, and never frees its slot.
 	equal(t, "the job", fetch(t, worker), job("a", 1))
-	equal(t, "it runs", n.offer(job("a", 1), 100*time.Millisecond).Run, true)
+	equal(t, "it runs", n.offer(job("a", 1), 100*time.Millisecond).Verdict, "run")
 	equal(t, "the job", fetch(t, worker), job("a", 2))
-	equal(t, "it runs", n.offer(job("a", 2), time.Hour).Run, true)
+	equal(t, "it runs", n.offer(job("a", 2), time.Hour).Verdict, "run")
 }
 
 func TestProxyAndMiddlewareChargeOnce(t *testing.T) {
@@ -172,7 +173,7 @@ func TestProxyAndMiddlewareChargeOnce(t *testing.T) {
 	n := start(t, jobengine.Options{}, rule)
 	worker := n.dial()
 	enqueue(t, worker, batch("a", 2)...)
-	equal(t, "the fetched job runs", n.offer(fetch(t, worker), time.Hour).Run, true)
+	equal(t, "the fetched job runs", n.offer(fetch(t, worker), time.Hour).Verdict, "run")
 }
 
 func TestJobsOfAnotherSystemGoBackThroughDeliver(t *testing.T) {
@@ -185,21 +186,23 @@ func TestJobsOfAnotherSystemGoBackThroughDeliver(t *testing.T) {
 		delivered <- d
 		return nil
 	}}}, oneAtATime(), quarantine("b"))
-	offer := func(tenant string, starting bool, token string) jobengine.Decision {
-		j := jobs.Job{ID: "id " + tenant, Class: "email/send", Tenant: tenant, Queue: "mail"}
-		return must(n.Admit(t.Context(), jobengine.Offer{Job: j, Payload: []byte("\xff\n\x00"), Starting: starting, Token: token}))
+	offer := func(tenant, phase, token string) apiv1.JobVerdict {
+		return must(n.Admit(t.Context(), apiv1.JobOffer{
+			JID: "id " + tenant, Class: "email/send", Tenant: tenant, Queue: "mail",
+			Payload: "\xff\n\x00", Phase: phase, Token: token,
+		}))
 	}
 	expect := func(id string) {
 		await(t, "deliveries", 1, func() int { return len(delivered) })
 		d := <-delivered
 		equal(t, "the delivery", [3]string{d.Queue, d.ID, string(d.Payload)}, [3]string{"mail", id, "\xff\n\x00"})
 	}
-	equal(t, "a limited job is enqueued", offer("a", false, "").Run, false)
+	equal(t, "a limited job is enqueued", offer("a", "enqueue", "").Verdict, "held")
 	expect("id a")
-	equal(t, "it starts", offer("a", true, "").Run, true)
+	equal(t, "it starts", offer("a", "run", "").Verdict, "run")
 
-	offer("b", true, "same")
-	offer("b", true, "same")
+	offer("b", "run", "same")
+	offer("b", "run", "same")
 	equal(t, "the rule that holds it", must(n.Find(t.Context(), "id b"))[0].Rule, "stop-b")
 	n.rule()
 	equal(t, "replayed", must(n.Replay(t.Context(), "sam", jobengine.Filter{}, 0, nil)).Done, 1)
@@ -230,11 +233,11 @@ func TestANodeCutOffLeavesTheJobsOfARuleThatItLacks(t *testing.T) {
 
 func TestARepeatedOfferIsStillHeldAfterItsRuleHasEnded(t *testing.T) {
 	n := start(t, jobengine.Options{}, jobs.Rule{ID: "p", Action: jobs.Postpone, Tenant: "a", Store: "main"})
-	offer := jobengine.Offer{Payload: []byte(job("a", 0)), Starting: true, Token: "once"}
-	equal(t, "it runs", must(n.Admit(t.Context(), offer)).Run, false)
+	offer := apiv1.JobOffer{Payload: job("a", 0), Phase: "run", Token: "once"}
+	equal(t, "it runs", must(n.Admit(t.Context(), offer)).Verdict, "held")
 	n.rule()
 	awaitQueue(t, n.redis, "default", batch("a", 1))
-	equal(t, "it runs as well as being queued", must(n.Admit(t.Context(), offer)).Run, false)
+	equal(t, "it runs as well as being queued", must(n.Admit(t.Context(), offer)).Verdict, "held")
 }
 
 func TestEvacuatingAnotherSystemsParkedJobsDeliversEachOnce(t *testing.T) {
@@ -250,8 +253,8 @@ func TestEvacuatingAnotherSystemsParkedJobsDeliversEachOnce(t *testing.T) {
 		return nil
 	}}}, jobs.Rule{ID: "p", Action: jobs.Postpone, Tenant: "a", Store: "main"})
 	for i := range count {
-		j := jobs.Job{ID: strconv.Itoa(i), Class: "send", Tenant: "a"}
-		must(n.Admit(t.Context(), jobengine.Offer{Job: j, Payload: []byte("task"), Starting: true}))
+		offer := apiv1.JobOffer{JID: strconv.Itoa(i), Class: "send", Tenant: "a", Payload: "task", Phase: "run"}
+		must(n.Admit(t.Context(), offer))
 	}
 	n.redis.Do("DEL", "heatsink:v1:due") // The releaser is late.
 	n.rule()

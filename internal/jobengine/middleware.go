@@ -9,46 +9,23 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
 )
 
-// An Offer is a job that middleware is about to enqueue or start.
-type Offer struct {
-	// Job is read from a ListSystem's payload, except for the fields that are set here.
-	// A job that comes back must have the same ID again.
-	Job jobs.Job
-	// Payload may be left out for a ClientSystem to read.
-	Payload  []byte
-	Starting bool
-	// Lease is how long a slot lasts unless renewed: 30 seconds by default, an hour at most.
-	Lease time.Duration
-	// Token, if set, makes a repeat within two minutes hold the job only once.
-	Token string
-	// Worker is the identity of the worker process that asks, if it is one.
-	Worker string
-}
-
-// A Decision answers an Offer.
-type Decision struct {
-	// Run is false if the engine has taken the job: held, rerouted or dropped.
-	Run     bool
-	Rule    string
-	Action  jobs.Action
-	Dropped bool
-	// Lease is set if the job holds a slot, which the caller must renew and free.
-	Lease string
-}
-
-// Admit judges a job for middleware. After an error the caller still has the job,
-// and the engine may have it too.
-func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
-	j, id := o.Job, o.Job.ID
+// Admit judges a job for middleware. After an error the caller still has the job, and the
+// engine may have it too. A job that comes back must have the same ID again, and a token
+// makes a repeat within two minutes hold it only once.
+func (e *Engine) Admit(ctx context.Context, o apiv1.JobOffer) (apiv1.JobVerdict, error) {
+	run, held := apiv1.JobVerdict{Verdict: apiv1.VerdictRun}, apiv1.JobVerdict{Verdict: apiv1.VerdictHeld}
+	j := jobs.Job{ID: o.JID, Class: o.Class, Tenant: o.Tenant, Queue: o.Queue}
+	id, payload, starting := o.JID, []byte(o.Payload), o.Phase == apiv1.PhaseRun
 	if e.lists != nil {
-		read, ok := e.lists.Parse(o.Payload)
+		read, ok := e.lists.Parse(payload)
 		if !ok {
 			e.unparsed.Add(1)
-			return Decision{Run: true}, nil
+			return run, nil
 		}
 		// The wire knows a job only by its payload.
 		id, j = "", jobs.Job{
@@ -61,62 +38,65 @@ func (e *Engine) Admit(ctx context.Context, o Offer) (Decision, error) {
 	if o.Token != "" {
 		taken, err := client.Int(e.source.Ask(ctx, "EXISTS", e.keys.own+"once:"+o.Token))
 		if err != nil || taken == 1 {
-			return Decision{}, err
+			return held, err
 		}
 	}
 	j.Queue = cmp.Or(j.Queue, "default")
 	if j.Tenant == "" {
 		e.noTenant.Add(1)
 	}
-	if !o.Starting || e.clients != nil { // A ClientSystem has no hook at enqueue.
+	if !starting || e.clients != nil { // A ClientSystem has no hook at enqueue.
 		e.observe(j, false)
 	}
-	if o.Starting {
-		e.catchUp(ctx)
+	if starting {
+		e.opts.CatchUp(ctx)
 	}
 	v := e.judge(j)
-	if v.Rule == nil || e.inShell(ctx, o.Worker) || !o.Starting && e.joinsBacklog(ctx, j.Queue, v.Rule) {
-		if o.Starting {
+	if v.Rule == nil || e.inShell(ctx, o.Worker) || !starting && e.joinsBacklog(ctx, j.Queue, v.Rule) {
+		if starting {
 			e.observe(j, true)
 		}
-		return Decision{Run: true}, nil
+		return run, nil
 	}
-	d := Decision{Rule: v.Rule.ID, Action: v.Rule.Action, Dropped: v.Rule.Drop}
-	if o.Starting && d.Action == jobs.Limit {
-		var err error
-		d.Run, d.Lease, err = e.takeTurn(ctx, v.Rule, j, o)
+	held.Rule, held.Action = v.Rule.ID, string(v.Rule.Action)
+	if starting && v.Rule.Action == jobs.Limit {
+		turn, lease, err := e.takeTurn(ctx, v.Rule, j, payload, leaseLife(o.LeaseSeconds))
 		if err != nil {
-			return Decision{}, err
+			return held, err
 		}
-		if d.Run {
+		if turn {
 			e.observe(j, true)
-			return d, nil
+			run.Rule, run.Action, run.Lease = held.Rule, held.Action, lease
+			return run, nil
 		}
 	}
-	if len(o.Payload) == 0 && e.clients != nil {
+	if len(payload) == 0 && e.clients != nil {
 		var err error
-		o.Payload, err = e.clients.Read(j)
-		if o.Payload == nil {
-			return Decision{Run: err == nil}, err
+		payload, err = e.clients.Read(j)
+		if payload == nil {
+			return run, err
 		}
 	}
 
 	p, op := newPlan(place{}), "add"
-	p.add(o.Payload, id, e.destination(v, e.system, j))
-	if o.Starting {
+	p.add(payload, id, e.destination(v, e.system, j))
+	if starting {
 		op = "move" // The job has only just left this Redis, so there is room for it.
 	}
 	if _, err := e.source.run(ctx, op, o.Token, p.args()); err != nil {
-		return Decision{}, err
+		return held, err
 	}
 	e.announce(p)
-	if o.Starting {
+	if starting {
 		e.withheld.Add(1)
 		if e.lists != nil {
 			e.sweeper.request(j.Queue)
 		}
 	}
-	return d, nil
+	if v.Rule.Drop {
+		held.Verdict = apiv1.VerdictDropped
+	}
+	return held, nil
 }
 
 // joinsBacklog reports whether a job must be enqueued for the sweep to take, or it would be
@@ -144,16 +124,19 @@ func (e *Engine) inShell(ctx context.Context, worker string) bool {
 }
 
 // takeTurn asks a limit whether an offered job may start.
-func (e *Engine) takeTurn(ctx context.Context, r *jobs.Rule, j jobs.Job, o Offer) (run bool, lease string, err error) {
+func (e *Engine) takeTurn(
+	ctx context.Context, r *jobs.Rule, j jobs.Job, payload []byte, life time.Duration,
+) (run bool, lease string, err error) {
 	holder, r := rand.Text(), e.paced(r)
-	run, err = e.start(ctx, r, j, passID(j.ID, o.Payload), holder, leaseLife(o.Lease))
+	run, err = e.start(ctx, r, j, passID(j.ID, payload), holder, life)
 	if run && r.Concurrency > 0 {
 		lease = holder + "." + binFor(r, "", j).gate()
 	}
 	return run, lease, err
 }
 
-func leaseLife(d time.Duration) time.Duration {
+func leaseLife(seconds float64) time.Duration {
+	d := time.Duration(seconds * float64(time.Second))
 	if d <= 0 {
 		return 30 * time.Second
 	}
@@ -161,9 +144,9 @@ func leaseLife(d time.Duration) time.Duration {
 }
 
 // Renew extends a lease, and reports false if it had run out.
-func (e *Engine) Renew(ctx context.Context, lease string, ttl time.Duration) (bool, error) {
+func (e *Engine) Renew(ctx context.Context, lease string, seconds float64) (bool, error) {
 	holder, gate, _ := strings.Cut(lease, ".")
-	return e.lease(ctx, gate, holder, leaseLife(ttl))
+	return e.lease(ctx, gate, holder, leaseLife(seconds))
 }
 
 // Free ends a lease. One that has ended already is no error.

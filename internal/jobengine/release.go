@@ -151,7 +151,7 @@ func (r *releaser) ease(ctx context.Context, b bin, to place, out outlet) error 
 		r.easings[out] = e
 	}
 	// Whoever undoes a postpone rule means its jobs to run in spite of the store.
-	strained := b.action == jobs.Limit && r.opts.Strained != nil && r.opts.Strained(b.job.Tenant)
+	strained := b.action == jobs.Limit && r.opts.Strained(b.job.Tenant)
 	room := e.room(time.Now(), backlog, strained)
 	moved, wait, err := r.letOut(ctx, b, to, room)
 	if err != nil {

@@ -54,7 +54,7 @@ func TestWireFormsOfSidekiq7And8(t *testing.T) {
 			for _, set := range []string{"retry", "schedule"} {
 				push(pipeline([]string{"EVALSHA", poll, "1", set, "1798212890"}))
 			}
-			equal(t, "the held bytes", string(must(n.Find(ctx, "later"))[0].Payload), report("later"))
+			equal(t, "the held bytes", must(n.Find(ctx, "later"))[0].Payload, report("later"))
 			top := must(n.Top(ctx))[0]
 			top.Rate = 0
 			equal(t, "the culprit", top, jobengine.Load{Class: "ReportJob", Tenant: tenant, Enqueued: 3, Failures: 1, Held: 3})

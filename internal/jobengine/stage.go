@@ -43,7 +43,7 @@ func (s *stage) admit(c *call.Call) {
 	if !ok || !slices.ContainsFunc(p.from, s.isQueue) || !s.Reaches(c.Batch) {
 		return
 	}
-	s.catchUp(s.life)
+	s.opts.CatchUp(s.life)
 	p.from = slices.Clone(p.from) // A rewrite reuses the call's arguments.
 	f := &fetch{stage: s, pop: p, call: c}
 	switch {

@@ -46,7 +46,7 @@ func (e *Engine) doubt(rules *ruleBook, id string) time.Duration {
 	if id == "" || rules.Rule(id) != nil {
 		return 0
 	}
-	stale := e.opts.Stale != nil && e.opts.Stale()
+	stale := e.opts.Stale()
 	e.strays.mu.Lock()
 	met, ok := e.strays.met[id]
 	if !ok || stale && !met.IsZero() {
@@ -60,7 +60,7 @@ func (e *Engine) doubt(rules *ruleBook, id string) time.Duration {
 	case time.Since(met) < strayGrace:
 		return alert / 2 // Soon, or a node that has the rule would fall behind its rate.
 	case e.unknown(rules, id):
-		e.opts.Backend.Notice(unknownRule(id).Error())
+		e.opts.Backend.Notice(unknownRule(id))
 		return idle / 4
 	}
 	return 0
@@ -69,7 +69,7 @@ func (e *Engine) doubt(rules *ruleBook, id string) time.Duration {
 // unknown reports whether a rule that holds jobs is neither in force nor known to have ended.
 func (e *Engine) unknown(rules *ruleBook, id string) bool {
 	made := strings.HasPrefix(id, shellRule) || strings.HasPrefix(id, cutoverRule)
-	if id == "" || made || rules.Rule(id) != nil || e.opts.Ended == nil {
+	if id == "" || made || rules.Rule(id) != nil {
 		return false
 	}
 	e.strays.mu.Lock()
@@ -78,15 +78,7 @@ func (e *Engine) unknown(rules *ruleBook, id string) bool {
 	return (!ok || !met.IsZero()) && !e.opts.Ended(id)
 }
 
-func unknownRule(id string) error {
-	return fmt.Errorf("the jobs of rule %s stay held, because this node has no record of that rule or of its end: "+
+func unknownRule(id string) string {
+	return fmt.Sprintf("the jobs of rule %s stay held, because this node has no record of that rule or of its end: "+
 		"restore its data or etcd, or let them go with: heatsink jobs replay --rule %[1]s", id)
-}
-
-// Explain says why a group of held jobs does not return by itself, or returns nil.
-func (e *Engine) Explain(g Group) error {
-	if g.State != Quarantined && e.unknown(e.rules.Load(), g.Rule) {
-		return unknownRule(g.Rule)
-	}
-	return nil
 }

@@ -183,11 +183,8 @@ func (e *Engine) Top(ctx context.Context) ([]Load, error) {
 	return e.loads(ctx, jobs.Rule{}, false)
 }
 
-// DryRun is Top for the jobs that a rule would match, with every queued job counted.
+// DryRun is Top for the jobs that a valid rule would match, with every queued job counted.
 func (e *Engine) DryRun(ctx context.Context, r jobs.Rule) ([]Load, error) {
-	if err := r.Validate(); err != nil {
-		return nil, ErrRefused.Of(err)
-	}
 	return e.loads(ctx, r, true)
 }
 

@@ -77,9 +77,6 @@ func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs
 		if n := slices.IndexFunc(replays, func(r jobengine.Replaying) bool { return r.Covers(g) }); n >= 0 {
 			groups[i].Replay = replays[n].ID
 		}
-		if why := j.engine.Explain(g); why != nil {
-			groups[i].Stuck = why.Error()
-		}
 	}
 	if err != nil && len(groups) > 0 {
 		held.Warning, err = oneLine(err), nil
@@ -89,14 +86,7 @@ func (j *Feature) held(ctx context.Context, in *apiv1.JobFilter) (apiv1.HeldJobs
 
 func (j *Feature) find(ctx context.Context, in *findJobInput) (apiv1.JobLocations, error) {
 	places, err := j.engine.Find(ctx, in.JID)
-	found := apiv1.JobLocations{Locations: make([]apiv1.JobLocation, len(places))}
-	for i, l := range places {
-		found.Locations[i] = apiv1.JobLocation{
-			State: l.State, Queue: l.Job.Queue, Class: l.Job.Class, Tenant: l.Job.Tenant,
-			Action: string(l.Action), Rule: l.Rule, Shell: l.Shell, Separate: l.Separate,
-			Since: l.Since.UTC(), Payload: string(l.Payload),
-		}
-	}
+	found := apiv1.JobLocations{Locations: places}
 	if err != nil && len(places) > 0 {
 		found.Warning, err = oneLine(err), nil
 	} else if err != nil {

@@ -3,15 +3,12 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/heatsink/heatsink/internal/apiv1"
 	"github.com/heatsink/heatsink/internal/config"
-	"github.com/heatsink/heatsink/internal/jobengine"
 	"github.com/heatsink/heatsink/internal/web"
-	"github.com/heatsink/heatsink/jobs"
 )
 
 const maxJobOffer = 32 << 20
@@ -28,7 +25,7 @@ func (j *Feature) routeMiddleware() {
 func (j *Feature) renew(ctx context.Context, in *web.Body[apiv1.JobLeases]) (apiv1.LostJobLeases, error) {
 	out := apiv1.LostJobLeases{Lost: []string{}}
 	for _, lease := range in.Body.Leases {
-		kept, err := j.engine.Renew(ctx, lease, leaseTime(in.Body.LeaseSeconds))
+		kept, err := j.engine.Renew(ctx, lease, in.Body.LeaseSeconds)
 		if err != nil {
 			return out, err
 		}
@@ -49,26 +46,10 @@ func (j *Feature) release(ctx context.Context, in *web.Body[apiv1.JobLeases]) (*
 }
 
 func (j *Feature) admit(ctx context.Context, in *web.Body[apiv1.JobOffer]) (apiv1.JobVerdict, error) {
-	offer := in.Body
 	// A job of another system could be held, but never given back.
-	if cmp.Or(offer.System, config.DefaultJobSystem) != j.cfg.System {
+	if cmp.Or(in.Body.System, config.DefaultJobSystem) != j.cfg.System {
 		refusal := "this server controls only " + j.cfg.System + " jobs, as jobs.system says"
 		return apiv1.JobVerdict{}, huma.Error422UnprocessableEntity(refusal)
 	}
-	decision, err := j.engine.Admit(ctx, jobengine.Offer{
-		Job:     jobs.Job{ID: offer.JID, Class: offer.Class, Tenant: offer.Tenant, Queue: offer.Queue},
-		Payload: []byte(offer.Payload), Starting: offer.Phase == apiv1.PhaseRun, Lease: leaseTime(offer.LeaseSeconds),
-		Token: offer.Token, Worker: offer.Worker,
-	})
-	verdict := apiv1.JobVerdict{
-		Verdict: apiv1.VerdictHeld, Rule: decision.Rule, Action: string(decision.Action), Lease: decision.Lease,
-	}
-	if decision.Run {
-		verdict.Verdict = apiv1.VerdictRun
-	} else if decision.Dropped {
-		verdict.Verdict = apiv1.VerdictDropped
-	}
-	return verdict, err
+	return j.engine.Admit(ctx, in.Body)
 }
-
-func leaseTime(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
