@@ -69,43 +69,30 @@ func answer(reply resp.Raw, err error) (resp.Raw, backend.Outcome) {
 	return resp.Errorf("ERR heatsink: %v; no job was taken", err), backend.NotSent
 }
 
-// A Removal is a client's command that may take one job out of a sorted set.
-type Removal struct {
-	Set []byte
-	// Member is the job, or nil for the first in the set.
-	Member []byte
-	// Took is given the reply and the job, and reports whether the command took it.
-	Took func(reply resp.Raw, payload []byte) bool
-	// Kept is given the job if it was taken, and must see that the ticket is settled.
-	Kept func(payload []byte, t Ticket)
-}
-
-// Guard returns a handler that runs a removal, in one step with keeping a copy of its job.
-func (e *Engine) Guard(r Removal) call.Handler {
-	return func(ctx context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
-		t := e.keeper.issue()
-		var copied, reply resp.Raw
-		err := e.keeper.forgetting(1, func(copies client.Args) (err error) {
-			copied, reply, err = e.copyAndRun(ctx, c, client.Args{}.And(1, r.Set, t.header(), r.Member, copies))
-			return err
-		})
-		if err != nil {
-			t.Settle(false)
-			if errors.Is(err, errNoScripts) {
-				return e.unkept(ctx, c)
-			}
-			return answer(nil, err)
-		}
-		if !copied.IsNull() {
-			t.copies = client.Args{t.field(1)}
-		}
-		if !copied.IsNull() && r.Took(reply, copied.Bytes()) {
-			r.Kept(copied.Bytes(), t)
-		} else {
-			t.Settle(true)
-		}
-		return reply, backend.Replied
+// Guard runs a client's command that may take a job out of a sorted set, in one step with keeping a
+// copy. The job is the member, or with none the first. If the set had it, kept must see that the ticket is settled.
+func (e *Engine) Guard(
+	ctx context.Context, c *call.Call, set, member []byte, kept func(reply resp.Raw, payload []byte, t Ticket),
+) (resp.Raw, backend.Outcome) {
+	t := e.keeper.issue()
+	var copied, reply resp.Raw
+	err := e.keeper.forgetting(1, func(copies client.Args) (err error) {
+		copied, reply, err = e.copyAndRun(ctx, c, client.Args{}.And(1, set, t.header(), member, copies))
+		return err
+	})
+	switch {
+	case err != nil:
+		t.Settle(false)
+	case copied.IsNull():
+		t.Settle(true)
+	default:
+		t.copies = client.Args{t.field(1)}
+		kept(reply, copied.Bytes(), t)
 	}
+	if errors.Is(err, errNoScripts) {
+		return e.unkept(ctx, c)
+	}
+	return answer(reply, err)
 }
 
 // copyAndRun runs copy.lua and then a client's command, and returns both replies.

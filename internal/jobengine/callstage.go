@@ -3,7 +3,9 @@ package jobengine
 import (
 	"context"
 
+	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
+	"github.com/heatsink/heatsink/jobs"
 )
 
 // A CallStage is a [call.Stage] that looks at one call at a time.
@@ -18,6 +20,15 @@ type afterwards []func(context.Context)
 func (s *CallStage) Later(c *call.Call, do func(context.Context)) {
 	todo := call.Notes[afterwards](c.Batch, s)
 	*todo = append(*todo, do)
+}
+
+// CountFailure counts a job as failed, once Redis has answered the call that shows it.
+func (s *CallStage) CountFailure(e *Engine, c *call.Call, j jobs.Job) {
+	s.Later(c, func(context.Context) {
+		if c.Outcome == backend.Replied {
+			e.traffic.record(j, counts{failures: 1})
+		}
+	})
 }
 
 // Admit implements call.Stage.

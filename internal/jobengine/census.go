@@ -59,13 +59,6 @@ type outline struct {
 	rules  *ruleBook
 }
 
-func newCensus(e *Engine) *census {
-	return &census{
-		Engine: e, nudged: make(chan struct{}, 1),
-		wanted: map[string]*recount{}, last: map[string]*recount{},
-	}
-}
-
 // backlog counts a list. If that takes until hurry ends, it estimates, and the count goes on for the next caller.
 func (c *census) backlog(ctx, hurry context.Context, key string) (tally, error) {
 	n, err := client.Int(c.source.Ask(ctx, "LLEN", key))

@@ -15,8 +15,10 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 	if err := e.checkVersion(ctx); err != nil {
 		return err
 	}
-	if r.Queue != "" && e.lists != nil && !e.isListed(r.Queue) {
-		return refuse("queue %q is not in jobs.queues, so no rule reaches it", r.Queue)
+	if r.Queue != "" && e.lists != nil {
+		if _, listed := e.lists.QueueOf([]byte(e.toQueue(r.Queue).key)); !listed {
+			return refuse("queue %q is not in jobs.queues, so no rule reaches it", r.Queue)
+		}
 	}
 	if r.Action == jobs.Fair && e.lists == nil {
 		return refuse("a fair rule needs queues that are lists of whole jobs, and those of %s are not", e.system)
@@ -37,11 +39,6 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 		}
 	}
 	return e.CheckServed(ctx, r.Shell, slices.Sorted(maps.Keys(queues))...)
-}
-
-func (e *Engine) isListed(queue string) bool {
-	_, ok := e.lists.QueueOf([]byte(e.toQueue(queue).key))
-	return ok
 }
 
 // checkVersion refuses a Redis that lacks LMOVE. One that does not say gets the benefit of the doubt.

@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
@@ -104,7 +105,7 @@ type Engine struct {
 	lookout   lookout
 	workers   sync.Map // call.Client to *worker
 	traffic   traffic
-	census    *census
+	census    census
 	sightings sightings
 	bunches   bunches
 	released  chan struct{} // nudges for the loops of those names
@@ -136,7 +137,7 @@ func New(opts Options) (*Engine, error) {
 	opts.MinPostpone = cmp.Or(opts.MinPostpone, time.Minute)
 	e := &Engine{
 		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), system: opts.System.Name(),
-		keys: newKeys(opts.Namespace), shells: map[string]*Redis{},
+		keys: keys{Prefix(opts.Namespace) + formatPrefix}, shells: map[string]*Redis{},
 		released: make(chan struct{}, 1), carried: make(chan struct{}, 1), repaced: make(chan struct{}, 1),
 	}
 	e.lists, _ = opts.System.(ListSystem)
@@ -146,17 +147,26 @@ func New(opts Options) (*Engine, error) {
 	}
 	e.rules.Store(&ruleBook{Set: new(jobs.Set)})
 	e.paces.Store(new(map[string]Pace))
-	e.sweeper.init(e)
-	e.dealer.init(e)
+	e.sweeper = sweeper{
+		Engine: e, nudged: make(chan struct{}, 1), settled: e.rules.Load(),
+		requested: map[string]bool{}, done: map[string]*ruleBook{},
+	}
+	e.sweeper.active.Store(new([]string))
+	e.dealer = dealer{Engine: e, nudged: make(chan struct{}, 1), priced: make(chan struct{}, 1)}
+	e.dealer.known.Store(new([]string))
+	e.dealer.weights.Store(new(map[string]float64))
 	e.watcher.Engine = e
 	e.watcher.last.Store(new(watch))
-	e.census = newCensus(e)
+	e.census = census{
+		Engine: e, nudged: make(chan struct{}, 1), wanted: map[string]*recount{}, last: map[string]*recount{},
+	}
 	e.traffic.flushing = semaphore.NewWeighted(1)
 	e.keeper = keeper{Engine: e, node: rand.Text(), nudged: make(chan struct{}, 1), out: map[uint64]bool{}}
 	e.lookout = lookout{Engine: e, waiting: map[string][]*waiter{}}
 	e.life, e.stop = context.WithCancel(context.Background())
 
-	e.loop("release parked jobs", e.released, e.newReleaser().step)
+	r := &releaser{Engine: e, seen: e.rules.Load(), easings: map[outlet]*easing{}, marked: map[string]time.Time{}}
+	e.loop("release parked jobs", e.released, r.step)
 	e.loop("carry jobs away", e.carried, (&courier{Engine: e, down: map[string]time.Time{}}).step)
 	e.loop("read paces", e.repaced, e.readPaces)
 	e.loop("share job counts", nil, func(ctx context.Context) (time.Duration, error) { return idle, e.flush(ctx) })
@@ -166,7 +176,8 @@ func New(opts Options) (*Engine, error) {
 		e.loop("count long queues", e.census.nudged, e.census.step)
 		e.loop("read heartbeats", nil, e.followHeartbeats)
 		e.loop("run fair queues", e.dealer.nudged, e.dealer.step)
-		e.loop("share the workers' time", e.dealer.priced, e.dealer.newPricer().step)
+		p := &pricer{dealer: &e.dealer, lock: e.newLock("price"), lengths: map[string]*lengths{}}
+		e.loop("share the workers' time", e.dealer.priced, p.step)
 		e.loop("watch queues", nil, e.watcher.step)
 	}
 	return e, nil
@@ -210,7 +221,7 @@ func (e *Engine) remote(name, shell, address string) (*Redis, error) {
 // loop calls step until the engine closes. Step says how long to wait.
 func (e *Engine) loop(what string, nudged <-chan struct{}, step func(context.Context) (time.Duration, error)) {
 	e.running.Go(func() {
-		var warned time.Time
+		warning := rate.Sometimes{Interval: 30 * time.Second}
 		for e.life.Err() == nil {
 			wait, wake := idle, nudged
 			var err error
@@ -219,10 +230,7 @@ func (e *Engine) loop(what string, nudged <-chan struct{}, step func(context.Con
 			}
 			if err != nil && e.life.Err() == nil {
 				wait, wake = max(wait, alert), nil
-				if time.Since(warned) > 30*time.Second {
-					warned = time.Now()
-					e.log.Warn("job control will try again", "to", what, "error", err)
-				}
+				warning.Do(func() { e.log.Warn("job control will try again", "to", what, "error", err) })
 			}
 			_ = clock.SleepOr(e.life, wait, wake)
 		}
@@ -268,9 +276,6 @@ func (e *Engine) observe(j jobs.Job, started bool) {
 	}
 	e.opts.Observe(j, started)
 }
-
-// Failed counts a job that has failed.
-func (e *Engine) Failed(j jobs.Job) { e.traffic.record(j, counts{failures: 1}) }
 
 // Stop ends the engine's own work, and soon after that its waiting for a silent Redis,
 // which would keep the proxy from ever draining. It does not wait.

@@ -63,29 +63,10 @@ const (
 	fewestPages = 8
 )
 
-func (d *dealer) init(e *Engine) {
-	d.Engine, d.nudged, d.priced = e, make(chan struct{}, 1), make(chan struct{}, 1)
-	d.known.Store(new([]string))
-	d.weights.Store(new(map[string]float64))
-}
-
 // fairRule returns the rule that makes a list fair, or nil.
 func (b *ruleBook) fairRule(list string) *jobs.Rule {
 	queue, _ := SplitList(list)
-	if r := b.fair[queue]; r != nil {
-		return r
-	}
-	return b.fair[""]
-}
-
-func fairRules(rules *jobs.Set) map[string]*jobs.Rule {
-	byQueue := map[string]*jobs.Rule{}
-	for _, r := range rules.Rules() {
-		if r.Action == jobs.Fair {
-			byQueue[r.Queue] = rules.Rule(r.ID)
-		}
-	}
-	return byQueue
+	return cmp.Or(b.fair[queue], b.fair[""])
 }
 
 // busy reports whether any list may have lanes.

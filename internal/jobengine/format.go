@@ -38,8 +38,6 @@ const formatPrefix = "heatsink:v1:"
 // keys names the engine's own things in Redis.
 type keys struct{ own string }
 
-func newKeys(namespace string) keys { return keys{Prefix(namespace) + formatPrefix} }
-
 // Prefix returns what a namespace puts before each key.
 func Prefix(namespace string) string {
 	if namespace == "" {

@@ -3,7 +3,6 @@ package jobengine
 import (
 	"context"
 	"errors"
-	"maps"
 	"math"
 	"strconv"
 	"sync"
@@ -183,15 +182,6 @@ func (k *keeper) rescue(ctx context.Context, stamps map[string]string) error {
 		}
 	}
 	return nil
-}
-
-// unheardOf returns those of an earlier reading's stamps that have not changed since.
-func (k *keeper) unheardOf(ctx context.Context, earlier map[string]string) (map[string]string, error) {
-	stamps, err := k.stamps(ctx)
-	if earlier != nil {
-		maps.DeleteFunc(stamps, func(node, stamp string) bool { return earlier[node] != stamp })
-	}
-	return stamps, err
 }
 
 // close leaves nothing for the other nodes to put back, if Redis answers.

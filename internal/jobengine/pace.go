@@ -39,15 +39,15 @@ func (e *Engine) readPaces(ctx context.Context) (time.Duration, error) {
 	if !slices.ContainsFunc(e.rules.Load().Rules(), func(r jobs.Rule) bool { return r.Adapt != "" }) {
 		return idle, nil
 	}
-	pairs, err := client.List(e.source.Ask(ctx, "HGETALL", e.keys.own+"paces"))
+	records, err := client.Hash(e.source.Ask(ctx, "HGETALL", e.keys.own+"paces"))
 	if err != nil {
 		return idle, err
 	}
 	paces := map[string]Pace{}
-	for pair := range slices.Chunk(pairs, 2) {
+	for rule, record := range records {
 		var pace Pace
-		if json.Unmarshal(pair[1], &pace) == nil && pace.Rate > 0 {
-			paces[string(pair[0])] = pace
+		if json.Unmarshal([]byte(record), &pace) == nil && pace.Rate > 0 {
+			paces[rule] = pace
 		}
 	}
 	e.paces.Store(&paces)

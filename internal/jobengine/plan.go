@@ -154,25 +154,20 @@ func (p *plan) args() client.Args {
 	return w.And(len(p.jobs)/3, p.jobs)
 }
 
-// A router finds the destinations of a batch of queued jobs, each kind only once.
-type router struct {
-	engine *Engine
-	known  map[route]place
-}
+// routes has the destinations of a batch of queued jobs, so that each kind's is found only once.
+type routes map[route]place
 
 type route struct {
 	rule *jobs.Rule
 	job  jobs.Job
 }
 
-func (e *Engine) newRouter() router { return router{e, map[route]place{}} }
-
-func (r router) destination(v jobs.Verdict, j jobs.Job) place {
+func (known routes) destination(e *Engine, v jobs.Verdict, j jobs.Job) place {
 	j.ID = ""
-	p, ok := r.known[route{v.Rule, j}]
+	p, ok := known[route{v.Rule, j}]
 	if !ok {
-		p = r.engine.destination(v, r.engine.system, j)
-		r.known[route{v.Rule, j}] = p
+		p = e.destination(v, e.system, j)
+		known[route{v.Rule, j}] = p
 	}
 	return p
 }

@@ -1,6 +1,7 @@
 package jobengine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -90,10 +91,6 @@ const (
 	longestWindow  = 15 * time.Second
 )
 
-func (d *dealer) newPricer() *pricer {
-	return &pricer{dealer: d, lock: d.newLock("price"), lengths: map[string]*lengths{}}
-}
-
 func (p *pricer) step(ctx context.Context) (time.Duration, error) {
 	lists, err := p.fairLists(ctx, p.rules.Load())
 	if len(lists) == 0 {
@@ -122,10 +119,7 @@ func (p *pricer) costs(list string) (args client.Args) {
 	}
 	for tenant, weight := range *p.weights.Load() {
 		lane := Lane{Tenant: tenant}
-		if costs[lane] == 0 {
-			costs[lane] = 1
-		}
-		costs[lane] /= weight
+		costs[lane] = cmp.Or(costs[lane], 1) / weight
 	}
 	for lane, cost := range costs {
 		args = args.And(lane.name(), cost)

@@ -26,10 +26,6 @@ type outlet struct {
 	queue string
 }
 
-func (e *Engine) newReleaser() *releaser {
-	return &releaser{Engine: e, seen: e.rules.Load(), easings: map[outlet]*easing{}, marked: map[string]time.Time{}}
-}
-
 func (r *releaser) step(ctx context.Context) (time.Duration, error) {
 	if rules := r.rules.Load(); rules != r.seen {
 		if err := r.adopt(ctx, rules); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -61,7 +62,7 @@ func (e *Engine) Replay(
 // no Heatsink. It is refused while there are rules, which would hold them again.
 func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Progress)) (Progress, error) {
 	t := &task{Engine: e, perSecond: perSecond, report: report}
-	var unheard map[string]string
+	var unheard map[string]string // the nodes' stamps that have not changed since the first look
 	for fewest, progressed := int64(math.MaxInt64), time.Now(); ; {
 		book := e.rules.Load()
 		if rules := book.Rules(); len(rules) > 0 {
@@ -80,10 +81,12 @@ func (e *Engine) Evacuate(ctx context.Context, perSecond float64, report func(Pr
 			return t.Progress, err
 		}
 		// A node that has died may have left copies, which the keeper puts back.
-		unheard, err = e.keeper.unheardOf(ctx, unheard)
+		stamps, err := e.keeper.stamps(ctx)
 		if err != nil {
 			return t.Progress, err
 		}
+		maps.DeleteFunc(stamps, func(node, stamp string) bool { return unheard != nil && unheard[node] != stamp })
+		unheard = stamps
 		stocks, err := e.stocks(ctx, Filter{})
 		if err != nil || left+len(stocks)+len(unheard) == 0 {
 			t.Total = t.Done

@@ -104,9 +104,13 @@ func (e *Engine) revise(change func(*ruleBook)) {
 	e.revising.Lock()
 	defer e.revising.Unlock()
 	old := e.rules.Load()
-	next := &ruleBook{Set: old.Set, placement: old.placement, given: true}
+	next := &ruleBook{Set: old.Set, placement: old.placement, fair: map[string]*jobs.Rule{}, given: true}
 	change(next)
-	next.fair = fairRules(next.Set)
+	for _, r := range next.Rules() {
+		if r.Action == jobs.Fair {
+			next.fair[r.Queue] = next.Rule(r.ID)
+		}
+	}
 	e.strays.noteEnded(old, next)
 	e.rules.Store(next)
 	clock.Nudge(e.sweeper.nudged)

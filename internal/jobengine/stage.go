@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -31,7 +32,9 @@ func (s *stage) admit(c *call.Call) {
 	if c.Cmd.Name == "lpush" && len(c.Args) > 2 {
 		if queue, ok := s.lists.QueueOf(c.Args[1]); ok && s.Reaches(c.Batch) {
 			s.enqueue(c, queue)
-			s.noteArrival(c, queue)
+			if s.rules.Load().fairRule(queue) != nil { // The jobs are taken into lanes at once.
+				s.Later(c, func(context.Context) { clock.Nudge(s.dealer.nudged) })
+			}
 			return
 		}
 	}
@@ -123,7 +126,7 @@ func (e *Engine) read(payload []byte, queue string) (jobs.Job, bool) {
 func (s *stage) enqueue(c *call.Call, queue string) {
 	var (
 		p       *plan
-		routes  router
+		known   routes
 		unswept bool
 	)
 	payloads := c.Args[2:]
@@ -138,13 +141,13 @@ func (s *stage) enqueue(c *call.Call, queue string) {
 			s.noteForeign(c)
 		}
 		if p == nil && v.Rule != nil {
-			p, routes = newPlan(place{}), s.newRouter()
+			p, known = newPlan(place{}), routes{}
 			for _, allowed := range payloads[:i] {
 				p.add(allowed, "", s.toQueue(queue))
 			}
 		}
 		if p != nil {
-			p.add(payload, "", routes.destination(v, j))
+			p.add(payload, "", known.destination(s.Engine, v, j))
 			unswept = unswept || s.sweeper.owes(queue, v.Rule)
 		}
 	}

@@ -52,13 +52,6 @@ func (s sweep) due(rules *ruleBook, requested bool) bool {
 	return since > max(5*time.Second, 50*s.took)
 }
 
-func (s *sweeper) init(e *Engine) {
-	s.Engine, s.nudged = e, make(chan struct{}, 1)
-	s.last, s.requested = map[string]sweep{}, map[string]bool{}
-	s.settled, s.done = e.rules.Load(), map[string]*ruleBook{}
-	s.active.Store(new([]string))
-}
-
 func (s *sweeper) busy() bool                 { return len(*s.active.Load()) > 0 }
 func (s *sweeper) busyWith(queue string) bool { return slices.Contains(*s.active.Load(), queue) }
 
@@ -232,7 +225,7 @@ func (s *sweeper) sort(ctx context.Context, queue string, payloads client.Args) 
 		limited []int
 		passes  client.Args
 	)
-	aside, routes := s.keys.toAside(queue), s.newRouter()
+	aside, known := s.keys.toAside(queue), routes{}
 	places := make([]place, len(payloads))
 	for i, payload := range payloads {
 		places[i] = aside
@@ -242,7 +235,7 @@ func (s *sweeper) sort(ctx context.Context, queue string, payloads client.Args) 
 		}
 		j = inList(j, queue)
 		if v := s.judge(j); v.Rule != nil {
-			places[i] = routes.destination(v, j)
+			places[i] = known.destination(s.Engine, v, j)
 			matches++
 			if v.Rule.Action == jobs.Limit {
 				limited, passes = append(limited, i), passes.And(places[i].gate, passID(j.ID, payload))

@@ -194,7 +194,6 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 		return nil, err
 	}
 	taken, err := e.Taken(ctx)
-	running := slices.DeleteFunc(taken, func(l Location) bool { return l.State != Running })
 	if err != nil {
 		return nil, err
 	}
@@ -217,8 +216,8 @@ func (e *Engine) loads(ctx context.Context, r jobs.Rule, exact bool) ([]Load, er
 	for _, s := range stocks {
 		of(s.job).Held += s.count
 	}
-	for _, at := range running {
-		if r.Matches(at.Job) {
+	for _, at := range taken {
+		if at.State == Running && r.Matches(at.Job) {
 			addRunning(of(at.Job), at.Since)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/internal/redis/client"
@@ -70,11 +69,4 @@ func parseListCommand(c *call.Call) (keys, rest client.Args, ok bool) {
 		}
 	}
 	return c.Args[1:2], c.Args[2:], true
-}
-
-// noteArrival has jobs that are pushed to a fair queue taken in at once.
-func (s *stage) noteArrival(c *call.Call, list string) {
-	if s.rules.Load().fairRule(list) != nil {
-		s.Later(c, func(context.Context) { clock.Nudge(s.dealer.nudged) })
-	}
 }

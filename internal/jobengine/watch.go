@@ -1,6 +1,7 @@
 package jobengine
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -138,12 +139,7 @@ func (w *watcher) step(ctx context.Context) (time.Duration, error) {
 	return idle, nil
 }
 
-func (w *watch) of(key string) *watched {
-	if l := w.lists[key]; l != nil {
-		return l
-	}
-	return new(watched)
-}
+func (w *watch) of(key string) *watched { return cmp.Or(w.lists[key], new(watched)) }
 
 // follow brings what is known of a list up to date with watch.lua's reply.
 func (w *watcher) follow(list string, was *watched, ends resp.Raw, now time.Time, elapsed time.Duration) *watched {

@@ -33,11 +33,6 @@ func Kinds() []string {
 
 // Request returns the intervention that puts a rule in force.
 func Request(r jobs.Rule) apiv1.InterventionRequest {
-	target, params := recordOf(r)
-	return apiv1.InterventionRequest{Kind: string(r.Action), Target: target, Params: params}
-}
-
-func recordOf(r jobs.Rule) (target string, params map[string]string) {
 	var terms []string
 	if AnyClass(r.Class) {
 		r.Class = ""
@@ -57,7 +52,7 @@ func recordOf(r jobs.Rule) (target string, params map[string]string) {
 	if r.NoTenant {
 		terms = append(terms, noTenant)
 	}
-	params = map[string]string{}
+	params := map[string]string{}
 	set := func(given bool, name, value string) {
 		if given {
 			params[name] = value
@@ -70,7 +65,7 @@ func recordOf(r jobs.Rule) (target string, params map[string]string) {
 	set(r.Concurrency != 0, "concurrency", strconv.Itoa(r.Concurrency))
 	set(r.PerTenant, "per_tenant", "true")
 	set(r.Adapt != "", "adapt", r.Adapt)
-	return strings.Join(terms, " "), params
+	return apiv1.InterventionRequest{Kind: string(r.Action), Target: strings.Join(terms, " "), Params: params}
 }
 
 // AnyClass reports whether a pattern is well formed and matches every class. A fair rule takes no other.
@@ -88,7 +83,7 @@ func rateText(perSecond float64) string {
 	return strconv.FormatFloat(perSecond, 'f', -1, 64) + "/s"
 }
 
-// Parse reads what recordOf wrote. It refuses what it does not know, since a
+// Parse reads what Request wrote. It refuses what it does not know, since a
 // rule of a later version would otherwise match more than was meant.
 func Parse(kind, target string, params map[string]string) (jobs.Rule, error) {
 	r := jobs.Rule{Action: jobs.Action(kind)}

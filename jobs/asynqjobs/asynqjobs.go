@@ -17,9 +17,11 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"golang.org/x/time/rate"
 
 	"github.com/heatsink/heatsink"
 	"github.com/heatsink/heatsink/internal/clock"
@@ -56,8 +58,8 @@ type gate struct {
 	Options
 	client *heatsink.Client
 
-	mu                sync.Mutex
-	askFrom, warnFrom time.Time
+	warning  rate.Sometimes
+	silentAt atomic.Pointer[time.Time]
 }
 
 // Middleware returns middleware for [asynq.ServeMux.Use]. Put it first, so that
@@ -68,7 +70,8 @@ func Middleware(client *heatsink.Client, opts Options) asynq.MiddlewareFunc {
 	if opts.Timeout <= 0 {
 		opts.Timeout = 2 * time.Second
 	}
-	g := &gate{Options: opts, client: client}
+	g := &gate{Options: opts, client: client, warning: rate.Sometimes{Interval: warnEvery}}
+	g.silentAt.Store(new(time.Time))
 	return func(next asynq.Handler) asynq.Handler {
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 			verdict, err := g.await(ctx, g.offer(ctx, task))
@@ -116,7 +119,8 @@ func (g *gate) await(ctx context.Context, offer heatsink.JobOffer) (heatsink.Job
 }
 
 func (g *gate) ask(ctx context.Context, offer heatsink.JobOffer) (verdict heatsink.JobVerdict, ok bool) {
-	if !g.due(&g.askFrom, 0) {
+	silentAt := g.silentAt.Load()
+	if time.Since(*silentAt) < rest {
 		return verdict, false
 	}
 	request, cancel := context.WithTimeout(ctx, g.Timeout)
@@ -133,7 +137,7 @@ func (g *gate) ask(ctx context.Context, offer heatsink.JobOffer) (verdict heatsi
 	case ctx.Err() != nil:
 		return verdict, false
 	case request.Err() != nil:
-		g.due(&g.askFrom, rest)
+		g.silentAt.CompareAndSwap(silentAt, new(time.Now()))
 	}
 	g.warn("heatsink: no verdict on a task", "tasks_wait", g.Wait, "error", err)
 	return verdict, false
@@ -173,19 +177,5 @@ func (g *gate) renew(ctx context.Context, lease string) {
 }
 
 func (g *gate) warn(message string, args ...any) {
-	if g.due(&g.warnFrom, warnEvery) {
-		g.Logger.Warn(message, args...)
-	}
-}
-
-// due reports whether a time has come, and if so sets the next.
-func (g *gate) due(from *time.Time, next time.Duration) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	now := time.Now()
-	if now.Before(*from) {
-		return false
-	}
-	*from = now.Add(next)
-	return true
+	g.warning.Do(func() { g.Logger.Warn(message, args...) })
 }

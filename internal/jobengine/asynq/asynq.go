@@ -44,7 +44,10 @@ func Open(settings jobengine.Settings) (jobengine.System, error) {
 		o, err := redis.ParseURL(url)
 		if err != nil { // It may quote a password.
 			q.Close()
-			return nil, fmt.Errorf("the URL of %s is not one that asynq takes", place(shell))
+			if shell == "" {
+				return nil, errors.New("the URL of the jobs' Redis is not one that asynq takes")
+			}
+			return nil, fmt.Errorf("the URL of shell %s is not one that asynq takes", shell)
 		}
 		if o.TLSConfig != nil && settings.TLS != nil {
 			o.TLSConfig = settings.TLS
@@ -63,13 +66,6 @@ func (q system) Close() {
 	for _, s := range q {
 		_ = s.conn.Close() // nothing is in flight
 	}
-}
-
-func place(shell string) string {
-	if shell == "" {
-		return "the jobs' Redis"
-	}
-	return "shell " + shell
 }
 
 // task returns nil if there is none.

@@ -2,14 +2,12 @@ package celery
 
 import (
 	"bytes"
-	"context"
 	"strings"
 	"sync"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/heatsink/heatsink/internal/jobengine"
-	"github.com/heatsink/heatsink/internal/redis/backend"
 	"github.com/heatsink/heatsink/internal/redis/call"
 	"github.com/heatsink/heatsink/jobs"
 )
@@ -106,23 +104,15 @@ func (s *stage) followRetry(c *call.Call) {
 	}
 	m := readMessage(c.Args[2])
 	if j, ok := s.job(m); ok && m.headers.Get("retries").Int() > 0 {
-		s.countFailure(c, j)
+		s.CountFailure(s.engine.Load(), c, j)
 	}
 }
 
 // followResult counts a task's last failure, which shows only if its result is kept in this Redis.
 func (s *stage) followResult(c *call.Call, id string) {
 	if j, ok := s.taken.get(id); ok && gjson.GetBytes(c.Args[len(c.Args)-1], "status").Str == "FAILURE" {
-		s.countFailure(c, j)
+		s.CountFailure(s.engine.Load(), c, j)
 	}
-}
-
-func (s *stage) countFailure(c *call.Call, j jobs.Job) {
-	s.Later(c, func(context.Context) {
-		if c.Outcome == backend.Replied {
-			s.engine.Load().Failed(j)
-		}
-	})
 }
 
 // A memory has the last tasks that workers took through this node, by ID. A result, or a

@@ -41,13 +41,7 @@ type poller struct {
 	id     string
 }
 
-// keep and settle need mu.
-func (s *stage) keep(p *poller, id string, t jobengine.Ticket) {
-	p.ticket, p.id = &t, id
-	s.moving[id] = p
-	s.polled.Add(1)
-}
-
+// settle needs mu.
 func (s *stage) settle(p *poller, arrived bool) {
 	if p.ticket == nil {
 		return
@@ -79,13 +73,13 @@ func (s *stage) admit(c *call.Call) {
 			s.followPush(c, args[len(args)-1:])
 		}
 		if s.isSet(c, args[1], "retry", "dead") {
-			s.countFailure(c)
+			if j, ok := s.Parse(args[len(args)-1]); ok {
+				s.CountFailure(s.engine, c, j)
+			}
 		}
 	case "eval", "evalsha":
 		if len(args) == 5 && string(args[2]) == "1" && s.polls(c, args[3]) {
-			s.guard(c, jobengine.Removal{Set: args[3], Took: func(reply resp.Raw, payload []byte) bool {
-				return bytes.Equal(reply.Bytes(), payload)
-			}})
+			s.guard(c, args[3], nil)
 		}
 	case "zrangebyscore", "zrange":
 		if len(args) > 4 && string(args[2]) == "-inf" && s.polls(c, args[1]) {
@@ -94,10 +88,7 @@ func (s *stage) admit(c *call.Call) {
 	case "zrem":
 		// Any other ZREM is someone deleting a job.
 		if len(args) == 3 && s.polls(c, args[1]) && s.hasRead(c.Batch.Client, args[2]) {
-			s.guard(c, jobengine.Removal{Set: args[1], Member: args[2], Took: func(reply resp.Raw, _ []byte) bool {
-				n, _ := reply.Int()
-				return n == 1
-			}})
+			s.guard(c, args[1], args[2])
 		}
 	}
 }
@@ -109,15 +100,6 @@ func (s *stage) isSet(c *call.Call, key []byte, names ...string) bool {
 
 func (s *stage) polls(c *call.Call, key []byte) bool {
 	return !c.InTx && s.isSet(c, key, "schedule", "retry")
-}
-
-func (s *stage) countFailure(c *call.Call) {
-	j, ok := s.Parse(c.Args[len(c.Args)-1])
-	s.Later(c, func(context.Context) {
-		if ok && c.Outcome == backend.Replied {
-			s.engine.Failed(j)
-		}
-	})
 }
 
 // with gives use a client's record, which lasts as long as its connection.
@@ -138,16 +120,25 @@ func (s *stage) with(client call.Client, use func(*poller)) {
 	use(p)
 }
 
-func (s *stage) guard(c *call.Call, r jobengine.Removal) {
+// guard takes over the ZREM of a member, or with none the poller's script.
+func (s *stage) guard(c *call.Call, set, member []byte) {
 	client := c.Batch.Client
-	r.Kept = func(payload []byte, t jobengine.Ticket) {
+	kept := func(reply resp.Raw, payload []byte, t jobengine.Ticket) {
+		removed, _ := reply.Int()
+		if member != nil && removed != 1 || member == nil && !bytes.Equal(reply.Bytes(), payload) {
+			t.Settle(true) // The job was not taken.
+			return
+		}
 		j, _ := s.Parse(payload)
-		s.with(client, func(p *poller) { s.keep(p, j.ID, t) })
+		s.with(client, func(p *poller) {
+			p.ticket, p.id = &t, j.ID
+			s.moving[j.ID] = p
+			s.polled.Add(1)
+		})
 	}
-	handle := s.engine.Guard(r)
 	c.TakeOver(func(ctx context.Context, c *call.Call) (resp.Raw, backend.Outcome) {
 		s.with(client, func(p *poller) { s.settle(p, true) })
-		return handle(ctx, c)
+		return s.engine.Guard(ctx, c, set, member, kept)
 	})
 }
 
