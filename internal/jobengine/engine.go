@@ -82,6 +82,8 @@ func refuse(format string, args ...any) error { return ErrRefused.Errorf(format,
 
 // An Engine is job control for one Redis, and a stage of the proxy before it.
 type Engine struct {
+	Stats Stats
+
 	opts Options
 	log  *slog.Logger
 	keys keys
@@ -112,8 +114,6 @@ type Engine struct {
 	carried   chan struct{}
 	repaced   chan struct{}
 
-	enqueued, fetched, unparsed, noTenant, withheld, swept atomic.Uint64
-
 	life    context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -121,12 +121,12 @@ type Engine struct {
 
 // Stats are a node's counts since it started.
 type Stats struct {
-	Enqueued, Fetched uint64
+	Enqueued, Fetched atomic.Uint64
 	// Unparsed and NoTenant count a job when it is enqueued, and again when it is
 	// about to start.
-	Unparsed, NoTenant uint64
-	Withheld           uint64 // kept from a worker that had fetched them
-	Swept              uint64 // taken out of a backlog
+	Unparsed, NoTenant atomic.Uint64
+	Withheld           atomic.Uint64 // kept from a worker that had fetched them
+	Swept              atomic.Uint64 // taken out of a backlog
 }
 
 // New starts an engine. It moves no job until SetRules is called.
@@ -184,7 +184,7 @@ func New(opts Options) (*Engine, error) {
 }
 
 func (e *Engine) connect() (err error) {
-	e.source = e.newRedis(client.New("the jobs' Redis", e.opts.Backend, e.opts.DB), "", e.opts.DB)
+	e.source = &Redis{client.New("the jobs' Redis", e.opts.Backend, e.opts.DB), "", e.opts.DB, e.keys.own}
 	if e.opts.Quarantine != "" {
 		e.quarantine, err = e.remote("the quarantine", "", e.opts.Quarantine)
 		if err != nil {
@@ -215,7 +215,7 @@ func (e *Engine) remote(name, shell, address string) (*Redis, error) {
 	u.Path = ""
 	timeout := e.opts.Backend.Timeout() // No client waits for it, and it must not hold up the others.
 	opts := backend.Options{Shards: map[string]string{"redis": u.String()}, TLS: e.opts.TLS, Timeout: timeout}
-	return e.newRedis(client.Dial(name, opts, db), shell, db), nil
+	return &Redis{client.Dial(name, opts, db), shell, db, e.keys.own}, nil
 }
 
 // loop calls step until the engine closes. Step says how long to wait.
@@ -294,13 +294,5 @@ func (e *Engine) Close() {
 	}
 	for _, s := range e.shells {
 		s.Close()
-	}
-}
-
-// Stats returns this node's counts.
-func (e *Engine) Stats() Stats {
-	return Stats{
-		Enqueued: e.enqueued.Load(), Fetched: e.fetched.Load(), Unparsed: e.unparsed.Load(),
-		NoTenant: e.noTenant.Load(), Withheld: e.withheld.Load(), Swept: e.swept.Load(),
 	}
 }

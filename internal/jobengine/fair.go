@@ -257,7 +257,7 @@ func (d *dealer) planIntake(
 				d.sweeper.request(list)
 				break
 			}
-			d.swept.Add(1)
+			d.Stats.Swept.Add(1)
 			p.add(payload, "", places[i])
 			names = append(names, "")
 			continue

@@ -275,7 +275,7 @@ func (e *Engine) mayStart(queue string, payload []byte) (to place, ok bool) {
 	if !ok {
 		return e.destination(v, e.system, j), false
 	}
-	e.fetched.Add(1)
+	e.Stats.Fetched.Add(1)
 	if parsed {
 		e.observe(j, true)
 	}
@@ -284,7 +284,7 @@ func (e *Engine) mayStart(queue string, payload []byte) (to place, ok bool) {
 
 // withhold turns the copy of a popped job into a held job.
 func (f *fetch) withhold(field []byte, queue string, payload []byte, to place) error {
-	f.withheld.Add(1)
+	f.Stats.Withheld.Add(1)
 	p := newPlan(place{})
 	p.add(payload, "", to)
 	_, err := f.source.run(context.WithoutCancel(f.life), "withhold", f.keeper.node, field, f.to, p.args())

@@ -77,9 +77,9 @@ func TestAJobThatWasNeverReadGoesBack(t *testing.T) {
 	enqueue(t, n.dial(), batch("a", 3)...)
 	for _, command := range append(pops, "LPOP queue:default 2", "RPOP queue:default 9") {
 		t.Run(command, func(t *testing.T) {
-			worker, before := n.dial(), n.Stats().Fetched
+			worker, before := n.dial(), n.Stats.Fetched.Load()
 			must(0, worker.Send(supported(t, n.redis, command)))
-			await(t, "the job is handed out", true, func() bool { return n.Stats().Fetched > before })
+			await(t, "the job is handed out", true, func() bool { return n.Stats.Fetched.Load() > before })
 			worker.Close()
 			awaitQueue(t, n.redis, "default", batch("a", 3))
 			equal(t, "the worker's lists", n.redis.Do("EXISTS", "working", "queue:sq|host|default").Text, "0")

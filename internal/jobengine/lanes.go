@@ -195,6 +195,6 @@ func (s *sweeper) siftLane(ctx context.Context, list, name string, oldest client
 	}
 	moved, err := client.Int(s.dealer.run(ctx, "sift", list, name, p.args()))
 	s.announce(p)
-	s.swept.Add(uint64(moved))
+	s.Stats.Swept.Add(uint64(moved))
 	return matches, err
 }

@@ -93,10 +93,7 @@ func (l *lookout) watch(key string, blocks bool) {
 	for l.wanted(key) {
 		// Looking again before they have tried would wake others for the same jobs.
 		for _, w := range l.wake(key, l.withLanes(key, l.look(key, blocks))) {
-			select {
-			case <-w.tried:
-			case <-l.life.Done():
-			}
+			_ = clock.Wait(l.life, w.tried)
 		}
 	}
 }

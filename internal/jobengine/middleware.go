@@ -24,7 +24,7 @@ func (e *Engine) Admit(ctx context.Context, o apiv1.JobOffer) (apiv1.JobVerdict,
 	if e.lists != nil {
 		read, ok := e.lists.Parse(payload)
 		if !ok {
-			e.unparsed.Add(1)
+			e.Stats.Unparsed.Add(1)
 			return run, nil
 		}
 		// The wire knows a job only by its payload.
@@ -43,7 +43,7 @@ func (e *Engine) Admit(ctx context.Context, o apiv1.JobOffer) (apiv1.JobVerdict,
 	}
 	j.Queue = cmp.Or(j.Queue, "default")
 	if j.Tenant == "" {
-		e.noTenant.Add(1)
+		e.Stats.NoTenant.Add(1)
 	}
 	if !starting || e.clients != nil { // A ClientSystem has no hook at enqueue.
 		e.observe(j, false)
@@ -88,7 +88,7 @@ func (e *Engine) Admit(ctx context.Context, o apiv1.JobOffer) (apiv1.JobVerdict,
 	}
 	e.announce(p)
 	if starting {
-		e.withheld.Add(1)
+		e.Stats.Withheld.Add(1)
 		if e.lists != nil {
 			e.sweeper.request(j.Queue)
 		}

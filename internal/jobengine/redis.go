@@ -45,10 +45,6 @@ type Redis struct {
 	prefix string
 }
 
-func (e *Engine) newRedis(c *client.Client, shell string, db int) *Redis {
-	return &Redis{c, shell, db, e.keys.own}
-}
-
 // Own returns the key of something of Heatsink's own.
 func (s *Redis) Own(name string) string { return s.prefix + name }
 

@@ -55,10 +55,7 @@ func (r *releaser) step(ctx context.Context) (time.Duration, error) {
 // adopt has every gate looked at, starting with the bins that the rules now
 // send elsewhere, and forgets the counts of rules that have ended.
 func (r *releaser) adopt(ctx context.Context, rules *ruleBook) error {
-	for _, id := range r.seen.ids() {
-		if rules.Rule(id) != nil {
-			continue
-		}
+	for _, id := range r.seen.missingFrom(rules) {
 		for _, hash := range []string{"matched", "paces"} {
 			if _, err := r.source.Do(ctx, "HDEL", r.keys.own+hash, id); err != nil {
 				return err

@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/redis/client"
 	"github.com/heatsink/heatsink/jobs"
@@ -67,18 +67,17 @@ func (t *task) alone(ctx context.Context, actor string, f Filter, work func(cont
 	}
 	t.latest.Store(&Progress{Total: me.Total})
 
-	var beating sync.WaitGroup
-	defer beating.Wait()
 	working, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	beating.Go(func() {
-		for range clock.Ticks(working, replayBeat) {
+	endBeats := async.Beside(working, func(ctx context.Context) {
+		for range clock.Ticks(ctx, replayBeat) {
 			me.Progress = *t.latest.Load()
-			if by, _ := t.beat(working, &me); by != "" { // If Redis fails, so does the work.
+			if by, _ := t.beat(ctx, &me); by != "" { // If Redis fails, so does the work.
 				stop(fmt.Errorf("%w by %s", ErrStopped, by))
 			}
 		}
 	})
+	defer endBeats()
 	err := work(working)
 	if why := context.Cause(working); err != nil && errors.Is(why, ErrStopped) {
 		return why

@@ -35,12 +35,13 @@ func (b *ruleBook) Len() int { return b.Set.Len() + len(b.made) - len(b.fair) }
 // Rule returns the rule with this ID, or nil.
 func (b *ruleBook) Rule(id string) *jobs.Rule { return cmp.Or(b.Set.Rule(id), b.made[id]) }
 
-func (b *ruleBook) ids() []string {
+// missingFrom returns the IDs of the rules that a later book lacks.
+func (b *ruleBook) missingFrom(next *ruleBook) []string {
 	ids := slices.Collect(maps.Keys(b.made))
 	for _, r := range b.Rules() {
 		ids = append(ids, r.ID)
 	}
-	return ids
+	return slices.DeleteFunc(ids, func(id string) bool { return next.Rule(id) != nil })
 }
 
 // shellOf returns the rule that sends a tenant's jobs to its shell, or nil.
@@ -111,7 +112,7 @@ func (e *Engine) revise(change func(*ruleBook)) {
 			next.fair[r.Queue] = next.Rule(r.ID)
 		}
 	}
-	e.strays.noteEnded(old, next)
+	e.strays.noteEnded(old.missingFrom(next))
 	e.rules.Store(next)
 	clock.Nudge(e.sweeper.nudged)
 	clock.Nudge(e.dealer.nudged)

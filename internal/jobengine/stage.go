@@ -114,9 +114,9 @@ func (e *Engine) Reaches(b *call.Batch) bool {
 func (e *Engine) read(payload []byte, queue string) (jobs.Job, bool) {
 	j, ok := e.lists.Parse(payload)
 	if !ok {
-		e.unparsed.Add(1)
+		e.Stats.Unparsed.Add(1)
 	} else if j.Tenant == "" {
-		e.noTenant.Add(1)
+		e.Stats.NoTenant.Add(1)
 	}
 	return inList(j, queue), ok
 }
@@ -130,7 +130,7 @@ func (s *stage) enqueue(c *call.Call, queue string) {
 		unswept bool
 	)
 	payloads := c.Args[2:]
-	s.enqueued.Add(uint64(len(payloads)))
+	s.Stats.Enqueued.Add(uint64(len(payloads)))
 	for i, payload := range payloads {
 		var v jobs.Verdict
 		j, ok := s.read(payload, queue)

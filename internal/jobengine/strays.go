@@ -28,13 +28,11 @@ func (s *strays) note(id string, at time.Time) {
 	s.met[id] = at
 }
 
-func (s *strays) noteEnded(old, next *ruleBook) {
+func (s *strays) noteEnded(ids []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, id := range old.ids() {
-		if next.Rule(id) == nil {
-			s.note(id, time.Time{})
-		}
+	for _, id := range ids {
+		s.note(id, time.Time{})
 	}
 }
 

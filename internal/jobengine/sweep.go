@@ -211,7 +211,7 @@ func (s *sweeper) sift(ctx context.Context, queue string, left int, l *lock) err
 		}
 		for _, to := range places[len(places)-moved:] { // Workers took the others.
 			if to.rule != "" {
-				s.swept.Add(1)
+				s.Stats.Swept.Add(1)
 			}
 		}
 		left, n = left-max(moved, 1), nextStep(payloads)

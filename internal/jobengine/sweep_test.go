@@ -77,10 +77,10 @@ func TestStoppingMidSweepLeavesNothingAside(t *testing.T) {
 	n := start(t, jobengine.Options{})
 	unwanted, wanted := flood(t, n.redis, 9900)
 	n.rule(quarantine("a"))
-	await(t, "the sweep has begun", true, func() bool { return n.Stats().Swept > 200 })
+	await(t, "the sweep has begun", true, func() bool { return n.Stats.Swept.Load() > 200 })
 	n.stop()
 	left := queued(n.redis, "default")
-	equal(t, "queued and swept", len(left)+int(n.Stats().Swept), len(unwanted)+len(wanted))
+	equal(t, "queued and swept", len(left)+int(n.Stats.Swept.Load()), len(unwanted)+len(wanted))
 	sameJobs(t, slices.DeleteFunc(left, func(p string) bool { return strings.Contains(p, `"a-`) }), wanted)
 }
 
@@ -110,7 +110,7 @@ func TestStoppingUnderLoadLosesNothing(t *testing.T) {
 			}
 		})
 	}
-	await(t, "work is under way", true, func() bool { return n.Stats().Fetched > 100 })
+	await(t, "work is under way", true, func() bool { return n.Stats.Fetched.Load() > 100 })
 	n.stop()
 	workers.Wait()
 

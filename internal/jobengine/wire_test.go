@@ -23,7 +23,9 @@ func TestEnqueueSplitsABulkPush(t *testing.T) {
 	sameJobs(t, queued(n.redis, "default"), []string{job("b", 0), "not json", job("b", 1)})
 	equal(t, "quarantined", n.held(jobengine.Quarantined), 2)
 	equal(t, "dropped", must(n.Matched(t.Context()))["stop-c"], 1)
-	equal(t, "stats", n.Stats(), jobengine.Stats{Enqueued: 6, Unparsed: 1, NoTenant: 1})
+	s := &n.Stats
+	equal(t, "enqueued, unparsed, with no tenant", [3]uint64{s.Enqueued.Load(), s.Unparsed.Load(), s.NoTenant.Load()}, [3]uint64{6, 1, 1})
+	equal(t, "fetched, withheld or swept", s.Fetched.Load()+s.Withheld.Load()+s.Swept.Load(), 0)
 	equal(t, "the first job", fetch(t, app), job("b", 0))
 	equal(t, "the second", fetch(t, app), "not json")
 }

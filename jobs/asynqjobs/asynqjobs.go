@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +23,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 )
 
@@ -147,12 +147,9 @@ func (g *gate) ask(ctx context.Context, offer heatsink.JobOffer) (verdict heatsi
 // and has the slot for as long as it runs.
 func (g *gate) keep(ctx context.Context, lease string) (release func()) {
 	ctx = context.WithoutCancel(ctx)
-	running, end := context.WithCancel(ctx)
-	var renewer sync.WaitGroup
-	renewer.Go(func() { g.renew(running, lease) })
+	stop := async.Beside(ctx, func(ctx context.Context) { g.renew(ctx, lease) })
 	return func() {
-		end()
-		renewer.Wait()
+		stop()
 		request, cancel := context.WithTimeout(ctx, g.Timeout)
 		defer cancel()
 		if err := g.client.ReleaseJobLeases(request, lease); err != nil {

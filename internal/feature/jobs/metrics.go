@@ -14,13 +14,13 @@ import (
 
 // collect gives this node's metrics of jobs.
 func (j *Feature) collect(s feature.Scrape) {
-	stats := j.engine.Stats()
-	s.Counter("jobs_enqueued_total", "Jobs seen on their way into a queue.", float64(stats.Enqueued))
-	s.Counter("jobs_fetched_total", "Jobs seen on their way to a worker.", float64(stats.Fetched))
-	s.Counter("jobs_withheld_total", "Jobs that a rule acted on in passing.", float64(stats.Withheld))
-	s.Counter("jobs_swept_total", "Jobs that a rule took out of a backlog.", float64(stats.Swept))
-	s.Counter("jobs_unparsed_total", "Payloads that did not parse, and passed untouched.", float64(stats.Unparsed))
-	s.Counter("jobs_no_tenant_total", "Jobs in which no tenant was found.", float64(stats.NoTenant))
+	n := &j.engine.Stats
+	s.Counter("jobs_enqueued_total", "Jobs seen on their way into a queue.", float64(n.Enqueued.Load()))
+	s.Counter("jobs_fetched_total", "Jobs seen on their way to a worker.", float64(n.Fetched.Load()))
+	s.Counter("jobs_withheld_total", "Jobs that a rule acted on in passing.", float64(n.Withheld.Load()))
+	s.Counter("jobs_swept_total", "Jobs that a rule took out of a backlog.", float64(n.Swept.Load()))
+	s.Counter("jobs_unparsed_total", "Payloads that did not parse, and passed untouched.", float64(n.Unparsed.Load()))
+	s.Counter("jobs_no_tenant_total", "Jobs in which no tenant was found.", float64(n.NoTenant.Load()))
 	if j.server != nil {
 		s.Gauge("jobs_clients", "Clients connected to jobs.listen now.", float64(j.server.Stats().Clients))
 	}
