@@ -70,11 +70,7 @@ func (c *analyzeCmd) Run(ctx context.Context, con *console) error {
 	for _, note := range report.Notes {
 		con.notef("%s: %s", in.name, note)
 	}
-	if con.asJSON {
-		err = con.json(report)
-	} else {
-		printReport(con, report)
-	}
+	err = show(con, report, nil, printReport)
 	if err != nil || c.SVG == "" {
 		return err
 	}

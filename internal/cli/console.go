@@ -81,6 +81,15 @@ func (c *console) result(v any, err error) error {
 	return c.json(v)
 }
 
+// show prints an answer unless the request failed: as JSON with --json, and otherwise through layOut.
+func show[T any](con *console, answer T, err error, layOut func(*console, T)) error {
+	if err != nil || con.asJSON {
+		return con.result(answer, err)
+	}
+	layOut(con, answer)
+	return con.failed
+}
+
 // done reports a change unless it failed: as result with --json, and otherwise as a sentence.
 func (c *console) done(err error, result any, format string, args ...any) error {
 	if err != nil || c.asJSON {

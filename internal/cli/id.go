@@ -26,7 +26,8 @@ type layoutFlag struct {
 	Layout string `env:"HEATSINK_ID_LAYOUT" placeholder:"SETTINGS" help:"Changes to the default layout, counter=8,time=40,machine=10,sequence=5,meta=0,tick=1ms,epoch=2025-01-01."`
 }
 
-func (f layoutFlag) layout() (spreadid.Layout, error) {
+// ProvideLayout is called by kong for a Run that takes a layout.
+func (f layoutFlag) ProvideLayout() (spreadid.Layout, error) {
 	l, err := spreadid.ParseLayout(f.Layout)
 	if err != nil {
 		return l, usageError{err}
@@ -58,12 +59,8 @@ Examples:
   heatsink id new --machine 7 --layout machine=5,sequence=2,meta=8 --meta 44`
 }
 
-func (c *idNewCmd) Run(ctx context.Context, con *console) error {
-	layout, err := c.layout()
-	switch {
-	case err != nil:
-		return err
-	case uint64(c.Meta)>>layout.MetaBits != 0:
+func (c *idNewCmd) Run(ctx context.Context, con *console, layout spreadid.Layout) error {
+	if uint64(c.Meta)>>layout.MetaBits != 0 {
 		return usagef("--meta %d does not fit the layout's %d meta bits; make room with --layout",
 			c.Meta, layout.MetaBits)
 	}
@@ -169,34 +166,29 @@ Examples:
   heatsink id explain 1441580800771358944`
 }
 
-func (c *idExplainCmd) Run(con *console) error {
-	layout, err := c.layout()
-	if err != nil {
-		return err
-	}
+func (c *idExplainCmd) Run(con *console, layout spreadid.Layout) error {
 	id, err := spreadid.Parse(strings.Trim(c.ID, "\" \t\r\n"))
 	if err != nil {
 		return usageError{err}
 	}
 	p := layout.Decode(id)
-	stamp := p.Time.Format("2006-01-02T15:04:05.000Z")
 	if p.Time.After(time.Now().Add(24 * time.Hour)) {
 		con.notef("Its time is in the future; was it made with another layout?")
 	}
+	parts := map[string]any{
+		"id": id, "counter": p.Counter, "time": p.Time.Format("2006-01-02T15:04:05.000Z"), "machine": p.Machine,
+		"sequence": p.Sequence, "meta": p.Meta, "key": idKey(id),
+	}
 	if con.asJSON {
-		return con.json(map[string]any{
-			"id": id, "counter": p.Counter, "time": stamp, "machine": p.Machine,
-			"sequence": p.Sequence, "meta": p.Meta, "key": idKey(id),
-		})
+		return con.json(parts)
 	}
-	rows := [][]string{
-		{"id", id.String()}, {"counter", strconv.Itoa(p.Counter)}, {"time", stamp},
-		{"machine", strconv.Itoa(p.Machine)}, {"sequence", strconv.Itoa(p.Sequence)},
+	var rows [][]string
+	for _, name := range []string{"id", "counter", "time", "machine", "sequence", "meta", "key"} {
+		if name != "meta" || layout.MetaBits > 0 {
+			rows = append(rows, []string{name, fmt.Sprint(parts[name])})
+		}
 	}
-	if layout.MetaBits > 0 {
-		rows = append(rows, []string{"meta", fmt.Sprint(p.Meta)})
-	}
-	return con.table(nil, append(rows, []string{"key", idKey(id)}))
+	return con.table(nil, rows)
 }
 
 // idKey spells an ID's row key with every byte escaped, so that it can be pasted anywhere.

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"time"
+
+	"github.com/heatsink/heatsink/spreadid"
 )
 
 type idSplitsCmd struct {
@@ -19,11 +21,7 @@ Examples:
   heatsink id splits 16`
 }
 
-func (c *idSplitsCmd) Run(con *console) error {
-	layout, err := c.layout()
-	if err != nil {
-		return err
-	}
+func (c *idSplitsCmd) Run(con *console, layout spreadid.Layout) error {
 	splits, err := layout.Splits(c.Regions)
 	if err != nil {
 		return usageError{err}
@@ -49,17 +47,14 @@ Examples:
   heatsink id ranges --from 2026-03-01 --to 2026-03-01T06:00:00Z`
 }
 
-func (c *idRangesCmd) Run(con *console) error {
-	layout, err := c.layout()
-	if err != nil {
-		return err
-	}
+func (c *idRangesCmd) Run(con *console, layout spreadid.Layout) error {
 	var span [2]time.Time
 	for i, text := range []string{c.From, c.To} {
 		form := time.RFC3339
 		if len(text) == len(time.DateOnly) {
 			form = time.DateOnly
 		}
+		var err error
 		span[i], err = time.Parse(form, text)
 		if err != nil {
 			return usagef("%q is not a time such as 2026-03-01 or 2026-03-01T06:00:00Z", text)

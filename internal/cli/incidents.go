@@ -31,19 +31,12 @@ func (c *incidentsCmd) Run(ctx context.Context, con *console) error {
 	if id == "" {
 		return listIncidents(ctx, con)
 	}
-	fetch := con.node.Incident
 	if c.Apply {
-		fetch = con.node.ApplySuggestion
+		in, err := con.node.ApplySuggestion(ctx, id)
+		return show(con, in, err, func(con *console, in heatsink.Incident) { con.linef("%s", in.Action.Intervention) })
 	}
-	in, err := fetch(ctx, id)
-	if err != nil || con.asJSON {
-		return con.result(in, err)
-	}
-	if c.Apply {
-		return con.linef("%s", in.Action.Intervention)
-	}
-	printIncident(con, in)
-	return nil
+	in, err := con.node.Incident(ctx, id)
+	return show(con, in, err, printIncident)
 }
 
 func listIncidents(ctx context.Context, con *console) error {

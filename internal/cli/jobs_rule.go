@@ -46,7 +46,8 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 			return err
 		}
 		if f.DryRun {
-			return printDryRun(con, preview)
+			con.notes("%s", preview.Caveats)
+			return show(con, preview, nil, printDryRun)
 		}
 		const question = "Discard what is queued or parked, and all that follow, for good?"
 		if err := confirm(ctx, con, "The rule matches "+human.Matches(preview.Jobs)+". "+question); err != nil {
@@ -61,15 +62,11 @@ func (f ruleFlags) create(ctx context.Context, con *console, r jobs.Rule, ask bo
 	return printMade(con, made)
 }
 
-func printDryRun(con *console, preview heatsink.JobRulePreview) error {
-	con.notes("%s", preview.Caveats)
-	if con.asJSON {
-		return con.json(preview)
-	}
+func printDryRun(con *console, preview heatsink.JobRulePreview) {
 	if len(preview.Jobs) > 0 {
 		printLoads(con, preview.Jobs, 20)
 	}
-	return con.linef("The rule would match %s. Nothing was changed.", human.Matches(preview.Jobs))
+	con.linef("The rule would match %s. Nothing was changed.", human.Matches(preview.Jobs))
 }
 
 type quarantineCmd struct {
@@ -182,10 +179,6 @@ func (c *ruleListCmd) Run(ctx context.Context, con *console) error {
 	if err != nil || con.asJSON {
 		return con.result(apiv1.JobRules{Rules: rules}, err)
 	}
-	if len(rules) == 0 {
-		con.notef("No job rule is in force.")
-		return nil
-	}
 	active, err := con.node.Active(ctx)
 	if err != nil {
 		return err
@@ -206,7 +199,7 @@ func (c *ruleListCmd) Run(ctx context.Context, con *console) error {
 		}
 		rows = append(rows, []string{iv.ID, iv.Kind, text, humanize.Comma(rule.Matched), iv.Reason})
 	}
-	return con.table([]string{"ID", "ACTION", "RULE", "MATCHED", "REASON"}, rows)
+	return con.list([]string{"ID", "ACTION", "RULE", "MATCHED", "REASON"}, rows, "No job rule is in force.")
 }
 
 type fairCmd struct {

@@ -64,9 +64,5 @@ func (c *lookCmd) sql(ctx context.Context, con *console, storeType string, u con
 	}
 	seconds := look.Took.Round(time.Second / 10).Seconds()
 	top := apiv1.SQLTop{Seconds: seconds, Rows: rows, Stores: []apiv1.SQLStore{store}}
-	if con.asJSON {
-		return con.json(top)
-	}
-	printSQLTop(con, top)
-	return nil
+	return show(con, top, nil, printSQLTop)
 }

@@ -24,11 +24,7 @@ func (c *lookCmd) redis(ctx context.Context, con *console, u config.URL) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", u, err)
 	}
-	if con.asJSON {
-		return con.json(report)
-	}
-	printLook(con, report)
-	return nil
+	return show(con, report, nil, printLook)
 }
 
 func printLook(con *console, r look.Report) {

@@ -170,19 +170,18 @@ func awaitMove(ctx context.Context, con *console, move heatsink.Move, want strin
 		return err
 	}
 	warnOf(con, move, known)
-	id := move.ID
 	if con.asJSON {
 		err = con.json(move)
 	}
 	switch {
 	case move.State == apiv1.MoveFailed:
-		return fmt.Errorf("move %s failed: %s", id, move.Error)
+		return fmt.Errorf("move %s failed: %s", move.ID, move.Error)
 	case move.State != want:
-		return errors.New("move " + id + " was " + move.State)
+		return errors.New("move " + move.ID + " was " + move.State)
 	case con.asJSON:
 		return err
 	case move.State == apiv1.MoveAborted:
-		return con.linef("Aborted move %s. The keys are where they were.", id)
+		return con.linef("Aborted move %s. The keys are where they were.", move.ID)
 	case move.Kind == apiv1.MoveRebalance && move.Slots == 0:
 		return con.linef("The slots are even already.")
 	}

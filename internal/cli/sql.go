@@ -36,11 +36,7 @@ Examples:
 
 func (c *sqlTopCmd) Run(ctx context.Context, con *console) error {
 	top, err := con.node.SQLTop(ctx, string(c.Store), c.By)
-	if err != nil || con.asJSON {
-		return con.result(top, err)
-	}
-	printSQLTop(con, top)
-	return nil
+	return show(con, top, err, printSQLTop)
 }
 
 type sqlCancelCmd struct {
@@ -81,13 +77,10 @@ func (c *sqlCancelCmd) Run(ctx context.Context, con *console) error {
 		return c.intervene(ctx, con, req.Kind, req.Target, req.Params)
 	}
 	trial, err := con.node.TryCancelRule(ctx, rule)
-	if err != nil || con.asJSON {
-		return con.result(trial, err)
-	}
-	return printTrial(con, trial)
+	return show(con, trial, err, printTrial)
 }
 
-func printTrial(con *console, trial apiv1.SQLTrial) error {
+func printTrial(con *console, trial apiv1.SQLTrial) {
 	con.notes("! %s", trial.Warnings)
 	var rows [][]string
 	var stopped int64
@@ -110,6 +103,6 @@ func printTrial(con *console, trial apiv1.SQLTrial) error {
 	if len(rows) > 0 {
 		con.table([]string{"HOST", "SESSION", "WHO", "STATE", "WOULD", "QUERY"}, rows)
 	}
-	return con.linef("The rule matches %s now, and would stop %d. Nothing was changed.",
+	con.linef("The rule matches %s now, and would stop %d. Nothing was changed.",
 		human.Plural(int64(len(rows)), "session"), stopped)
 }

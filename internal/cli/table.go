@@ -171,7 +171,7 @@ func (c *tableCreateCmd) splits() (keys [][]byte, err error) {
 	if c.IDRegions == 0 {
 		return keys, nil
 	}
-	layout, err := c.layout()
+	layout, err := c.ProvideLayout()
 	if err != nil {
 		return nil, err
 	}

@@ -47,11 +47,18 @@ func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
 	if c.For < 0 {
 		return usagef("--for must be above zero")
 	}
-	show := func(t *table.Table) error {
+	// Heat does not depend on the salt, and to check one against the keys would add reads to it.
+	err := c.withDB(func(db *table.DB) error {
+		_, err := db.Salt(ctx, c.Name)
+		return err
+	})
+	if errors.Is(err, table.ErrNoSalt) {
+		c.Salt = new(table.None())
+	} else if err != nil {
+		return err
+	}
+	return c.withTable(ctx, c.Salt, func(t *table.Table) error {
 		heat, err := t.Heat(ctx, c.For)
-		if err != nil {
-			return err
-		}
 		result := heatJSON{Table: c.Name, Skew: heat.Skew}
 		for _, r := range heat.Regions {
 			result.Regions = append(result.Regions, regionJSON{
@@ -59,25 +66,11 @@ func (c *tableHeatCmd) Run(ctx context.Context, con *console) error {
 				Server: r.Server, Reads: r.Reads, Writes: r.Writes, Requests: r.Reads + r.Writes,
 			})
 		}
-		if con.asJSON {
-			return con.json(result)
-		}
-		return printHeat(con, result)
-	}
-	// Heat does not depend on the salt, and to check one against the keys would add reads to it.
-	err := c.withDB(func(db *table.DB) error {
-		_, err := db.Salt(ctx, c.Name)
-		return err
+		return show(con, result, err, printHeat)
 	})
-	if errors.Is(err, table.ErrNoSalt) {
-		return c.withTable(ctx, new(table.None()), show)
-	} else if err != nil {
-		return err
-	}
-	return c.withTable(ctx, c.Salt, show)
 }
 
-func printHeat(con *console, heat heatJSON) error {
+func printHeat(con *console, heat heatJSON) {
 	var total, busiest uint64
 	var writtenOnHBase bool
 	for _, r := range heat.Regions {
@@ -93,12 +86,12 @@ func printHeat(con *console, heat heatJSON) error {
 	}
 	con.table([]string{"REGION FROM", "SERVER", "READS", "WRITES", "SHARE"}, rows)
 	if total == 0 {
-		return con.linef("No requests, so no skew. The rows of bulk loads and snapshot scans do not count.")
+		con.linef("No requests, so no skew. The rows of bulk loads and snapshot scans do not count.")
+		return
 	}
 	regions := count(int64(len(rows)), "region")
 	con.linef("Skew %.2f: the busiest region's requests over the mean of %s.", heat.Skew, regions)
 	if writtenOnHBase {
 		con.linef("READS includes the check that Heatsink makes of each row before it puts or deletes it.")
 	}
-	return nil
 }

@@ -66,8 +66,8 @@ type rowArg struct {
 	Key string `arg:"" help:"The row's key; \\xNN is a byte."`
 }
 
-func (a *rowArg) withRow(ctx context.Context, use func(t *table.Table, key []byte) error) error {
-	return a.withTable(ctx, nil, func(t *table.Table) error {
+func (a *rowArg) withRow(ctx context.Context, given *table.Salt, use func(t *table.Table, key []byte) error) error {
+	return a.withTable(ctx, given, func(t *table.Table) error {
 		key, err := a.key(ctx, t, a.Key)
 		if err != nil {
 			return err

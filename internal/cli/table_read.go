@@ -14,9 +14,8 @@ type readSaltFlag struct {
 	Salt *table.Salt `placeholder:"SALT" help:"For a table that was never adopted: the salt that its keys have, or none."`
 }
 
-// readTable is withTable for a command that has a readSaltFlag.
-func (a *tableArg) readTable(ctx context.Context, given *table.Salt, use func(*table.Table) error) error {
-	err := a.withTable(ctx, given, use)
+// adviseSalt tells the user of a command that has a readSaltFlag how to get past a missing salt.
+func (a *tableArg) adviseSalt(err error) error {
 	if errors.Is(err, table.ErrNoSalt) {
 		const advice = "give --salt with the salt that its keys have or none, or adopt it first"
 		return fmt.Errorf("table %q has %w; %s", a.Name, table.ErrNoSalt, advice)
@@ -24,7 +23,7 @@ func (a *tableArg) readTable(ctx context.Context, given *table.Salt, use func(*t
 	return err
 }
 
-// readSnapshot is readTable for a snapshot of the table.
+// readSnapshot is withTable for a snapshot of the table.
 func (a *tableArg) readSnapshot(
 	ctx context.Context, db *table.DB, name string, given *table.Salt, use func(*table.Snapshot) error,
 ) (err error) {

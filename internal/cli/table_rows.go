@@ -36,7 +36,7 @@ func (c *tablePutCmd) Run(ctx context.Context, con *console) error {
 		}
 		row.Cells = append(row.Cells, table.Cell{Column: column, Value: []byte(value)})
 	}
-	err := c.withRow(ctx, func(t *table.Table, key []byte) error {
+	err := c.withRow(ctx, nil, func(t *table.Table, key []byte) error {
 		for _, cell := range row.Cells {
 			if err := t.CheckColumn(cell.Column); err != nil {
 				return err
@@ -61,17 +61,13 @@ func (*tableGetCmd) Help() string {
 }
 
 func (c *tableGetCmd) Run(ctx context.Context, con *console) error {
-	return c.readTable(ctx, c.Salt, func(t *table.Table) error {
-		key, err := c.key(ctx, t, c.Key)
-		if err != nil {
-			return err
-		}
+	return c.adviseSalt(c.withRow(ctx, c.Salt, func(t *table.Table, key []byte) error {
 		row, err := t.Get(ctx, key)
 		if err != nil {
 			return err
 		}
 		return printRow(con, row)
-	})
+	}))
 }
 
 type tableDeleteCmd struct {
@@ -114,7 +110,7 @@ func (*tableIncrementCmd) Help() string {
 
 func (c *tableIncrementCmd) Run(ctx context.Context, con *console) error {
 	var sum int64
-	err := c.withRow(ctx, func(t *table.Table, key []byte) (err error) {
+	err := c.withRow(ctx, nil, func(t *table.Table, key []byte) (err error) {
 		sum, err = t.Increment(ctx, key, c.Column, c.By)
 		return err
 	})
@@ -151,7 +147,8 @@ func (c *tableScanCmd) Run(ctx context.Context, con *console) error {
 		return usagef("--from sorts after --to; it is the lower bound, with --reverse too")
 	}
 	if c.Snapshot == "" {
-		return c.readTable(ctx, c.Salt, func(t *table.Table) error { return printRows(con, t.Scan(ctx, q)) })
+		err := c.withTable(ctx, c.Salt, func(t *table.Table) error { return printRows(con, t.Scan(ctx, q)) })
+		return c.adviseSalt(err)
 	}
 	return c.withDB(func(db *table.DB) error {
 		return c.readSnapshot(ctx, db, c.Snapshot, c.Salt, func(s *table.Snapshot) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/heatsink/heatsink"
 )
@@ -39,7 +38,7 @@ func (c *topCmd) Run(ctx context.Context, con *console) error {
 	}
 	if c.Once || !isTerminal(con.out) || !isTerminal(con.in) {
 		page := topPage{top: withAppKeys(top, opts), sort: c.Sort, width: math.MaxInt}
-		_, err := fmt.Fprintln(con.out, strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n"))
+		_, err := fmt.Fprintln(con.out, page.plain())
 		return err
 	}
 	return watchTop(ctx, con, opts, withAppKeys(top, opts))

@@ -50,7 +50,7 @@ b       5000        5000  ████
 READS/S  WRITES/S  BYTES/S  SAVED/S  SHARD  ACTION  KEY
   50.0k         0     3.2M    50.0k  a      cached  link:viral
       0         7        0        0  b      -       日本\x1b[2J…`
-	if got := strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n"); got != want {
+	if got := page.plain(); got != want {
 		t.Errorf("got:\n%s", got)
 	}
 }

@@ -26,7 +26,7 @@ func (p topPage) apps(maxRows int) []string {
 			human.Count(app.Total.Saved), human.Percent(app.Total.Saved, app.Total.Requests), busiest,
 		})
 	}
-	return p.section("llrrrrl", rows, maxRows)
+	return topSection("llrrrrl", rows, maxRows)
 }
 
 // withAppKeys ranks the packages' keys among the proxy's, for display.

@@ -19,7 +19,7 @@ func TestTopShowsPackagesBesideTheProxy(t *testing.T) {
 	render := func(top heatsink.Top) string {
 		top.Apps = apps
 		page := topPage{top: withAppKeys(top, heatsink.TopOptions{Sort: "requests", Limit: 3}), width: math.MaxInt}
-		return strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n")
+		return page.plain()
 	}
 	const table = `
 PACKAGE  NAME     INSTANCES  REQ/S  SAVED/S  SAVED  BUSIEST SHARD

@@ -33,7 +33,7 @@ func (p topPage) commands(maxRows int) []string {
 			human.Cost(c.Cost), human.Count(c.Calls), c.Shard, strings.ToUpper(c.Command), client, key,
 		})
 	}
-	return p.section("rrllll", rows, maxRows)
+	return topSection("rrllll", rows, maxRows)
 }
 
 // slowCalls returns a table of who sent the latest slow commands. Only the view by cost has those over a minute old.
@@ -48,7 +48,7 @@ func (p topPage) slowCalls(maxRows int) []string {
 			strings.ToUpper(c.Command), c.Client.String(), cmp.Or(c.Key, "-"),
 		})
 	}
-	return p.section("rrllll", rows, maxRows)
+	return topSection("rrllll", rows, maxRows)
 }
 
 // showsCost reports whether keys and tenants have a column for it.

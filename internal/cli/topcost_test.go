@@ -3,7 +3,6 @@ package cli
 import (
 	"math"
 	"regexp"
-	"strings"
 	"testing"
 	"time"
 
@@ -22,7 +21,7 @@ func TestTopLeadsToTheClientOfACostlyCommand(t *testing.T) {
 	}
 	for sort, byCost := range map[string]bool{"requests": false, "cost": true} {
 		page := topPage{top: top, sort: sort, width: math.MaxInt}
-		text := strings.Join(append(page.summary(math.MaxInt), page.keys()...), "\n")
+		text := page.plain()
 		for pattern, want := range map[string]bool{
 			`~71% +9 +a +KEYS +10.0.0.7:5123 \(cron\\x1b\[2J\)`: true, `~0.4% .* k`: true,
 			`~10% +50.0k +a +GET`: byCost, `300ms +5m0s +a +DEL +10.0.0.7:5123 .* giant`: byCost,

@@ -105,7 +105,7 @@ func (s *topScreen) press(key string) tea.Cmd {
 
 // layout returns the lines that stay in place, those that scroll, and how many of the latter fit.
 func (s *topScreen) layout() (fixed, keys []string, room int) {
-	page := topPage{top: s.top, sort: s.opts.Sort, width: s.width, styled: true}
+	page := topPage{top: s.top, sort: s.opts.Sort, width: s.width}
 	if s.err != nil {
 		alarm := ansi.Style{}.Reverse(true).ForegroundColor(ansi.Red)
 		at := s.top.At.Local().Format(time.TimeOnly)

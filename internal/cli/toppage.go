@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -13,12 +14,16 @@ import (
 	"github.com/heatsink/heatsink/internal/human"
 )
 
-// topPage lays out a Top as lines of text. All that came from the server is escaped here.
+// topPage lays out a Top as lines of styled text. All that came from the server is escaped here.
 type topPage struct {
-	top    heatsink.Top
-	sort   string
-	width  int
-	styled bool
+	top   heatsink.Top
+	sort  string
+	width int
+}
+
+// plain returns the whole page, without styles.
+func (p topPage) plain() string {
+	return ansi.Strip(strings.Join(append(p.summary(math.MaxInt), p.keys()...), "\n"))
 }
 
 // summary returns what stands above the keys, with at most maxRows nodes, notices and shards.
@@ -31,7 +36,7 @@ func (p topPage) summary(maxRows int) []string {
 	}
 	for _, notice := range clipRows(notices, maxRows) {
 		for line := range strings.SplitSeq(ansi.Wordwrap("! "+apiv1.Printable(notice), p.width, ""), "\n") {
-			lines = append(lines, p.style(ansi.Style{}.ForegroundColor(ansi.Yellow), line))
+			lines = append(lines, ansi.Style{}.ForegroundColor(ansi.Yellow).Styled(line))
 		}
 	}
 	lines = slices.Concat(lines, []string{""}, p.apps(maxRows))
@@ -69,7 +74,7 @@ func (p topPage) headline() string {
 	if len(p.top.Shards) > 1 && total.Spent() >= notableCost {
 		parts = append(parts, fmt.Sprintf("skew by cost %.1f", p.top.CostSkew))
 	}
-	return p.style(ansi.Style{}.Bold(), strings.Join(parts, "   "))
+	return ansi.Style{}.Bold().Styled(strings.Join(parts, "   "))
 }
 
 func (p topPage) onlyObserves() bool {
@@ -83,7 +88,7 @@ func (p topPage) nodes(maxRows int) []string {
 		clients := fmt.Sprint(n.Clients)
 		rows = append(rows, []string{n.Name, n.Mode, clients, human.Count(n.Requests), human.Count(n.Saved)})
 	}
-	return p.section("llrrr", rows, maxRows)
+	return topSection("llrrr", rows, maxRows)
 }
 
 func (p topPage) shards(maxRows int) []string {
@@ -104,7 +109,7 @@ func (p topPage) shards(maxRows int) []string {
 		}
 		rows = append(rows, []string{s.Name, human.Count(s.Requests), reaching, bar})
 	}
-	return p.section("lrrl", rows, maxRows)
+	return topSection("lrrl", rows, maxRows)
 }
 
 // keys returns a heading and a line for each key. The key comes last, so that a long one pushes nothing away.
@@ -128,10 +133,10 @@ func (p topPage) keys() []string {
 		}
 		rows = append(rows, append(row, k.Shard, cmp.Or(human.KeyAction(k), "-"), cmp.Or(k.Key, `""`)))
 	}
-	lines := p.grid(strings.Repeat("r", len(figures))+"lll", rows)
+	lines := headedGrid(strings.Repeat("r", len(figures))+"lll", rows)
 	for i, k := range p.top.Keys {
 		if k.Hot {
-			lines[i+1] = p.style(ansi.Style{}.Bold().ForegroundColor(ansi.Red), lines[i+1])
+			lines[i+1] = ansi.Style{}.Bold().ForegroundColor(ansi.Red).Styled(lines[i+1])
 		}
 	}
 	return lines
@@ -175,30 +180,20 @@ func (p topPage) keyFigures() []keyFigure {
 	return figures
 }
 
-// grid fits rows to the page. The first is the heading.
-func (p topPage) grid(align string, rows [][]string) []string {
+// headedGrid is a grid whose first row is the heading.
+func headedGrid(align string, rows [][]string) []string {
 	lines := grid(align, rows)
-	for i, line := range lines {
-		lines[i] = ansi.Truncate(line, p.width, "…")
-	}
-	lines[0] = p.style(ansi.Style{}.Faint(), lines[0])
+	lines[0] = ansi.Style{}.Faint().Styled(lines[0])
 	return lines
 }
 
-// section is a grid with at most maxRows below its heading, and a blank line. Without rows it is nothing.
-func (p topPage) section(align string, rows [][]string, maxRows int) []string {
+// topSection is a grid with at most maxRows below its heading, and a blank line. Without rows it is nothing.
+func topSection(align string, rows [][]string, maxRows int) []string {
 	if len(rows) == 1 {
 		return nil
 	}
-	lines := p.grid(align, rows)
+	lines := headedGrid(align, rows)
 	return slices.Concat(lines[:1], clipRows(lines[1:], maxRows), []string{""})
-}
-
-func (p topPage) style(s ansi.Style, text string) string {
-	if !p.styled {
-		return text
-	}
-	return s.Styled(text)
 }
 
 func clipRows(rows []string, limit int) []string {
@@ -217,7 +212,7 @@ func (p topPage) tenants(maxRows int) []string {
 		})
 	}
 	if !p.showsCost() {
-		return p.section("rrrlll", withoutColumn(rows, 0), maxRows)
+		return topSection("rrrlll", withoutColumn(rows, 0), maxRows)
 	}
-	return p.section("rrrrlll", rows, maxRows)
+	return topSection("rrrrlll", rows, maxRows)
 }

@@ -98,14 +98,11 @@ func (d *database) write(cost time.Duration) {
 	d.caughtUp = time.Now().Add(max(0, time.Until(d.caughtUp)) + cost)
 }
 
-func (d *database) lag() time.Duration {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return max(0, time.Until(d.caughtUp))
-}
-
 // ServeHTTP gives the lag as Prometheus would.
 func (d *database) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	d.mu.Lock()
+	lag := max(0, time.Until(d.caughtUp))
+	d.mu.Unlock()
 	const sample = `{"metric": {"instance": "replica-1"}, "value": [0, "%f"]}`
-	_, _ = fmt.Fprintf(w, `{"data": {"resultType": "vector", "result": [`+sample+`]}}`, d.lag().Seconds())
+	_, _ = fmt.Fprintf(w, `{"data": {"resultType": "vector", "result": [`+sample+`]}}`, lag.Seconds())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -54,9 +55,7 @@ func (s *shortener) visit(ctx context.Context) error {
 		links = append(links, strconv.Itoa(rand.IntN(linkCount)))
 	}
 	if s.viral.Load() {
-		for range viralVisits {
-			links = append(links, viralLink)
-		}
+		links = append(links, slices.Repeat([]string{viralLink}, viralVisits)...)
 	}
 	pipe := s.redis.Pipeline()
 	targets := make([]*redis.StringCmd, len(links))

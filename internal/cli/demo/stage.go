@@ -25,6 +25,7 @@ const settings = `
 redis:
   shards: {a: "%s", b: "%s", c: "%s", d: "%s"}
   timeout: 1m
+jobs: {listen: "127.0.0.1:0", redis: "%s", timeout: 1m, tenant: {default: args.0}}
 hot: {threshold: %d/s, stale: ["link:*"]}
 tenants: {key: "t:{<tenant>}:*"}
 stores:
@@ -32,7 +33,6 @@ stores:
     type: mysql
     signals:
       replica_lag: {prometheus: "%s", query: replica_lag_seconds, is_lag: true, max: 1, interval: 250ms}
-jobs: {listen: "127.0.0.1:0", redis: "%s", timeout: 1m, tenant: {default: args.0}}
 autopilot: act
 `
 
@@ -62,19 +62,17 @@ func (s *stage) set(ctx context.Context, opts Options) error {
 	s.closers = append(s.closers, func() { _ = os.RemoveAll(dir) }, metrics.Close)
 
 	var values []any
-	for _, name := range []string{"a", "b", "c", "d"} {
-		started, err := s.startRedis()
+	for _, name := range []string{"a", "b", "c", "d", "jobs"} {
+		started, err := miniredis.Run()
 		if err != nil {
 			return err
 		}
+		s.closers = append(s.closers, started.Close)
 		s.shards, values = append(s.shards, shard{name, started}), append(values, started.Addr())
 	}
-	s.queues, err = s.startRedis()
-	if err != nil {
-		return err
-	}
+	s.shards, s.queues = s.shards[:4], s.shards[4].Miniredis
 	file := filepath.Join(dir, "heatsink.yaml")
-	values = append(values, hotThreshold, metrics.URL, s.queues.Addr())
+	values = append(values, hotThreshold, metrics.URL)
 	if err := os.WriteFile(file, fmt.Appendf(nil, settings, values...), 0o600); err != nil {
 		return err
 	}
@@ -93,14 +91,6 @@ func (s *stage) set(ctx context.Context, opts Options) error {
 	}
 	s.api, err = heatsink.NewClient(s.node.URL(), heatsink.Options{Token: cfg.Token.Reveal(), Actor: "demo"})
 	return err
-}
-
-func (s *stage) startRedis() (*miniredis.Miniredis, error) {
-	started, err := miniredis.Run()
-	if err == nil {
-		s.closers = append(s.closers, started.Close)
-	}
-	return started, err
 }
 
 // dial returns an ordinary Redis client, which knows nothing of Heatsink.
