@@ -24,7 +24,7 @@ var heatmapTemplate string
 type heatmap struct {
 	Headline []string
 	Caption  string
-	XTitle   string
+	Timed    bool
 	Cells    []box
 	Bars     []box
 	Legend   []box
@@ -60,6 +60,7 @@ func (t *Trace) WriteSVG(w io.Writer, r Report) error {
 	counts := t.grid(rows, columns)
 
 	m := heatmap{
+		Timed:    t.timed,
 		Headline: wrap(r.Headline(), 100),
 		Caption:  r.Extent() + ". Each row is a range with an equal number of keys; dates are in UTC.",
 	}
@@ -68,11 +69,7 @@ func (t *Trace) WriteSVG(w io.Writer, r Report) error {
 	for i := range 10 {
 		m.Legend = append(m.Legend, box{X: float64(16 * i), W: 16, H: 10, Fill: colour(math.Pow(float64(i+1)/10, 2))})
 	}
-	page, err := template.New("").Parse(heatmapTemplate)
-	if err != nil {
-		return err
-	}
-	return page.Execute(w, m)
+	return template.Must(template.New("").Parse(heatmapTemplate)).Execute(w, m)
 }
 
 func (t *Trace) grid(rows, columns int) [][]int {
@@ -127,10 +124,6 @@ func (t *Trace) drawCells(m *heatmap, counts [][]int) {
 func (t *Trace) drawAxes(m *heatmap, rows int) {
 	for row := 0; row < rows; row += (rows + 15) / 16 {
 		m.Rows = append(m.Rows, label{plotHeight * fraction(row, rows), shorten(t.keyText(t.firstKey(row, rows)), 30)})
-	}
-	m.XTitle = "requests so far"
-	if t.timed {
-		m.XTitle = "time"
 	}
 	for quarter := range int64(5) {
 		text := fmt.Sprint(t.total * quarter / 4)

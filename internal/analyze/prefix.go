@@ -7,8 +7,11 @@ import (
 	"strings"
 )
 
-// tenantPattern compiles a pattern such as "t:<tenant>:*".
+// tenantPattern compiles a pattern such as "t:<tenant>:*". It returns nil for none.
 func tenantPattern(pattern string) (*regexp.Regexp, error) {
+	if pattern == "" {
+		return nil, nil
+	}
 	if strings.Count(pattern, "<tenant>") != 1 {
 		return nil, errors.New(`a tenant pattern has <tenant> once, as in "t:<tenant>:*"`)
 	}
@@ -19,7 +22,8 @@ func tenantPattern(pattern string) (*regexp.Regexp, error) {
 // prefixGroupings guesses at tenants from the first one, two and three parts of keys.
 func (t *Trace) prefixGroupings() []grouping {
 	separators := ":/|#"
-	if 2*countFunc(t.keys, func(key string) bool { return strings.ContainsAny(key, separators) }) < len(t.keys) {
+	hasParts := func(key string) bool { return strings.ContainsAny(key, separators) }
+	if others := slices.DeleteFunc(slices.Clone(t.keys), hasParts); 2*len(others) > len(t.keys) {
 		separators = "_-."
 	}
 	var sure, unsure []grouping
@@ -102,13 +106,3 @@ func looksLikeTenant(parent, part string) bool {
 func couldBeTenant(parent, _ string) bool { return !isPath(parent) }
 
 func isPath(prefix string) bool { return strings.HasPrefix(prefix, "/") }
-
-func countFunc[T any](items []T, match func(T) bool) int {
-	n := 0
-	for _, item := range items {
-		if match(item) {
-			n++
-		}
-	}
-	return n
-}

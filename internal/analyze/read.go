@@ -1,10 +1,12 @@
 package analyze
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"regexp"
 
 	"github.com/heatsink/heatsink/internal/redis/command"
@@ -23,9 +25,6 @@ type Options struct {
 
 // Validate reports a mistake in the options.
 func (o Options) Validate() error {
-	if o.TenantKey == "" {
-		return nil
-	}
 	_, err := tenantPattern(o.TenantKey)
 	return err
 }
@@ -33,7 +32,7 @@ func (o Options) Validate() error {
 // A reading is a Trace in the making.
 type reading struct {
 	Trace
-	sampler  *sampler
+	sampler  sampler
 	commands *command.Table
 	tenant   *regexp.Regexp
 
@@ -52,12 +51,10 @@ func readSample(ctx context.Context, r io.Reader, opts Options, size int) (*Trac
 		return nil, err
 	}
 	file.Dialect, file.EscapedKeys = opts.Dialect, opts.EscapedKeys
-	in := &reading{sampler: newSampler(size), commands: command.NewTable()}
-	if opts.TenantKey != "" {
-		in.tenant, err = tenantPattern(opts.TenantKey)
-		if err != nil {
-			return nil, err
-		}
+	in := &reading{sampler: sampler{size: size, random: rand.New(rand.NewPCG(1, 1))}, commands: command.NewTable()}
+	in.tenant, err = tenantPattern(opts.TenantKey)
+	if err != nil {
+		return nil, err
 	}
 	if format, ok := in.sniff(file.Head(10)); ok {
 		err = in.readLog(ctx, file, format, opts)
@@ -84,9 +81,7 @@ func (in *reading) add(e entry) {
 // when the capture was stopped, or a client that sent nonsense.
 func (in *reading) skip(line int) {
 	in.skipped++
-	if in.skipped == 1 {
-		in.firstSkipped = line
-	}
+	in.firstSkipped = cmp.Or(in.firstSkipped, line)
 }
 
 func (in *reading) finish(opts Options) (*Trace, error) {

@@ -66,10 +66,6 @@ type sampler struct {
 	random   *rand.Rand // seeded, so that a log always gets the same report
 }
 
-func newSampler(size int) *sampler {
-	return &sampler{size: size, random: rand.New(rand.NewPCG(1, 1))}
-}
-
 func (s *sampler) add(e entry) {
 	s.seen++
 	if s.random.Uint64()&(1<<s.halvings-1) != 0 {

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -95,11 +96,8 @@ func loadChart(load apiv1.SQLLoad, by string) chart {
 }
 
 func layerName(w apiv1.SQLWho, by string) string {
-	switch name := human.SQLWho(w); {
-	case w.Query != "":
+	if w.Query != "" {
 		return w.ID + " " + human.Brief(w.Query)
-	case name != "":
-		return name
 	}
-	return "no " + by
+	return cmp.Or(human.SQLWho(w), "no "+by)
 }

@@ -16,12 +16,8 @@ import (
 	"github.com/heatsink/heatsink/internal/clock"
 )
 
-var (
-	//go:embed static
-	static embed.FS
-	//go:embed templates
-	templates embed.FS
-)
+//go:embed static templates
+var files embed.FS
 
 // Node is all that the page can ask of a node. An error with the status 404 means that it does not run the feature.
 type Node struct {
@@ -75,7 +71,7 @@ type Dashboard struct {
 
 // New returns the dashboard of a node.
 func New(node Node) *Dashboard {
-	parsed := template.Must(template.New("").Funcs(functions()).ParseFS(templates, "templates/*.html"))
+	parsed := template.Must(template.New("").Funcs(functions()).ParseFS(files, "templates/*.html"))
 	return &Dashboard{node: node, templates: parsed, patience: viewPatience}
 }
 

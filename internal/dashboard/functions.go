@@ -63,7 +63,7 @@ func functions() template.FuncMap {
 		"rows":    func(list any) any { return first(maxRows, list) },
 		"omitted": func(list any) int { return max(0, reflect.ValueOf(list).Len()-maxRows) },
 		"object":  object,
-		"list":    list,
+		"list":    func(items ...any) []any { return items },
 		"typed":   writeName,
 		"edges":   showEdges,
 		"leading": apiv1.FirstTenants,
@@ -93,9 +93,6 @@ func first(n int, list any) any {
 	v := reflect.ValueOf(list)
 	return v.Slice(0, min(n, v.Len())).Interface()
 }
-
-// list makes one of its arguments, for a template that takes several or a range over constants.
-func list(items ...any) []any { return items }
 
 // object writes names and values as JSON, for a button to hand to the script.
 func object(pairs ...any) (string, error) {

@@ -21,12 +21,12 @@ const slowestBrowser = 30 * time.Second
 // Route serves the page.
 func (d *Dashboard) Route(routes *web.Router) {
 	// The page itself holds no data, so that it can ask for the token.
-	root, _ := fs.Sub(static, "static") // the name is valid
-	files := http.FileServerFS(root)
+	root, _ := fs.Sub(files, "static") // the name is valid
+	static := http.FileServerFS(root)
 	page := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", pagePolicy)
 		w.Header().Set("Cache-Control", "no-cache")
-		files.ServeHTTP(w, r)
+		static.ServeHTTP(w, r)
 	})
 	routes.Handle("GET /{$}", web.Open, page)
 	routes.Handle("GET /assets/{file}", web.Open, page)
