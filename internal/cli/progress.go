@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/human"
 )
@@ -47,19 +47,13 @@ func showProgress(w io.Writer, terminal bool, current func() step) (stop func())
 	if terminal {
 		every, before, after = redrawEvery, clearLine, ""
 	}
-	ctx, quit := context.WithCancel(context.Background())
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
+	return async.Beside(context.Background(), func(ctx context.Context) {
 		last := ""
 		for ; clock.Sleep(ctx, every) == nil; last = before {
 			_, _ = io.WriteString(w, before+current().line(terminal)+after)
 		}
 		_, _ = io.WriteString(w, last)
 	})
-	return func() {
-		quit()
-		drawing.Wait()
-	}
 }
 
 // track is showProgress for work that reports how far it has come.

@@ -7,9 +7,10 @@ import (
 	"os"
 	"os/signal"
 	"strings"
-	"sync"
 	"syscall"
 
+	"github.com/heatsink/heatsink/internal/async"
+	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/internal/config"
 	"github.com/heatsink/heatsink/internal/governor"
 	"github.com/heatsink/heatsink/internal/server"
@@ -63,29 +64,17 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	helpers.Go(func() { governor.Run(ctx, node.Commands) })
-	helpers.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-hangups:
-				c.reload(node, &level)
+	govern := func(ctx context.Context) { governor.Run(ctx, node.Commands) }
+	reload := func(ctx context.Context) {
+		for clock.Wait(ctx, hangups) == nil {
+			next, _, err := c.load()
+			if node.Reload(func() (*config.Config, error) { return next, err }) {
+				level.Set(next.Log.Level)
 			}
 		}
-	})
-	return node.Run(ctx)
-}
-
-func (c *serveCmd) reload(node *server.Server, level *slog.LevelVar) {
-	next, _, err := c.load()
-	if node.Reload(func() (*config.Config, error) { return next, err }) {
-		level.Set(next.Log.Level)
 	}
+	defer async.Beside(ctx, govern, reload)()
+	return node.Run(ctx)
 }
 
 // load reads the file, if there is one, and lays the flags over it.

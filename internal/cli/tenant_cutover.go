@@ -8,10 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/heatsink/heatsink"
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/shard"
 )
@@ -95,8 +95,7 @@ func (r cutoverRun) copy(ctx context.Context) error {
 	limited, cancel := context.WithTimeoutCause(ctx, r.Timeout, late)
 	defer cancel()
 	copying, stop := context.WithCancelCause(limited)
-	var renewing sync.WaitGroup
-	renewing.Go(func() { stop(r.renew(copying)) })
+	stopRenewing := async.Beside(copying, func(ctx context.Context) { stop(r.renew(ctx)) })
 	out := r.con.out
 	if r.con.asJSON {
 		out = r.con.err
@@ -104,8 +103,7 @@ func (r cutoverRun) copy(ctx context.Context) error {
 	env := append(os.Environ(), "HEATSINK_TENANT="+r.co.Tenant, "HEATSINK_FROM="+r.co.From, "HEATSINK_TO="+r.co.To)
 	err = runTethered(copying, r.Command, env, out, r.con.err)
 	cause := context.Cause(copying)
-	stop(nil)
-	renewing.Wait()
+	stopRenewing()
 	switch {
 	case cause != nil:
 		return cause
