@@ -8,10 +8,10 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	nodestate "github.com/heatsink/heatsink/internal/control/state"
 	"github.com/heatsink/heatsink/internal/throttler/inventory"
@@ -138,19 +138,10 @@ func (g *group) withdrawn(ctx context.Context, hosts map[string]*url.URL) map[st
 	if check.Port == 0 {
 		return nil
 	}
-	var (
-		wg        sync.WaitGroup
-		mu        sync.Mutex
-		withdrawn = make(map[string]bool)
-	)
-	for addr := range hosts {
-		wg.Go(func() {
-			out := check.Withdrawn(ctx, g.store.throttler.client, addr)
-			mu.Lock()
-			defer mu.Unlock()
-			withdrawn[addr] = out
-		})
+	addrs, withdrawn := slices.Collect(maps.Keys(hosts)), make(map[string]bool)
+	ask := func(addr string) bool { return check.Withdrawn(ctx, g.store.throttler.client, addr) }
+	for i, out := range async.Map(addrs, ask) {
+		withdrawn[addrs[i]] = out
 	}
-	wg.Wait()
 	return withdrawn
 }

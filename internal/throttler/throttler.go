@@ -80,10 +80,8 @@ func (t *Throttler) Run(ctx context.Context) {
 	defer running.Wait()
 	for {
 		running.Keep(ctx, maps.Values(*t.stores.Load()), (*store).run)
-		select {
-		case <-ctx.Done():
+		if clock.Wait(ctx, t.changed) != nil {
 			return
-		case <-t.changed:
 		}
 	}
 }

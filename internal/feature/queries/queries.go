@@ -103,10 +103,7 @@ func (f *Feature) lead(ctx context.Context) {
 		if leads && led && f.state.Shared() {
 			f.publish(ctx)
 		}
-		select {
-		case <-tick:
-		case <-ctx.Done():
-		}
+		_ = clock.Wait(ctx, tick)
 	}
 }
 
