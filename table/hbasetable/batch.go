@@ -62,11 +62,7 @@ type asker func(*batch, engine.Row)
 // multi sends each server its rows, and then again those that failed. It calls
 // got, one call at a time, with each cell that comes back.
 func (h *handle) multi(ctx context.Context, pending []engine.Row, ask asker, got func(hfile.Cell)) error {
-	return h.client.Retry(ctx, h.name, func() error {
-		regions, err := h.regions(ctx)
-		if err != nil {
-			return err
-		}
+	return h.retry(ctx, func(regions []hbase.Region) error {
 		var (
 			group   errgroup.Group
 			mu      sync.Mutex

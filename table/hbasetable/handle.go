@@ -31,11 +31,7 @@ func (h *handle) Schema() *engine.Schema { return &h.schema.Schema }
 // Splits goes by the table's regions as they are now, not as they were last seen.
 func (h *handle) Splits(ctx context.Context) (splits [][]byte, err error) {
 	h.client.Forget(h.name)
-	err = h.client.Retry(ctx, h.name, func() error {
-		regions, err := h.regions(ctx)
-		if err != nil {
-			return err
-		}
+	err = h.retry(ctx, func(regions []hbase.Region) error {
 		for _, r := range regions[1:] {
 			splits = append(splits, r.Start)
 		}
@@ -45,14 +41,9 @@ func (h *handle) Splits(ctx context.Context) (splits [][]byte, err error) {
 }
 
 // SetSalt changes the table's descriptor, for which HBase reopens each region.
-func (h *handle) SetSalt(ctx context.Context, salt string) (err error) {
-	r, descriptor := h.schema.record, proto.CloneOf(h.schema.descriptor)
-	r.Salt = salt
-	r.Root, err = h.db.askRoot(ctx)
-	if err != nil {
-		return err
-	}
-	if err := r.store(descriptor); err != nil {
+func (h *handle) SetSalt(ctx context.Context, salt string) error {
+	descriptor := proto.CloneOf(h.schema.descriptor)
+	if err := h.db.mark(ctx, descriptor, h.schema.record, salt); err != nil {
 		return err
 	}
 	return h.client.Procedure(ctx, "ModifyTable", &pb.ModifyTableRequest{
@@ -82,15 +73,20 @@ func (h *handle) regions(ctx context.Context) ([]hbase.Region, error) {
 	return regions, nil
 }
 
-// at calls try with the region that holds key, until it succeeds or fails for good.
-func (h *handle) at(ctx context.Context, key []byte, try func(hbase.Region) error) error {
+// retry calls try with the table's regions, until it succeeds or fails for good.
+func (h *handle) retry(ctx context.Context, try func([]hbase.Region) error) error {
 	return h.client.Retry(ctx, h.name, func() error {
 		regions, err := h.regions(ctx)
 		if err != nil {
 			return err
 		}
-		return try(regions[hbase.Locate(regions, key)])
+		return try(regions)
 	})
+}
+
+// at is retry with the region that holds key.
+func (h *handle) at(ctx context.Context, key []byte, try func(hbase.Region) error) error {
+	return h.retry(ctx, func(regions []hbase.Region) error { return try(regions[hbase.Locate(regions, key)]) })
 }
 
 func (h *handle) Get(ctx context.Context, key []byte) ([]engine.Cell, error) {

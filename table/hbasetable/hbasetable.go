@@ -108,24 +108,18 @@ func (d *db) Create(ctx context.Context, name, salt string, splits [][]byte, sch
 	for _, f := range schema.Families {
 		descriptor.ColumnFamilies = append(descriptor.ColumnFamilies, describeFamily(f))
 	}
-	return d.create(ctx, name, descriptor, record{Salt: salt, HomeFamily: schema.Home, Named: schema.Prefixed}, splits)
+	return d.create(ctx, name, salt, splits, descriptor, record{HomeFamily: schema.Home, Named: schema.Prefixed})
 }
 
-// create gives descriptor a name and a record, and makes its table.
-func (d *db) create(
-	ctx context.Context, name string, descriptor *pb.TableSchema, r record, splits [][]byte,
-) (err error) {
-	r.Root, err = d.askRoot(ctx)
-	if err != nil {
-		return err
-	}
-	descriptor.TableName = hbase.TableName(name)
-	if err := r.store(descriptor); err != nil {
+// create gives schema a name and a record, and makes its table.
+func (d *db) create(ctx context.Context, name, salt string, splits [][]byte, schema *pb.TableSchema, r record) error {
+	schema.TableName = hbase.TableName(name)
+	if err := d.mark(ctx, schema, r, salt); err != nil {
 		return err
 	}
 	d.client.Forget(canonical(name))
 	return translate(d.client.Procedure(ctx, "CreateTable",
-		&pb.CreateTableRequest{TableSchema: descriptor, SplitKeys: splits, NonceGroup: nonce(), Nonce: nonce()}))
+		&pb.CreateTableRequest{TableSchema: schema, SplitKeys: splits, NonceGroup: nonce(), Nonce: nonce()}))
 }
 
 func (d *db) Open(ctx context.Context, name string) (engine.Table, error) {

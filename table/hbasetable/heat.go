@@ -54,15 +54,13 @@ func (h *handle) eachLoad(ctx context.Context, f func(hbase.Region, *pb.RegionLo
 }
 
 func (h *handle) loads(ctx context.Context, server string) (map[string]*pb.RegionLoad, error) {
-	call := &hbase.Call{
-		Service: hbase.AdminService, Method: "GetRegionLoad",
-		Request: hbase.Raw(wire.Builder(nil).Bytes(1, hbase.Encode(hbase.TableName(h.name)))), Response: hbase.Raw(nil),
-	}
-	if err := h.client.Send(ctx, server, call); err != nil {
+	request := wire.Builder(nil).Bytes(1, hbase.Encode(hbase.TableName(h.name)))
+	response, err := h.client.SendRaw(ctx, server, hbase.AdminService, "GetRegionLoad", request)
+	if err != nil {
 		return nil, err
 	}
 	loads := map[string]*pb.RegionLoad{}
-	for _, b := range hbase.Extra(call.Response).All(1) {
+	for _, b := range response.All(1) {
 		load := new(pb.RegionLoad)
 		if err := proto.Unmarshal(b, load); err != nil {
 			return nil, fmt.Errorf("the request counts from %s: %w", server, err)

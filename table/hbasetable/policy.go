@@ -53,16 +53,8 @@ func (p policy) familyExpiry(c *hfile.Cell, newer int) int64 {
 
 func after(timestamp, ttl int64) int64 { return min(timestamp, engine.Never-max(ttl, 0)) + ttl }
 
-// ownExpiry returns when a cell's own TTL ends it.
-func ownExpiry(c *hfile.Cell) (int64, error) {
-	if len(c.Tags) == 0 {
-		return engine.Never, nil
-	}
-	return readTags(c)
-}
-
-// readTags goes through tags, each a length (2), a type (1) and a value.
-func readTags(c *hfile.Cell) (expires int64, err error) {
+// ownExpiry returns when a cell's own TTL ends it. Each tag is a length (2), a type (1) and a value.
+func ownExpiry(c *hfile.Cell) (expires int64, err error) {
 	const visibilityTag, mobTag, ttlTag = 2, 5, 8
 	expires = engine.Never
 	for tags := (fields.Reader{Rest: c.Tags}); len(tags.Rest) > 0; {

@@ -2,6 +2,7 @@ package hbasetable
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,8 +35,13 @@ type record struct {
 	Root string `json:"root,omitempty"`
 }
 
-func (r record) store(descriptor *pb.TableSchema) error {
-	r.Version = recordVersion
+// mark stores r in descriptor, with a salt and the cluster's root directory.
+func (d *db) mark(ctx context.Context, descriptor *pb.TableSchema, r record, salt string) error {
+	root, err := d.askRoot(ctx)
+	if err != nil {
+		return err
+	}
+	r.Version, r.Salt, r.Root = recordVersion, salt, root
 	value, err := json.Marshal(r)
 	old := func(a *pb.BytesBytesPair) bool { return string(a.First) == recordKey }
 	descriptor.Attributes = append(slices.DeleteFunc(descriptor.Attributes, old),

@@ -148,9 +148,7 @@ func (s *snapshot) Splits(context.Context) (splits [][]byte, err error) {
 }
 
 func (s *snapshot) CreateLike(ctx context.Context, name, salt string, splits [][]byte) error {
-	r := s.schema.record
-	r.Salt = salt
-	return s.db.create(ctx, name, proto.CloneOf(s.schema.descriptor), r, splits)
+	return s.db.create(ctx, name, salt, splits, proto.CloneOf(s.schema.descriptor), s.schema.record)
 }
 
 // Usage counts each file once, however many references and links lead to it.

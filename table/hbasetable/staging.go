@@ -56,14 +56,9 @@ func (h *handle) withStaging(ctx context.Context, f func(staging) error) error {
 
 // stage has a region's server make a staging directory.
 func (d *db) stage(ctx context.Context, table string, r hbase.Region) (location string, err error) {
-	call := &hbase.Call{
-		Service: hbase.ClientService, Method: "PrepareBulkLoad", Response: hbase.Raw(nil),
-		Request: hbase.Raw(wire.Builder(nil).
-			Bytes(1, hbase.Encode(hbase.TableName(table))).
-			Bytes(2, hbase.Encode(r.Specifier()))),
-	}
-	err = d.client.Send(ctx, r.Server, call)
-	return string(hbase.Extra(call.Response).Bytes(1)), err
+	request := wire.Builder(nil).Bytes(1, hbase.Encode(hbase.TableName(table))).Bytes(2, hbase.Encode(r.Specifier()))
+	response, err := d.client.SendRaw(ctx, r.Server, hbase.ClientService, "PrepareBulkLoad", request)
+	return string(response.Bytes(1)), err
 }
 
 // unstage deletes a staging directory. Any region will do for that, and hbase:meta's never splits.
@@ -72,10 +67,9 @@ func (d *db) unstage(ctx context.Context, location string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(d.config.Timeout, 30*time.Second))
 	defer cancel()
 	return d.client.AtMeta(ctx, func(meta hbase.Region) error {
-		return d.client.Send(ctx, meta.Server, &hbase.Call{
-			Service: hbase.ClientService, Method: "CleanupBulkLoad", Response: hbase.Raw(nil),
-			Request: hbase.Raw(wire.Builder(nil).Bytes(1, []byte(location)).Bytes(2, hbase.Encode(meta.Specifier()))),
-		})
+		request := wire.Builder(nil).Bytes(1, []byte(location)).Bytes(2, hbase.Encode(meta.Specifier()))
+		_, err := d.client.SendRaw(ctx, meta.Server, hbase.ClientService, "CleanupBulkLoad", request)
+		return err
 	})
 }
 

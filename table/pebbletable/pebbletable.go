@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/async"
 	"github.com/heatsink/heatsink/internal/clock"
 	"github.com/heatsink/heatsink/table"
 	"github.com/heatsink/heatsink/table/internal/engine"
@@ -39,19 +40,17 @@ func Open(dir string) (*table.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	d := &db{dir: dir, stop: cancel, stores: map[string]*store{}}
-	d.expire(ctx)
+	d := &db{dir: dir, stores: map[string]*store{}}
+	d.expire(context.Background())
 	sweep(filepath.Join(dir, tablesDir))
 	sweep(filepath.Join(dir, snapshotsDir))
-	d.upkeep.Go(func() { d.keepUp(ctx) })
+	d.stopUpkeep = async.Beside(context.Background(), d.keepUp)
 	return table.NewDB(d), nil
 }
 
 type db struct {
-	dir    string
-	stop   context.CancelFunc
-	upkeep sync.WaitGroup
+	dir        string
+	stopUpkeep func()
 
 	mu     sync.Mutex
 	stores map[string]*store // the tables whose lock this process holds; nil after Close
@@ -71,8 +70,7 @@ func (d *db) keepUp(ctx context.Context) {
 }
 
 func (d *db) Close() error {
-	d.stop()
-	d.upkeep.Wait()
+	d.stopUpkeep()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var err error
@@ -93,20 +91,28 @@ func (d *db) store(name string) (*store, error) {
 	if s := d.stores[name]; s != nil {
 		return s, nil
 	}
-	s, err := openStore(d.tableDir(name))
-	if err == nil {
-		d.stores[name] = s
+	dir := d.tableDir(name)
+	var meta tableMeta
+	if err := readJSON(dir, tableFile, &meta); err != nil {
+		return nil, err
 	}
-	return s, err
+	s, err := openStore(dir, meta, readWrite)
+	if err != nil {
+		return nil, err
+	}
+	// With the lock held, any files of a load are those of one that was killed.
+	_ = os.RemoveAll(filepath.Join(dir, loadDir)) // they only take up room
+	s.heat, d.stores[name] = loadHeat(dir, meta.Splits), s
+	return s, nil
 }
 
 func (d *db) Create(_ context.Context, name, salt string, splits [][]byte, schema engine.Schema) error {
 	return publish(d.tableDir(name), func(dir string) error {
-		p, err := openPebble(dir, create, &schema)
+		s, err := openStore(dir, newTableMeta(salt, splits, schema), create)
 		if err != nil {
 			return err
 		}
-		return errors.Join(p.Close(), writeJSON(dir, tableFile, newTableMeta(salt, splits, schema)))
+		return errors.Join(s.close(), writeJSON(dir, tableFile, s.meta))
 	})
 }
 

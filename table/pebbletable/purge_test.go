@@ -15,10 +15,10 @@ func TestPurgeDeletesOnlyWhatHasExpired(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	d := &db{dir: t.TempDir()}
+	d := &db{dir: t.TempDir(), stores: map[string]*store{}}
 	families := []engine.Family{{Name: "a"}, {Name: "b", TTL: time.Hour}}
 	check(d.Create(t.Context(), "t", "none", nil, engine.Schema{Home: "a", Prefixed: true, Families: families}))
-	s, err := openStore(d.tableDir("t"))
+	s, err := d.store("t")
 	check(err)
 	defer s.close()
 	write := func(key, column string, age time.Duration) {

@@ -74,11 +74,10 @@ func (d *db) OpenSnapshot(_ context.Context, name string) (engine.Snapshot, erro
 	if err := readJSON(dir, snapshotFile, &meta); err != nil {
 		return nil, err
 	}
-	p, err := openPebble(dir, readOnly, meta.schema())
+	s, err := openStore(dir, meta.tableMeta, readOnly)
 	if err != nil {
 		return nil, err
 	}
-	s := &store{dir: dir, format: newRowFormat(meta.schema()), pebble: p, meta: meta.tableMeta}
 	return &snapshot{db: d, info: meta.info(name), store: s}, nil
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -34,21 +33,6 @@ type store struct {
 
 	// rows is held by a write that depends on a read, and for reading by every other write.
 	rows sync.RWMutex
-}
-
-func openStore(dir string) (*store, error) {
-	var meta tableMeta
-	if err := readJSON(dir, tableFile, &meta); err != nil {
-		return nil, err
-	}
-	p, err := openPebble(dir, readWrite, meta.schema())
-	if err != nil {
-		return nil, err
-	}
-	// With the lock held, any files of a load are those of one that was killed.
-	_ = os.RemoveAll(filepath.Join(dir, loadDir)) // they only take up room
-	format := newRowFormat(meta.schema())
-	return &store{dir: dir, heat: loadHeat(dir, meta.Splits), format: format, pebble: p, meta: meta}, nil
 }
 
 // use calls f unless ctx has ended or the store has been closed.
@@ -83,8 +67,8 @@ const (
 	readOnly
 )
 
-func openPebble(dir string, m mode, schema *engine.Schema) (*pebble.DB, error) {
-	opts := options(schema)
+func openStore(dir string, meta tableMeta, m mode) (*store, error) {
+	opts := options(meta.schema())
 	opts.ErrorIfNotExists = m != create
 	if m == readOnly {
 		opts.ReadOnly, opts.FS = true, unlocked{vfs.Default}
@@ -94,8 +78,10 @@ func openPebble(dir string, m mode, schema *engine.Schema) (*pebble.DB, error) {
 	if errors.Is(err, syscall.EAGAIN) || err != nil && err.Error() == "lock held by current process" {
 		return nil, fmt.Errorf("another program has it open, and a Pebble table has one user at a time; "+
 			"its snapshots can still be read: %w", err)
+	} else if err != nil {
+		return nil, err
 	}
-	return p, err
+	return &store{dir: dir, format: newRowFormat(meta.schema()), pebble: p, meta: meta}, nil
 }
 
 func options(schema *engine.Schema) *pebble.Options {

@@ -63,11 +63,8 @@ func AppendCells(dst []byte, cells []Cell) []byte {
 
 // NextCell splits the first cell off an encoding.
 func NextCell(b []byte) (column, value, rest []byte, err error) {
-	column, b, ok := CutField(b)
-	if !ok {
-		return nil, nil, nil, errBadCells
-	}
-	value, rest, ok = CutField(b)
+	column, b, _ = CutField(b) // a failure leaves no bytes, and so fails the next too
+	value, rest, ok := CutField(b)
 	if !ok {
 		return nil, nil, nil, errBadCells
 	}

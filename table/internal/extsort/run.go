@@ -107,10 +107,9 @@ func (r *reader) next() error {
 		}
 		r.rest, r.blocks = r.buf, r.blocks[1:]
 	}
-	var hasKey, hasValue bool
-	r.key, r.rest, hasKey = engine.CutField(r.rest)
-	r.value, r.rest, hasValue = engine.CutField(r.rest)
-	if !hasKey || !hasValue {
+	var err error
+	r.key, r.value, r.rest, err = engine.NextCell(r.rest) // a record has the form of a cell
+	if err != nil {
 		return errors.New("a temporary file of sorted rows is corrupt")
 	}
 	return nil

@@ -74,6 +74,13 @@ func With[M proto.Message](m M, fields wire.Builder) M {
 // Raw is a message that gohbase lacks altogether.
 func Raw(fields wire.Builder) proto.Message { return With(new(emptypb.Empty), fields) }
 
+// SendRaw is [Client.Send] for a call whose request and response gohbase both lacks.
+func (c *Client) SendRaw(ctx context.Context, addr, service, method string, fields wire.Builder) (wire.Message, error) {
+	call := &Call{Service: service, Method: method, Request: Raw(fields), Response: Raw(nil)}
+	err := c.Send(ctx, addr, call)
+	return Extra(call.Response), err
+}
+
 // Extra returns the fields that gohbase's version of a message lacks.
 func Extra(m proto.Message) wire.Message {
 	fields, _ := wire.Parse(m.ProtoReflect().GetUnknown()) // they parsed when they were received

@@ -99,24 +99,18 @@ func (c *Client) readMeta(ctx context.Context, table string) ([]Region, error) {
 		Column: []*pb.Column{{Family: []byte("info"), Qualifier: [][]byte{[]byte("regioninfo"), []byte("server")}}},
 	})
 	defer scanner.Close()
-	var regions []Region
+	var blocks []byte
 	for !scanner.Done() {
 		block, _, err := scanner.Next(ctx, math.MaxInt32)
 		if err != nil {
 			return nil, err
 		}
-		regions, err = appendRegions(regions, block)
-		if err != nil {
-			return nil, err
-		}
+		blocks = append(blocks, block...)
 	}
-	if !Tiles(regions, func(r Region) (start, end []byte) { return r.Start, r.End }) {
-		return nil, Transient(errors.New("its regions in hbase:meta have a gap or an overlap"))
-	}
-	return regions, nil
+	return parseRegions(blocks)
 }
 
-func appendRegions(regions []Region, block []byte) ([]Region, error) {
+func parseRegions(block []byte) (regions []Region, err error) {
 	cells, err := ResultCells(nil, block)
 	if err != nil {
 		return nil, err
@@ -135,6 +129,9 @@ func appendRegions(regions []Region, block []byte) ([]Region, error) {
 		if Serves(&info) {
 			regions = append(regions, Region{Name: cell.Row, Start: info.StartKey, End: info.EndKey})
 		}
+	}
+	if !Tiles(regions, func(r Region) (start, end []byte) { return r.Start, r.End }) {
+		return nil, Transient(errors.New("its regions in hbase:meta have a gap or an overlap"))
 	}
 	return regions, nil
 }

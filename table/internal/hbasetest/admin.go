@@ -149,14 +149,12 @@ func (a *Admin) eachRegion(table, method string, fields wire.Builder) (responses
 	a.must(a.client.Retry(a.t.Context(), table, func() error {
 		responses = nil
 		for _, r := range a.Regions(table) {
-			call := &hbase.Call{
-				Service: hbase.AdminService, Method: method, Response: hbase.Raw(nil),
-				Request: hbase.Raw(slices.Clone(fields).Bytes(1, hbase.Encode(r.Specifier()))),
-			}
-			if err := a.client.Send(a.t.Context(), r.Server, call); err != nil {
+			request := slices.Clone(fields).Bytes(1, hbase.Encode(r.Specifier()))
+			response, err := a.client.SendRaw(a.t.Context(), r.Server, hbase.AdminService, method, request)
+			if err != nil {
 				return err
 			}
-			responses = append(responses, hbase.Extra(call.Response))
+			responses = append(responses, response)
 		}
 		return nil
 	}))

@@ -91,8 +91,10 @@ func unsnappy(src, dst []byte) (int, error) {
 // Decoders are costly to make and keep nothing from one block to the next.
 var (
 	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
-	zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0))
+	zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
+		// Only a bad option could fail this.
+		d, _ := zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0))
+		return d
 	})
 )
 
@@ -110,15 +112,11 @@ func gunzip(src []byte, size int) ([]byte, error) {
 // unzstd reads both forms: Hadoop's native codec writes bare frames, and HBase's
 // own codecs put them in Hadoop's block framing.
 func unzstd(src []byte, size int) ([]byte, error) {
-	decoder, err := zstdDecoder()
-	if err != nil {
-		return nil, err
-	}
 	if bytes.HasPrefix(src, []byte("\x28\xb5\x2f\xfd")) {
-		return decoder.DecodeAll(src, make([]byte, 0, size))
+		return zstdDecoder().DecodeAll(src, make([]byte, 0, size))
 	}
 	return framed(func(src, dst []byte) (int, error) {
-		out, err := decoder.DecodeAll(src, dst[:0])
+		out, err := zstdDecoder().DecodeAll(src, dst[:0])
 		return copy(dst, out), err
 	})(src, size)
 }

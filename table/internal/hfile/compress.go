@@ -76,15 +76,10 @@ func lz4Blocks() compressor {
 }
 
 // An encoder is costly to make, and keeps nothing from one block to the next.
-var zstdEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	// The frame states its size, which HBase needs.
-	return zstd.NewWriter(nil, zstd.WithSingleSegment(true), zstd.WithWindowSize(maxChunk), zstd.WithEncoderCRC(false))
+var zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
+	// The frame states its size, which HBase needs. Only a bad option could fail this.
+	e, _ := zstd.NewWriter(nil, zstd.WithSingleSegment(true), zstd.WithWindowSize(maxChunk), zstd.WithEncoderCRC(false))
+	return e
 })
 
-func zstdFrame(dst, src []byte) ([]byte, error) {
-	encoder, err := zstdEncoder()
-	if err != nil {
-		return nil, err
-	}
-	return encoder.EncodeAll(src, dst), nil
-}
+func zstdFrame(dst, src []byte) ([]byte, error) { return zstdEncoder().EncodeAll(src, dst), nil }

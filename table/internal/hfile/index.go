@@ -50,14 +50,12 @@ func (r *Reader) readIndex(offset int64, magic string) ([]indexEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(b) < 4 {
-		return nil, errBadIndex
-	}
-	count := uint64(binary.BigEndian.Uint32(b))
+	in := fields.Reader{Rest: b}
+	count := uint64(in.Int(4))
 	if count == 0 || 4*(count+2) > uint64(len(b)) {
 		return nil, errBadIndex
 	}
-	starts, body := b[4:], b[4*(count+2):]
+	starts, body := in.Rest, b[4*(count+2):]
 	entries := make([]indexEntry, count)
 	for i := range entries {
 		start, end := uint64(binary.BigEndian.Uint32(starts[4*i:])), uint64(binary.BigEndian.Uint32(starts[4*i+4:]))
@@ -74,11 +72,11 @@ func (r *Reader) readIndex(offset int64, magic string) ([]indexEntry, error) {
 }
 
 // before returns the last data block whose entry is below row, with those that
-// precede it in the same index block. A nil row is above all others.
+// precede it in the same index block. An empty row is above all others.
 func (r *Reader) before(row []byte) (entries []indexEntry, err error) {
 	entries = r.root
 	for level := r.levels; ; level-- {
-		if row != nil {
+		if len(row) > 0 {
 			n := sort.Search(len(entries), func(i int) bool { return bytes.Compare(entries[i].row, row) >= 0 })
 			entries = entries[:n]
 		}
@@ -100,15 +98,12 @@ func (r *Reader) before(row []byte) (entries []indexEntry, err error) {
 // the end if row is empty. It returns nil if the file has nothing below row.
 // Blocks can only be decoded forwards, so a reverse scan steps back with this.
 func (r *Reader) RowBefore(row []byte, blocks int) ([]byte, error) {
-	if len(row) == 0 {
-		row = nil
-	}
 	entries, err := r.before(row)
 	if len(entries) == 0 {
 		return nil, err
 	}
 	found := entries[max(len(entries)-blocks, 0)].row
-	if row != nil && bytes.Compare(found, row) >= 0 {
+	if len(row) > 0 && bytes.Compare(found, row) >= 0 {
 		return nil, corrupt("its index is out of order")
 	}
 	return found, nil

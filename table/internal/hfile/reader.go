@@ -158,17 +158,15 @@ func (r *Reader) readLayout() error {
 	r.layout.sequence = string(r.info[infoCellVersion]) == "\x00\x00\x00\x01"
 	switch name := string(r.info[infoEncoding]); name {
 	case "", "NONE":
-		return nil
 	case "ROW_INDEX_V1":
 		r.layout.encoding = encodingRowIndex
-		return nil
 	case "FAST_DIFF":
 		r.layout.encoding = encodingFastDiff
+		// HBase sets this by default. It matters only in a file where some cell has tags.
+		r.layout.packedTags = string(r.info[infoTagsCompressed]) == "\xff"
 	default:
 		return fmt.Errorf("data block encoding %.32q is not supported; NONE, FAST_DIFF and ROW_INDEX_V1 are", name)
 	}
-	// HBase sets this by default. It matters only in a file where some cell has tags.
-	r.layout.packedTags = string(r.info[infoTagsCompressed]) == "\xff"
 	return nil
 }
 

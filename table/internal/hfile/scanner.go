@@ -86,14 +86,12 @@ func (s *Scanner) nextBlock() error {
 	switch {
 	case b.magic == magicLeafIndex, b.magic == magicMiddleIndex, b.magic == magicBloom, b.magic == magicMeta:
 		return nil
-	case b.magic == magicData && encoding == encodingNone:
-		s.rest, err = s.r.payload(b)
-		return err
-	case b.magic != magicEncodedData || encoding == encodingNone:
+	case encoding == encodingNone && b.magic != magicData, encoding != encodingNone && b.magic != magicEncodedData:
 		return corrupt("the block at offset %d is %q, where cells should be", at, b.magic)
 	}
 	payload, err := s.r.payload(b)
-	if err != nil {
+	if err != nil || encoding == encodingNone {
+		s.rest = payload
 		return err
 	}
 	if len(payload) < 6 || binary.BigEndian.Uint16(payload) != encoding {

@@ -1,6 +1,7 @@
 package hfile
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ type Format struct {
 type Writer struct {
 	out    io.Writer
 	offset int64
+	err    error // the first failure, after which nothing more is written
 
 	tags     bool
 	maxTags  int
@@ -77,63 +79,43 @@ func (w *Writer) Add(c *Cell) error {
 	w.cells++
 	w.keyBytes, w.valueBytes = w.keyBytes+uint64(c.keyLen()), w.valueBytes+uint64(len(c.Value))
 	w.minTime, w.maxTime = min(w.minTime, c.Timestamp), max(w.maxTime, c.Timestamp)
-	if len(w.block) < headerSize+blockSize {
-		return nil
+	if len(w.block) >= headerSize+blockSize {
+		w.flush()
 	}
-	return w.flush()
+	return w.err
 }
 
 // flush writes the data block, if it has cells, and indexes it by its first key.
-func (w *Writer) flush() error {
+func (w *Writer) flush() {
 	if len(w.block) == headerSize {
-		return nil
+		return
 	}
 	w.lastKey = w.last.appendKey(w.lastKey[:0])
 	var first Cell
 	_, err := first.Parse(w.block[headerSize:])
-	err = errors.Join(err, w.last.parseKey(w.lastKey))
-	if err != nil {
-		return err
-	}
-	sealed, err := w.seal(w.block, magicData, w.lastBlock)
-	if err != nil {
-		return err
-	}
-	w.index = binary.BigEndian.AppendUint64(w.index, uint64(w.offset))
-	w.index = binary.BigEndian.AppendUint32(w.index, uint32(len(sealed)))
+	w.err = cmp.Or(w.err, err, w.last.parseKey(w.lastKey))
+	w.lastBlock = w.writeBlock(magicData, w.lastBlock, w.block)
+	w.index = binary.BigEndian.AppendUint64(w.index, uint64(w.lastBlock))
+	w.index = binary.BigEndian.AppendUint32(w.index, uint32(w.offset-w.lastBlock))
 	w.index = first.appendKey(appendVLong(w.index, first.keyLen()))
 	w.blocks++
-	w.lastBlock, w.block = w.offset, w.block[:headerSize]
-	return w.write(sealed)
+	w.block = w.block[:headerSize]
 }
 
-// seal finishes a block, which starts with room for its header. The result is valid until the next call.
-func (w *Writer) seal(block []byte, magic string, previous int64) (_ []byte, err error) {
+// writeBlock takes a block that starts with room for its header, and returns where in the file it begins.
+func (w *Writer) writeBlock(magic string, previous int64, block []byte) int64 {
+	start, rawSize := w.offset, len(block)-headerSize
 	w.rawBytes += uint64(len(block))
-	rawSize := len(block) - headerSize
-	if w.compress != nil {
-		w.sealed, err = w.compress(append(w.sealed[:0], block[:headerSize]...), block[headerSize:])
-		if err != nil {
-			return nil, err
-		}
+	if w.err == nil && w.compress != nil {
+		w.sealed, w.err = w.compress(append(w.sealed[:0], block[:headerSize]...), block[headerSize:])
 		block = w.sealed
 	}
-	return sealBlock(block, magic, previous, rawSize), nil
-}
-
-// writeBlock writes a block that holds no cells.
-func (w *Writer) writeBlock(magic string, previous int64, payload []byte) error {
-	sealed, err := w.seal(append(make([]byte, headerSize), payload...), magic, previous)
-	if err != nil {
-		return err
+	if w.err == nil {
+		block = sealBlock(block, magic, previous, rawSize)
+		w.offset += int64(len(block))
+		_, w.err = w.out.Write(block)
 	}
-	return w.write(sealed)
-}
-
-func (w *Writer) write(b []byte) error {
-	w.offset += int64(len(b))
-	_, err := w.out.Write(b)
-	return err
+	return start
 }
 
 // Close finishes the file, which must have a cell. It does not close the writer beneath.
@@ -141,19 +123,12 @@ func (w *Writer) Close() error {
 	if w.cells == 0 {
 		return errors.New("HBase does not load an empty file")
 	}
-	if err := w.flush(); err != nil {
-		return err
-	}
-	root := w.offset
-	if err := w.writeBlock(magicRootIndex, -1, w.index); err != nil {
-		return err
-	}
-	if err := w.writeBlock(magicRootIndex, root, nil); err != nil { // the meta index
-		return err
-	}
-	info := w.offset
-	if err := w.writeBlock(magicFileInfo, -1, w.fileInfo()); err != nil {
-		return err
+	w.flush()
+	root := w.writeBlock(magicRootIndex, -1, append(w.block, w.index...))
+	w.writeBlock(magicRootIndex, root, w.block) // the meta index, which is empty
+	info := w.writeBlock(magicFileInfo, -1, append(w.block, w.fileInfo()...))
+	if w.err != nil {
+		return w.err
 	}
 
 	trailer := make([]byte, trailerSize)
@@ -171,7 +146,8 @@ func (w *Writer) Close() error {
 		Bytes(trailerComparator, []byte("org.apache.hadoop.hbase.KeyValue$KVComparator")).
 		Uint(trailerCodec, w.codec)))
 	binary.BigEndian.PutUint32(trailer[trailerSize-4:], version)
-	return w.write(trailer)
+	_, err := w.out.Write(trailer)
+	return err
 }
 
 func (w *Writer) fileInfo() []byte {
