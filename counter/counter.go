@@ -46,10 +46,7 @@ func New(ctx context.Context, store *Store, name string, opts Options) (*Counter
 	if err != nil {
 		return nil, config.Wrap(err)
 	}
-	config.Heat, err = heat.New(heat.Options{Threshold: opts.Threshold})
-	if err != nil {
-		return nil, config.Wrap(err)
-	}
+	config.Heat, _ = heat.New(heat.Options{Threshold: opts.Threshold}) // which has been checked
 	s := &splitter{
 		backend: tally.BackendOf(store), name: name, rows: opts.Split, heat: config.Heat, split: map[string]bool{},
 	}

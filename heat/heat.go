@@ -80,15 +80,16 @@ type Tracker struct {
 
 // New returns a Tracker, or an error that names each invalid option.
 func New(opts Options) (*Tracker, error) {
+	length := cmp.Or(opts.Window, time.Second)
 	t := &Tracker{
 		seed: maphash.MakeSeed(),
 		// The spare ones stand in for stripes whose holders were preempted.
 		stripes: make([]stripe, min(runtime.GOMAXPROCS(0)+2, maxStripes)),
-		window:  newWindow(cmp.Or(opts.Window, time.Second)),
+		window:  window{length: length, byHash: map[uint64]*followed{}, shards: map[string]*series{}},
 	}
 	t.hot.Store(new(Set))
 	err := t.SetThreshold(cmp.Or(opts.Threshold, 1000))
-	if t.window.length < time.Millisecond {
+	if length < time.Millisecond {
 		err = errors.Join(err, fmt.Errorf("heat: the window must be at least 1ms, not %v", opts.Window))
 	}
 	if err != nil {

@@ -79,10 +79,6 @@ type window struct {
 	contenders []*followed // judge's scratch space
 }
 
-func newWindow(length time.Duration) window {
-	return window{length: length, byHash: map[uint64]*followed{}, shards: map[string]*series{}}
-}
-
 func (w *window) addKey(e *entry) {
 	k := w.byHash[e.hash]
 	if k == nil {

@@ -56,10 +56,7 @@ func New(ctx context.Context, store *counter.Store, name string, opts Options) (
 		return nil, config.Wrap(err)
 	}
 	if opts.Report != nil {
-		config.Heat, err = heat.New(heat.Options{})
-		if err != nil {
-			return nil, config.Wrap(err)
-		}
+		config.Heat, _ = heat.New(heat.Options{}) // the defaults are valid
 	}
 	r := &Rollup{config: config, options: opts}
 	r.quota = newQuota(opts.MaxValues, maxRemembered, max(opts.Bucket, time.Hour))

@@ -68,10 +68,7 @@ func NewFleet[DB any](ctx context.Context, stores map[string]DB, opts FleetOptio
 	for _, tenant := range opts.Spread {
 		f.spread[tenant] = true
 	}
-	f.tracker, err = heat.New(heat.Options{})
-	if err != nil {
-		return nil, err
-	}
+	f.tracker, _ = heat.New(heat.Options{}) // the defaults are valid
 	f.directory.Store(opts.pins())
 	if opts.Follow != nil {
 		if err := f.follow(ctx, opts); err != nil {

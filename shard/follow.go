@@ -8,8 +8,10 @@ import (
 	"maps"
 	"os"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/async"
+	"github.com/heatsink/heatsink/internal/clock"
 )
 
 const (
@@ -34,37 +36,27 @@ func (f *Fleet[DB]) follow(ctx context.Context, opts FleetOptions) error {
 	w := &follower[DB]{fleet: f, source: opts.Follow, self: Follower{ID: rand.Text(), Name: name}}
 	f.gate = newGate(cmp.Or(opts.HoldWait, defaultHoldWait))
 
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	stop := sync.OnceFunc(func() {
-		end()
-		running.Wait()
-		w.leave(context.WithoutCancel(life))
-	})
 	for w.self.Version == "" {
 		_, err := w.step(ctx)
 		if err := cmp.Or(err, ctx.Err()); err != nil {
-			stop()
+			w.leave(ctx)
 			return fmt.Errorf("shard: loading the directory: %w", err)
 		}
 	}
-	f.stops = append(f.stops, stop)
-	running.Go(func() { w.run(life) })
+	f.stops = append(f.stops, async.Beside(context.WithoutCancel(ctx), w.run))
 	return nil
 }
 
 func (w *follower[DB]) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		// The source does not wait for news while an Ack is provisional, or while it shuts down.
-		again := time.After(retryAfter)
-		if changed, _ := w.step(ctx); !changed { // an error is tried again likewise
-			select {
-			case <-w.fleet.gate.drained:
-			case <-again:
-			case <-ctx.Done():
-			}
+		again := time.Now().Add(retryAfter)
+		changed, _ := w.step(ctx) // an error is tried again likewise
+		if !changed {
+			_ = clock.SleepOr(ctx, time.Until(again), w.fleet.gate.drained)
 		}
 	}
+	w.leave(ctx)
 }
 
 // step answers the holds, and applies what the source says next.
@@ -95,12 +87,10 @@ func (w *follower[DB]) step(ctx context.Context) (changed bool, err error) {
 
 // leave spares later cutovers the wait for this fleet, but only once it cannot be writing.
 func (w *follower[DB]) leave(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, leaveWithin)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveWithin)
 	defer cancel()
 	for !w.fleet.gate.shut() {
-		select {
-		case <-w.fleet.gate.drained:
-		case <-ctx.Done():
+		if clock.Wait(ctx, w.fleet.gate.drained) != nil {
 			return
 		}
 	}

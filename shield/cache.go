@@ -28,8 +28,6 @@ type answer[V any] struct {
 	loaded bool // a loader ran for it, here or on a peer
 }
 
-func (a answer[V]) failed() bool { return a.err != nil && !errors.Is(a.err, ErrNotFound) }
-
 // kept is an answer in a slot.
 type kept[V any] struct {
 	answer[V]
@@ -80,7 +78,7 @@ func (s *Shield[V]) lookup(key string) (answer[V], bool) {
 func (s *Shield[V]) settle(key string, a answer[V]) answer[V] {
 	slots := *s.slots.Load()
 	switch {
-	case a.failed():
+	case a.err != nil && !errors.Is(a.err, ErrNotFound):
 		if old, ok := s.lookup(key); ok {
 			old.lifetime, old.loaded = old.afterFailure(s.now(), s.opts.TTL, s.opts.Timeout), a.loaded
 			slots[key].kept.Store(&kept[V]{answer: old})

@@ -17,7 +17,8 @@ func (s *Shield[V]) encode(value V) ([]byte, error) {
 	data, err := s.opts.Marshal(value)
 	if !s.ownCodec {
 		var arrived V
-		if err != nil || json.Unmarshal(data, &arrived) != nil || !sameValue(&value, &arrived) {
+		decoded := err == nil && json.Unmarshal(data, &arrived) == nil
+		if !decoded || !same(reflect.ValueOf(&value), reflect.ValueOf(&arrived)) {
 			s.unshared.Add(1)
 			return nil, errUnshared
 		}
@@ -27,8 +28,6 @@ func (s *Shield[V]) encode(value V) ([]byte, error) {
 	}
 	return data, nil
 }
-
-func sameValue(a, b any) bool { return same(reflect.ValueOf(a), reflect.ValueOf(b)) }
 
 // same is reflect.DeepEqual, except that it takes an empty slice or map for a nil
 // one, and trusts a type that decodes itself with its insides: a time.Time never comes

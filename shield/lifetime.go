@@ -30,8 +30,3 @@ func (l lifetime) afterFailure(now, ttl, timeout time.Duration) lifetime {
 func (l lifetime) plus(d time.Duration) lifetime {
 	return lifetime{l.renewAt + d, l.expires + d, l.staleUntil + d}
 }
-
-// within shortens l to what limit allows.
-func (l lifetime) within(limit lifetime) lifetime {
-	return lifetime{min(l.renewAt, limit.renewAt), min(l.expires, limit.expires), min(l.staleUntil, limit.staleUntil)}
-}

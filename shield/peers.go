@@ -55,9 +55,7 @@ type Peers struct {
 	opts    PeerOptions
 	members atomic.Pointer[[]*peer]
 	served  replayGuard
-
-	mu      sync.RWMutex
-	shields map[string]host
+	shields sync.Map // each host, by name
 }
 
 // A host is a Shield of any type, as its peers see it.
@@ -96,7 +94,7 @@ func NewPeers(opts PeerOptions) (*Peers, error) {
 			MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second, ForceAttemptHTTP2: true,
 		}
 	}
-	p := &Peers{opts: opts, shields: map[string]host{}}
+	p := &Peers{opts: opts}
 	p.members.Store(new([]*peer))
 	if err := errors.Join(append(problems, p.Set(opts.URLs...))...); err != nil {
 		return nil, err
@@ -188,34 +186,4 @@ func (p *Peers) forget(ctx context.Context, name, key string) error {
 	}
 	others := slices.DeleteFunc(slices.Clone(*p.members.Load()), func(m *peer) bool { return m == owner || m.self })
 	return errors.Join(async.All(others, tell), ownerErr)
-}
-
-func (p *Peers) join(name string, h host) error {
-	if p == nil {
-		return nil
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.shields[name] != nil {
-		return fmt.Errorf("shield: these Peers already serve a Shield named %q", name)
-	}
-	p.shields[name] = h
-	return nil
-}
-
-func (p *Peers) leave(name string, h host) {
-	if p == nil {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.shields[name] == h {
-		delete(p.shields, name)
-	}
-}
-
-func (p *Peers) host(name string) host {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	return p.shields[name]
 }

@@ -93,9 +93,10 @@ func (p *Peers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	var rep reply
-	if h := p.host(req.Shield); h != nil && req.Forget {
+	named, _ := p.shields.Load(req.Shield)
+	if h, ok := named.(host); ok && req.Forget {
 		h.forget(string(req.Key))
-	} else if h != nil {
+	} else if ok {
 		// The headers go first, by which the asker tells a slow load from a dead peer.
 		_ = http.NewResponseController(w).Flush()
 		rep = h.serve(r.Context(), string(req.Key), req.Hot)

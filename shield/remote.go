@@ -33,9 +33,9 @@ func (s *Shield[V]) fromPeer(ctx context.Context, owner *peer, key string) (a an
 	}
 	// The answer ages as it does on the owner, so that a hop adds nothing to the
 	// TTL, and all instances come back together for one renewal.
-	now := s.now()
-	limit := lifetime{s.opts.TTL, s.opts.TTL, s.opts.TTL + s.opts.Stale}
-	a.lifetime, a.loaded = lifetime{rep.Left[0], rep.Left[1], rep.Left[2]}.within(limit).plus(now), rep.Loaded
+	ttl := s.opts.TTL
+	left := lifetime{min(rep.Left[0], ttl), min(rep.Left[1], ttl), min(rep.Left[2], ttl+s.opts.Stale)}
+	a.lifetime, a.loaded = left.plus(s.now()), rep.Loaded
 	return a, true
 }
 

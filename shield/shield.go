@@ -90,20 +90,17 @@ func New[V any](load func(ctx context.Context, key string) (V, error), opts Opti
 		flights: map[flightID]*flight[V]{}, stopReport: func() {},
 	}
 	s.slots.Store(new(map[string]*slot[V]))
-	s.demand, err = heat.New(heat.Options{Threshold: opts.Threshold})
-	if err != nil {
-		return nil, err
-	}
+	s.demand, _ = heat.New(heat.Options{Threshold: opts.Threshold}) // which has been checked
 	if opts.Report != nil {
-		s.reported, err = heat.New(heat.Options{Threshold: opts.Threshold})
-		if err != nil {
-			return nil, err
-		}
+		s.reported, _ = heat.New(heat.Options{Threshold: opts.Threshold})
 	}
 	s.life, s.end = context.WithCancel(context.Background())
-	if err := opts.Peers.join(opts.Name, s); err != nil {
-		s.end()
-		return nil, err
+	if opts.Peers != nil {
+		_, taken := opts.Peers.shields.LoadOrStore(opts.Name, s)
+		if taken {
+			s.end()
+			return nil, fmt.Errorf("shield: these Peers already serve a Shield named %q", opts.Name)
+		}
 	}
 	if opts.Report != nil {
 		s.stopReport = opts.Report.Report(heat.Source{Kind: "shield", Name: opts.Name, Summary: s.summary})
@@ -200,7 +197,9 @@ func (s *Shield[V]) Unshared() uint64 { return s.unshared.Load() }
 
 // Close cancels the loads in progress and waits for them. Afterwards Get fails.
 func (s *Shield[V]) Close() {
-	s.opts.Peers.leave(s.opts.Name, s)
+	if s.opts.Peers != nil {
+		s.opts.Peers.shields.CompareAndDelete(s.opts.Name, s)
+	}
 	s.stopReport()
 	s.countHits()
 	s.mu.Lock()

@@ -74,6 +74,9 @@ type Throttle struct {
 // New returns a Throttle. It makes no request.
 func New(checker Checker, req Request, opts Options) *Throttle {
 	opts.Timeout = cmp.Or(opts.Timeout, 2*time.Second)
+	if opts.OnWait == nil {
+		opts.OnWait = func(Verdict) {}
+	}
 	return &Throttle{checker, req, opts}
 }
 
@@ -101,13 +104,13 @@ func (t *Throttle) Wait(ctx context.Context) error {
 		case err == nil && verdict.OK:
 			return nil
 		case err != nil && t.options.FailOpen:
-			t.notify(Verdict{OK: true, Reason: err.Error()})
+			t.options.OnWait(Verdict{OK: true, Reason: err.Error()})
 			return nil
 		case err != nil:
 			verdict, retry = Verdict{Reason: err.Error(), Wait: retry}, min(2*retry, maxRetry)
 		}
 		reason = verdict.Reason
-		t.notify(verdict)
+		t.options.OnWait(verdict)
 
 		// Up to a quarter more, so that workers refused together do not return together.
 		wait := min(max(verdict.Wait, minWait), maxWait)
@@ -120,10 +123,4 @@ func (t *Throttle) check(ctx context.Context) (Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.options.Timeout)
 	defer cancel()
 	return t.checker.Check(ctx, t.request)
-}
-
-func (t *Throttle) notify(v Verdict) {
-	if t.options.OnWait != nil {
-		t.options.OnWait(v)
-	}
 }

@@ -90,7 +90,7 @@ func (b *backend) Fold(ctx context.Context, s tally.Series) error {
 		var value []byte
 		var values []any
 		const rows = cells + " WHERE " + inSeries + " AND bucket = 0"
-		query := "SELECT val, n FROM " + rows + b.dialect.leash() + " ORDER BY val" + b.dialect.forUpdate()
+		query := "SELECT val, n FROM " + rows + b.sql.leash + " ORDER BY val" + b.sql.forUpdate
 		err := b.each(ctx, tx, query, appendSeries(nil, s), []any{&value, &n}, func() error {
 			if len(value) > 0 {
 				home.Count += n

@@ -26,26 +26,42 @@ const (
 	inSeries = "name = ? AND item = ? AND dimension = ?"
 )
 
+// phrases are the pieces of SQL that each dialect has its own way to write.
+type phrases struct {
+	bytes, blob, tableOptions string
+	begin                     string
+	// forUpdate ends a SELECT that locks its rows. SQLite has locked the whole database.
+	forUpdate string
+	// leash is a condition that holds, and sets leashSeconds for PostgreSQL's current transaction.
+	leash string
+}
+
+var dialects = map[Dialect]phrases{
+	Postgres: {
+		bytes: "BYTEA", blob: "BYTEA", forUpdate: " FOR UPDATE",
+		// Under a stricter default, writers to one row would fail each other.
+		begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
+		leash: fmt.Sprintf(" AND set_config('idle_in_transaction_session_timeout', '%ds', true) IS NOT NULL",
+			leashSeconds),
+	},
+	MySQL: {
+		bytes: "VARBINARY(512)", blob: "BLOB", tableOptions: " ENGINE=InnoDB ROW_FORMAT=DYNAMIC",
+		begin: "START TRANSACTION", forUpdate: " FOR UPDATE",
+	},
+	SQLite: {bytes: "BLOB", blob: "BLOB", begin: "BEGIN IMMEDIATE"},
+}
+
 // schema keeps all text as bytes, which no collation or character set can confuse.
-func (d Dialect) schema() []string {
-	var bytes, blob, suffix string
-	switch d {
-	case Postgres:
-		bytes, blob = "BYTEA", "BYTEA"
-	case MySQL:
-		bytes, blob, suffix = "VARBINARY(512)", "BLOB", " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
-	case SQLite:
-		bytes, blob = "BLOB", "BLOB"
-	}
+func (p phrases) schema() []string {
 	return []string{
 		fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %[1]s (
 	name %[2]s NOT NULL, item %[2]s NOT NULL, dimension %[2]s NOT NULL, bucket BIGINT NOT NULL, val %[2]s NOT NULL,
 	n BIGINT NOT NULL, total BIGINT NOT NULL, visitors %[3]s,
-	PRIMARY KEY (%[4]s))%[5]s`, cells, bytes, blob, cellKey, suffix),
+	PRIMARY KEY (%[4]s))%[5]s`, cells, p.bytes, p.blob, cellKey, p.tableOptions),
 		fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %s (
 	name %s NOT NULL PRIMARY KEY, owner BIGINT NOT NULL, seq BIGINT NOT NULL,
 	next_offset BIGINT NOT NULL, expires BIGINT NOT NULL)%s`,
-			writers, bytes, suffix),
+			writers, p.bytes, p.tableOptions),
 	}
 }
 
@@ -62,17 +78,6 @@ func (d Dialect) bind(query string) string {
 		b.WriteString(piece)
 	}
 	return b.String()
-}
-
-func (d Dialect) begin() string {
-	switch d {
-	case Postgres:
-		// Under a stricter default, writers to one row would fail each other.
-		return "BEGIN ISOLATION LEVEL READ COMMITTED"
-	case SQLite:
-		return "BEGIN IMMEDIATE"
-	}
-	return "START TRANSACTION"
 }
 
 // onConflict begins the assignments of an upsert, in which incoming(column) is the value that was to be inserted.
@@ -100,26 +105,9 @@ func (d Dialect) add(column string) string {
 		column, cells+"."+column, d.incoming(column), int64(math.MaxInt64))
 }
 
-// forUpdate ends a SELECT that locks its rows. SQLite has locked the whole database.
-func (d Dialect) forUpdate() string {
-	if d == SQLite {
-		return ""
-	}
-	return " FOR UPDATE"
-}
-
 // leashSeconds is how long the database waits for the next statement of a transaction.
 // A writer that vanished would otherwise keep a hot row locked for hours.
 const leashSeconds = 10
-
-// leash is a condition that holds, and sets that limit for PostgreSQL's current transaction.
-func (d Dialect) leash() string {
-	if d == Postgres {
-		const set = " AND set_config('idle_in_transaction_session_timeout', '%ds', true) IS NOT NULL"
-		return fmt.Sprintf(set, leashSeconds)
-	}
-	return ""
-}
 
 // mysqlLeash sets the limit for a whole session, which is all that MySQL offers.
 func mysqlLeash(seconds int64) string { return fmt.Sprint("SET SESSION wait_timeout = ", seconds) }

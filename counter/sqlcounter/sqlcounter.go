@@ -26,10 +26,11 @@ func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*counter.Store, err
 	if db == nil {
 		err = errors.New("the database is nil")
 	}
-	if dialect != Postgres && dialect != MySQL && dialect != SQLite {
+	phrases, known := dialects[dialect]
+	if !known {
 		err = errors.Join(err, fmt.Errorf("the dialect must be postgres, mysql or sqlite, not %q", dialect))
 	}
-	b := &backend{db: db, dialect: dialect}
+	b := &backend{db: db, dialect: dialect, sql: phrases}
 	if err == nil {
 		err = b.prepare(ctx)
 	}
@@ -45,6 +46,7 @@ func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*counter.Store, err
 type backend struct {
 	db      *sql.DB
 	dialect Dialect
+	sql     phrases
 	// waitTimeout is what MySQL's setting is put back to after a transaction.
 	waitTimeout int64
 }
@@ -58,7 +60,7 @@ func (b *backend) prepare(ctx context.Context) error {
 		return nil
 	}
 	var failed error
-	for _, create := range b.dialect.schema() {
+	for _, create := range b.sql.schema() {
 		// On PostgreSQL this fails if another process is creating the same table.
 		_, err := b.exec(ctx, b.db, create)
 		failed = cmp.Or(failed, err)
@@ -123,7 +125,7 @@ func (b *backend) transact(ctx context.Context, f func(tx runner) error) error {
 			return err
 		}
 	}
-	err = do(b.dialect.begin())
+	err = do(b.sql.begin)
 	if err == nil {
 		err = f(conn)
 	}
@@ -153,7 +155,7 @@ func (b *backend) Claim(ctx context.Context, r tally.Record) (next int64, err er
 		"seq = CASE WHEN " + writers + ".owner = " + owner + " THEN " + writers + ".seq ELSE 0 END, owner = " + owner
 	err = b.transact(ctx, func(tx runner) error {
 		// The leash goes on before the record is locked.
-		if _, err := b.exec(ctx, tx, "SELECT 1 FROM (SELECT 1) one WHERE 1 = 1"+b.dialect.leash()); err != nil {
+		if _, err := b.exec(ctx, tx, "SELECT 1 FROM (SELECT 1) one WHERE 1 = 1"+b.sql.leash); err != nil {
 			return err
 		}
 		if _, err := b.exec(ctx, tx, upsert, []byte(r.Name), r.Owner, r.Expires); err != nil {
@@ -174,7 +176,7 @@ func (b *backend) Apply(ctx context.Context, r tally.Record, changes []tally.Cel
 		// This locks the record, so a repeat waits here to learn how the first try ended.
 		const step = "UPDATE " + writers + " SET seq = ?, next_offset = ?, expires = ?" +
 			" WHERE name = ? AND owner = ? AND seq = ?"
-		result, err := b.exec(ctx, tx, step+b.dialect.leash(),
+		result, err := b.exec(ctx, tx, step+b.sql.leash,
 			r.Seq, r.Next, r.Expires, []byte(r.Name), r.Owner, r.Seq-1)
 		if err != nil {
 			return err

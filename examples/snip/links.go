@@ -86,14 +86,11 @@ func sqliteSources(dir string) (sources []string, err error) {
 
 // prepare creates the tables. A database remembers its range, since another list of databases would lose links.
 func prepare(ctx context.Context, db *sql.DB, r shard.Range) error {
-	for _, statement := range []string{
-		`CREATE TABLE IF NOT EXISTS links (shard INTEGER, code TEXT, url TEXT NOT NULL, PRIMARY KEY (shard, code))`,
-		`CREATE TABLE IF NOT EXISTS link_shards
-			(id INTEGER PRIMARY KEY, first INTEGER NOT NULL, last INTEGER NOT NULL)`,
-	} {
-		if _, err := db.ExecContext(ctx, statement); err != nil {
-			return err
-		}
+	const create = `
+		CREATE TABLE IF NOT EXISTS links (shard INTEGER, code TEXT, url TEXT NOT NULL, PRIMARY KEY (shard, code));
+		CREATE TABLE IF NOT EXISTS link_shards (id INTEGER PRIMARY KEY, first INTEGER NOT NULL, last INTEGER NOT NULL)`
+	if _, err := db.ExecContext(ctx, create); err != nil {
+		return err
 	}
 	const claim = `INSERT INTO link_shards VALUES (1, $1, $2) ON CONFLICT DO NOTHING`
 	if _, err := db.ExecContext(ctx, claim, r.First, r.Last); err != nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 )
 
@@ -13,25 +12,12 @@ type plain struct {
 	commits, rows atomic.Int64
 }
 
-func (p *plain) create(ctx context.Context) error {
-	return p.exec(ctx,
-		`CREATE TABLE IF NOT EXISTS snip_plain_clicks (code TEXT PRIMARY KEY, clicks BIGINT NOT NULL)`,
-		`CREATE TABLE IF NOT EXISTS snip_plain_visitors
-			(code TEXT, country TEXT, visitor TEXT, PRIMARY KEY (code, country, visitor))`)
-}
-
-func (p *plain) drop(ctx context.Context) error {
-	return p.exec(context.WithoutCancel(ctx),
-		`DROP TABLE IF EXISTS snip_plain_clicks`, `DROP TABLE IF EXISTS snip_plain_visitors`)
-}
-
-func (p *plain) exec(ctx context.Context, statements ...string) (err error) {
-	for _, statement := range statements {
-		_, failure := p.links.first().ExecContext(ctx, statement)
-		err = errors.Join(err, failure)
-	}
-	return err
-}
+const (
+	createPlain = `CREATE TABLE IF NOT EXISTS snip_plain_clicks (code TEXT PRIMARY KEY, clicks BIGINT NOT NULL);
+		CREATE TABLE IF NOT EXISTS snip_plain_visitors
+		(code TEXT, country TEXT, visitor TEXT, PRIMARY KEY (code, country, visitor))`
+	dropPlain = `DROP TABLE IF EXISTS snip_plain_clicks; DROP TABLE IF EXISTS snip_plain_visitors`
+)
 
 func (p *plain) follow(ctx context.Context, c click) (string, error) {
 	url, err := p.links.find(ctx, c.code)

@@ -67,8 +67,11 @@ func viral(ctx context.Context, out io.Writer, cfg config) (err error) {
 
 func unprotected(ctx context.Context, s *snip, code string, clicks int) (o outcome, err error) {
 	p := &plain{links: s.links}
-	defer func() { err = errors.Join(err, p.drop(ctx)) }()
-	if err := p.create(ctx); err != nil {
+	defer func() {
+		_, dropErr := s.links.first().ExecContext(context.WithoutCancel(ctx), dropPlain)
+		err = errors.Join(err, dropErr)
+	}()
+	if _, err := s.links.first().ExecContext(ctx, createPlain); err != nil {
 		return o, err
 	}
 	mux := http.NewServeMux()

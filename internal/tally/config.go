@@ -1,7 +1,6 @@
 package tally
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,17 +57,6 @@ func (c Config) Check() error {
 		errs = append(errs, fmt.Errorf("option MaxRows must be from 1 to %d, not %d", maxRows, c.MaxRows))
 	}
 	return errors.Join(errs...)
-}
-
-func (c Config) maxDelay() time.Duration { return cmp.Or(c.MaxDelay, c.Interval+30*time.Second) }
-
-// report starts reporting, if that is asked for.
-func (c Config) report() (stop func()) {
-	if c.Report == nil {
-		return func() {}
-	}
-	summary := func(now time.Time) heat.Summary { return c.Heat.Summary(now) }
-	return c.Report.Report(heat.Source{Kind: c.Kind, Name: c.Name, Summary: summary})
 }
 
 // Access describes adds that would have cost some writes, and cost only rows.

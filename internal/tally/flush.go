@@ -1,6 +1,7 @@
 package tally
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -130,11 +131,7 @@ func (w *Writer[B]) Close(ctx context.Context) error {
 		defer w.stopReporting()
 		defer w.abort()
 		defer context.AfterFunc(ctx, w.abort)()
-		w.update(func() {
-			if w.refusal == nil {
-				w.refusal = ErrClosed
-			}
-		})
+		w.update(func() { w.refusal = cmp.Or(w.refusal, ErrClosed) })
 		w.hurry()
 		<-w.stopped
 		w.closeErr = w.unflushed(context.Cause(ctx))

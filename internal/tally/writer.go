@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/heat"
 	"github.com/heatsink/heatsink/internal/clock"
 )
 
@@ -55,7 +56,6 @@ func newBatch() *Batch { return &Batch{done: make(chan struct{})} }
 // The second never changes, and is sent under one sequence number until the store confirms it.
 type Writer[B Buffer] struct {
 	config    Config
-	maxDelay  time.Duration
 	newBuffer func() B
 	session   session // belongs to the flushing goroutine
 
@@ -80,8 +80,9 @@ type Writer[B Buffer] struct {
 
 // NewWriter returns a writer for a Config that has passed Check. Close ends its goroutine.
 func NewWriter[B Buffer](ctx context.Context, c Config, newBuffer func() B) (*Writer[B], error) {
+	c.MaxDelay = cmp.Or(c.MaxDelay, c.Interval+30*time.Second)
 	w := &Writer[B]{
-		config: c, maxDelay: c.maxDelay(), newBuffer: newBuffer, session: session{backend: BackendOf(c.Store)},
+		config: c, newBuffer: newBuffer, session: session{backend: BackendOf(c.Store)}, stopReporting: func() {},
 		kick: make(chan struct{}, 1), stopped: make(chan struct{}), buffer: newBuffer(), open: newBatch(),
 	}
 	if c.Consumer != "" {
@@ -92,7 +93,10 @@ func NewWriter[B Buffer](ctx context.Context, c Config, newBuffer func() B) (*Wr
 		w.next = w.session.record.Next
 	}
 	ctx, w.abort = context.WithCancel(context.Background())
-	w.stopReporting = c.report()
+	if c.Report != nil {
+		summary := func(now time.Time) heat.Summary { return c.Heat.Summary(now) }
+		w.stopReporting = c.Report.Report(heat.Source{Kind: c.Kind, Name: c.Name, Summary: summary})
+	}
 	go w.run(ctx)
 	return w, nil
 }
@@ -151,7 +155,7 @@ func (w *Writer[B]) Add(ctx context.Context, now time.Time, offset int64, n int,
 // behind reports whether one more add would break the bound on memory or on what a crash loses.
 func (w *Writer[B]) behind(now time.Time) bool {
 	oldest := cmp.Or(w.flying, w.open).since
-	return w.buffer.Size().reaches(w.config.MaxRows, 1) || !oldest.IsZero() && now.Sub(oldest) > w.maxDelay
+	return w.buffer.Size().reaches(w.config.MaxRows, 1) || !oldest.IsZero() && now.Sub(oldest) > w.config.MaxDelay
 }
 
 // awaitRoom waits for a store that is slow, but not for one that is failing. It drops w.mu meanwhile.
@@ -168,10 +172,7 @@ func (w *Writer[B]) awaitRoom(ctx context.Context) error {
 		changed := w.changed
 		w.hurry()
 		w.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
+		_ = clock.Wait(ctx, changed)
 		w.mu.Lock()
 	}
 	return w.refusal
@@ -190,7 +191,7 @@ func (w *Writer[B]) update(change func()) {
 
 // bound keeps a caller with no deadline from waiting for ever.
 func (w *Writer[B]) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	return clock.Within(ctx, w.maxDelay)
+	return clock.Within(ctx, w.config.MaxDelay)
 }
 
 func (w *Writer[B]) hurry() { clock.Nudge(w.kick) }
