@@ -43,7 +43,7 @@ func (e *Engine) Check(ctx context.Context, r jobs.Rule) error {
 
 // checkVersion refuses a Redis that lacks LMOVE. One that does not say gets the benefit of the doubt.
 func (e *Engine) checkVersion(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, e.opts.Backend.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, e.opts.Backend.Patience())
 	defer cancel()
 	info, _ := e.source.Info(ctx, "server")
 	var major, minor int

@@ -213,7 +213,7 @@ func (e *Engine) remote(name, shell, address string) (*Redis, error) {
 		return nil, fmt.Errorf("%s is the jobs' own Redis, and must be another", name)
 	}
 	u.Path = ""
-	timeout := e.opts.Backend.Timeout() // No client waits for it, and it must not hold up the others.
+	timeout := e.opts.Backend.Patience() // No client waits for it, and it must not hold up the others.
 	opts := backend.Options{Shards: map[string]string{"redis": u.String()}, TLS: e.opts.TLS, Timeout: timeout}
 	return &Redis{client.Dial(name, opts, db), shell, db, e.keys.own}, nil
 }

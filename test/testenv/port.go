@@ -24,11 +24,13 @@ func Port(t T) int {
 	for range 1000 {
 		port := firstPort + rand.N(portCount)
 		var claim net.PacketConn
-		if claim, err = net.ListenPacket("udp", loopback(port)); err != nil {
+		claim, err = net.ListenPacket("udp", loopback(port))
+		if err != nil {
 			continue
 		}
 		var probe net.Listener
-		if probe, err = net.Listen("tcp", loopback(port)); err != nil {
+		probe, err = net.Listen("tcp", loopback(port))
+		if err != nil {
 			_ = claim.Close()
 			continue
 		}

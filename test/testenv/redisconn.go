@@ -146,7 +146,8 @@ func (c *RedisConn) read() (Reply, error) {
 	}
 	r.Elems = make([]Reply, n)
 	for i := range r.Elems {
-		if r.Elems[i], err = c.read(); err != nil {
+		r.Elems[i], err = c.read()
+		if err != nil {
 			return r, err
 		}
 	}

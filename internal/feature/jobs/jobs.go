@@ -144,7 +144,7 @@ func (j *Feature) openSystem(engine jobengine.Options) (jobengine.System, error)
 	}
 	system, err := j.opts.Systems[j.cfg.System](jobengine.Settings{
 		Namespace: jobengine.Prefix(j.cfg.Namespace), TenantPaths: j.cfg.Tenant, Queues: j.cfg.Queues,
-		URLs: urls, TLS: engine.TLS, Timeout: engine.Backend.Timeout(),
+		URLs: urls, TLS: engine.TLS, Timeout: engine.Backend.Patience(),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("jobs: %w", err)

@@ -42,7 +42,7 @@ func routeReading[I, O any](j *Feature, op huma.Operation, handler func(context.
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		go func() {
-			for clock.Sleep(ctx, j.backend.Timeout()) == nil {
+			for clock.Sleep(ctx, j.backend.Patience()) == nil {
 				if !j.backend.Topology().Home().Up() {
 					cancel(errSilent)
 				}

@@ -93,7 +93,7 @@ func Open(ctx context.Context, opts Options) (*Backend, error) {
 		refresh: make(chan struct{}, 1),
 	}
 	b.timeout.Store(int64(opts.Timeout))
-	b.suspectAfter = min(b.Timeout()/2, 200*time.Millisecond)
+	b.suspectAfter = min(b.Patience()/2, 200*time.Millisecond)
 	b.idle = sync.NewCond(&b.mu)
 	b.ctx, b.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 
@@ -226,7 +226,7 @@ func (b *Backend) clock() int64 { return int64(time.Since(b.started)) }
 
 // ask sends requests of Heatsink's own on a connection made for them.
 func (b *Backend) ask(ctx context.Context, e *endpoint, requests ...[]byte) ([]resp.Raw, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout(), errTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, b.Patience(), errTimeout)
 	defer cancel()
 	c, err := e.dial(ctx)
 	if err != nil {

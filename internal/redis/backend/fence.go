@@ -133,7 +133,7 @@ const (
 )
 
 func (s *Shard) kill(c *conn) killResult {
-	ctx, cancel := context.WithTimeout(s.ctx, s.backend.Timeout())
+	ctx, cancel := context.WithTimeout(s.ctx, s.backend.Patience())
 	defer cancel()
 	other, err := s.endpoint.dial(ctx)
 	refusal, refused := errors.AsType[*RefusalError](err)

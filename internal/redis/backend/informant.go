@@ -30,7 +30,7 @@ const informantPatience = 400 * time.Millisecond
 func (in *informant) ask(ctx context.Context, requests ...[]byte) ([]resp.Raw, error) {
 	limit := informantPatience
 	if in.backend.Topology() == nil { // At start-up there is nothing to fall back on.
-		limit = in.backend.Timeout()
+		limit = in.backend.Patience()
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTimeout)
 	defer cancel()

@@ -6,22 +6,22 @@ import (
 	"time"
 )
 
-// The default and the most for Timeout.
+// The default and the most for Patience.
 const (
 	patience    = 2 * time.Second
 	maxPatience = 10 * time.Second
 )
 
-// Timeout bounds a step of Heatsink's own that must end soon, such as a move's hold.
+// Patience bounds a step of Heatsink's own that must end soon, such as a move's hold.
 // It follows Options.Timeout, but is always short. A client's command may take longer.
-func (b *Backend) Timeout() time.Duration {
+func (b *Backend) Patience() time.Duration {
 	return min(cmp.Or(b.replyTimeout(), patience), maxPatience)
 }
 
 // Hurry gives a backend that has no timeout a short one, so that a node can stop
 // while Redis is frozen.
 func (b *Backend) Hurry() {
-	b.timeout.Store(int64(min(b.Timeout(), patience)))
+	b.timeout.Store(int64(min(b.Patience(), patience)))
 }
 
 // replyTimeout is 0 if there is none.

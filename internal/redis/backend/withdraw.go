@@ -36,7 +36,7 @@ func (l *Link) Withdraw(ended <-chan struct{}, grace time.Duration) {
 		}
 	}
 	// The command may still be on its way, or its reply on the way back.
-	for pause := time.Millisecond; pause < l.shard.backend.Timeout() && l.unblock(); pause *= 2 {
+	for pause := time.Millisecond; pause < l.shard.backend.Patience() && l.unblock(); pause *= 2 {
 		if endsWithin(pause) {
 			return
 		}

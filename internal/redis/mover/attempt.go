@@ -64,7 +64,7 @@ func (m *Mover) attempt(ctx context.Context, now *placement.State, move *entry) 
 	if err := a.converge(ctx); err != nil {
 		return err
 	}
-	if err := a.announce(ctx, placement.Ready, m.backend.Timeout()/2); err != nil {
+	if err := a.announce(ctx, placement.Ready, m.backend.Patience()/2); err != nil {
 		return err
 	}
 	if err := a.converge(ctx); err != nil {
@@ -136,7 +136,7 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 	if err := raise(ctx, a.conns, a.state); err != nil {
 		return err
 	}
-	if err := a.rollCall(ctx, a.backend.Timeout()/2); err != nil {
+	if err := a.rollCall(ctx, a.backend.Patience()/2); err != nil {
 		return err
 	}
 	a.before, err = a.vitals()
@@ -189,7 +189,7 @@ func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) 
 	if err := a.opts.State.Trouble(); err != nil {
 		return err
 	}
-	began, timeout := time.Now(), a.backend.Timeout()
+	began, timeout := time.Now(), a.backend.Patience()
 	// A held request fails after the timeout, so the hold ends before that.
 	limit := time.AfterFunc(timeout*3/4, func() { stop(errSlowSwitch) })
 	arrived, err := a.hold(ctx)
@@ -227,7 +227,7 @@ func (a *attempt) switchOver(ctx context.Context, stop context.CancelCauseFunc) 
 
 // hold leaves the targets with exact copies.
 func (a *attempt) hold(ctx context.Context) (*placement.Arrival, error) {
-	if err := a.announce(ctx, placement.Holding, a.backend.Timeout()/4); err != nil {
+	if err := a.announce(ctx, placement.Holding, a.backend.Patience()/4); err != nil {
 		return nil, err
 	}
 	if err := a.catchUp(); err != nil {

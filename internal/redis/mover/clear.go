@@ -114,7 +114,7 @@ func (m *Mover) secureTargets(
 	}
 	if move.Forced {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, m.backend.Timeout())
+		ctx, cancel = context.WithTimeout(ctx, m.backend.Patience())
 		defer cancel()
 	}
 	for name := range arrival(now, move).Runs {

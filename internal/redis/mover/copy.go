@@ -79,7 +79,7 @@ func (a *attempt) converge(ctx context.Context) error {
 		if err := a.catchUp(); err != nil {
 			return err
 		}
-		if took := time.Since(began); took < quickPass || pass >= maxPasses && took < a.backend.Timeout()/4 {
+		if took := time.Since(began); took < quickPass || pass >= maxPasses && took < a.backend.Patience()/4 {
 			a.note("")
 			return nil
 		}

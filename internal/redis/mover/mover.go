@@ -105,7 +105,7 @@ func (m *Mover) Start(ctx context.Context, req apiv1.MoveRequest, actor string) 
 	for _, sh := range m.backend.Topology().Shards {
 		if sh.Up() {
 			// It may know more than the shared state. The check reports a shard that matters.
-			briefly, cancel := context.WithTimeout(ctx, m.backend.Timeout())
+			briefly, cancel := context.WithTimeout(ctx, m.backend.Patience())
 			_, _ = sh.ReadSignpost(briefly)
 			cancel()
 		}
@@ -177,7 +177,7 @@ func (m *Mover) Abort(ctx context.Context, id string, force bool) (apiv1.Move, e
 	}
 	lost := false // The nodes may find that out before the mover does.
 	if move := now.ledger.find(id); move != nil && move.State == apiv1.MoveDeleting && !force {
-		ctx, cancel := context.WithTimeout(ctx, m.backend.Timeout())
+		ctx, cancel := context.WithTimeout(ctx, m.backend.Patience())
 		defer cancel()
 		lost = errors.As(m.kept(ctx, now.state, move), new(*lostError))
 	}

@@ -194,7 +194,7 @@ func (s *session) awaitSwitch(ctx context.Context, errands []*errand) *backend.T
 	if errands[0].Wait > 0 { // Other commands are finished even if the proxy drains.
 		gone = ctx.Done()
 	}
-	for timeout := time.After(s.backend.Timeout()); ; {
+	for timeout := time.After(s.backend.Patience()); ; {
 		t := s.backend.Topology()
 		if !slices.ContainsFunc(errands, func(e *errand) bool { return e.held(t) }) {
 			return t

@@ -82,7 +82,7 @@ func (s *session) reenlist(ctx context.Context, r *round) {
 	overtaken := r.overtaken(errands)
 	wasBlocked := slices.ContainsFunc(errands, func(e *errand) bool { return e.retry && e.Wait > 0 && e.tries == 0 })
 	if r.giveUpAt.IsZero() || wasBlocked {
-		r.giveUpAt = time.Now().Add(s.backend.Timeout())
+		r.giveUpAt = time.Now().Add(s.backend.Patience())
 	}
 	late := time.Now().After(r.giveUpAt)
 

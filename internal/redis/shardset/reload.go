@@ -71,7 +71,7 @@ func (s *Set) checkAdditions(ctx context.Context, added map[string]string) error
 	}
 	defer trial.Close()
 	answers := ask(ctx, trial, (*backend.Shard).Up)
-	ctx, cancel := context.WithTimeout(ctx, trial.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, trial.Patience())
 	defer cancel()
 	ours := s.backend.Topology().Placement
 	for _, a := range answers {

@@ -119,7 +119,7 @@ func (s *Set) sample(ctx context.Context, sh *backend.Shard, wanted func(db int)
 
 // databases returns those that have keys, or the first if Redis will not say.
 func (s *Set) databases(ctx context.Context, sh *backend.Shard) ([]int, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, s.backend.Patience())
 	defer cancel()
 	about, err := client.OnShard(sh, 0).Info(ctx, "keyspace")
 	refusal, answered := errors.AsType[*client.ServerError](err)
@@ -131,7 +131,7 @@ func (s *Set) databases(ctx context.Context, sh *backend.Shard) ([]int, error) {
 
 // page takes one step of a scan, and returns the keys that are for a layout to place.
 func (s *Set) page(ctx context.Context, sh *backend.Shard, db int, cursor string) ([][]byte, string, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, s.backend.Patience())
 	defer cancel()
 	reply, err := client.OnShard(sh, db).Ask(ctx, "SCAN", cursor, "COUNT", pageKeys)
 	if errors.Is(err, context.DeadlineExceeded) {

@@ -23,7 +23,7 @@ type answer struct {
 
 // ask reads the signposts of the shards that are worth it. The others count as silent.
 func ask(ctx context.Context, b *backend.Backend, worth func(*backend.Shard) bool) []answer {
-	ctx, cancel := context.WithTimeout(ctx, b.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, b.Patience())
 	defer cancel()
 	return async.Map(b.Topology().Shards, func(sh *backend.Shard) answer {
 		if !worth(sh) {
@@ -153,7 +153,7 @@ func newestOf(answers []answer) (newest answer, _ error) {
 // plant gives the shards their signposts, and returns the placement as they then have it.
 // It goes in the order of their names, so that of two nodes the one that reaches the first shard wins.
 func (s *Set) plant(ctx context.Context, answers []answer, p *placement.State) (*placement.State, bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, s.backend.Patience())
 	defer cancel()
 	want := *p
 	want.Revision = max(want.Revision, placement.First)

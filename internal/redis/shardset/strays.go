@@ -38,7 +38,7 @@ func (s *Set) Strays(ctx context.Context) [][]Stray {
 	if t.Switches() == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.backend.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, s.backend.Patience())
 	defer cancel()
 	for _, sh := range t.Shards {
 		s.searches[sh.Name()] = cmp.Or(s.searches[sh.Name()], &search{cursor: "0"})

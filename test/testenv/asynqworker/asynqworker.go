@@ -41,7 +41,8 @@ func Start(t testenv.T, o Options) *testenv.Process {
 	t.Helper()
 	self, err := os.Executable()
 	options, failure := json.Marshal(o)
-	if err = errors.Join(err, failure); err != nil {
+	err = errors.Join(err, failure)
+	if err != nil {
 		t.Fatalf("%v", err)
 	}
 	worker := testenv.Start(t, testenv.Command{Path: self, Env: []string{variable + "=" + string(options)}})
