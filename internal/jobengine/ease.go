@@ -6,10 +6,15 @@ import "time"
 // about as many waiting there as the workers take between two looks, so that the workers
 // stay busy and a job of another kind finds few ahead of it. It does no I/O.
 type easing struct {
-	window int       // how many jobs the queue is filled to
-	peak   int       // the longest that the queue has been since jobs were last let in
-	moved  time.Time // when that was
-	slot   time.Time // the last look that has been promised to a bin
+	fills map[string]fill // by lane; a queue that is not fair has one, with no name
+	moved time.Time       // when jobs were last let in
+	slot  time.Time       // the last look that has been promised to a bin
+}
+
+// A fill is what is known of one line of waiting jobs.
+type fill struct {
+	window int // how many jobs it is filled to
+	peak   int // the longest that it has been since jobs were last let in
 }
 
 const (
@@ -19,31 +24,33 @@ const (
 	strainedPace = time.Second
 )
 
-// room returns how many jobs may join a queue that has so many.
-func (e *easing) room(now time.Time, backlog int, strained bool) int {
+// room returns how many jobs may join a lane that has so many.
+func (e *easing) room(now time.Time, lane string, backlog int, strained bool) int {
+	f := e.fills[lane]
 	switch {
 	case backlog == 0:
-		e.window = min(2*e.window, stepJobs)
-	case 2*backlog > e.window:
-		e.window /= 2
+		f.window = min(2*f.window, stepJobs)
+	case 2*backlog > f.window:
+		f.window /= 2
 	}
-	e.window, e.peak = max(e.window, minWindow), max(e.peak, backlog)
+	f.window, f.peak = max(f.window, minWindow), max(f.peak, backlog)
 	// A queue that others keep long gives up half of what it has shrunk by.
-	room := min(max(e.window-backlog, (e.peak-backlog)/2), stepJobs)
+	room := min(max(f.window-backlog, (f.peak-backlog)/2), stepJobs)
 	switch {
 	case !strained:
-		return room
 	case now.Sub(e.moved) < strainedPace:
-		return 0
+		room = 0
+	default:
+		f.window, room = minWindow, min(room, 1)
 	}
-	e.window = minWindow
-	return min(room, 1)
+	e.fills[lane] = f
+	return room
 }
 
-// record notes how many jobs have joined a queue that had so many.
-func (e *easing) record(now time.Time, backlog, moved int) {
+// record notes how many jobs have joined a lane that had so many.
+func (e *easing) record(now time.Time, lane string, backlog, moved int) {
 	if moved > 0 {
-		e.peak, e.moved = backlog+moved, now
+		e.fills[lane], e.moved = fill{e.fills[lane].window, backlog + moved}, now
 	}
 }
 

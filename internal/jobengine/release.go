@@ -134,38 +134,41 @@ func (r *releaser) outletFor(rules *ruleBook, b bin, rule *jobs.Rule) (outlet, b
 
 // ease lets out as many of a bin's jobs as their workers and their store have room for.
 func (r *releaser) ease(ctx context.Context, b bin, to place, out outlet) error {
-	backlog, err := r.backlog(ctx, out, to, b.job)
+	var lane string
+	if r.lists != nil && out.on == r.source && r.rules.Load().fairRule(out.queue) != nil {
+		lane = LaneOf(b.job).name() // Only its own counts, or another tenant's flood would keep it parked.
+	}
+	backlog, err := r.backlog(ctx, out, to, lane)
 	if err != nil {
 		return err
 	}
 	e := r.easings[out]
 	if e == nil {
-		e = new(easing)
+		e = &easing{fills: map[string]fill{}}
 		r.easings[out] = e
 	}
 	// Whoever undoes a postpone rule means its jobs to run in spite of the store.
 	strained := b.action == jobs.Limit && r.opts.Strained(b.job.Tenant)
-	room := e.room(time.Now(), backlog, strained)
+	room := e.room(time.Now(), lane, backlog, strained)
 	moved, wait, err := r.letOut(ctx, b, to, room)
 	if err != nil {
 		return err
 	}
-	e.record(time.Now(), backlog, moved)
+	e.record(time.Now(), lane, backlog, moved)
 	if moved < room {
 		return r.lookAgain(ctx, b, wait) // It has no more, so the next at its gate need not wait.
 	}
 	return errors.Join(r.markPaced(ctx, out.queue), r.lookAgain(ctx, b, e.pause(time.Now())))
 }
 
-// backlog counts the jobs that a job would wait behind in a queue, and those on their way there through a place.
-func (e *Engine) backlog(ctx context.Context, out outlet, through place, j jobs.Job) (n int, err error) {
+// backlog counts the jobs in a lane or, without one, those in a queue and on their way there through a place.
+func (e *Engine) backlog(ctx context.Context, out outlet, through place, lane string) (n int, err error) {
 	count := func(on *Redis, key string) {
 		length, failure := client.Int(on.Ask(ctx, "LLEN", key))
 		n, err = n+length, errors.Join(err, failure)
 	}
-	if e.lists != nil && out.on == e.source && e.rules.Load().fairRule(out.queue) != nil {
-		// Only its own lane counts, or another tenant's flood would keep it parked.
-		count(e.source, e.keys.lane(e.toQueue(out.queue).key, LaneOf(j).name()))
+	if lane != "" {
+		count(e.source, e.keys.lane(e.toQueue(out.queue).key, lane))
 		return n, err
 	}
 	if e.lists != nil {
