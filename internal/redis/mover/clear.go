@@ -207,5 +207,7 @@ func (c *conn) tryUnlink(now placement.Revision, db int, keys []string) error {
 	if outcome, _ := reply.Int(); scriptErr != nil || outcome != 0 {
 		return err
 	}
-	return nil
+	c.guarded, c.unguarded = 0, true
+	_, err = c.do("UNWATCH") // No EXEC has let go of the keys.
+	return err
 }

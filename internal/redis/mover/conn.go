@@ -24,6 +24,8 @@ type conn struct {
 	ctx    context.Context // the link's life
 	// guarded is the term for which the link has the signpost under WATCH, or 0.
 	guarded int64
+	// unguarded means that it has deleted keys with a script, which no WATCH stops.
+	unguarded bool
 }
 
 const (

@@ -63,7 +63,11 @@ func (s *source) unlinkUnchanged(c *conn, now placement.Revision, db int, keys [
 			keys, deleted = keys[n:], deleted+len(batch)
 		case !errors.Is(err, errWatchBroken):
 			return deleted, err
+		case len(batch) > 0:
+			// On Redis 6, a key that has expired breaks every WATCH until something looks it up.
+			_, _ = via.doIn(db, "EXISTS", batch) // If the link has failed, the next round says so.
 		}
+		s.missed = s.missed || via.unguarded
 	}
 	return deleted, nil
 }
