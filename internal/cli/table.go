@@ -60,7 +60,8 @@ func (f dbFlag) open() (*table.DB, error) {
 // HBase's own tools write a colon before the path: zk1:2181:/hbase.
 var hosts = regexp.MustCompile(`^([^/]*(:\d+:?|,[^/]+)|\d+(\.\d+){3}|localhost|\[[^/]*:[^/]*\])(/|$)`)
 
-var dottedName = regexp.MustCompile(`^([\w-]+\.)+[A-Za-z][\w-]*\.?$`)
+// dottedName has two dots or more, or a network's ending. One dot is common in a directory's name, as in tables.v2.
+var dottedName = regexp.MustCompile(`^([\w-]+\.)+([\w-]+\.[A-Za-z]+|com|net|org|io|internal|local|lan)\.?$`)
 
 // isHostName reports whether a path begins with a name such as zk1.example.com, which is not on the disk.
 // A name that ends in .db or .pebble is meant as a directory.

@@ -101,9 +101,10 @@ func repeats(fields, names []string) bool {
 
 func (c *csvReader) read(row *Row) error {
 	fields, err := c.next()
-	if errors.Is(err, io.EOF) && c.rows > 0 && c.likeR == c.rows {
+	if errors.Is(err, io.EOF) && c.rows > 0 && c.likeR == c.rows && !c.chosen {
 		return fmt.Errorf("every row ends in an empty column that the header on line %d lacks; %s; "+
-			"otherwise end the header with %q too", c.header.line, shortHeader, c.header.separator)
+			"otherwise end the header with %q too, or choose a --dialect",
+			c.header.line, shortHeader, c.header.separator)
 	} else if err != nil {
 		return err
 	}

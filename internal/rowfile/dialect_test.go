@@ -64,6 +64,13 @@ func TestANullBetweenCommas(t *testing.T) {
 	wantRightOrDoubt(t, "id,v\na,\\N\n", "csv", `a [{v \N}]`)
 }
 
+func TestAChosenDialectSkipsASeparatorThatEndsEveryRow(t *testing.T) {
+	got, err := readDialect(strings.NewReader("id,v\n1,x,\n"), "id", "csv")
+	if err != nil || !slices.Equal(got, []string{"1 [{v x}]"}) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestMySQLLeavesCRsBare(t *testing.T) {
 	got, err := readDialect(strings.NewReader("id\tv\na\tx\r\n"), "id", "mysql")
 	if err != nil || !slices.Equal(got, []string{"a [{v x\r}]"}) {
