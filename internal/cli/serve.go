@@ -64,7 +64,9 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 
-	govern := func(ctx context.Context) { governor.Run(ctx, node.Commands) }
+	if cfg.Redis != nil { // Only a proxy gains from fewer cores. A throttler would answer a burst more slowly.
+		defer async.Beside(ctx, func(ctx context.Context) { governor.Run(ctx, node.Commands) })()
+	}
 	reload := func(ctx context.Context) {
 		for clock.Wait(ctx, hangups) == nil {
 			next, _, err := c.load()
@@ -73,7 +75,7 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 			}
 		}
 	}
-	defer async.Beside(ctx, govern, reload)()
+	defer async.Beside(ctx, reload)()
 	return node.Run(ctx)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -59,6 +60,14 @@ func wantReply(t *testing.T, conn *testenv.RedisConn, want string, args ...strin
 	t.Helper()
 	if got, err := conn.Do(args...); err != nil || got.String() != want {
 		t.Fatalf("%v: got %v, %v; want %s", args, got, err, want)
+	}
+}
+
+func TestANodeWithoutAProxyKeepsEveryCore(t *testing.T) {
+	t.Parallel()
+	node := testenv.StartNode(t, "heatsink", nil, "GORACE=atexit_sleep_ms=0")
+	if got, want := node.Metric("heatsink_go_sched_gomaxprocs_threads"), float64(runtime.GOMAXPROCS(0)); got != want {
+		t.Errorf("it runs on %v cores, want %v", got, want)
 	}
 }
 
